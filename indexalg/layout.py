@@ -15,16 +15,17 @@ from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.explanation.derivation import Explainer, explain_undecided
 from indexalg.explanation.display import layout_latex
 from indexalg.explanation.steps import Explanation
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.operators import for_sizes, substitute
 from indexalg.expr.printing import clause_text, expr_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import IndexMap, as_index_map
 from indexalg.inversion.derivation import Derivation
+from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse, Refusals
 from indexalg.maps.binding import check_allocation, condition_at
 from indexalg.maps.formula import describe_symbol, read_bindings, restore_symbols
@@ -87,7 +88,7 @@ class Layout:
     def _refusals(self) -> Refusals:
         return Refusals(self._map._formula, [(0, extent) for extent in self._shape])
 
-    @functools.cached_property
+    @lazy
     def _analysis(self) -> Analysis:
         ranges: list[tuple[Expr, Expr]] = [(0, extent) for extent in self._shape]
         return self._map._analysis(ranges, self._condition, self._symbols, self._allocated or ())
@@ -96,24 +97,24 @@ class Layout:
     def _transformed(self) -> tuple[Expr, ...]:
         return self._analysis.shape if self._allocated is None else self._allocated
 
-    @functools.cached_property
+    @lazy
     def _cells(self) -> Domain:
         return self._analysis.domain.with_box([0] * len(self._transformed), self._transformed)
 
-    @functools.cached_property
+    @lazy
     def _derivation(self) -> Derivation:
         return self._analysis.derive(self._cells)
 
-    @functools.cached_property
+    @lazy
     def _inverse(self) -> Inverse:
         with self._refusals():
             return self._map._inverse(self._analysis, self._cells, self._derivation)
 
-    @functools.cached_property
+    @lazy
     def _results(self) -> tuple[IndexMap, Sympy]:
         return self._map._as_results(self._inverse, self._symbols)
 
-    @functools.cached_property
+    @lazy
     def _repacker(self) -> Repacker:
         with self._refusals():
             self._check_is_static("this")
@@ -151,7 +152,7 @@ class Layout:
         """True on exactly the cells that no index reaches; over `inverse.initial_indices`."""
         return self._results[1]
 
-    @functools.cached_property
+    @lazy
     def _padding_count(self) -> Expr:
         with self._refusals():
             if self._map._supplied is not None:

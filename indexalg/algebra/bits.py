@@ -12,7 +12,8 @@ from __future__ import annotations
 from indexalg.algebra.bitwise import possible_bits
 from indexalg.algebra.polynomials import scaled_down
 from indexalg.algebra.scope import Scope
-from indexalg.expr.form import DIV, MOD, OR, XOR, Expr, Form, from_terms, lone_atom
+from indexalg.expr.form import Expr, Form, from_terms, lone_atom
+from indexalg.expr.operators import DIV, MOD, OR, XOR
 
 ONE = 1
 MAX_BITS = 256

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.knowledge import Knowledge
-from indexalg.expr.form import AND, MAX, MIN, OR, XOR, Expr, Form, lone_atom, node
-from indexalg.expr.operators import bit_runs
+from indexalg.expr.arithmetic import bit_runs
+from indexalg.expr.form import Expr, Form, lone_atom, node
+from indexalg.expr.operators import AND, MAX, MIN, OR, XOR
 
 
 def possible_bits(known: Knowledge, x: Expr) -> int:

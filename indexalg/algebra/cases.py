@@ -7,17 +7,8 @@ from collections.abc import Iterator, Sequence
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify_all
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    DIV,
-    MAX,
-    MIN,
-    MOD,
-    USES_SIZES,
-    Atom,
-    Expr,
-    atoms_of,
-    has_indices,
-)
+from indexalg.expr.form import USES_SIZES, Atom, Expr, atoms_of, has_indices
+from indexalg.expr.operators import DIV, MAX, MIN, MOD
 
 MAX_CASES = 32
 _FEW_VALUES = 4

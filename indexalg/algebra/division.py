@@ -10,7 +10,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
-from indexalg.algebra import intervals
 from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.polynomials import (
     by_atom,
@@ -22,12 +21,10 @@ from indexalg.algebra.polynomials import (
     split_multiples,
 )
 from indexalg.algebra.prover import residue
+from indexalg.expr import intervals
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MOD,
     USES_SIZES,
-    XOR,
     Expr,
     Form,
     factors_of,
@@ -38,7 +35,7 @@ from indexalg.expr.form import (
     monomial,
     node,
 )
-from indexalg.expr.operators import apply
+from indexalg.expr.operators import DIV, INDEX, MOD, XOR, Operator
 
 Rule = Callable[[Knowledge, Form, Expr], "Expr | None"]
 
@@ -55,7 +52,7 @@ def floormod(known: Knowledge, x: Expr, d: Expr) -> Expr:
     return 0 if d == 1 else _divide(known, MOD, x, d)
 
 
-def _divide(known: Knowledge, op: str, x: Expr, d: Expr) -> Expr:
+def _divide(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
     if isinstance(d, int):
         if isinstance(x, int) or not d:
             return apply(op, x, d)
@@ -71,7 +68,7 @@ def _divide(known: Knowledge, op: str, x: Expr, d: Expr) -> Expr:
     return node(op, x, d) if result is None else result
 
 
-def _rewrite(known: Knowledge, op: str, x: Expr, d: Expr) -> Expr:
+def _rewrite(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
     if d < 0 if isinstance(d, int) else not known.proves(d):
         if known.proves(-d):
             return floordiv(known, -x, -d) if op == DIV else -floormod(known, -x, -d)

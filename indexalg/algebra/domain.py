@@ -12,13 +12,10 @@ from indexalg.algebra.knowledge import Bounds
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify_sizes
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of, holds
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
-    DIV,
-    MOD,
-    POW2,
-    SIZE,
     USES_SIZES,
     Atom,
     Expr,
@@ -31,7 +28,7 @@ from indexalg.expr.form import (
     size_names,
     uses,
 )
-from indexalg.expr.operators import for_sizes, substitute
+from indexalg.expr.operators import DIV, MOD, POW2, SIZE
 from indexalg.expr.printing import clause_text, expr_text
 from indexalg.expr.symbols import Symbols, Sympy
 

@@ -42,8 +42,7 @@ class Box(NamedTuple):
     def values(self, exprs: Sequence[Expr]) -> list[Any]:
         """A flat array for each of `exprs`, with the points in row-major order."""
         shape = [extent for extent in self.extents if extent != 1]
-        magnitudes = [abs(start) + extent for start, extent in zip(self.starts, self.extents)]
-        found = evaluate_arrays(exprs, open_grid(self.starts, self.extents), magnitudes)
+        found = evaluate_arrays(exprs, open_grid(self.starts, self.extents))
         return [np.full(shape, value).ravel() for value in found]
 
     def point(self, number: int) -> Point:

@@ -6,24 +6,26 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from indexalg.algebra import intervals
-from indexalg.algebra.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 from indexalg.algebra.polynomials import content, monomial_factor, multiple_within, scaled_down
+from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import DIV, MAX, MIN, MOD, Atom, Expr, Form, linear, lone_atom
+from indexalg.expr.form import Atom, Expr, Form, linear, lone_atom
+from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, SIZE
 
 Bounds: TypeAlias = "tuple[Expr | None, Expr | None]"  # both included; `None` for no bound
 
 _MAX_WINDOWS = 12  # tried together on one sum; the work doubles with each
 
 
-class Knowledge:
+class Knowledge(Intervals):
     """The `limits` of the indices and sizes, and comparisons that are assumed to hold.
 
     Its memo tables live and die with it, so they are bounded by one analysis.
     """
 
     def __init__(self, limits: Mapping[Atom, Bounds]) -> None:
+        super().__init__({})
         self.limits = limits
         self.assumed: list[Comparison] = []
         self.facts: list[Form] = []  # each is at least 0
@@ -31,28 +33,16 @@ class Knowledge:
         self.congruences: list[tuple[Form, Expr]] = []  # a sum, and what it is a multiple of
         self.is_impossible = False
         self.allowance: Iterator[object] | None = None  # steps left to all proofs, if rationed
-        self.rewritten: dict[tuple[str, Expr, Expr], Expr | None] = {}
+        self.rewritten: dict[tuple[object, Expr, Expr], Expr | None] = {}
         self._narrowed: dict[Atom, Interval] = {}
-        self._intervals: dict[Atom, Interval] = {}
 
     def proves(self, expr: Expr) -> bool:
         """Whether `expr >= 0` is shown. `False` does not refute it."""
         return bool(self.interval(expr)[0] >= 0)
 
     def interval(self, expr: Expr) -> Interval:
-        if isinstance(expr, int):
-            return expr, expr
-        lo = hi = expr.const
-        known = self._intervals
-        for atom, coefficient in expr.terms.items():
-            least, most = known.get(atom) or self.atom_interval(atom)
-            if coefficient == 1:
-                lo, hi = lo + least, hi + most
-            elif coefficient > 0:
-                lo, hi = lo + coefficient * least, hi + coefficient * most
-            else:
-                lo, hi = lo + coefficient * most, hi + coefficient * least
-        if self.windows and len(expr.terms) > 1:
+        lo, hi = self.term_by_term(expr)
+        if self.windows and not isinstance(expr, int) and len(expr.terms) > 1:
             return self._in_windows(expr, lo, hi, 0)
         return lo, hi
 
@@ -62,51 +52,36 @@ class Knowledge:
             if not isinstance(multiple, int):
                 continue
             rest = expr + multiple * (least - part)
-            rest_lo, rest_hi = self._plain_interval(rest)
+            rest_lo, rest_hi = self.term_by_term(rest)
             if not isinstance(rest, int):
                 rest_lo, rest_hi = self._in_windows(rest, rest_lo, rest_hi, position + 1)
             lo, hi = (max(lo, rest_lo), hi) if multiple > 0 else (lo, min(hi, rest_hi))
         return lo, hi
 
-    def _plain_interval(self, expr: Expr) -> Interval:
-        if isinstance(expr, int):
-            return expr, expr
-        ends = [intervals.product(self.atom_interval(a), (k, k)) for a, k in expr.terms.items()]
-        return sum([end[0] for end in ends], expr.const), sum([end[1] for end in ends], expr.const)
-
-    def atom_interval(self, atom: Atom) -> Interval:
-        found = self._intervals.get(atom)
-        if found is not None:
-            return found
-        if atom.args:
-            found = self._operator_interval(atom)
-        elif atom.factors:
-            found = self.atom_interval(atom.factors[0])
-            for factor in atom.factors[1:]:
-                found = intervals.product(found, self.atom_interval(factor))
-        else:
+    def _from_operands(self, atom: Atom) -> Interval:
+        if atom.op in (DIV, MOD):
+            lo, hi = self._of_division(atom)
+        elif atom.op in (INDEX, SIZE):
             least, most = self.limits.get(atom, (None, None))
-            found = (
-                NEGATIVE_INFINITY if least is None else self._plain_interval(least)[0],
-                INFINITY if most is None else self._plain_interval(most)[1],
-            )
+            lo = NEGATIVE_INFINITY if least is None else self.term_by_term(least)[0]
+            hi = INFINITY if most is None else self.term_by_term(most)[1]
+        else:
+            lo, hi = super()._from_operands(atom)
         if atom in self._narrowed:
-            lo, hi = self._narrowed[atom]
-            found = max(found[0], lo), min(found[1], hi)
-        self._intervals[atom] = found
-        return found
+            least, most = self._narrowed[atom]
+            return max(lo, least), min(hi, most)
+        return lo, hi
 
-    def _operator_interval(self, atom: Atom) -> Interval:
-        first, last = atom.args[0], atom.args[-1]
-        if atom.op == MOD and isinstance(last, int) and last > 0 and not isinstance(first, int):
-            step = math.gcd(last, *first.terms.values())
-            return first.const % step, last - step + first.const % step
-        if len(atom.args) == 1:
-            return intervals.OF_OPERATOR[atom.op](self.interval(first))
-        left, right = self.interval(first), self.interval(last)
-        lo, hi = intervals.OF_OPERATOR[atom.op](left, right)
-        if atom.op == DIV and not lo and right[0] > 0 and not isinstance(last, int):
-            return int(self.interval(first - last)[0] >= 0), hi
+    def _of_division(self, atom: Atom) -> Interval:
+        """Narrower than the operator's own interval, as it looks into the operands."""
+        x, d = atom.args
+        if atom.op == MOD and isinstance(d, int) and d > 0 and not isinstance(x, int):
+            step = math.gcd(d, *x.terms.values())
+            return x.const % step, d - step + x.const % step
+        divisor = self.interval(d)
+        lo, hi = atom.operator.interval(self.interval(x), divisor)
+        if atom.op == DIV and lo == 0 and divisor[0] > 0 and not isinstance(d, int):
+            return int(self.interval(x - d)[0] >= 0), hi
         return lo, hi
 
     def assume(self, comparisons: list[Comparison]) -> None:
@@ -127,7 +102,8 @@ class Knowledge:
                 if not lo or not hi:
                     self._add_fact((-expr if lo else expr) - 1)
         for _ in range(3):
-            if not any([self._narrow_terms(fact) for fact in self.facts]):  # noqa: C419
+            moved = [self._narrow_terms(fact) for fact in self.facts]
+            if not any(moved):
                 break
         self._forget()
         for atom, value in self.pinned().items():
@@ -146,7 +122,9 @@ class Knowledge:
 
     def _add_equation(self, zero: Form) -> None:
         """`n == 4*m + 1` makes `n - 1` a multiple of `4*m`."""
-        for atom, sign in zero.terms.items() if len(zero.terms) > 1 else ():
+        if len(zero.terms) < 2:
+            return
+        for atom, sign in zero.terms.items():
             rest = zero - zero.const - sign * atom.form
             if abs(sign) == 1 and (period := monomial_factor([rest])) != 1:
                 self._add_congruence(atom.form + zero.const * sign, period)
@@ -180,28 +158,30 @@ class Knowledge:
                 self._add_fact(atom.args[0] - least * atom.args[1])
             if atom.op == MOD and min(self.interval(arg)[0] for arg in atom.args) >= 0:
                 self._add_fact(atom.args[0] - least)
-            for arg in atom.args if atom.op == MIN else ():
-                self._add_fact(arg - least)
+            if atom.op == MIN:
+                for arg in atom.args:
+                    self._add_fact(arg - least)
         elif (atom := lone_atom(-part)) is not None:
             if atom.op == DIV and self.interval(atom.args[1])[0] > 0:
                 self._add_fact((1 - least) * atom.args[1] - 1 - atom.args[0])
-            for arg in atom.args if atom.op == MAX else ():
-                self._add_fact(-least - arg)
+            if atom.op == MAX:
+                for arg in atom.args:
+                    self._add_fact(-least - arg)
 
     def _narrow_terms(self, fact: Form) -> bool:
         """Bound each term of `fact` by what the others leave it; whether any bound moved."""
         moved = False
         self._forget()
         for atom, coefficient in fact.terms.items():
-            slack = self._plain_interval(fact - coefficient * atom.form)[1]
+            slack = self.term_by_term(fact - coefficient * atom.form)[1]
             if not isinstance(slack, int):
                 continue
             lo, hi = self.atom_interval(atom)
             old_lo, old_hi = self._narrowed.get(atom, EVERYTHING)
             if coefficient > 0 and (least := -(slack // coefficient)) > lo:
-                self._narrowed[atom] = lo, _ = least, old_hi
+                lo, self._narrowed[atom] = least, (least, old_hi)
             elif coefficient < 0 and (most := slack // -coefficient) < hi:
-                self._narrowed[atom] = _, hi = old_lo, most
+                hi, self._narrowed[atom] = most, (old_lo, most)
             else:
                 continue
             moved = True

@@ -7,17 +7,8 @@ from indexalg.algebra.polynomials import common_factor, content, scaled_down, sp
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import shortest
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MOD,
-    USES_SIZES,
-    Expr,
-    Form,
-    divisions,
-    has_indices,
-    linear,
-)
+from indexalg.expr.form import USES_SIZES, Expr, Form, divisions, has_indices, linear
+from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.expr.printing import stride_rank
 
 TRUE = Comparison(0)

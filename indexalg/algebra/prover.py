@@ -20,23 +20,8 @@ from indexalg.algebra.polynomials import (
 )
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    USES_SIZES,
-    XOR,
-    Atom,
-    Expr,
-    Form,
-    atoms_of,
-    factors_of,
-    node,
-)
-from indexalg.expr.operators import ON_INTEGERS
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, atoms_of, factors_of, node
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, XOR
 from indexalg.limits import MAX_PROOF_STEPS
 
 _MAX_PROOF_DEPTH = 24
@@ -69,7 +54,7 @@ class _Sample:
             if atom.factors:
                 value = math.prod(map(self._atom, atom.factors))
             elif atom.args:
-                value = ON_INTEGERS[atom.op](*map(self.value, atom.args))
+                value = atom.operator.on_integers(*map(self.value, atom.args))
             else:
                 value = self._choose(atom)
             self._values[atom] = value

@@ -5,7 +5,8 @@ from __future__ import annotations
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.polynomials import divides
-from indexalg.expr.form import MOD, Atom, Expr, Form, divisions, linear
+from indexalg.expr.form import Atom, Expr, Form, divisions, linear
+from indexalg.expr.operators import MOD
 
 
 def recombine(known: Knowledge, expr: Expr) -> Expr:

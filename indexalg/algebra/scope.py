@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -12,14 +11,7 @@ from indexalg.algebra.polynomials import multiple_within
 from indexalg.algebra.prover import Prover
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
     USES_SIZES,
-    XOR,
     Atom,
     Expr,
     Form,
@@ -29,6 +21,8 @@ from indexalg.expr.form import (
     node,
     uses,
 )
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, XOR
+from indexalg.lazy import lazy
 
 
 class Scope(Knowledge):
@@ -93,7 +87,7 @@ class Scope(Knowledge):
                 return False
         return self._prover.proves(goal)
 
-    @functools.cached_property
+    @lazy
     def _prover(self) -> Prover:
         return Prover(self)
 

@@ -10,15 +10,9 @@ from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.polynomials import by_atom, exact_quotient, least_residues
 from indexalg.algebra.recombine import recombine
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.form import (
-    AND,
-    DIV,
-    MAX,
-    MIN,
-    MOD,
-    OR,
     USES_SIZES,
-    XOR,
     Atom,
     Expr,
     Form,
@@ -31,9 +25,9 @@ from indexalg.expr.form import (
     node,
     uses,
 )
-from indexalg.expr.operators import apply, substitute
+from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR, Operator
 
-_REWRITERS: Mapping[str, Callable[[Knowledge, Expr, Expr], Expr]] = {
+_REWRITERS: Mapping[Operator, Callable[[Knowledge, Expr, Expr], Expr]] = {
     DIV: floordiv,
     MOD: floormod,
     XOR: bitwise.bit_xor,
@@ -44,7 +38,7 @@ _REWRITERS: Mapping[str, Callable[[Knowledge, Expr, Expr], Expr]] = {
 }
 
 
-def rewrite(known: Knowledge, op: str, *args: Expr) -> Expr:
+def rewrite(known: Knowledge, op: Operator, *args: Expr) -> Expr:
     """`op` on simplified operands, simplified."""
     if op not in _REWRITERS or (isinstance(args[0], int) and isinstance(args[1], int)):
         return apply(op, *args)
@@ -72,7 +66,7 @@ def simplify_sizes(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     if not [atom for atom in atoms_of(sized) if atom.uses == USES_SIZES and atom.args]:
         return tuple(exprs)
 
-    def build(op: str, *args: Expr) -> Expr:
+    def build(op: Operator, *args: Expr) -> Expr:
         return apply(op, *args) if any(map(has_indices, args)) else rewrite(known, op, *args)
 
     return substitute(exprs, {}, build)
@@ -93,7 +87,7 @@ def flatten(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     Digits that belong together then cancel as like terms, however they were written.
     """
 
-    def build(op: str, *args: Expr) -> Expr:
+    def build(op: Operator, *args: Expr) -> Expr:
         if op not in (DIV, MOD):
             return rewrite(known, op, *args)
         quotient = _least_quotient(known, *args)

@@ -12,9 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.polynomials import by_atom, content, scaled_down
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import SIZE, Expr, Form, factors_of, index, size, size_atom, size_names
-from indexalg.expr.operators import for_sizes, substitute
+from indexalg.expr.form import Expr, Form, factors_of, index, size, size_atom, size_names
+from indexalg.expr.operators import SIZE
 
 Tiers: TypeAlias = tuple[tuple[Expr, ...], ...]  # equations, the most trusted first
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import call_on_traced
 from indexalg.index_map import IndexMap, as_index_map
 from indexalg.layout import Layout, _restore
+from indexalg.lazy import lazy
 from indexalg.maps.analysis import Refusals
 from indexalg.maps.formula import Formula, describe_symbol, restore_symbols
 
@@ -139,7 +139,7 @@ class Buffer(Description):
         """The buffer before flattening; itself if it was never flattened."""
         return self._flattened_from or self
 
-    @functools.cached_property
+    @lazy
     def layout(self) -> Layout:
         """From the first logical shape to the shape that callers pass; at first the identity."""
         if self._flattened_from is not None:

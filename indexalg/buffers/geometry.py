@@ -7,7 +7,6 @@ an axis is `step * pitch`. A single group has the pitch 1.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -22,11 +21,12 @@ from indexalg.algebra.polynomials import common_factor, content, exact_quotient
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import readable, shortest
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Atom, Expr, has_indices, index, index_atom, size_names
-from indexalg.expr.operators import for_indices, substitute
 from indexalg.expr.printing import expr_text, tuple_text
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, adopt_all
+from indexalg.lazy import lazy
 from indexalg.maps.formula import Formula
 
 _N = TypeVar("_N", int, Expr)
@@ -57,16 +57,16 @@ class Geometry:
     def exprs(self) -> tuple[Expr, ...]:
         return (*self.shape, *(self.strides or ()), self.offset)
 
-    @functools.cached_property
+    @lazy
     def groups(self) -> list[slice]:
         ends = (0, *self.separators, len(self.shape))
         return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
-    @functools.cached_property
+    @lazy
     def _known(self) -> Scope:
         return Domain.of((), self.exprs, self.symbols, more_extents=self.shape).size_scope()
 
-    @functools.cached_property
+    @lazy
     def pitches(self) -> tuple[Expr, ...]:
         if self.strides is None:
             return row_major([math.prod(self.shape[group]) for group in self.groups])
@@ -86,7 +86,7 @@ class Geometry:
             *[s if isinstance(s, int) else math.gcd(content(s), s.const) for s in moving]
         )
 
-    @functools.cached_property
+    @lazy
     def steps(self) -> tuple[Expr, ...]:
         if self.strides is None:
             return tuple([step for group in self.groups for step in row_major(self.shape[group])])
@@ -98,7 +98,7 @@ class Geometry:
             ]
         )
 
-    @functools.cached_property
+    @lazy
     def flattening(self) -> Formula:
         """The index map from `shape` to the physical shape."""
         terms = [step * index(axis) for axis, step in enumerate(self.steps)]
@@ -113,7 +113,7 @@ class Geometry:
         reaches = [larger(step, 0) * (extent - 1) for extent, step in zip(shape, steps)]
         return tuple([0 if 0 in shape[g] else sum(reaches[g], offset + 1) for g in self.groups])
 
-    @functools.cached_property
+    @lazy
     def physical(self) -> Geometry:
         """The same memory, with one axis for each group and no offset."""
         extents = self.extents_at(self.shape, self.steps, self.offset, self._larger)

@@ -13,7 +13,8 @@ from indexalg.buffers.transforms import transforms_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, Comparison, Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import DIV, MOD, POW2, Expr, atoms_of, has_indices, size, size_names
+from indexalg.expr.form import Expr, atoms_of, has_indices, size, size_names
+from indexalg.expr.operators import DIV, MOD, POW2
 from indexalg.expr.symbols import Symbols
 from indexalg.limits import MAX_SHIFT
 

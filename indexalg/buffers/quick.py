@@ -16,9 +16,9 @@ from indexalg.arrays.views import dtype_name, is_tensor
 from indexalg.buffers.buffer import Buffer
 from indexalg.buffers.plan import Plan, Requirement
 from indexalg.buffers.scalar import Scalar
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Comparison, exprs_of
 from indexalg.expr.form import Expr, atoms_of, index, positions, size, uses
-from indexalg.expr.operators import for_sizes, substitute
 from indexalg.expr.printing import clause_text, expr_text
 
 QuickCheck: TypeAlias = Callable[[Sequence[Any]], "dict[str, int] | None"]

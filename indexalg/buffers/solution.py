@@ -10,10 +10,10 @@ from indexalg.algebra.domain import Domain
 from indexalg.algebra.size_solving import Step, follow, plan_sizes, solve_sizes
 from indexalg.buffers.plan import Plan, Requirement, tiers_of
 from indexalg.errors import ArgumentError
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, positions, size, size_atom, size_names, uses
-from indexalg.expr.operators import for_sizes, substitute
 from indexalg.expr.printing import clause_text, expr_text
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from indexalg.buffers.buffer import Buffer
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.operators import for_sizes, substitute
 from indexalg.index_map import IndexMap
 from indexalg.layout import Layout
 

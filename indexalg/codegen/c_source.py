@@ -9,11 +9,13 @@ from sympy.printing.c import C99CodePrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from indexalg.codegen.c_names import c_name
-from indexalg.codegen.magnitudes import exponent_of_two, magnitude
 from indexalg.codegen.routines import Namespace, Routine, description, routines
 from indexalg.codegen.trees import Body, LargestStrideFirst, Translate, body, call, infix
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import BIT_LENGTH, DIV, MAX, MIN, MOD, POW2, Atom, atoms_of
+from indexalg.expr.bounds import magnitude
+from indexalg.expr.form import Atom, Expr, atoms_of, lone_atom
+from indexalg.expr.operators import DIV, MOD, OPERATORS, POW2, Operator
+from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy
 from indexalg.layout import Layout
 
@@ -28,18 +30,6 @@ _PREAMBLE = """\
 #define INDEXALG_HOST_DEVICE
 #endif
 #endif"""
-# The name and the statements of the helper for each operator that C lacks.
-_HELPERS = {
-    DIV: ("floordiv", ["return a / b - (a % b != 0 && (a < 0) != (b < 0));"]),
-    MOD: ("floormod", ["return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;"]),
-    MIN: ("min", ["return a < b ? a : b;"]),
-    MAX: ("max", ["return a < b ? b : a;"]),
-    POW2: ("pow2", ["return ({integer})1 << a;"]),
-    BIT_LENGTH: (
-        "bit_length",
-        ["int bits = 0;", "for (a = a < 0 ? -a : a; a != 0; a >>= 1) ++bits;", "return bits;"],
-    ),
-}
 _WIDTHS = (32, 64)
 
 
@@ -53,6 +43,14 @@ def _function(head: str, statements: Sequence[str]) -> str:
     return "\n".join([f"{_QUALIFIERS} {head}", "{", *[f"    {s}" for s in statements], "}"])
 
 
+def _exponent_of_two(expr: Expr) -> Expr | None:
+    """`k`, if `expr` is `1 << k`."""
+    if isinstance(expr, int):
+        return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
+    atom = lone_atom(expr)
+    return atom.args[0] if atom is not None and atom.op == POW2 else None
+
+
 def _width(routine: Routine) -> int:
     reach = magnitude(routine.scope, routine.values)
     if not reach.fits(64):
@@ -64,7 +62,8 @@ def _width(routine: Routine) -> int:
 
 
 def _namespace(prefix: str) -> Namespace:
-    helpers = [f"{prefix}_{name}{width}" for name, _ in _HELPERS.values() for width in _WIDTHS]
+    stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
+    helpers = [f"{prefix}_{stem}{width}" for stem in stems for width in _WIDTHS]
     return Namespace(c_name, ["out", *helpers])
 
 
@@ -110,29 +109,28 @@ class _Function:
     def _operator(self, atom: Atom, translate: Translate) -> Sympy:
         if atom.op in (DIV, MOD):
             return self._division(atom, translate)
-        operands = [translate(arg) for arg in atom.args]
-        if atom.op in _HELPERS:
-            return self._call(atom.op, operands)
-        return infix(operands[0], atom.op, operands[1])
+        return self._spelled(atom.operator, [translate(arg) for arg in atom.args])
 
     def _division(self, atom: Atom, translate: Translate) -> Sympy:
         """Shifts and masks round down as Python does; `/` and `%` do so on no negative operand."""
         (operand, divisor), scope = atom.args, self._routine.scope
-        if (shift := exponent_of_two(divisor)) is not None:
-            operator, right = (">>", shift) if atom.op == DIV else ("&", divisor - 1)
+        if (shift := _exponent_of_two(divisor)) is not None:
+            template, right = ("$a >> $b", shift) if atom.op == DIV else ("$a & $b", divisor - 1)
             left = translate(operand)
             if isinstance(operand, int) and atom.op == DIV:  # a shift has its left side's width
                 left = call(f"({self._integer})", left)
-            return infix(left, operator, translate(right))
+            return infix(template, left, translate(right))
         if scope.proves(operand) and scope.proves(divisor):
-            return infix(translate(operand), "/" if atom.op == DIV else "%", translate(divisor))
-        return self._call(atom.op, [translate(operand), translate(divisor)])
+            template = "$a / $b" if atom.op == DIV else "$a % $b"
+            return infix(template, translate(operand), translate(divisor))
+        return self._spelled(atom.operator, [translate(operand), translate(divisor)])
 
-    def _call(self, op: str, operands: Sequence[Sympy]) -> Sympy:
-        stem, statements = _HELPERS[op]
-        name, integer = f"{self._prefix}_{stem}{self._width}", self._integer
-        declared = ", ".join(f"{integer} {letter}" for letter in "ab"[: len(operands)])
-        statements = [statement.format(integer=integer) for statement in statements]
+    def _spelled(self, op: Operator, operands: Sequence[Sympy]) -> Sympy:
+        if isinstance(op.c, str):
+            return infix(op.c, *operands)
+        name, integer = f"{self._prefix}_{op.c.name}{self._width}", self._integer
+        declared = ", ".join(f"{integer} {letter}" for letter in "abc"[: op.arity])
+        statements = [statement.replace("$integer", integer) for statement in op.c.statements]
         self._helpers[name] = _function(f"{integer} {name}({declared})", statements)
         return call(name, *operands)
 

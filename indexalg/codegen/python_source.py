@@ -7,19 +7,16 @@ from collections.abc import Sequence
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from indexalg.codegen.magnitudes import magnitude
 from indexalg.codegen.routines import Namespace, Routine, description, routines
 from indexalg.codegen.trees import Body, LargestStrideFirst, Translate, body, call, infix
-from indexalg.expr.form import BIT_LENGTH, MAX, MIN, POW2, Atom, atoms_of, has_indices
+from indexalg.expr.bounds import magnitude
+from indexalg.expr.form import Atom, atoms_of, has_indices
+from indexalg.expr.operators import OPERATORS
+from indexalg.expr.printing import as_tuple
+from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy, name_of, unique_names
 from indexalg.layout import Layout
 
-# The name, the parameters and the result of each helper; the builtins take no arrays.
-_HELPERS = {
-    MIN: ("min", "a, b", "a * (a < b) + b * (a >= b)"),
-    MAX: ("max", "a, b", "b * (a < b) + a * (a >= b)"),
-    BIT_LENGTH: ("bit_length", "a", "int(a).bit_length()"),
-}
 _WIDEN = '''\
 def _{prefix}_wide(a):
     """In a narrow or unsigned numpy type, the arithmetic would wrap around."""
@@ -36,7 +33,7 @@ def _python_name(wish: str) -> str:
 
 
 def _namespace(prefix: str) -> Namespace:
-    stems = ["wide", *[name for name, _, _ in _HELPERS.values()]]
+    stems = ["wide", *[op.python.name for op in OPERATORS if isinstance(op.python, Helper)]]
     return Namespace(_python_name, [f"_{prefix}_{stem}" for stem in stems])
 
 
@@ -76,26 +73,26 @@ class _Function:
             else:
                 zeros = f"0*_{self._prefix}_wide({indices[0]})"
                 texts.append(f"{zeros} + {self._closed(tree)}" if value else zeros)
-        return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+        return as_tuple(texts)
 
     def _predicate(self, trees: Body, indices: Sequence[str]) -> str:
         tests = self._routine.comparisons([self._closed(tree) for tree in trees.values])
         if indices and not any(map(has_indices, self._routine.values)):
             tests.append(f"{indices[0]} < 0")  # false, in the shape of the indices
-        return " | ".join(f"({test})" for test in tests) if len(tests) > 1 else [*tests, "False"][0]
+        if len(tests) > 1:
+            return " | ".join(f"({test})" for test in tests)
+        return tests[0] if tests else "False"
 
     def _closed(self, tree: Sympy) -> str:
         return str(self._printer.parenthesize(tree, PRECEDENCE["Add"], strict=True))
 
     def _operator(self, atom: Atom, translate: Translate) -> Sympy:
-        operands = [translate(arg) for arg in atom.args]
-        if atom.op == POW2:
-            return infix(translate(1), "<<", operands[0])
-        if atom.op not in _HELPERS:
-            return infix(operands[0], atom.op, operands[1])
-        stem, parameters, result = _HELPERS[atom.op]
-        name = f"_{self._prefix}_{stem}"
-        self._helpers[name] = f"def {name}({parameters}):\n    return {result}"
+        operands, spelling = [translate(arg) for arg in atom.args], atom.operator.python
+        if isinstance(spelling, str):
+            return infix(spelling, *operands)
+        name = f"_{self._prefix}_{spelling.name}"
+        head = f"def {name}({', '.join('abc'[: len(operands)])}):"
+        self._helpers[name] = "\n    ".join([head, *spelling.statements])
         return call(name, *operands)
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify_all
-from indexalg.codegen.magnitudes import magnitude
-from indexalg.codegen.residues import with_residues
+from indexalg.expr.arithmetic import apply, for_sizes, substitute
+from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Clause
-from indexalg.expr.form import Atom, Expr, divisions, index_atom, size, size_atom
-from indexalg.expr.operators import for_sizes, substitute
+from indexalg.expr.form import Atom, Expr, divisions, from_terms, index_atom, size, size_atom
+from indexalg.expr.operators import MOD, Operator
 from indexalg.expr.printing import clause_text, tuple_text
 from indexalg.layout import Layout
 from indexalg.maps.formula import Formula
@@ -38,7 +38,7 @@ class Routine(NamedTuple):
 def routines(layout: Layout) -> list[Routine]:
     found, (inverse, padding), cells = layout._analysis, layout._inverse, layout._cells.scope()
     there = found.formula.names, found.scope, _cheapest(found.scope, found.outputs)
-    back = inverse.names, cells, with_residues(inverse.outputs)
+    back = inverse.names, cells, _with_residues(inverse.outputs)
     test = inverse.names, cells, *_sides_and_relations(padding)
     return [
         Routine("forward", "The cell of a logical index.", *there),
@@ -54,8 +54,28 @@ def _cheapest(scope: Scope, outputs: Sequence[Expr]) -> tuple[Expr, ...]:
         reach = magnitude(scope, [expr])
         return not reach.fits(64), not reach.fits(32), divisions(expr)
 
-    choices = with_residues(outputs), with_residues(simplify_all(scope, outputs))
+    choices = _with_residues(outputs), _with_residues(simplify_all(scope, outputs))
     return tuple([min(pair, key=cost) for pair in zip(*choices)])
+
+
+def _with_residues(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """`(a*x + y) % c = ((a - k*c)*x + y) % c`, with `a` brought towards 0 but not past it.
+
+    The smaller constants fit a machine word more often.
+    """
+    return substitute(exprs, {}, _reduced)
+
+
+def _reduced(op: Operator, *args: Expr) -> Expr:
+    operand, modulus = args[0], args[-1]
+    if op != MOD or isinstance(operand, int) or not isinstance(modulus, int):
+        return apply(op, *args)
+
+    def residue(number: int) -> int:
+        return abs(number) % abs(modulus) * (1 if number > 0 else -1)
+
+    terms = {atom: residue(k) for atom, k in operand.terms.items() if k % modulus}
+    return apply(MOD, from_terms(terms, residue(operand.const)), modulus)
 
 
 def _sides_and_relations(clause: Clause) -> tuple[tuple[Expr, ...], tuple[str, ...]]:
@@ -63,7 +83,7 @@ def _sides_and_relations(clause: Clause) -> tuple[tuple[Expr, ...], tuple[str, .
         return (0, 0), ("==",)
     sides = [each.sides() for each in clause if not isinstance(each.expr, int)]
     values = [side for left, _, right in sides for side in (left, right)]
-    return with_residues(values), tuple([relation for _, relation, _ in sides])
+    return _with_residues(values), tuple([relation for _, relation, _ in sides])
 
 
 class Namespace:

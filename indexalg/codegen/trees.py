@@ -11,22 +11,24 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.simplify.cse_main import tree_cse
 
 from indexalg.codegen.routines import Namespace
-from indexalg.expr.form import POW2, Atom, Expr, atoms_of, factors_of, lone_atom
+from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, lone_atom
+from indexalg.expr.operators import POW2
 from indexalg.expr.printing import ordered_terms
+from indexalg.expr.spelling import fill
 from indexalg.expr.symbols import Sympy
 
 _MAX_NESTING = 4  # operators within one statement; compilers and parsers limit their brackets
 
 
 class Infix(sympy.Function):  # type: ignore[misc]
-    """An operator, as a symbol, and its operands. It is bracketed wherever it is an operand."""
+    """A template, as a symbol, and its operands. It is bracketed wherever it is an operand."""
 
     precedence = PRECEDENCE["Add"] - 1
 
     def _sympystr(self, printer: Any) -> str:
-        operator, *operands = self.args
+        template, *operands = self.args
         texts = [printer.parenthesize(operand, PRECEDENCE["Pow"]) for operand in operands]
-        return f" {operator.name} ".join(texts)
+        return fill(template.name, texts)
 
     _ccode = _sympystr
 
@@ -40,8 +42,8 @@ class Call(sympy.Function):  # type: ignore[misc]
     _ccode = _sympystr
 
 
-def infix(left: Sympy, operator: str, right: Sympy) -> Sympy:
-    return Infix(sympy.Symbol(operator), left, right)
+def infix(template: str, *operands: Sympy) -> Sympy:
+    return Infix(sympy.Symbol(template), *operands)
 
 
 def call(name: str, *args: Sympy) -> Sympy:

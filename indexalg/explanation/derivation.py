@@ -23,7 +23,8 @@ from indexalg.explanation.notation import (
 from indexalg.explanation.shape import add_shape
 from indexalg.explanation.steps import Explanation, Steps
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import INDEX, Expr, index
+from indexalg.expr.form import Expr, index
+from indexalg.expr.operators import INDEX
 from indexalg.inversion.collisions import Collision
 from indexalg.inversion.derivation import Derivation
 from indexalg.inversion.facts import Fact, Requirement

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from indexalg.algebra.simplify import readable
 from indexalg.explanation.notation import Notation, Phrase, equation, joined, say, words
 from indexalg.explanation.steps import Steps
-from indexalg.expr.form import INDEX
+from indexalg.expr.operators import INDEX
 from indexalg.inversion.facts import Fact
 from indexalg.inversion.piecewise import Piece
 from indexalg.iterators.digits import Digit

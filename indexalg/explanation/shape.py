@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from indexalg.algebra.simplify import readable
 from indexalg.explanation.notation import Notation, Phrase, equation, joined, say, within
 from indexalg.explanation.steps import Steps
-from indexalg.expr.form import DIV, INDEX, MOD, Atom, Expr, has_indices, linear, node
+from indexalg.expr.form import Atom, Expr, has_indices, linear, node
+from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.iterators.ranges import ShapeRule
 from indexalg.maps.analysis import Analysis
 

@@ -11,6 +11,7 @@ shape rule reads a map as written.
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 import weakref
 import zlib
@@ -18,23 +19,11 @@ from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.operators import DIV, INDEX, MOD, PRODUCT, SIZE, Kind, Operator
 from indexalg.limits import MAX_DEGREE, MAX_DEPTH, MAX_RANK, MAX_TERMS
 
-INDEX: Final = "index"
-SIZE: Final = "size"
-PRODUCT: Final = "*"
-DIV: Final = "//"
-MOD: Final = "%"
-XOR: Final = "^"
-OR: Final = "|"
-AND: Final = "&"
-MIN: Final = "min"
-MAX: Final = "max"
-POW2: Final = "1 <<"  # a shift by an amount that is not constant
-BIT_LENGTH: Final = "bit_length"  # only in the shape of a xor of symbolic extents
-GROUP: Final = "()"  # a sum in a product that is not multiplied out
-
 USES_SIZES: Final = 1  # bit 0 of `uses`; bit k + 1 stands for index k
+_NO_SIZES: frozenset[str] = frozenset()
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,7 +51,7 @@ class Atom:
 
     def __init__(
         self,
-        op: str,
+        op: Kind,
         args: tuple[Expr, ...],
         factors: tuple[Atom, ...] = (),
         name: str = "",
@@ -76,7 +65,7 @@ class Atom:
         uses = 2 << position if op == INDEX else USES_SIZES if op == SIZE else 0
         depth = divisions = 0
         # The digest orders atoms in the same way in every run, which `id` and `hash` do not.
-        digest = position if op == INDEX else _digest_of_text(name or op)
+        digest = position if op == INDEX else _digest_of_text(name or op.symbol)
         for arg in args:
             if isinstance(arg, int):
                 digest = hash((digest, arg, -arg))
@@ -96,12 +85,18 @@ class Atom:
         self.depth: int = depth + 1 if args else depth
         self.divisions: int = divisions + (op in (DIV, MOD))
         self.digest: int = digest
-        self.sizes: frozenset[str] = frozenset(
-            [name] if name else ()
-        )  # the names of those it holds
-        if uses & USES_SIZES and not name:
+        self.sizes: frozenset[str] = _NO_SIZES  # the names of those that it holds
+        if name:
+            self.sizes = frozenset([name])
+        elif uses & USES_SIZES:
             self.sizes = frozenset(size_names([*args, *(factor.form for factor in factors)]))
         self.form: Form = Form({self: 1}, 0)
+
+    @property
+    def operator(self) -> Operator:
+        """The record of an atom that has operands."""
+        assert isinstance(self.op, Operator)
+        return self.op
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy is interned too."""
@@ -109,9 +104,9 @@ class Atom:
             return index_atom, (self.position,)
         if self.op == SIZE:
             return size_atom, (self.name,)
-        return (
-            (product_atom, (self.factors,)) if self.factors else (_node_atom, (self.op, *self.args))
-        )
+        if self.factors:
+            return product_atom, (self.factors,)
+        return _node_atom, (self.op, *self.args)
 
     def __repr__(self) -> str:
         if self.op in (INDEX, SIZE):
@@ -122,7 +117,7 @@ class Atom:
 class Form:
     """`const + sum(coefficient * atom)`, with at least one term. Never changed once built."""
 
-    __slots__ = ("_hash", "_linear", "atom", "const", "terms", "uses")
+    __slots__ = ("_hash", "as_linear", "atom", "const", "terms", "uses")
 
     def __init__(self, terms: dict[Atom, int], const: int) -> None:
         self.terms = terms
@@ -136,7 +131,7 @@ class Form:
             atom if not const and len(terms) == 1 and terms[atom] == 1 else None
         )
         self._hash = 0
-        self._linear: tuple[Mapping[Atom, Expr], Expr] | None = None
+        self.as_linear: tuple[Mapping[Atom, Expr], Expr] | None = None  # kept by `linear`
 
     def __hash__(self) -> int:
         if not self._hash:
@@ -182,7 +177,7 @@ class Form:
 
     def __repr__(self) -> str:
         terms = [repr(atom) if k == 1 else f"{k}*{atom!r}" for atom, k in self.terms.items()]
-        return " + ".join(terms + [str(self.const)] * bool(self.const))
+        return " + ".join([*terms, str(self.const)] if self.const else terms)
 
 
 Expr: TypeAlias = "int | Form"
@@ -232,15 +227,15 @@ def size(name: str) -> Form:
 
 
 @functools.lru_cache(maxsize=4096)
-def node(op: str, *args: Expr) -> Form:
-    """The operator applied as written; `operators.apply` also folds constants."""
+def node(op: Kind, *args: Expr) -> Form:
+    """The operator applied as written; `arithmetic.apply` also folds constants."""
     atom = Atom(op, args)
     if atom.depth > MAX_DEPTH:
         raise IndexAlgError(f"the expression is nested deeper than the limit of {MAX_DEPTH}")
     return _intern((op, args), atom).form
 
 
-def _node_atom(op: str, *args: Expr) -> Atom | None:
+def _node_atom(op: Kind, *args: Expr) -> Atom | None:
     return node(op, *args).atom
 
 
@@ -320,10 +315,20 @@ def lone_atom(expr: Expr) -> Atom | None:
     return None if isinstance(expr, int) else expr.atom
 
 
+def terms_of(expr: Expr) -> Mapping[Atom, int]:
+    return {} if isinstance(expr, int) else expr.terms
+
+
+def uses_of_all(exprs: Iterable[Expr]) -> int:
+    return functools.reduce(operator.or_, map(uses, exprs), 0)
+
+
 def divisions(expr: Expr) -> int:
     """How many `//` and `%` it takes to write `expr` out."""
+    if isinstance(expr, int):
+        return 0
     count = 0
-    for atom in () if isinstance(expr, int) else expr.terms:
+    for atom in expr.terms:
         count += atom.divisions
     return count
 
@@ -334,7 +339,7 @@ def linear(expr: Expr) -> tuple[Mapping[Atom, Expr], Expr]:
         return {}, expr
     if not expr.uses & USES_SIZES:
         return expr.terms, expr.const
-    if expr._linear is None:
+    if expr.as_linear is None:
         strides: dict[Atom, Expr] = {}
         base: dict[Atom, int] = {}
         for atom, coefficient in expr.terms.items():
@@ -346,8 +351,8 @@ def linear(expr: Expr) -> tuple[Mapping[Atom, Expr], Expr]:
                 stride = monomial([f for f in atom.factors if f.uses == USES_SIZES], coefficient)
                 atom = product_atom([f for f in atom.factors if f.uses != USES_SIZES])
             strides[atom] = strides[atom] + stride if atom in strides else stride
-        expr._linear = strides, from_terms(base, expr.const)
-    return expr._linear
+        expr.as_linear = strides, from_terms(base, expr.const)
+    return expr.as_linear
 
 
 def from_linear(strides: Mapping[Atom, Expr], base: Expr = 0) -> Expr:

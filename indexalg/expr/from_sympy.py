@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping
 import sympy
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply, ceiling_division, power, shift_left, within_limits
 from indexalg.expr.conditions import Condition, any_of, compare, negation
-from indexalg.expr.form import DIV, MAX, MIN, MOD, Expr, size
+from indexalg.expr.form import Expr, size
 from indexalg.expr.nodes import IntegerNode
-from indexalg.expr.operators import apply, ceiling_division, power, shift_left, within_limits
+from indexalg.expr.operators import DIV, MAX, MIN, MOD
 from indexalg.expr.symbols import Symbols, Sympy, adopt, is_name
 
 Multiply = Callable[[Expr, Expr], Expr]
@@ -61,7 +62,8 @@ class SympyReader:
         for kind, op in ((sympy.Mod, MOD), (sympy.Min, MIN), (sympy.Max, MAX)):
             if isinstance(node, kind):
                 return functools.reduce(functools.partial(apply, op), map(self.expr, node.args))
-        hint = "; on sympy symbols ^ is logical, so use BitXor" * isinstance(node, sympy.Xor)
+        is_xor = isinstance(node, sympy.Xor)
+        hint = "; on sympy symbols ^ is logical, so use BitXor" if is_xor else ""
         raise IndexAlgError(f"sympy's {type(node).__name__} is no integer expression{hint}")
 
     def _symbol(self, symbol: Sympy) -> Expr:

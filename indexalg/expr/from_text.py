@@ -9,9 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Condition, any_of, compare, negation
-from indexalg.expr.form import AND, DIV, MAX, MIN, MOD, OR, XOR, Expr, index, size
-from indexalg.expr.operators import (
+from indexalg.expr.arithmetic import (
     apply,
     ceiling_division,
     power,
@@ -19,6 +17,9 @@ from indexalg.expr.operators import (
     shift_right,
     within_limits,
 )
+from indexalg.expr.conditions import Condition, any_of, compare, negation
+from indexalg.expr.form import Expr, index, size
+from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR
 from indexalg.expr.symbols import SEPARATOR_NAME
 from indexalg.limits import MAX_DEPTH, MAX_RANK, MAX_TEXT_LENGTH
 

@@ -8,29 +8,14 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    AND,
-    BIT_LENGTH,
-    DIV,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    SIZE,
-    XOR,
-    Atom,
-    Expr,
-    Form,
-    lone_atom,
-)
-from indexalg.expr.printing import BITWISE, CLOSED, PRODUCT, QUOTIENT, SUM, Piece, ordered_terms
+from indexalg.expr.form import Atom, Expr, Form, lone_atom
+from indexalg.expr.operators import INDEX, Operator
+from indexalg.expr.printing import binding_of_sum, ordered_terms, with_term
+from indexalg.expr.spelling import CLOSED, LATEX_BRACKETS, SUM, Printed
 
 RELATIONS = {">=": r"\ge", "<": "<", "==": "=", "!=": r"\ne"}
 
 _LONG = 240  # characters: a longer subexpression is named, so that a chain of maps stays small
-_BIT_OPERATORS = {XOR: r"\oplus", OR: r"\mathbin{|}", AND: r"\mathbin{\&}"}
 _ESCAPES = {
     **{character: "\\" + character for character in "_$%&#{} "},
     "\\": r"{\backslash}",
@@ -66,7 +51,12 @@ def text_latex(text: str) -> str:
 
 
 def parenthesized(latex: str) -> str:
-    return rf"\left({latex}\right)"
+    return LATEX_BRACKETS.format(latex)
+
+
+def operator_latex(op: Operator, operands: Sequence[Printed]) -> Printed:
+    """For our own printer, and for `sympy.latex` of a result."""
+    return op.latex.filled(operands, LATEX_BRACKETS)
 
 
 class LatexPrinter:
@@ -75,11 +65,11 @@ class LatexPrinter:
     def __init__(self, names: Sequence[str] = (), letter: str = r"\tau") -> None:
         self.names = names
         self._letter = letter
-        self._atoms: dict[Atom, Piece] = {}
+        self._atoms: dict[Atom, Printed] = {}
         self.definitions: list[str] = []
 
     def latex(self, expr: Expr) -> str:
-        return self._piece(expr)[0]
+        return self._printed(expr).text
 
     def listed(self, exprs: Iterable[Expr]) -> str:
         return r",\ ".join(map(self.latex, exprs))
@@ -96,56 +86,34 @@ class LatexPrinter:
         stacked = r" \\[0.5em] ".join(rf"\displaystyle {row}" for row in rows)
         return rf"\begin{{array}}{{l}} {stacked} \end{{array}}"
 
-    def _piece(self, expr: Expr) -> Piece:
+    def _printed(self, expr: Expr) -> Printed:
         if isinstance(expr, int):
-            return str(expr), CLOSED if expr >= 0 else SUM
+            return Printed(str(expr), CLOSED if expr >= 0 else SUM)
         atom = lone_atom(expr)
         if atom is None or atom.factors:
             return self._sum(expr)
+        if not atom.args:
+            name = self.names[atom.position] if atom.op == INDEX else atom.name
+            return Printed(name_latex(name), CLOSED)
         if atom not in self._atoms:
-            latex, level = self._atom(atom)
-            is_long = len(latex) > _LONG and atom.args
-            self._atoms[atom] = self._named(latex) if is_long else (latex, level)
+            printed = operator_latex(atom.operator, [self._printed(arg) for arg in atom.args])
+            self._atoms[atom] = self._named(printed.text) if len(printed.text) > _LONG else printed
         return self._atoms[atom]
 
-    def _named(self, latex: str) -> Piece:
+    def _named(self, latex: str) -> Printed:
         name = f"{self._letter}_{{{len(self.definitions)}}}"
         self.definitions.append(f"{name} = {latex}")
-        return name, CLOSED
+        return Printed(name, CLOSED)
 
-    def _at_least(self, expr: Expr, needed: int) -> str:
-        latex, level = self._piece(expr)
-        return latex if level >= needed else parenthesized(latex)
-
-    def _sum(self, expr: Form) -> Piece:
+    def _sum(self, expr: Form) -> Printed:
         terms, latex = ordered_terms(expr), ""
         for number, factors in terms:
             parts = [str(abs(number))] if abs(number) != 1 or not factors else []
             for factor, count in Counter(factors).items():
-                part = self._at_least(factor, CLOSED)
+                part = self._printed(factor).at_least(CLOSED, LATEX_BRACKETS)
                 parts.append(part if count == 1 else f"{{{part}}}^{{{count}}}")
-            signs = (" + ", " - ") if latex else ("", "-")
-            latex += signs[number < 0] + _product(parts)
-        return latex, PRODUCT if len(terms) == 1 and terms[0][0] > 0 else SUM
-
-    def _atom(self, atom: Atom) -> Piece:
-        op, args = atom.op, atom.args
-        if op in (INDEX, SIZE):
-            return name_latex(self.names[atom.position] if op == INDEX else atom.name), CLOSED
-        if op == DIV:
-            fraction = rf"\frac{{{self.latex(args[0])}}}{{{self.latex(args[1])}}}"
-            return rf"\left\lfloor {fraction} \right\rfloor", CLOSED
-        if op == MOD:
-            left, right = self._at_least(args[0], CLOSED), self._at_least(args[1], CLOSED)
-            return rf"{left} \bmod {right}", QUOTIENT
-        if op in _BIT_OPERATORS:
-            inner = lone_atom(args[0])
-            left = self._at_least(args[0], BITWISE if inner and inner.op == op else CLOSED)
-            return f"{left} {_BIT_OPERATORS[op]} {self._at_least(args[1], CLOSED)}", BITWISE
-        if op == POW2:
-            return f"2^{{{self.latex(args[0])}}}", CLOSED
-        function = {MIN: r"\min", MAX: r"\max", BIT_LENGTH: r"\operatorname{bitlength}"}.get(op, "")
-        return function + parenthesized(self.listed(args)), CLOSED
+            latex = with_term(latex, number, _product(parts))
+        return Printed(latex, binding_of_sum(terms))
 
 
 def _product(parts: Sequence[str]) -> str:

@@ -6,25 +6,37 @@ floats. These fold integers and do nothing else.
 
 from __future__ import annotations
 
-import functools
 from typing import Any, ClassVar
 
 import sympy
 from sympy.printing.precedence import PRECEDENCE
 
-from indexalg.expr import form
-from indexalg.expr.operators import ON_INTEGERS
+from indexalg.expr.latex import operator_latex, parenthesized
+from indexalg.expr.operators import (
+    AND,
+    BIT_LENGTH,
+    DIV,
+    MAX,
+    MIN,
+    MOD,
+    OPERATORS,
+    OR,
+    POW2,
+    XOR,
+    Kind,
+    Operator,
+)
+from indexalg.expr.spelling import BITWISE, CLOSED, SUM, TEXT_BRACKETS, Printed
 from indexalg.expr.symbols import Sympy
+from indexalg.lazy import lazy
 
 
 class IntegerNode(sympy.Function):  # type: ignore[misc]
-    """An operator of `form`, printed by filling in `python` or `tex` with its operands."""
+    """An operator as a sympy node. All that it does is read from its record, `op`."""
 
     is_integer = True
     is_commutative = True
-    op: ClassVar[str]
-    python: ClassVar[str]
-    tex: ClassVar[str]
+    op: ClassVar[Operator]
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
         for arg in args:
@@ -32,7 +44,14 @@ class IntegerNode(sympy.Function):  # type: ignore[misc]
                 return arg.traced_node(cls.op, args)
         return super().__new__(cls, *args, **options)
 
-    @functools.cached_property
+    @property
+    def precedence(self) -> int:
+        """That of a sum gets brackets in every product, negated ones too, and none in a sum."""
+        if self.op.text.binding == CLOSED:
+            return int(PRECEDENCE["Func"])
+        return int(PRECEDENCE["Add"] - 1 if self.op.text.binding == BITWISE else PRECEDENCE["Add"])
+
+    @lazy
     def _free_symbols(self) -> frozenset[Sympy]:
         return frozenset().union(*[arg.free_symbols for arg in self.args])
 
@@ -44,32 +63,46 @@ class IntegerNode(sympy.Function):  # type: ignore[misc]
     @classmethod
     def eval(cls, *args: Sympy) -> Sympy:
         if all(arg.is_Integer for arg in args):
-            return sympy.Integer(ON_INTEGERS[cls.op](*map(int, args)))
+            return sympy.Integer(cls.op.on_integers(*map(int, args)))
         return None
 
-    def _operand(self, arg: Sympy, printed: str, brackets: str = "({})") -> str:
-        # A leading minus is bracketed too: sympy's printers move it out of a term of a sum.
-        is_plain = arg.is_Symbol or (arg.is_Integer and arg >= 0)
-        is_closed = isinstance(arg, _Call | PowerOfTwo)
-        return printed if is_plain or is_closed else brackets.format(printed)
-
     def _sympystr(self, printer: Any) -> str:
-        return self.python.format(*[self._operand(a, printer._print(a)) for a in self.args])
+        operands = [_operand(arg, _inner(printer, arg), "text") for arg in self.args]
+        return self.op.text.filled(operands, TEXT_BRACKETS).text
 
     def _pythoncode(self, printer: Any) -> str:
         return f"({self._sympystr(printer)})"
 
     def _numpycode(self, printer: Any) -> str:
-        return self._pythoncode(printer)
+        if isinstance(self.op.python, str):  # Python's own operator also takes arrays
+            return self._pythoncode(printer)
+        own = _imported(printer, f"{__name__}.{self.op.node}")
+        return f"{own}.op.evaluate({printer.stringify(self.args, ', ')})"
 
-    _lambdacode = _mpmathcode = _pythoncode
-
-    def _tex_operands(self, printer: Any) -> list[str]:
-        return [self._operand(a, printer._print(a), r"\left({}\right)") for a in self.args]
+    # In these namespaces numpy's reduction `min` can shadow the builtin.
+    _lambdacode = _mpmathcode = _numpycode
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
-        text = self.tex % tuple(self._tex_operands(printer))
-        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+        operands = [_operand(arg, _inner(printer, arg), "latex") for arg in self.args]
+        latex = operator_latex(self.op, operands).text
+        return latex if exp is None else f"{parenthesized(latex)}^{{{exp}}}"
+
+
+# sympy names the methods that its printers offer to a node with a leading underscore.
+def _inner(printer: Any, arg: Sympy) -> str:
+    return str(printer._print(arg))  # noqa: SLF001
+
+
+def _imported(printer: Any, name: str) -> str:
+    return str(printer._module_format(name))  # noqa: SLF001
+
+
+def _operand(arg: Sympy, text: str, notation: str) -> Printed:
+    """Only what is closed goes without brackets: sympy moves a leading minus out of a term."""
+    if isinstance(arg, IntegerNode):
+        spelling = getattr(arg.op, notation)
+        return Printed(text, CLOSED if spelling.binding == CLOSED else SUM, spelling)
+    return Printed(text, CLOSED if arg.is_Symbol or (arg.is_Integer and arg >= 0) else SUM)
 
 
 class FloorDiv(IntegerNode):
@@ -80,13 +113,7 @@ class FloorDiv(IntegerNode):
     (2*((n + 3)//4), -1)
     """
 
-    nargs = 2
-    op, python, tex = form.DIV, "{}//{}", r"\left\lfloor \frac{%s}{%s} \right\rfloor"
-    # That of a sum gets brackets in every product, negated ones too, and none in a sum.
-    precedence = PRECEDENCE["Add"]
-
-    def _tex_operands(self, printer: Any) -> list[str]:
-        return [printer._print(arg) for arg in self.args]
+    op, nargs = DIV, 2
 
 
 class FloorMod(IntegerNode):
@@ -96,96 +123,49 @@ class FloorMod(IntegerNode):
     ((2*i) % 8, 3)
     """
 
-    nargs = 2
-    op, python, tex = form.MOD, "{} % {}", r"%s \bmod %s"
-    precedence = PRECEDENCE["Add"]
+    op, nargs = MOD, 2
 
 
-class _Bitwise(IntegerNode):
-    nargs = 2
-    precedence = PRECEDENCE["Add"] - 1
-
-    def _operand(self, arg: Sympy, printed: str, brackets: str = "({})") -> str:
-        return printed if type(arg) is type(self) else super()._operand(arg, printed, brackets)
-
-
-class BitXor(_Bitwise):
+class BitXor(IntegerNode):
     """Python's `a ^ b` on integers."""
 
-    op, python, tex = form.XOR, "{} ^ {}", r"%s \oplus %s"
+    op, nargs = XOR, 2
 
 
-class BitOr(_Bitwise):
+class BitOr(IntegerNode):
     """Python's `a | b` on integers."""
 
-    op, python, tex = form.OR, "{} | {}", r"%s \mathbin{|} %s"
+    op, nargs = OR, 2
 
 
-class BitAnd(_Bitwise):
+class BitAnd(IntegerNode):
     """Python's `a & b` on integers. A mask that is a constant of at least 0 reads as digits."""
 
-    op, python, tex = form.AND, "{} & {}", r"%s \mathbin{\&} %s"
+    op, nargs = AND, 2
 
 
-class _Call(IntegerNode):
-    nargs = 2
-    numpy: ClassVar[str]
-
-    def _operand(self, arg: Sympy, printed: str, brackets: str = "({})") -> str:
-        return printed
-
-    def _pick(self, first: str, second: str) -> str:
-        # lambdify's namespace can shadow the builtin with numpy's reduction of the same name.
-        return f"sorted(({first}, {second}))[{int(self.op == form.MAX)}]"
-
-    def _pythoncode(self, printer: Any) -> str:
-        return self._pick(*map(printer._print, self.args))
-
-    def _numpycode(self, printer: Any) -> str:
-        # numpy would cut Python's integers down to 64 bits.
-        on_arrays = f"{printer._module_format(self.numpy)}(a, b)"
-        either = f"{self._pick('a', 'b')} if type(a) is type(b) is type(0) else {on_arrays}"
-        return f"(lambda a, b: {either})({', '.join(map(printer._print, self.args))})"
-
-    _lambdacode = _mpmathcode = _pythoncode
-
-
-class Minimum(_Call):
+class Minimum(IntegerNode):
     """Python's `min(a, b)`."""
 
-    op, python, tex, numpy = form.MIN, "min({}, {})", r"\min\left(%s, %s\right)", "numpy.minimum"
+    op, nargs = MIN, 2
 
 
-class Maximum(_Call):
+class Maximum(IntegerNode):
     """Python's `max(a, b)`."""
 
-    op, python, tex, numpy = form.MAX, "max({}, {})", r"\max\left(%s, %s\right)", "numpy.maximum"
+    op, nargs = MAX, 2
 
 
 class PowerOfTwo(IntegerNode):
     """`1 << k`, for a shift by an amount that is not constant."""
 
-    nargs = 1
-    op, python, tex = form.POW2, "(1 << {})", "2^{%s}"
+    op, nargs = POW2, 1
 
 
 class BitLength(IntegerNode):
     """`a.bit_length()`, in the shape of a xor whose operands both have symbolic bounds."""
 
-    nargs = 1
-    op, python, tex = form.BIT_LENGTH, "({}).bit_length()", r"\operatorname{bits} %s"
-
-    def _pythoncode(self, printer: Any) -> str:
-        return f"int({printer._print(self.args[0])}).bit_length()"
-
-    def _numpycode(self, printer: Any) -> str:
-        vectorize = printer._module_format("numpy.vectorize")
-        return f"{vectorize}(lambda v: int(v).bit_length())({printer._print(self.args[0])})"
-
-    _lambdacode = _mpmathcode = _pythoncode
+    op, nargs = BIT_LENGTH, 1
 
 
-NODES = {
-    node.op: node
-    for node in (FloorDiv, FloorMod, BitXor, BitOr, BitAnd, Minimum, Maximum, PowerOfTwo, BitLength)
-}
+NODES: dict[Kind, Any] = {op: globals()[op.node] for op in OPERATORS}

@@ -1,33 +1,66 @@
-"""Python's operators on expressions as written, and substitution."""
+"""The table of operators: one record for each, which every back end reads.
+
+No field has a default, so an operator that is half defined does not import. The rewrite rules are
+kept apart, by subject, in `algebra`; an operator without any is still evaluated and bounded.
+"""
 
 from __future__ import annotations
 
 import operator
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import (
-    AND,
-    BIT_LENGTH,
-    DIV,
-    GROUP,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    XOR,
-    Atom,
-    Expr,
-    atoms_of,
-    from_terms,
-    index_atom,
-    lone_atom,
-    node,
-    size_atom,
-)
-from indexalg.limits import MAX_EXPONENT, MAX_INTEGER_BITS, MAX_SHIFT, MAX_TERMS
+from indexalg.expr import intervals
+from indexalg.expr.intervals import Interval
+from indexalg.expr.spelling import CLOSED, QUOTIENT, REMAINDER, Helper, Spelling, bitwise, call
+from indexalg.limits import MAX_SHIFT
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kind:
+    """What an atom is: an index, a size, a product, or an `Operator` on expressions."""
+
+    symbol: str
+
+    def __repr__(self) -> str:
+        return self.symbol
+
+    def __reduce__(self) -> str:
+        """Kinds are compared by identity, so a copy is the constant itself."""
+        return next(name for name, value in globals().items() if value is self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator(Kind):
+    description: str  # for a notation that has to refuse it
+    on_integers: Callable[..., int]
+    on_arrays: Callable[..., Any]  # where at least one operand is an array
+    interval: Callable[..., Interval]  # holds the result, given one for each operand
+    node: str  # the name of its sympy class in `nodes`
+    text: Spelling  # Python, as a result prints
+    latex: Spelling
+    python: str | Helper  # in generated code, which imports nothing and also takes arrays
+    c: str | Helper  # `$integer` is the integer type of the generated function
+
+    @property
+    def arity(self) -> int:
+        return len(self.text.operands)
+
+    def evaluate(self, *operands: Any) -> Any:
+        """Python's integers stay exact: numpy would cut them down to 64 bits."""
+        if all(isinstance(operand, int) for operand in operands):
+            return self.on_integers(*operands)
+        return self.on_arrays(*operands)
+
+
+def _nonzero(divisor: Any) -> Any:
+    if not np.all(divisor):
+        raise ZeroDivisionError  # numpy would only warn
+    return divisor
 
 
 def _power_of_two(shift: int) -> int:
@@ -36,144 +69,133 @@ def _power_of_two(shift: int) -> int:
     return 1 << shift
 
 
-ON_INTEGERS: Mapping[str, Callable[..., int]] = {
-    DIV: operator.floordiv,
-    MOD: operator.mod,
-    XOR: operator.xor,
-    OR: operator.or_,
-    AND: operator.and_,
-    MIN: min,
-    MAX: max,
-    POW2: _power_of_two,
-    BIT_LENGTH: int.bit_length,
-    GROUP: operator.pos,
-}
+def _powers_of_two(shifts: Any) -> Any:
+    for extreme in (np.min, np.max):
+        _power_of_two(int(extreme(shifts, initial=0)))  # refuses a shift that is out of range
+    return 1 << shifts
 
 
-def apply(op: str, *args: Expr) -> Expr:
-    """`op` on `args`: folded if they are constants, and with a mask spelled out as digits."""
-    first, last = args[0], args[-1]
-    if isinstance(last, int):
-        if not last and op in (DIV, MOD):
-            raise IndexAlgError(f"the divisor of a `{op}` is zero")
-        if isinstance(first, int):
-            return ON_INTEGERS[op](*args)
-        if op == AND and last >= 0:
-            return masked(first, last)
-    elif op == AND and isinstance(first, int) and first >= 0:
-        return masked(last, first)
-    for operand, mask in ((first, last), (last, first)) if op == AND else ():
-        if (count := lone_atom(mask + 1)) is not None and count.op == POW2:
-            return node(MOD, operand, mask + 1)
-    return node(op, *args)
+def _bit_lengths(values: Any) -> Any:
+    return np.vectorize(lambda value: int(value).bit_length(), otypes=[np.int64])(values)
 
 
-def bit_runs(mask: int) -> list[tuple[int, int]]:
-    """The place value and the count of values of each run of ones in `mask`."""
-    return [(1 << run.start(), 1 << len(run[0])) for run in re.finditer("1+", bin(mask)[::-1])]
+INDEX = Kind("index")
+SIZE = Kind("size")
+PRODUCT = Kind("*")
+GROUP = Kind("()")  # a sum in a product that is shown as it was written, and never computed with
 
+DIV = Operator(
+    symbol="//",
+    description="a division",
+    on_integers=operator.floordiv,
+    on_arrays=lambda a, b: a // _nonzero(b),
+    interval=intervals.quotient,
+    node="FloorDiv",
+    # `i % 16//4` would read as if the division came first, so only a quotient goes unbracketed.
+    text=Spelling("$a//$b", QUOTIENT, (QUOTIENT, CLOSED)),
+    latex=call(r"\left\lfloor \frac{$a}{$b} \right\rfloor", 2),
+    python="$a // $b",
+    c=Helper("floordiv", ("return a / b - (a % b != 0 && (a < 0) != (b < 0));",)),
+)
+MOD = Operator(
+    symbol="%",
+    description="a remainder",
+    on_integers=operator.mod,
+    on_arrays=lambda a, b: a % _nonzero(b),
+    interval=intervals.remainder,
+    node="FloorMod",
+    text=Spelling("$a % $b", REMAINDER, (QUOTIENT, CLOSED)),
+    latex=Spelling(r"$a \bmod $b", REMAINDER, (CLOSED, CLOSED)),
+    python="$a % $b",
+    c=Helper("floormod", ("return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;",)),
+)
+XOR = Operator(
+    symbol="^",
+    description="xor (^)",
+    on_integers=operator.xor,
+    on_arrays=operator.xor,
+    interval=intervals.either_bit,
+    node="BitXor",
+    text=bitwise("$a ^ $b"),
+    latex=bitwise(r"$a \oplus $b"),
+    python="$a ^ $b",
+    c="$a ^ $b",
+)
+OR = Operator(
+    symbol="|",
+    description="a bitwise or (|)",
+    on_integers=operator.or_,
+    on_arrays=operator.or_,
+    interval=intervals.either_bit,
+    node="BitOr",
+    text=bitwise("$a | $b"),
+    latex=bitwise(r"$a \mathbin{|} $b"),
+    python="$a | $b",
+    c="$a | $b",
+)
+AND = Operator(
+    symbol="&",
+    description="a bitwise and (&)",
+    on_integers=operator.and_,
+    on_arrays=operator.and_,
+    interval=intervals.both_bits,
+    node="BitAnd",
+    text=bitwise("$a & $b"),
+    latex=bitwise(r"$a \mathbin{\&} $b"),
+    python="$a & $b",
+    c="$a & $b",
+)
+MIN = Operator(
+    symbol="min",
+    description="min",
+    on_integers=min,
+    on_arrays=np.minimum,
+    interval=intervals.smaller,
+    node="Minimum",
+    text=call("min($a, $b)", 2),
+    latex=call(r"\min\left($a,\ $b\right)", 2),
+    python=Helper("min", ("return a * (a < b) + b * (a >= b)",)),
+    c=Helper("min", ("return a < b ? a : b;",)),
+)
+MAX = Operator(
+    symbol="max",
+    description="max",
+    on_integers=max,
+    on_arrays=np.maximum,
+    interval=intervals.larger,
+    node="Maximum",
+    text=call("max($a, $b)", 2),
+    latex=call(r"\max\left($a,\ $b\right)", 2),
+    python=Helper("max", ("return b * (a < b) + a * (a >= b)",)),
+    c=Helper("max", ("return a < b ? b : a;",)),
+)
+POW2 = Operator(
+    symbol="1 <<",
+    description="a shift by an amount that is not constant",
+    on_integers=_power_of_two,
+    on_arrays=_powers_of_two,
+    interval=intervals.power_of_two,
+    node="PowerOfTwo",
+    text=Spelling("(1 << $a)", CLOSED, (CLOSED,)),
+    latex=call("2^{$a}", 1),
+    python="1 << $a",
+    c=Helper("pow2", ("return ($integer)1 << a;",)),
+)
+# This one occurs only in the shape of a xor whose operands both have symbolic bounds.
+BIT_LENGTH = Operator(
+    symbol="bit_length",
+    description="the bit length of a size",
+    on_integers=int.bit_length,
+    on_arrays=_bit_lengths,
+    interval=intervals.bit_length,
+    node="BitLength",
+    text=call("($a).bit_length()", 1),
+    latex=call(r"\operatorname{bitlength}\left($a\right)", 1),
+    python=Helper("bit_length", ("return int(a).bit_length()",)),
+    c=Helper(
+        "bit_length",
+        ("int bits = 0;", "for (a = a < 0 ? -a : a; a != 0; a >>= 1) ++bits;", "return bits;"),
+    ),
+)
 
-def masked(expr: Expr, mask: int) -> Expr:
-    total: Expr = 0
-    for place, count in bit_runs(mask):
-        total += apply(MOD, apply(DIV, expr, place) if place > 1 else expr, count) * place
-    return total
-
-
-def shift_left(expr: Expr, shift: Expr) -> Expr:
-    return expr * apply(POW2, shift)
-
-
-def shift_right(expr: Expr, shift: Expr) -> Expr:
-    return apply(DIV, expr, apply(POW2, shift))
-
-
-def ceiling_division(numerator: Expr, divisor: Expr) -> Expr:
-    if isinstance(divisor, int) and divisor > 0:
-        return apply(DIV, numerator + (divisor - 1), divisor)
-    return -apply(DIV, -numerator, divisor)
-
-
-def power(base: Expr, exponent: Expr) -> Expr:
-    if not isinstance(exponent, int):
-        raise IndexAlgError("an exponent must be a constant; write 2**k as 1 << k")
-    if exponent < 0:
-        raise IndexAlgError("a negative exponent makes a fraction; divide with //")
-    if isinstance(base, int):
-        if (abs(base).bit_length() - 1) * exponent > MAX_INTEGER_BITS:
-            raise IndexAlgError(
-                f"the exponent gives more than the limit of {MAX_INTEGER_BITS} bits"
-            )
-        return int(base**exponent)
-    if exponent > MAX_EXPONENT:
-        raise IndexAlgError(f"the exponent is above the limit of {MAX_EXPONENT}")
-    result: Expr = 1
-    for _ in range(exponent):
-        result *= base
-    return result
-
-
-def within_limits(expr: Expr) -> Expr:
-    """`expr`, unless its integers or its count of terms are past the limits on input."""
-    if isinstance(expr, int):
-        bits = expr.bit_length()
-    elif expr.atom is not None:
-        return expr
-    elif len(expr.terms) > MAX_TERMS:
-        raise IndexAlgError(f"a sum has more than the limit of {MAX_TERMS} terms")
-    else:
-        bits = max(expr.const.bit_length(), *map(int.bit_length, expr.terms.values()))
-    if bits > MAX_INTEGER_BITS:
-        raise IndexAlgError(f"an integer has more than the limit of {MAX_INTEGER_BITS} bits")
-    return expr
-
-
-def combine(expr: Expr, values: Mapping[Atom, Expr]) -> Expr:
-    """The sum `expr` with each of its own terms replaced by its entry in `values`."""
-    if isinstance(expr, int):
-        return expr
-    terms: dict[Atom, int] = {}
-    const = expr.const
-    for atom, coefficient in expr.terms.items():
-        value = values[atom]
-        if isinstance(value, int):
-            const += coefficient * value
-            continue
-        const += coefficient * value.const
-        for inner, k in value.terms.items():
-            if total := terms.get(inner, 0) + coefficient * k:
-                terms[inner] = total
-            else:
-                del terms[inner]
-    return from_terms(terms, const)
-
-
-def substitute(
-    exprs: Sequence[Expr],
-    replacements: Mapping[Atom, Expr],
-    build: Callable[..., Expr] = apply,
-) -> tuple[Expr, ...]:
-    """Replace atoms, all at once, and rebuild each operator above them with `build`."""
-    values = dict(replacements)
-    for atom in atoms_of(exprs):
-        if atom in values:
-            continue
-        if atom.factors:
-            value: Expr = 1
-            for factor in atom.factors:
-                value *= values[factor]
-            values[atom] = value
-        elif atom.args:
-            values[atom] = build(atom.op, *[combine(arg, values) for arg in atom.args])
-        else:
-            values[atom] = atom.form
-    return tuple([combine(expr, values) for expr in exprs])
-
-
-def for_indices(values: Iterable[Expr]) -> dict[Atom, Expr]:
-    """The replacements that put `values` for the indices, in order."""
-    return {index_atom(position): value for position, value in enumerate(values)}
-
-
-def for_sizes(sizes: Mapping[str, Expr]) -> dict[Atom, Expr]:
-    return {size_atom(name): value for name, value in sizes.items()}
+OPERATORS = tuple(value for value in list(globals().values()) if isinstance(value, Operator))

@@ -4,37 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
-from indexalg.expr.form import (
-    AND,
-    BIT_LENGTH,
-    DIV,
-    GROUP,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    SIZE,
-    XOR,
-    Atom,
-    Expr,
-    Form,
-    atoms_of,
-    factors_of,
-    linear,
-    lone_atom,
-    size_names,
-)
+from indexalg.expr.form import Atom, Expr, Form, atoms_of, factors_of, linear, lone_atom, size_names
+from indexalg.expr.operators import INDEX
+from indexalg.expr.spelling import CLOSED, PRODUCT_OF_FACTORS, SUM, TEXT_BRACKETS, Printed
 from indexalg.expr.symbols import SEPARATOR_NAME
 from indexalg.limits import MAX_EXPONENT
-
-# How tightly a piece of text binds.
-BITWISE, SUM, PRODUCT, QUOTIENT, CLOSED = range(5)
-Piece = tuple[str, int]
 
 _LONG = 40  # characters: a subexpression that repeats is named if it is longer
 _DEEP = 48  # levels: past this, names are defined up front, as Python reads only 200 brackets
@@ -83,6 +60,25 @@ def ordered_terms(expr: Form) -> list[tuple[int, list[Expr]]]:
     return terms
 
 
+def with_term(text: str, number: int, term: str) -> str:
+    """The sum `text`, which may be empty, and then `term` with the sign of `number`."""
+    if not text:
+        return f"-{term}" if number < 0 else term
+    return f"{text} - {term}" if number < 0 else f"{text} + {term}"
+
+
+def binding_of_sum(terms: Sequence[tuple[int, list[Expr]]]) -> int:
+    return PRODUCT_OF_FACTORS if len(terms) == 1 and terms[0][0] > 0 else SUM
+
+
+def as_tuple(texts: Sequence[str]) -> str:
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+
+
+def sizes_text(sizes: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in sizes.items())
+
+
 class Printer:
     """Prints `exprs`, in the order in which Python will evaluate them, over the named indices."""
 
@@ -98,7 +94,7 @@ class Printer:
                 self._uses.update(f.form for atom in expr.terms for f in factors_of(atom))
 
     def text(self, expr: Expr) -> str:
-        return self._piece(expr)[0]
+        return self._printed(expr).text
 
     def comparison(self, comparison: Comparison) -> str:
         left, relation, right = comparison.sides()
@@ -109,7 +105,9 @@ class Printer:
         if all(atom.depth <= _DEEP for atom in self._atoms):
             return []
         deep = [a for a in self._atoms if a.args and (self._uses[a.form] > 1 or not a.depth % 8)]
-        return [self._define(a.form, self._atom(a)[0]) for a in deep if a.form not in self._defined]
+        return [
+            self._define(a.form, self._atom(a).text) for a in deep if a.form not in self._defined
+        ]
 
     def _define(self, expr: Expr, text: str) -> str:
         name = f"t{len(self._defined)}"
@@ -118,22 +116,21 @@ class Printer:
         self._defined[expr] = name
         return f"({name} := {text})"
 
-    def _piece(self, expr: Expr) -> Piece:
+    def _printed(self, expr: Expr) -> Printed:
         if isinstance(expr, int):
-            return str(expr), CLOSED if expr >= 0 else SUM
+            return Printed(str(expr), CLOSED if expr >= 0 else SUM)
         if expr in self._defined:
-            return self._defined[expr], CLOSED
+            return Printed(self._defined[expr], CLOSED)
         atom = lone_atom(expr)
-        text, level = self._atom(atom) if atom and not atom.factors else self._sum(expr)
-        if self._uses[expr] > 1 and len(text) > _LONG and not text.isidentifier():
-            return self._define(expr, text), CLOSED
-        return text, level
+        printed = self._atom(atom) if atom and not atom.factors else self._sum(expr)
+        if self._uses[expr] > 1 and len(printed.text) > _LONG and not printed.text.isidentifier():
+            return Printed(self._define(expr, printed.text), CLOSED)
+        return printed
 
-    def _at_least(self, expr: Expr, needed: int) -> str:
-        text, level = self._piece(expr)
-        return text if level >= needed else f"({text})"
+    def _at_least(self, expr: Expr, binding: int) -> str:
+        return self._printed(expr).at_least(binding, TEXT_BRACKETS)
 
-    def _sum(self, expr: Form) -> Piece:
+    def _sum(self, expr: Form) -> Printed:
         terms, text = ordered_terms(expr), ""
         for number, factors in terms:
             is_bare = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
@@ -142,32 +139,15 @@ class Printer:
                 if 1 < count <= MAX_EXPONENT:
                     parts.append(f"{self._at_least(factor, CLOSED)}**{count}")
                 else:
-                    needed = PRODUCT if is_bare else CLOSED
+                    needed = PRODUCT_OF_FACTORS if is_bare else CLOSED
                     parts += [self._at_least(factor, needed) for _ in range(count)]
-            signs = (" + ", " - ") if text else ("", "-")
-            text += signs[number < 0] + "*".join(parts)
-        return text, PRODUCT if len(terms) == 1 and terms[0][0] > 0 else SUM
+            text = with_term(text, number, "*".join(parts))
+        return Printed(text, binding_of_sum(terms))
 
-    def _atom(self, atom: Atom) -> Piece:
-        op, args = atom.op, atom.args
-        if op in (INDEX, SIZE):
-            return self._names[atom.position] if op == INDEX else atom.name, CLOSED
-        if op in (MIN, MAX):
-            return f"{op}({self.text(args[0])}, {self.text(args[1])})", CLOSED
-        if op in (DIV, MOD):
-            inner = lone_atom(args[0])
-            # `i % 16//4` would read as if the division came first.
-            left = self._at_least(args[0], QUOTIENT if inner and inner.op == DIV else CLOSED)
-            return (
-                f"{left}{'//' if op == DIV else ' % '}{self._at_least(args[1], CLOSED)}",
-                QUOTIENT,
-            )
-        if op in (XOR, OR, AND):
-            inner = lone_atom(args[0])
-            left = self._at_least(args[0], BITWISE if inner and inner.op == op else CLOSED)
-            return f"{left} {op} {self._at_least(args[1], CLOSED)}", BITWISE
-        template = {POW2: "(1 << {})", BIT_LENGTH: "({}).bit_length()", GROUP: "{}"}[op]
-        return template.format(self._at_least(args[0], CLOSED)), CLOSED
+    def _atom(self, atom: Atom) -> Printed:
+        if not atom.args:
+            return Printed(self._names[atom.position] if atom.op == INDEX else atom.name, CLOSED)
+        return atom.operator.text.filled([self._printed(arg) for arg in atom.args], TEXT_BRACKETS)
 
 
 def expr_text(expr: Expr, names: Sequence[str] = ()) -> str:
@@ -175,8 +155,7 @@ def expr_text(expr: Expr, names: Sequence[str] = ()) -> str:
 
 
 def tuple_text(exprs: Iterable[Expr], names: Sequence[str] = ()) -> str:
-    texts = [expr_text(expr, names) for expr in exprs]
-    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+    return as_tuple([expr_text(expr, names) for expr in exprs])
 
 
 def clause_text(clause: Clause, names: Sequence[str] = ()) -> str:
@@ -197,4 +176,4 @@ def map_text(names: Sequence[str], outputs: Sequence[Expr], separators: Sequence
     body = f"[{', '.join(items)}]"
     if definitions:
         body = f"[{', '.join(definitions)}, {body}][-1]"
-    return f"lambda{' ' * bool(names)}{', '.join(names)}: {body}"
+    return f"lambda {', '.join(names)}: {body}" if names else f"lambda: {body}"

@@ -12,11 +12,11 @@ import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import within_limits
 from indexalg.expr.conditions import Condition
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, limited
-from indexalg.expr.operators import within_limits
 from indexalg.expr.symbols import Symbols, Sympy, adopt_all, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.limits import MAX_DEPTH

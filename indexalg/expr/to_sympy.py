@@ -13,8 +13,9 @@ from collections.abc import Iterable, Sequence
 import sympy
 
 from indexalg.expr.conditions import Clause, Comparison
-from indexalg.expr.form import GROUP, INDEX, SIZE, Atom, Expr, linear
+from indexalg.expr.form import Atom, Expr, linear
 from indexalg.expr.nodes import NODES
+from indexalg.expr.operators import GROUP, INDEX, SIZE
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 
 _new = sympy.Basic.__new__
@@ -45,7 +46,7 @@ def _node(kind: Sympy, *args: Sympy) -> Sympy:
 
 
 def _tree_size(expr: Sympy) -> int:
-    return 1 + sum([_tree_size(arg) for arg in expr._args])
+    return 1 + sum([_tree_size(arg) for arg in expr.args])
 
 
 class SympyBuilder:

@@ -13,9 +13,7 @@ import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import AND, DIV, MAX, MIN, MOD, OR, XOR, Expr, Form, index, node
-from indexalg.expr.from_text import Binary, check_index_names
-from indexalg.expr.operators import (
+from indexalg.expr.arithmetic import (
     apply,
     ceiling_division,
     power,
@@ -23,6 +21,9 @@ from indexalg.expr.operators import (
     shift_right,
     within_limits,
 )
+from indexalg.expr.form import Expr, Form, index, node
+from indexalg.expr.from_text import Binary, check_index_names
+from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR, Operator
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols
 from indexalg.limits import MAX_RANK
@@ -51,7 +52,7 @@ def _both_ways(binary: Binary) -> tuple[Callable[[Traced, Any], Traced], ...]:
     return forward, backward
 
 
-def _dividing(op: str) -> tuple[Callable[[Traced, Any], Traced], ...]:
+def _dividing(op: Operator) -> tuple[Callable[[Traced, Any], Traced], ...]:
     general, backward = _both_ways(functools.partial(apply, op))
 
     def forward(self: Traced, other: Any) -> Traced:
@@ -97,7 +98,7 @@ class Traced:
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return operator.floordiv(other, self), operator.mod(other, self)
 
-    def traced_node(self, op: str, operands: tuple[Any, ...]) -> Traced:
+    def traced_node(self, op: Operator, operands: tuple[Any, ...]) -> Traced:
         """What one of our sympy nodes gives, when called on an index."""
         return Traced(apply(op, *[_read(each, self.reader) for each in operands]), self.reader)
 

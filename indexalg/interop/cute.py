@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import XOR, Expr, index, size
+from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, within_limits
+from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import check_index_names
-from indexalg.expr.operators import apply, masked, shift_left, shift_right, within_limits
+from indexalg.expr.operators import XOR
 from indexalg.expr.reader import Reader, depth_limited, sequence
 from indexalg.expr.symbols import is_name, name_of
 from indexalg.index_map import IndexMap

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from indexalg.algebra.polynomials import exact_quotient
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Comparison, Condition
-from indexalg.expr.form import DIV, MOD, Expr, divisions, index
-from indexalg.expr.operators import apply
+from indexalg.expr.form import Expr, divisions, index
+from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import expr_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.to_sympy import SympyBuilder

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import DIV, MOD, Expr, has_indices, index, size
+from indexalg.expr.arithmetic import apply, ceiling_division, within_limits
+from indexalg.expr.form import Expr, has_indices, index, size
 from indexalg.expr.from_text import limited
-from indexalg.expr.operators import apply, ceiling_division, within_limits
+from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import depth_limited
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap

@@ -7,15 +7,8 @@ from typing import Any
 
 from indexalg.algebra.domain import Domain
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.form import (
-    AND,
-    DIV,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    XOR,
     Atom,
     Expr,
     atoms_of,
@@ -25,23 +18,14 @@ from indexalg.expr.form import (
     size_atom,
     size_names,
 )
-from indexalg.expr.operators import apply, substitute
-from indexalg.expr.printing import expr_text, ordered_terms
+from indexalg.expr.operators import DIV, MOD, Operator
+from indexalg.expr.printing import expr_text, ordered_terms, with_term
 from indexalg.expr.symbols import unique_names
 from indexalg.index_map import as_index_map
 from indexalg.interop.mlir_reader import IDENTIFIER
 from indexalg.limits import MAX_TEXT_LENGTH
 from indexalg.maps.analysis import Refusals
 from indexalg.maps.formula import Formula
-
-_NOT_AFFINE = {
-    XOR: "xor (^)",
-    OR: "a bitwise or (|)",
-    AND: "a bitwise and (&)",
-    MIN: "min",
-    MAX: "max",
-    POW2: "a shift by an amount that is not constant",
-}
 
 
 def _unsayable(what: str) -> IndexAlgError:
@@ -53,7 +37,7 @@ def _check_is_affine(formula: Formula) -> None:
         raise _unsayable("AXIS_SEPARATOR")
     for atom in atoms_of(formula.outputs):
         if atom.args and atom.op not in (DIV, MOD):
-            raise _unsayable(_NOT_AFFINE.get(atom.op, atom.op))
+            raise _unsayable(atom.operator.description)
         if atom.args and has_indices(atom.args[1]):
             raise _unsayable("an index in a divisor")
         if sum(has_indices(factor.form) for factor in atom.factors) > 1:
@@ -64,7 +48,7 @@ def _with_positive_divisors(formula: Formula) -> tuple[Expr, ...]:
     """MLIR defines no other: `x // -d` is `-x // d`, and `x % -d` is `-(-x % d)`."""
     sizes = Domain.of([], formula.outputs, formula.symbols).size_scope()
 
-    def build(op: str, operand: Expr, divisor: Expr) -> Expr:
+    def build(op: Operator, operand: Expr, divisor: Expr) -> Expr:
         if not (sign := sizes.sign(divisor)):
             raise _unsayable(f"the divisor {expr_text(divisor)}, which may have either sign")
         return apply(op, operand * sign, divisor * sign) * (sign if op == MOD else 1)
@@ -90,7 +74,7 @@ class _Writer:
             is_alone = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
             parts = [self._factor(each) if is_alone else self._closed(each) for each in factors]
             parts += [_literal(abs(number))] if abs(number) != 1 or not factors else []
-            text += ((" + ", " - ") if text else ("", "-"))[number < 0] + " * ".join(parts)
+            text = with_term(text, number, " * ".join(parts))
             if len(text) > MAX_TEXT_LENGTH:
                 raise _unsayable(
                     f"this map within the limit of {MAX_TEXT_LENGTH} characters, as it has no "
@@ -134,5 +118,7 @@ def to_mlir(index_map: Any) -> str:
     with Refusals(formula):
         _check_is_affine(formula)
         results = ", ".join([writer.sum(output) for output in _with_positive_divisors(formula)])
-    declared = f"({', '.join(dimensions)})" + f"[{', '.join(symbols)}]" * bool(symbols)
+    declared = f"({', '.join(dimensions)})"
+    if symbols:
+        declared += f"[{', '.join(symbols)}]"
     return f"affine_map<{declared} -> ({results})>"

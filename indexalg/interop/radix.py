@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from indexalg.expr.form import DIV, MOD, Expr
-from indexalg.expr.operators import apply, within_limits
+from indexalg.expr.arithmetic import apply, within_limits
+from indexalg.expr.form import Expr
+from indexalg.expr.operators import DIV, MOD
 
 
 def split(number: Expr, radices: Sequence[Expr]) -> list[Expr]:

@@ -8,25 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import (
-    AND,
-    DIV,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    SIZE,
-    XOR,
-    Atom,
-    Expr,
-    index,
-    lone_atom,
-    size,
-)
+from indexalg.expr.arithmetic import apply, shift_left, shift_right, within_limits
+from indexalg.expr.form import Atom, Expr, index, lone_atom, size
 from indexalg.expr.from_text import Binary
-from indexalg.expr.operators import apply, shift_left, shift_right, within_limits
+from indexalg.expr.operators import AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, SIZE, XOR
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import depth_limited
 from indexalg.expr.symbols import is_name, name_of, unique_names
@@ -142,8 +127,8 @@ class _ToTvm:
         if atom.op == POW2:
             return self._tirx.LShift(self.expr(1), self.expr(atom.args[0]))
         if atom.op not in _NODES:
-            raise IndexAlgError(f"TVM's IndexMap cannot express {atom.op}")
-        return getattr(self._tirx, _NODES[atom.op])(*[self.expr(arg) for arg in atom.args])
+            raise IndexAlgError(f"TVM's IndexMap cannot express {atom.operator.description}")
+        return getattr(self._tirx, _NODES[atom.operator])(*[self.expr(arg) for arg in atom.args])
 
 
 def _to_tvm(tirx: Any, index_map: IndexMap, sizes: dict[str, Any]) -> Any:

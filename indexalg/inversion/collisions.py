@@ -15,7 +15,8 @@ from indexalg.algebra.enumeration import Box
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.evaluate import evaluate, evaluate_arrays
-from indexalg.expr.form import DIV, MOD, Expr, Form, atoms_of, index, index_atom, node
+from indexalg.expr.form import Expr, Form, atoms_of, index, index_atom, node
+from indexalg.expr.operators import DIV, MOD
 from indexalg.inversion.solver import Solver
 from indexalg.limits import MAX_ENUMERATED
 

@@ -21,7 +21,8 @@ from indexalg.algebra.polynomials import (
 )
 from indexalg.algebra.recombine import recombine
 from indexalg.algebra.simplify import flatten, simplify
-from indexalg.expr.form import DIV, MOD, Atom, Expr, Form, from_linear, has_indices, linear, node
+from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, linear, node
+from indexalg.expr.operators import DIV, MOD
 from indexalg.inversion.facts import Fact, State
 from indexalg.inversion.rules import chinese_remainder, remainder_parts, unknown_part
 from indexalg.iterators.digits import refine

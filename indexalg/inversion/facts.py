@@ -12,16 +12,8 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import rewrite
 from indexalg.errors import UndecidedError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MOD,
-    USES_SIZES,
-    Atom,
-    Expr,
-    Form,
-    linear,
-)
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear
+from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.iterators.digits import Digit, digit_of
 from indexalg.limits import MAX_SOLVER_STEPS
 
@@ -180,7 +172,7 @@ class State:
             if lo <= 0 <= hi and operands[1].uses > USES_SIZES:
                 del used[start:]
                 return None  # on a cell that is padding, it would divide by zero
-        return rewrite(self.box, atom.op, *operands)
+        return rewrite(self.box, atom.operator, *operands)
 
     def _from_wider_digit(self, atom: Atom, digit: Digit, used: list[Fact]) -> Expr | None:
         for fact in self.digits.get(digit.source, ()):

@@ -9,8 +9,9 @@ from indexalg.algebra.bits import MAX_BITS, ONE, BitVectors
 from indexalg.algebra.bitwise import bit_xor, masked
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.simplify import simplify
-from indexalg.expr.form import DIV, MOD, OR, XOR, Expr, Form, atoms_of
-from indexalg.expr.operators import bit_runs
+from indexalg.expr.arithmetic import bit_runs
+from indexalg.expr.form import Expr, Form, atoms_of
+from indexalg.expr.operators import DIV, MOD, OR, XOR
 from indexalg.inversion.facts import Fact, State
 from indexalg.iterators.digits import Digit
 

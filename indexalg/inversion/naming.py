@@ -7,19 +7,8 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from indexalg.expr.form import (
-    DIV,
-    INDEX,
-    MOD,
-    OR,
-    XOR,
-    Expr,
-    Form,
-    linear,
-    lone_atom,
-    positions,
-    uses,
-)
+from indexalg.expr.form import Expr, Form, linear, lone_atom, positions, uses
+from indexalg.expr.operators import DIV, INDEX, MOD, OR, XOR, Kind
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.symbols import unique_names
 
@@ -47,7 +36,7 @@ def _stem(expr: Expr) -> tuple[int, ...]:
 
 
 def _digit_role(output: Form) -> _Role:
-    ops: list[str] = []
+    ops: list[Kind] = []
     place: Expr = 1
     source: Expr = output
     while (atom := lone_atom(source)) is not None and atom.op in (DIV, MOD):

@@ -11,9 +11,9 @@ from indexalg.algebra.enumeration import Box
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify, simplify_all
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Expr, divisions, index, uses
-from indexalg.expr.operators import for_indices, substitute
 from indexalg.inversion.facts import Requirement
 
 _LISTED = 1 << 16  # cells on which implications are decided by listing them

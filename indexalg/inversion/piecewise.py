@@ -11,9 +11,9 @@ from indexalg.algebra.polynomials import common_factor
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison, exprs_of, holds
 from indexalg.expr.form import USES_SIZES, Expr, atoms_of, from_linear, linear, uses
-from indexalg.expr.operators import for_indices, substitute
 from indexalg.expr.printing import stride_rank
 from indexalg.inversion.facts import Fact, Requirement, State
 from indexalg.inversion.padding import essential

@@ -17,7 +17,8 @@ from indexalg.algebra.recombine import recombine
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import readable
 from indexalg.expr.conditions import Clause, Comparison
-from indexalg.expr.form import DIV, INDEX, MOD, USES_SIZES, Atom, Expr, Form, divisions, index, node
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, divisions, index, node
+from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.inversion.facts import Requirement
 from indexalg.inversion.padding import essential
 from indexalg.iterators.digits import Digit, static_digit

@@ -17,7 +17,8 @@ from indexalg.algebra.polynomials import (
     modular_inverse,
 )
 from indexalg.algebra.recombine import recombine
-from indexalg.expr.form import DIV, MOD, OR, XOR, Atom, Expr, from_linear, has_indices, linear, node
+from indexalg.expr.form import Atom, Expr, from_linear, has_indices, linear, node
+from indexalg.expr.operators import DIV, MOD, OR, XOR
 from indexalg.inversion.facts import Fact, State
 from indexalg.iterators.digits import Digit, find_cut
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify
-from indexalg.expr.form import INDEX, Expr, atoms_of, has_indices, index
-from indexalg.expr.operators import for_indices, substitute
+from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.form import Expr, atoms_of, has_indices, index
+from indexalg.expr.operators import INDEX
 from indexalg.inversion import deductions, rules
 from indexalg.inversion.facts import Fact, Requirement, State
 from indexalg.inversion.gf2 import solve_bits

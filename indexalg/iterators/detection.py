@@ -12,18 +12,8 @@ from indexalg.algebra.polynomials import common_factor, divides, exact_quotient,
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import (
-    INDEX,
-    MOD,
-    Atom,
-    Expr,
-    Form,
-    from_linear,
-    has_indices,
-    index,
-    linear,
-    lone_atom,
-)
+from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, index, linear, lone_atom
+from indexalg.expr.operators import INDEX, MOD
 from indexalg.expr.printing import expr_text, stride_rank
 from indexalg.iterators.digits import Cut, Digit, cuts_of, digit_of, find_cut
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.polynomials import common_factor, exact_quotient, multiple_within
 from indexalg.algebra.scope import Scope
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.form import (
-    DIV,
-    MOD,
     USES_SIZES,
     Atom,
     Expr,
@@ -23,7 +22,7 @@ from indexalg.expr.form import (
     lone_atom,
     node,
 )
-from indexalg.expr.operators import apply, substitute
+from indexalg.expr.operators import DIV, MOD, Kind, Operator
 from indexalg.expr.printing import stride_rank
 
 
@@ -81,7 +80,7 @@ def _digit(atom: Atom, scope: Scope | None = None) -> Digit:
 static_digit = functools.lru_cache(maxsize=4096)(_digit)
 
 
-def _part(op: str, source: Form, lower: Expr, divisor: Expr, rest: Expr | None) -> Digit:
+def _part(op: Kind, source: Form, lower: Expr, divisor: Expr, rest: Expr | None) -> Digit:
     return Digit(source, lower * divisor, rest) if op == DIV else Digit(source, lower, divisor)
 
 
@@ -149,7 +148,7 @@ def find_cut(scope: Scope, strides: Mapping[Atom, Expr]) -> Cut | None:
 def refine(scope: Scope, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     """Cut the overlapping digits in each sum apart: `i + i // 16` is `17*(i // 16) + i % 16`."""
 
-    def build(op: str, *args: Expr) -> Expr:
+    def build(op: Operator, *args: Expr) -> Expr:
         return apply(op, *[_refine_sum(scope, arg) for arg in args])
 
     return tuple([_refine_sum(scope, expr) for expr in substitute(exprs, {}, build)])

@@ -12,9 +12,10 @@ from indexalg.algebra.enumeration import Box
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import flatten, rewrite, simplify_all
 from indexalg.errors import IndexAlgError, Point, UndecidedError
+from indexalg.expr.arithmetic import substitute
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import USES_SIZES, XOR, Expr, atoms_of, uses
-from indexalg.expr.operators import substitute
+from indexalg.expr.form import USES_SIZES, Expr, atoms_of, uses
+from indexalg.expr.operators import XOR, Operator
 from indexalg.iterators.periods import period
 from indexalg.limits import MAX_ENUMERATED
 
@@ -89,7 +90,7 @@ def _with_xors_undone(scope: Scope, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
             vector.pop()
         return seen.setdefault(tuple(vector), expr)
 
-    def build(op: str, *args: Expr) -> Expr:
+    def build(op: Operator, *args: Expr) -> Expr:
         if op != XOR:
             return rewrite(scope, op, *args)
         return oldest(rewrite(scope, op, *map(oldest, args)))

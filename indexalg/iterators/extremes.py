@@ -16,9 +16,10 @@ from indexalg.algebra.enumeration import Box
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import simplify
 from indexalg.errors import IndexAlgError, Point
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import INDEX, MAX, MIN, USES_SIZES, Expr, atoms_of, linear, positions, uses
-from indexalg.expr.operators import for_indices, substitute
+from indexalg.expr.form import USES_SIZES, Expr, atoms_of, linear, positions, uses
+from indexalg.expr.operators import INDEX, MAX, MIN
 from indexalg.iterators.digits import digit_of
 from indexalg.iterators.periods import period
 from indexalg.limits import MAX_ENUMERATED

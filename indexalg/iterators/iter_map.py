@@ -11,8 +11,9 @@ from indexalg.algebra.polynomials import divides
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import shortest, simplify_all, simplify_sizes
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import DIV, MOD, Expr, Form, atoms_of, has_indices, linear, node
-from indexalg.expr.operators import substitute
+from indexalg.expr.arithmetic import substitute
+from indexalg.expr.form import Expr, Form, atoms_of, has_indices, linear, node
+from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy

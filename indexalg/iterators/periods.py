@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from indexalg.algebra.scope import Scope
-from indexalg.expr.form import DIV, MOD, OR, XOR, Atom, Expr, atoms_of, index_atom
+from indexalg.expr.form import Atom, Expr, atoms_of, index_atom
+from indexalg.expr.operators import DIV, MOD, OR, XOR
 
 _Motion = tuple[int, Fraction]  # a period, and the average slope
 

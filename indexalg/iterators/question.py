@@ -12,8 +12,9 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import readable, shortest, simplify_all
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, exprs_of
-from indexalg.expr.form import GROUP, Expr, divisions, has_indices, index, node, size_names
+from indexalg.expr.form import Expr, divisions, has_indices, index, node, size_names
 from indexalg.expr.from_text import check_index_names
+from indexalg.expr.operators import GROUP
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import ExprLike, Reader, depth_limited
 from indexalg.expr.symbols import Sympy, adopt, name_of, symbol_for

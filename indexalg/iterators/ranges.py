@@ -15,25 +15,11 @@ from indexalg.algebra.domain import Domain
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import rewrite, shortest, simplify_all
 from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import (
-    BIT_LENGTH,
-    DIV,
-    INDEX,
-    MOD,
-    OR,
-    POW2,
-    USES_SIZES,
-    XOR,
-    Atom,
-    Expr,
-    has_indices,
-    linear,
-    size,
-    size_atom,
-)
-from indexalg.expr.operators import apply, substitute
+from indexalg.expr.form import USES_SIZES, Atom, Expr, has_indices, linear, size, size_atom
+from indexalg.expr.operators import BIT_LENGTH, DIV, INDEX, MOD, OR, POW2, XOR
 from indexalg.iterators.extremes import greatest, where_greatest
 
 Ends = tuple[Expr, Expr]  # the least and the greatest value

@@ -10,10 +10,10 @@ from indexalg.algebra.bitwise import minimum
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.simplify import fold_remainders, readable, simplify_sizes
 from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Clause, Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
-from indexalg.expr.operators import for_indices, substitute
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import too_deep
 from indexalg.expr.symbols import Symbols, unique_names

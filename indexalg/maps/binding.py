@@ -8,10 +8,10 @@ from indexalg.algebra.cases import proves_by_cases
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.simplify import simplify
 from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Comparison, Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr
-from indexalg.expr.operators import for_sizes, substitute
 from indexalg.expr.printing import clause_text, expr_text
 from indexalg.maps.analysis import Analysis
 

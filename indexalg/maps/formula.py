@@ -9,9 +9,9 @@ import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import for_indices, for_sizes, substitute, within_limits
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.operators import for_indices, for_sizes, substitute, within_limits
 from indexalg.expr.printing import map_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import (

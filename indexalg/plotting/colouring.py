@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import DIV, MOD, Expr, index, size_names
-from indexalg.expr.operators import apply
+from indexalg.expr.arithmetic import apply
+from indexalg.expr.form import Expr, index, size_names
+from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import Reader
 from indexalg.plotting.scene import Scene

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from indexalg.errors import Point
-from indexalg.expr.form import DIV, INDEX, Expr, Form, atoms_of, index, linear, lone_atom, node
+from indexalg.expr.form import Expr, Form, atoms_of, index, linear, lone_atom, node
+from indexalg.expr.operators import DIV, INDEX
 from indexalg.iterators.digits import digit_of
 
 MAX_CLASSES = 8  # colours that can be told apart without a scale

@@ -7,10 +7,10 @@ import functools
 import threading
 from typing import Any
 
-from indexalg.expr.evaluate import largest_intermediate
+from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import atoms_of
 from indexalg.repack.blocks import Shape, block_count, grown_block
-from indexalg.repack.kernel_source import OPERATORS, kernel_source
+from indexalg.repack.kernel_source import COMPILED_KINDS, kernel_source
 from indexalg.repack.memory import Memory
 from indexalg.repack.pieces import (
     Piece,
@@ -47,8 +47,8 @@ def can_compile(piece: Piece, width: int) -> bool:
     offsets = (piece.source, piece.target)
     return (
         width <= WIDEST_ITEM
-        and all(atom.op in OPERATORS for atom in atoms_of(offsets))
-        and largest_intermediate(offsets, piece.extents) < 1 << 63
+        and all(atom.op in COMPILED_KINDS for atom in atoms_of(offsets))
+        and fits_int64(offsets, [(0, extent) for extent in piece.extents])
     )
 
 

@@ -6,28 +6,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from indexalg.expr.form import (
-    AND,
-    DIV,
-    GROUP,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    PRODUCT,
-    XOR,
-    Atom,
-    Expr,
-    atoms_of,
-    index_atom,
-)
+from indexalg.expr.form import Atom, Expr, atoms_of, index_atom
+from indexalg.expr.operators import AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR, Operator
 from indexalg.repack.blocks import Shape, block_counts
 from indexalg.repack.pieces import Piece, strides_of
 from indexalg.repack.shuffles import Vector, lane_count, shuffle_network, vectors_of
 
-OPERATORS = frozenset({AND, DIV, GROUP, INDEX, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR})
+COMPILED_KINDS = frozenset({AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR})
 _INSTRUCTIONS = {AND: "and", OR: "or", XOR: "xor"}
 _COMPARISONS = {MIN: "slt", MAX: "sgt"}
 
@@ -79,7 +64,7 @@ class _Function:
     def op(self, instruction: str, left: Value, right: Value) -> str:
         return self.emit(f"{instruction} i64 {left}, {right}")
 
-    def choose(self, op: str, left: Value, right: Value) -> str:
+    def choose(self, op: Operator, left: Value, right: Value) -> str:
         test = self.op(f"icmp {_COMPARISONS[op]}", left, right)
         return self.emit(f"select i1 {test}, i64 {left}, i64 {right}")
 
@@ -122,10 +107,10 @@ class _Function:
         if atom.op in (DIV, MOD):
             return self._divmod(*operands)[atom.op == MOD]
         if atom.op in _COMPARISONS:
-            return self.choose(atom.op, *operands)
+            return self.choose(atom.operator, *operands)
         if atom.op == POW2:
             return self.op("shl", 1, operands[0])
-        return operands[0] if atom.op == GROUP else self.op(_INSTRUCTIONS[atom.op], *operands)
+        return self.op(_INSTRUCTIONS[atom.operator], *operands)
 
     def _divmod(self, numerator: Value, divisor: Value) -> tuple[str, str]:
         """As in Python: LLVM's own division rounds towards zero."""

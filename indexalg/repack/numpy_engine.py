@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.expr.form import INDEX, Expr, atoms_of, from_terms, index, positions
+from indexalg.expr.form import Expr, atoms_of, from_terms, index, positions
+from indexalg.expr.operators import INDEX
 from indexalg.repack.blocks import Shape, block_count, blocks_of, grown_block
 from indexalg.repack.memory import Array, Memory
 from indexalg.repack.pieces import (

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from indexalg.expr.arithmetic import substitute
 from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
-from indexalg.expr.form import INDEX, Expr, atoms_of, index, index_atom, positions
-from indexalg.expr.operators import substitute
+from indexalg.expr.form import Expr, atoms_of, index, index_atom, positions
+from indexalg.expr.operators import INDEX
 from indexalg.repack.memory import Array
 
 

@@ -18,8 +18,9 @@ from indexalg.algebra.bitwise import possible_bits
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.simplify import flatten, rewrite, simplify_all
-from indexalg.expr.form import INDEX, OR, XOR, Expr, Form, atoms_of, from_terms, positions
-from indexalg.expr.operators import substitute
+from indexalg.expr.arithmetic import substitute
+from indexalg.expr.form import Expr, Form, atoms_of, from_terms, positions
+from indexalg.expr.operators import INDEX, OR, XOR, Operator
 from indexalg.iterators.digits import digit_of
 from indexalg.repack.pieces import Piece, base_of, fused, irregular_uses, sliced, split
 
@@ -103,7 +104,7 @@ def _settled(piece: Piece) -> Piece:
     return fused(piece)
 
 
-def _narrowing_bits(scope: Scope, op: str, *args: Expr) -> Expr:
+def _narrowing_bits(scope: Scope, op: Operator, *args: Expr) -> Expr:
     """`x ^ y` and `x | y` change only the digit of `x` that spans the bits of `y`."""
     if op in (XOR, OR):
         for x, y in (args, args[::-1]):

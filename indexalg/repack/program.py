@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 
-from indexalg.expr.form import DIV, MOD
-from indexalg.expr.operators import apply
+from indexalg.expr.arithmetic import apply
+from indexalg.expr.operators import DIV, MOD
 from indexalg.repack import compiled_engine, numpy_engine
 from indexalg.repack.blocks import Shape
 from indexalg.repack.memory import Array, Memory

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Expr
+from indexalg.lazy import lazy
 from indexalg.repack.blocks import Shape
 from indexalg.repack.memory import Array
 from indexalg.repack.placement import Placement
@@ -30,11 +30,11 @@ class Repacker:
     def __init__(self, outputs: tuple[Expr, ...], shape: Shape, transformed_shape: Shape) -> None:
         self._placement = Placement(tuple(outputs), tuple(shape), tuple(transformed_shape))
 
-    @functools.cached_property
+    @lazy
     def _packing(self) -> Transfer:
         return transfer(Placement.logical(self._placement.shape), self._placement)
 
-    @functools.cached_property
+    @lazy
     def _unpacking(self) -> Transfer:
         return transfer(self._placement, Placement.logical(self._placement.shape))
 

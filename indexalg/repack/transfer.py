@@ -12,6 +12,7 @@ import numpy as np
 from indexalg.arrays.overlap import may_overlap
 from indexalg.arrays.views import is_tensor, on_host
 from indexalg.errors import IndexAlgError
+from indexalg.lazy import lazy
 from indexalg.repack import checks, program, scatter_engine, torch_engine
 from indexalg.repack.blocks import Shape
 from indexalg.repack.memory import Array
@@ -63,7 +64,7 @@ class Transfer:
                 result.reshape(-1)[padding] = pad
         return result
 
-    @functools.cached_property
+    @lazy
     def _tables(self) -> tuple[Array, Array]:
         """The cell that each cell is read from, and the cells that are padding."""
         shape = self.reading.shape

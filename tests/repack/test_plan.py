@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import index
-from indexalg.expr.operators import apply
 from indexalg.repack.gaps import gaps_between
 from indexalg.repack.pieces import Piece, offsets_in
 from indexalg.repack.plan import plan

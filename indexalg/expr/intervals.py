@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from indexalg.expr.form import AND, BIT_LENGTH, DIV, GROUP, MAX, MIN, MOD, OR, POW2, XOR
 from indexalg.limits import MAX_SHIFT
 
 
@@ -90,23 +88,17 @@ def both_bits(x: Interval, y: Interval) -> Interval:
     return (0, min(tops)) if tops else either_bit(x, y)
 
 
-def _power_of_two(k: Interval) -> Interval:
+def power_of_two(k: Interval) -> Interval:
     return 1 << min(max(k[0], 0), MAX_SHIFT), 1 << max(k[1], 0) if k[1] <= MAX_SHIFT else INFINITY
 
 
-def _bit_length(x: Interval) -> Interval:
+def bit_length(x: Interval) -> Interval:
     return 0, max(-x[0], x[1]).bit_length() if is_finite(x) else INFINITY
 
 
-OF_OPERATOR: Mapping[str, Callable[..., Interval]] = {
-    DIV: quotient,
-    MOD: remainder,
-    XOR: either_bit,
-    OR: either_bit,
-    AND: both_bits,
-    MIN: lambda x, y: (min(x[0], y[0]), min(x[1], y[1])),
-    MAX: lambda x, y: (max(x[0], y[0]), max(x[1], y[1])),
-    POW2: _power_of_two,
-    BIT_LENGTH: _bit_length,
-    GROUP: lambda x: x,
-}
+def smaller(x: Interval, y: Interval) -> Interval:
+    return min(x[0], y[0]), min(x[1], y[1])
+
+
+def larger(x: Interval, y: Interval) -> Interval:
+    return max(x[0], y[0]), max(x[1], y[1])

@@ -1,0 +1,151 @@
+"""Python's operators on expressions as written, and substitution."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from indexalg.errors import IndexAlgError
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    atoms_of,
+    from_terms,
+    index_atom,
+    lone_atom,
+    node,
+    size_atom,
+)
+from indexalg.expr.operators import AND, DIV, MOD, POW2, Operator
+from indexalg.limits import MAX_EXPONENT, MAX_INTEGER_BITS, MAX_TERMS
+
+
+def apply(op: Operator, *args: Expr) -> Expr:
+    """`op` on `args`: folded if they are constants, and with a mask spelled out as digits."""
+    first, last = args[0], args[-1]
+    if isinstance(last, int):
+        if not last and op in (DIV, MOD):
+            raise IndexAlgError(f"the divisor of a `{op}` is zero")
+        if isinstance(first, int):
+            return op.on_integers(*args)
+        if op == AND and last >= 0:
+            return masked(first, last)
+    elif op == AND and isinstance(first, int) and first >= 0:
+        return masked(last, first)
+    if op == AND:
+        for operand, mask in ((first, last), (last, first)):
+            count = lone_atom(mask + 1)
+            if count is not None and count.op == POW2:
+                return node(MOD, operand, mask + 1)
+    return node(op, *args)
+
+
+def bit_runs(mask: int) -> list[tuple[int, int]]:
+    """The place value and the count of values of each run of ones in `mask`."""
+    return [(1 << run.start(), 1 << len(run[0])) for run in re.finditer("1+", bin(mask)[::-1])]
+
+
+def masked(expr: Expr, mask: int) -> Expr:
+    total: Expr = 0
+    for place, count in bit_runs(mask):
+        total += apply(MOD, apply(DIV, expr, place) if place > 1 else expr, count) * place
+    return total
+
+
+def shift_left(expr: Expr, shift: Expr) -> Expr:
+    return expr * apply(POW2, shift)
+
+
+def shift_right(expr: Expr, shift: Expr) -> Expr:
+    return apply(DIV, expr, apply(POW2, shift))
+
+
+def ceiling_division(numerator: Expr, divisor: Expr) -> Expr:
+    if isinstance(divisor, int) and divisor > 0:
+        return apply(DIV, numerator + (divisor - 1), divisor)
+    return -apply(DIV, -numerator, divisor)
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    if not isinstance(exponent, int):
+        raise IndexAlgError("an exponent must be a constant; write 2**k as 1 << k")
+    if exponent < 0:
+        raise IndexAlgError("a negative exponent makes a fraction; divide with //")
+    if isinstance(base, int):
+        if (abs(base).bit_length() - 1) * exponent > MAX_INTEGER_BITS:
+            raise IndexAlgError(
+                f"the exponent gives more than the limit of {MAX_INTEGER_BITS} bits"
+            )
+        return int(base**exponent)
+    if exponent > MAX_EXPONENT:
+        raise IndexAlgError(f"the exponent is above the limit of {MAX_EXPONENT}")
+    result: Expr = 1
+    for _ in range(exponent):
+        result *= base
+    return result
+
+
+def within_limits(expr: Expr) -> Expr:
+    """`expr`, unless its integers or its count of terms are past the limits on input."""
+    if isinstance(expr, int):
+        bits = expr.bit_length()
+    elif expr.atom is not None:
+        return expr
+    elif len(expr.terms) > MAX_TERMS:
+        raise IndexAlgError(f"a sum has more than the limit of {MAX_TERMS} terms")
+    else:
+        bits = max(expr.const.bit_length(), *map(int.bit_length, expr.terms.values()))
+    if bits > MAX_INTEGER_BITS:
+        raise IndexAlgError(f"an integer has more than the limit of {MAX_INTEGER_BITS} bits")
+    return expr
+
+
+def combine(expr: Expr, values: Mapping[Atom, Expr]) -> Expr:
+    """The sum `expr` with each of its own terms replaced by its entry in `values`."""
+    if isinstance(expr, int):
+        return expr
+    terms: dict[Atom, int] = {}
+    const = expr.const
+    for atom, coefficient in expr.terms.items():
+        value = values[atom]
+        if isinstance(value, int):
+            const += coefficient * value
+            continue
+        const += coefficient * value.const
+        for inner, k in value.terms.items():
+            if total := terms.get(inner, 0) + coefficient * k:
+                terms[inner] = total
+            else:
+                del terms[inner]
+    return from_terms(terms, const)
+
+
+def substitute(
+    exprs: Sequence[Expr],
+    replacements: Mapping[Atom, Expr],
+    build: Callable[..., Expr] = apply,
+) -> tuple[Expr, ...]:
+    """Replace atoms, all at once, and rebuild each operator above them with `build`."""
+    values = dict(replacements)
+    for atom in atoms_of(exprs):
+        if atom in values:
+            continue
+        if atom.factors:
+            value: Expr = 1
+            for factor in atom.factors:
+                value *= values[factor]
+            values[atom] = value
+        elif atom.args:
+            values[atom] = build(atom.operator, *[combine(arg, values) for arg in atom.args])
+        else:
+            values[atom] = atom.form
+    return tuple([combine(expr, values) for expr in exprs])
+
+
+def for_indices(values: Iterable[Expr]) -> dict[Atom, Expr]:
+    """The replacements that put `values` for the indices, in order."""
+    return {index_atom(position): value for position, value in enumerate(values)}
+
+
+def for_sizes(sizes: Mapping[str, Expr]) -> dict[Atom, Expr]:
+    return {size_atom(name): value for name, value in sizes.items()}

@@ -1,0 +1,95 @@
+"""Numeric bounds on expressions, from the interval of each operator."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from indexalg.expr import intervals
+from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, index_atom, linear
+from indexalg.expr.intervals import EVERYTHING, Interval
+
+
+class Intervals:
+    """Bounds expressions, given the intervals of indices and sizes. Others may be anything."""
+
+    def __init__(self, given: dict[Atom, Interval]) -> None:
+        self._intervals = given  # and of each atom that has been bounded since
+
+    @classmethod
+    def of_indices(cls, ranges: Sequence[Interval]) -> Intervals:
+        return Intervals({index_atom(position): ends for position, ends in enumerate(ranges)})
+
+    def term_by_term(self, expr: Expr) -> Interval:
+        if isinstance(expr, int):
+            return expr, expr
+        lo = hi = expr.const
+        known = self._intervals
+        for atom, coefficient in expr.terms.items():
+            least, most = known.get(atom) or self.atom_interval(atom)
+            if coefficient > 0:
+                lo, hi = lo + coefficient * least, hi + coefficient * most
+            else:
+                lo, hi = lo + coefficient * most, hi + coefficient * least
+        return lo, hi
+
+    def interval(self, expr: Expr) -> Interval:
+        return self.term_by_term(expr)
+
+    def atom_interval(self, atom: Atom) -> Interval:
+        found = self._intervals.get(atom)
+        if found is None:
+            found = self._intervals[atom] = self._from_operands(atom)
+        return found
+
+    def _from_operands(self, atom: Atom) -> Interval:
+        if atom.args:
+            return atom.operator.interval(*map(self.interval, atom.args))
+        if atom.factors:
+            return functools.reduce(intervals.product, map(self.atom_interval, atom.factors))
+        return EVERYTHING
+
+
+class Magnitude(NamedTuple):
+    largest: int  # absolute value, of all that has a bound
+    is_bounded: bool  # whether all has
+
+    def fits(self, bits: int) -> bool:
+        """The most negative integer is left out, so that negating never overflows."""
+        return self.largest < 1 << bits - 1
+
+
+def magnitude(known: Intervals, exprs: Sequence[Expr]) -> Magnitude:
+    """How large a value can get while `exprs` are computed, by numpy or by generated code.
+
+    It bounds every constant, operand, partial sum and partial product, in whatever order.
+    """
+    atoms = atoms_of(exprs)
+    sums = {*exprs, *(operand for atom in atoms for operand in atom.args)}
+    bounds = [_absolute(known.atom_interval(atom)) for atom in atoms]
+    bounds += [bound for expr in sums for bound in _within_sum(known, expr)]
+    finite = [bound for bound in bounds if isinstance(bound, int)]
+    return Magnitude(max(finite, default=0), len(finite) == len(bounds))
+
+
+def _absolute(interval: Interval) -> Any:
+    return max(-interval[0], interval[1])
+
+
+def _within_sum(known: Intervals, expr: Expr) -> Iterator[Any]:
+    if isinstance(expr, int):
+        yield abs(expr)
+        return
+    below, above = min(expr.const, 0), max(expr.const, 0)
+    for atom, coefficient in expr.terms.items():
+        factors = [max(_absolute(known.atom_interval(f)), 1) for f in factors_of(atom)]
+        yield abs(coefficient)
+        yield math.prod(factors, start=abs(coefficient))
+        least, most = intervals.product(known.atom_interval(atom), (coefficient, coefficient))
+        below, above = below + min(least, 0), above + max(most, 0)
+    yield from (-below, above)
+    for stride in linear(expr)[0].values():  # generated code adds up a stride before it multiplies
+        if not isinstance(stride, int):
+            yield from _within_sum(known, stride)
