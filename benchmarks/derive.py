@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from tvm import tirx
 
 import indexalg as ia
+from indexalg.layout import analysis_of
 from indexalg.testing import layouts
 
 WARM_UP = 20
@@ -33,7 +34,7 @@ def generated(count, symbolic, chosen_seed):
     @given(layouts(kinds="blocked", symbolic=symbolic, max_size=60_000))
     def collect(layout):
         shape = tuple(n if isinstance(n, int) else str(n) for n in layout.shape)
-        cases[str(layout.index_map), shape] = layout._sizes
+        cases[str(layout.index_map), shape] = analysis_of(layout).size_names
 
     collect()
     return [(*case, sizes) for case, sizes in cases.items()]

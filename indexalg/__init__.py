@@ -11,6 +11,7 @@ c_inner + 16*c_outer >= 30
 """
 
 from indexalg import interop as interop
+from indexalg.algebra.simplify import simplify
 from indexalg.banks import bank_conflicts
 from indexalg.buffers import Buffer, Scalar, Signature, packed_api
 from indexalg.codegen import emit
@@ -26,7 +27,6 @@ from indexalg.expr.reader import Range
 from indexalg.expr.tracing import AXIS_SEPARATOR, ceildiv, maximum, minimum
 from indexalg.index_map import IndexMap
 from indexalg.iterators.iter_map import IterMap, IterMark, IterSplit, IterSum, detect_iter_map
-from indexalg.iterators.question import simplify
 from indexalg.iterators.subspace import subspace_divide
 from indexalg.layout import Layout
 from indexalg.plotting import plot

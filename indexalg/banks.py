@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from indexalg.errors import IndexAlgError, Point
+from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr
-from indexalg.expr.reader import Reader, sequence
-from indexalg.layout import Layout
+from indexalg.expr.reader import Reader, integer_at_least, sequence
+from indexalg.layout import Layout, analysis_of
+from indexalg.maps.analysis import Analysis
 
 _WARP = 32  # lanes
 _ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can load for a lane
@@ -43,14 +44,19 @@ def bank_conflicts(
     >>> bank_conflicts(Layout("i, j -> i, i ^ j", (32, 32)), column, 4)
     1
     """
-    if not isinstance(layout, Layout):
-        raise IndexAlgError(f"bank_conflicts needs a Layout, not {layout!r:.100}")
-    with layout._refusals():
-        layout._check_is_static("bank_conflicts")
-        itemsize, vector = _count(itemsize, "itemsize"), _count(vector, "vector")
-        banks, bank_bytes = _count(banks, "banks"), _count(bank_bytes, "bank_bytes")
+    found = analysis_of(layout, "bank_conflicts")
+    with found.refusals():
+        found.check_is_static("bank_conflicts")
+        itemsize, vector = (
+            integer_at_least(1, itemsize, "itemsize"),
+            integer_at_least(1, vector, "vector"),
+        )
+        banks, bank_bytes = (
+            integer_at_least(1, banks, "banks"),
+            integer_at_least(1, bank_bytes, "bank_bytes"),
+        )
         width = _access_width(itemsize, vector)
-        starts = [offset * itemsize for offset in _lane_offsets(layout, accesses, vector)]
+        starts = [offset * itemsize for offset in _lane_offsets(found, accesses, vector)]
     words = [range(start // bank_bytes, (start + width - 1) // bank_bytes + 1) for start in starts]
     together = _WARP >> ((width - 1) // bank_bytes).bit_length()
     groups = (words[first : first + together] for first in range(0, len(words), together))
@@ -62,12 +68,6 @@ def _turns(lanes: Sequence[range], banks: int) -> int:
     return max(Counter(word % banks for word in distinct).values())
 
 
-def _count(value: Any, name: str) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
-        raise IndexAlgError(f"{name} must be an integer of at least 1, not {value!r:.100}")
-    return int(value)
-
-
 def _access_width(itemsize: int, vector: int) -> int:
     if (width := itemsize * vector) not in _ACCESS_BYTES:
         raise IndexAlgError(
@@ -77,19 +77,16 @@ def _access_width(itemsize: int, vector: int) -> int:
     return width
 
 
-def _lane_offsets(layout: Layout, accesses: Any, vector: int) -> list[int]:
+def _lane_offsets(found: Analysis, accesses: Any, vector: int) -> list[int]:
     """Where in memory each lane starts to read, in elements."""
-    offset: Expr = 0
-    for output, extent in zip(layout._analysis.outputs, layout._transformed):
-        offset = offset * extent + output
-    shape = evaluate(layout._shape)
+    offset, shape = row_major_offset(found.outputs, found.transformed_shape), evaluate(found.shape)
     lanes = list(accesses) if isinstance(accesses, range) else sequence(accesses, "accesses")
     offsets = []
     for lane, access in enumerate(lanes):
         points = _points_read(lane, access, shape, vector)
-        found = [evaluate([offset], point)[0] for point in points]
-        _check_is_one_access(lane, points[0], found)
-        offsets.append(found[0])
+        read = [evaluate([offset], point)[0] for point in points]
+        _check_is_one_access(lane, points[0], read)
+        offsets.append(read[0])
     return offsets
 
 

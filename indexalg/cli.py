@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,10 +15,11 @@ from indexalg.codegen import LANGUAGES, emit
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Expr
 from indexalg.expr.from_text import clean, limited
-from indexalg.expr.printing import clause_text, expr_text, tuple_text
+from indexalg.expr.printing import clause_text, expr_text, int_or_text, tuple_text
 from indexalg.index_map import IndexMap
 from indexalg.interop import from_layout_strings
-from indexalg.layout import Layout
+from indexalg.layout import Layout, analysis_of
+from indexalg.maps.analysis import Analysis
 from indexalg.plotting import plot, text_grid
 from indexalg.version import __version__
 
@@ -112,17 +113,13 @@ def read_shape(text: str, rank: int) -> list[str]:
     return extents
 
 
-def _plain(expr: Expr) -> int | str:
-    return expr if isinstance(expr, int) else expr_text(expr)
-
-
-def _results(layout: Layout) -> dict[str, object]:
-    inverse = layout._inverse
+def _results(found: Analysis) -> dict[str, object]:
+    inverse = found.inverse
     return {
-        "transformed_shape": [_plain(extent) for extent in layout._transformed],
+        "transformed_shape": [int_or_text(extent) for extent in found.transformed_shape],
         "inverse": inverse.formula.text,
         "padding": clause_text(inverse.padding, inverse.formula.names),
-        "padding_count": _plain(layout._padding_count),
+        "padding_count": int_or_text(found.padding_count),
     }
 
 
@@ -136,15 +133,14 @@ def _share(padded: Expr, cells: Expr) -> str:
     return f"{percent} ({padded} of {cells} cells)"
 
 
-def _report(layout: Layout) -> str:
-    results = _results(layout)
+def _report(found: Analysis, results: Mapping[str, object]) -> str:
     rows = {
-        "map": layout.index_map,
-        "logical shape": tuple_text(layout._shape),
-        "transformed shape": tuple_text(layout._transformed),
+        "map": found.formula.text,
+        "logical shape": tuple_text(found.shape),
+        "transformed shape": tuple_text(found.transformed_shape),
         "inverse": results["inverse"],
         "padding": "none" if results["padding"] == "False" else results["padding"],
-        "share of padding": _share(layout._padding_count, layout._cells.count),
+        "share of padding": _share(found.padding_count, found.cells.count),
     }
     return "\n".join(f"{label:<19}{value}" for label, value in rows.items())
 
@@ -162,8 +158,9 @@ def _views(layout: Layout, options: argparse.Namespace) -> dict[str, str]:
     """The texts that were asked for beside the results; a picture is saved."""
     if options.emit and (options.explain or options.grid):
         _parser().error("--emit prints only source, so it does not go with --explain or --grid")
-    if layout._sizes and (options.grid or options.plot is not None):
-        raise IndexAlgError(f"a picture needs a number in place of {', '.join(layout._sizes)}")
+    sizes = analysis_of(layout).size_names
+    if sizes and (options.grid or options.plot is not None):
+        raise IndexAlgError(f"a picture needs a number in place of {', '.join(sizes)}")
     views = {"explanation": str(layout.explain())} if options.explain else {}
     if options.grid:
         views["grid"] = text_grid(layout)
@@ -180,18 +177,19 @@ def _run(options: argparse.Namespace) -> str:
     index_map = _index_map(options)
     shape = read_shape(options.shape, len(index_map.initial_indices))
     layout = Layout(index_map, shape, assume=options.assume)
-    views = _views(layout, options)
+    found, views = analysis_of(layout), _views(layout, options)
     if options.emit:
         return emit(layout, options.emit, name=options.name).rstrip()
     try:
-        results = _results(layout)
+        with found.refusals():
+            results = _results(found)
     except IndexAlgError:
         if views:  # they show why the map is refused
             print(json.dumps(views) if options.json else "\n\n".join(views.values()))
         raise
     if options.json:
         return json.dumps(results | views)
-    return "\n\n".join([_report(layout), *views.values()])
+    return "\n\n".join([_report(found, results), *views.values()])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,47 +2,40 @@
 
 from __future__ import annotations
 
-import sys
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import sympy
 
-from indexalg.algebra.domain import Domain
+from indexalg.algebra.sizes import Span
 from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError
-from indexalg.expr.conditions import Condition
-from indexalg.expr.form import Expr, index, size, size_names
+from indexalg.expr.form import index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
-from indexalg.expr.printing import clause_text
+from indexalg.expr.printing import clause_text, sizes_text
 from indexalg.expr.reader import ExprLike, Range, Reader, depth_limited, make_range, sequence
 from indexalg.expr.symbols import (
     Symbols,
     Sympy,
     adopt,
     adopt_all,
+    describe_symbol,
     name_of,
     plain_symbol,
-    symbol_for,
-)
-from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
-from indexalg.inversion.derivation import Derivation
-from indexalg.inversion.naming import transformed_names
-from indexalg.inversion.plain import PlainMap
-from indexalg.iterators.equivalence import find_difference
-from indexalg.iterators.ranges import Span, tight_spans
-from indexalg.maps.analysis import Analysis, Inverse, Refusals
-from indexalg.maps.formula import (
-    Formula,
-    describe_symbol,
-    read_bindings,
     restore_symbol,
     restore_symbols,
 )
-from indexalg.maps.packing import repacker
+from indexalg.expr.to_sympy import SympyBuilder
+from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
+from indexalg.iterators.shape_rule import tight_spans
+from indexalg.lazy import lazy
+from indexalg.maps.analysis import Analysis, Inverse
+from indexalg.maps.comparison import difference_between
+from indexalg.maps.composition import simplified
+from indexalg.maps.formula import Formula, read_bindings
+from indexalg.maps.refusals import Refusals
 
 
 class IndexMap:
@@ -59,12 +52,7 @@ class IndexMap:
     """
 
     _formula: Formula
-    _supplied: IndexMap | None = None  # an inverse, not yet verified
-    _stages: tuple[IndexMap, IndexMap] | None = None  # the two halves, if `then` made it
-    _initial: tuple[Sympy, ...] | None = None
-    _final: tuple[Sympy, ...] | None = None
     _latest: tuple[object, Analysis] | None = None  # a shape and its inverse are asked for together
-    _plain: PlainMap | None = None  # likewise
 
     @depth_limited
     def __init__(self, initial_indices: Iterable[Sympy], final_indices: Iterable[ExprLike]) -> None:
@@ -81,13 +69,7 @@ class IndexMap:
         initial = [
             reader.symbols.get(old, plain_symbol(new)) for old, new in zip(names, formula.names)
         ]
-        self.__dict__.update(_formula=formula, _initial=tuple(initial))
-
-    @classmethod
-    def _of(cls, formula: Formula, **extras: object) -> IndexMap:
-        made = object.__new__(cls)
-        made.__dict__.update(extras, _formula=formula)
-        return made
+        self.__dict__["_formula"] = formula._replace(index_symbols=tuple(initial))
 
     @classmethod
     @depth_limited
@@ -103,35 +85,31 @@ class IndexMap:
         IndexMap.parse('lambda i0, i1, i2: [i2, i1, i0]')
         """
         formula = Formula.of_items(*trace(f, ndim))
-        if inverse_index_map is None:
-            return cls._of(formula)
-        with Refusals(formula):
-            supplied = as_index_map(inverse_index_map, len(formula.outputs))
-            supplied._formula.check_rank(len(formula.outputs), "what the inverse must take")
-            formula.check_rank(len(supplied._formula.outputs), "the result of the inverse")
-        return cls._of(formula, _supplied=supplied)
+        if inverse_index_map is not None:
+            with Refusals(formula):
+                formula = formula.with_inverse(formula_of(inverse_index_map, len(formula.outputs)))
+        return index_map_of(formula, cls)
 
     @classmethod
     @depth_limited
     def parse(cls, text: str) -> IndexMap:
         """Read `"lambda i, j: [j, i // t, i % t]"` or `"i, j -> j, i // t, i % t"`."""
-        return cls._of(Formula.of_items(*read_map(limited(text)), {}))
+        return index_map_of(Formula.of_items(*read_map(limited(text)), {}), cls)
 
     @property
     def initial_indices(self) -> tuple[Sympy, ...]:
         """The logical indices, as sympy symbols."""
-        if self._initial is None:
-            return tuple(map(plain_symbol, self._formula.names))
-        return self._initial
+        return self._formula.initial_indices
 
     @property
     def final_indices(self) -> tuple[Sympy, ...]:
         """The outputs: an `int` where constant, else a sympy expression."""
-        final = self._final
-        if final is None:
-            builder = SympyBuilder(self._formula.symbols, self.initial_indices)
-            final = self.__dict__["_final"] = builder.results(self._formula.outputs)
-        return final
+        return self._final_indices
+
+    @lazy
+    def _final_indices(self) -> tuple[Sympy, ...]:
+        formula = self._formula
+        return SympyBuilder(formula.symbols, formula.initial_indices).results(formula.outputs)
 
     @property
     def axis_separators(self) -> tuple[int, ...]:
@@ -142,6 +120,14 @@ class IndexMap:
         """The outputs at integers, numpy arrays (broadcast together) or expressions."""
         with Refusals(self._formula):
             return self._formula.at(indices)
+
+    def __call__(self, *indices: Any) -> tuple[Any, ...]:
+        """`m(i, j)` is `m.map_indices([i, j])`.
+
+        >>> IndexMap.parse("i, j -> j, i // 4, i % 4")(9, 2)
+        (2, 2, 1)
+        """
+        return self.map_indices(indices)
 
     def map_ranges(
         self, ranges: Sequence[Any], *, tight: bool = False, assume: Any = ()
@@ -159,11 +145,9 @@ class IndexMap:
 
     def map_shape(self, shape: Sequence[ExprLike], *, assume: Any = ()) -> tuple[Sympy, ...]:
         """The shape to allocate, by the shape rule. An offset is leading padding."""
-        if (plain := self._as_plain(shape, assume)) is not None:
-            return plain.transformed_shape
         with Refusals(self._formula, given=shape) as refusals:
             found = self._read(refusals, assume)
-            return SympyBuilder(found.symbols).results(found.shape)
+            return SympyBuilder(found.symbols).results(found.needed_shape)
 
     def inverse(self, ranges: Sequence[Any], *, assume: Any = ()) -> IndexMap:
         """The inverse of a bijection onto the box of `map_ranges`.
@@ -173,9 +157,9 @@ class IndexMap:
         """
         with Refusals(self._formula, given=ranges) as refusals:
             found = self._read(refusals, assume)
-            cells = found.cells(from_zero=False)
-            result = self._inverse(found, cells, found.derive(cells))
-            inverse, padding = self._as_results(result, found.symbols)
+            cells = found.spanned_cells(with_offsets=False)
+            result = found.inverse_from(found.derive(cells), cells)
+            inverse, padding = as_results(result, found.symbols)
             if padding is sympy.false:
                 return inverse
             text = textwrap.shorten(clause_text(result.padding, result.formula.names), 300)
@@ -184,10 +168,11 @@ class IndexMap:
                 raise UndecidedError(
                     f"there is padding if ever {text}, which is not known{way_out}"
                 )
-            when = "".join(f", {name} = {value}" for name, value in example[0].items())
+            sizes, count = example
+            when = f" at {sizes_text(sizes)}" if sizes else ""
             raise PaddingError(
                 f"the map is no bijection: the cells where {text} are padding "
-                f"({example[1]} of them{when.replace(',', ' at', 1)}){way_out}",
+                f"({count} of them{when}){way_out}",
                 padding,
             )
 
@@ -195,24 +180,19 @@ class IndexMap:
         self, ranges: Sequence[Any], *, assume: Any = ()
     ) -> tuple[IndexMap, Sympy]:
         """The inverse, and a predicate over its indices that is true on exactly the padding."""
-        plain = None if self._supplied else self._as_plain(ranges, assume)
-        if plain is not None and (solved := plain.invert()) is not None:
-            names = transformed_names(self._formula.outputs, self._formula.names, ())
-            return self._as_results(Inverse(Formula(names, solved[0], (), {}), solved[1]), {})
         with Refusals(self._formula, given=ranges) as refusals:
             found = self._read(refusals, assume)
-            cells = found.cells(from_zero=True)
-            return self._as_results(self._inverse(found, cells, found.derive(cells)), found.symbols)
+            cells = found.spanned_cells(with_offsets=True)
+            return as_results(found.inverse_from(found.derive(cells), cells), found.symbols)
 
     def map_tensor(self, array: Any, pad_value: Any = 0) -> Any:
         """The repacked array, as `Layout.pack` gives it."""
         with Refusals(self._formula, given=shape_of(array)) as refusals:
             found = self._read(refusals, ())
             if found.domain.sizes:
-                names = ", ".join(atom.name for atom in found.domain.sizes)
+                names = ", ".join(found.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
-            derivation = found.derive(found.cells(from_zero=True))
-            return repacker(found, found.shape, derivation).pack(array, pad_value)
+            return found.repacker.pack(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
         """First this map, then `other`: substituted, not simplified.
@@ -221,17 +201,24 @@ class IndexMap:
         lambda i: [i % 4, i//4]
         """
         with Refusals(self._formula):
-            second = as_index_map(other, len(self._formula.outputs))
-            formula = self._formula.then(second._formula)
-            supplied = self._supplied and second._supplied and second._supplied.then(self._supplied)
-        return self._like(formula, _supplied=supplied, _stages=(self, second))
+            return index_map_of(self._formula.then(formula_of(other, len(self._formula.outputs))))
+
+    def simplify(self, shape: Sequence[ExprLike], *, assume: Any = ()) -> IndexMap:
+        """An equal map on `shape`. Sums of digits are written as such, with their strides showing.
+
+        >>> print(IndexMap.parse("i, j -> (8*i + j) // 4, (8*i + j) % 4").simplify([5, 8]))
+        lambda i, j: [2*i + j//4, j % 4]
+        """
+        with Refusals(self._formula, given=shape) as refusals:
+            found = self._read(refusals, assume)
+            return index_map_of(simplified(found))
 
     def subs(self, sizes: Mapping[Any, ExprLike]) -> IndexMap:
         """The map with sizes bound, all at once, by name or by symbol."""
         with Refusals(self._formula):
             reader = Reader(self._formula.symbols)
-            values = read_bindings(sizes, size_names(self._all_outputs()), reader)
-            return self._with_sizes(values, reader.symbols)
+            values = read_bindings(sizes, size_names(self._formula.all_outputs), reader)
+            return index_map_of(self._formula.with_sizes(values, reader.symbols))
 
     def is_equivalent_to(self, other: Any, shape: Sequence[ExprLike] | None = None) -> bool:
         """Whether the two agree on every index of `shape`, or on all that are not negative.
@@ -239,18 +226,17 @@ class IndexMap:
         >>> IndexMap.parse("i -> i // 4 * 4 + i % 4").is_equivalent_to("i -> i")
         True
         """
-        second = as_index_map(other, len(self._formula.names))
-        mine, theirs = self._formula, second._formula
+        mine = self._formula
+        theirs = formula_of(other, len(mine.names))
         if (len(mine.names), len(mine.outputs)) != (len(theirs.names), len(theirs.outputs)):
             return False
-        return self.find_difference(second, shape) is None
+        return self.find_difference(index_map_of(theirs), shape) is None
 
     def find_difference(self, other: Any, shape: Sequence[ExprLike] | None) -> Point | None:
         """An index where the two maps differ, or `None` where they are proved equal."""
         with Refusals(self._formula, given=shape) as refusals:
             mine = self._formula
-            second = as_index_map(other, len(mine.names))
-            theirs = second._formula
+            theirs = formula_of(other, len(mine.names))
             mine.check_rank(len(theirs.names), "the other map")
             if len(mine.outputs) != len(theirs.outputs):
                 raise IndexAlgError(
@@ -261,43 +247,7 @@ class IndexMap:
             ranges: list[Span] = [(0, size(f"extent of {name}")) for name in mine.names]
             if shape is not None:
                 ranges = self._read_ranges(refusals, reader)
-            pairs = (self, theirs), (second, mine)
-            if any(one._is_round_trip(two, ranges, reader.symbols) for one, two in pairs):
-                return None
-            found = Analysis(mine, ranges, [], reader.symbols, theirs.outputs)
-            difference = find_difference(mine.outputs, theirs.outputs, found.domain)
-            return None if difference is None else difference[0]
-
-    def _is_round_trip(self, other: Formula, ranges: list[Span], symbols: Symbols) -> bool:
-        """Whether `other` is the identity, and this a map followed by its derived inverse."""
-        if self._stages is None or other.outputs != tuple(map(index, range(len(ranges)))):
-            return False
-        first, second = self._stages
-        return Analysis(first._formula, ranges, [], symbols).undoes(second._formula)
-
-    def _all_outputs(self) -> tuple[Expr, ...]:
-        return self._formula.outputs + (self._supplied._formula.outputs if self._supplied else ())
-
-    def _like(self, formula: Formula, **extras: object) -> IndexMap:
-        """Another map of the same indices, in the caller's own symbols unless one was renamed."""
-        initial = self._initial if formula.names == self._formula.names else None
-        return self._of(formula, _initial=initial, **extras)
-
-    def _with_sizes(self, sizes: Mapping[str, Expr], symbols: Symbols) -> IndexMap:
-        supplied = self._supplied and self._supplied._with_sizes(sizes, symbols)
-        return self._like(self._formula.with_sizes(sizes, symbols), _supplied=supplied)
-
-    def _as_plain(self, shape: Any, assume: Any) -> PlainMap | None:
-        """The first route, where there is nothing to read: only integers, and no conditions."""
-        if type(shape) not in (list, tuple) or type(assume) is not tuple or assume:
-            return None
-        for extent in shape:
-            if type(extent) is not int or not 0 < extent <= sys.maxsize:
-                return None
-        plain, shape = self._plain, tuple(shape)
-        if (plain is None or plain.shape != shape) and len(shape) == len(self._formula.names):
-            plain = self.__dict__["_plain"] = PlainMap.of(self._formula.outputs, shape)
-        return plain if plain is not None and plain.shape == shape else None
+            return difference_between(mine, theirs, ranges, reader.symbols)
 
     def _read_ranges(self, refusals: Refusals, reader: Reader) -> list[Span]:
         ranges = [reader.range(each) for each in sequence(refusals.given, "a shape")]
@@ -308,47 +258,16 @@ class IndexMap:
     def _read(self, refusals: Refusals, assume: Any) -> Analysis:
         reader = Reader(self._formula.symbols)
         ranges = self._read_ranges(refusals, reader)
-        condition = [] if type(assume) is tuple and not assume else reader.conditions(assume)
-        return self._analysis(ranges, condition, reader.symbols)
-
-    def _analysis(
-        self,
-        ranges: list[Span],
-        condition: Condition,
-        symbols: Symbols,
-        allocated: tuple[Expr, ...] = (),
-    ) -> Analysis:
-        if self._supplied is not None:
-            adopt_all(symbols, self._supplied._formula.symbols)
-        key, latest = (ranges, condition, symbols, allocated), self._latest
+        key = ranges, reader.conditions(assume), reader.symbols
+        latest = self._latest
         if latest is None or latest[0] != key:
-            others = self._supplied._formula.outputs if self._supplied else ()
-            latest = key, Analysis(self._formula, ranges, condition, symbols, others, allocated)
-            self.__dict__["_latest"] = latest
+            latest = self.__dict__["_latest"] = key, Analysis(self._formula, *key)
         return latest[1]
-
-    def _inverse(self, found: Analysis, cells: Domain, derivation: Derivation) -> Inverse:
-        if self._supplied is None:
-            return found.inverse(derivation)
-        return found.verified(self._supplied._formula, derivation, cells)
-
-    def _as_results(self, result: Inverse, symbols: Symbols) -> tuple[IndexMap, Sympy]:
-        if self._supplied is not None:
-            inverse = self._supplied._like(result.formula)
-        elif self._initial is not None:
-            own = dict(zip(self._formula.names, self._initial))  # for indices that pass through
-            initial = tuple([symbol_for(name, own) for name in result.formula.names])
-            inverse = self._of(result.formula, _initial=initial)
-        else:
-            inverse = self._of(result.formula)
-        if not result.padding:
-            return inverse, sympy.false
-        return inverse, SympyBuilder(symbols, inverse.initial_indices).any_of(result.padding)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, IndexMap):
             return NotImplemented
-        return self._formula.key() == other._formula.key()
+        return self._formula.key() == formula_of(other).key()
 
     def __hash__(self) -> int:
         return hash(self._formula.key())
@@ -371,24 +290,42 @@ class IndexMap:
         return rf"$\displaystyle {map_latex(formula.names, formula.outputs, formula.separators)}$"
 
     def __reduce__(self) -> tuple[object, ...]:
-        sizes = [describe_symbol(symbol) for symbol in self._formula.symbols.values()]
-        indices = self._initial and [describe_symbol(symbol) for symbol in self._initial]
-        return _unpickle, (str(self), sizes, indices, self._supplied)
+        formula = self._formula
+        sizes = [describe_symbol(symbol) for symbol in formula.symbols.values()]
+        indices = formula.index_symbols and list(map(describe_symbol, formula.index_symbols))
+        supplied = formula.supplied and index_map_of(formula.supplied)
+        return _unpickle, (str(self), sizes, indices, supplied)
 
 
 def _unpickle(text: str, sizes: list[Any], indices: list[Any] | None, supplied: Any) -> IndexMap:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     initial = tuple(restore_symbol(*each) for each in indices) if indices else None
     formula = Formula.of_items(*read_map(text), restore_symbols(sizes))
-    return IndexMap._of(formula, _initial=initial, _supplied=supplied)
+    inverse = None if supplied is None else formula_of(supplied)
+    return index_map_of(formula._replace(index_symbols=initial, supplied=inverse))
 
 
-def as_index_map(value: Any, rank: int | None = None) -> IndexMap:
-    """A map from an `IndexMap`, a function or text. `rank` serves a function of `*args`."""
-    if isinstance(value, IndexMap):
-        return value
+def index_map_of(formula: Formula, kind: type[IndexMap] = IndexMap) -> IndexMap:
+    made = object.__new__(kind)
+    made.__dict__["_formula"] = formula
+    return made
+
+
+def formula_of(value: Any, rank: int | None = None) -> Formula:
+    """The formula of an `IndexMap`, a function or text. `rank` serves a function of `*args`."""
     if isinstance(value, str):
-        return IndexMap.parse(value)
-    if not callable(value):
-        raise IndexAlgError(f"a map is an IndexMap, a function or text, not {value!r:.100}")
-    return IndexMap.from_func(value, rank if takes_any_rank(value) else None)
+        value = IndexMap.parse(value)
+    elif not isinstance(value, IndexMap):
+        if not callable(value):
+            raise IndexAlgError(f"a map is an IndexMap, a function or text, not {value!r:.100}")
+        value = IndexMap.from_func(value, rank if takes_any_rank(value) else None)
+    formula: Formula = value._formula  # noqa: SLF001 (the one way from the front to its formula)
+    return formula
+
+
+def as_results(result: Inverse, symbols: Symbols) -> tuple[IndexMap, Sympy]:
+    """An inverse and its padding, as a caller gets them."""
+    inverse = index_map_of(result.formula)
+    if not result.padding:
+        return inverse, sympy.false
+    return inverse, SympyBuilder(symbols, inverse.initial_indices).any_of(result.padding)

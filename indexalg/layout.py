@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from indexalg.algebra.domain import Domain, divisor_sizes
-from indexalg.algebra.simplify import readable
-from indexalg.algebra.size_solving import solve_sizes
+from indexalg.algebra.domain import from_zero
 from indexalg.arrays.views import shape_of
-from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.explanation.derivation import Explainer, explain_undecided
-from indexalg.explanation.display import layout_latex
+from indexalg.errors import IndexAlgError
+from indexalg.explanation.explainer import explain
 from indexalg.explanation.steps import Explanation
-from indexalg.expr.arithmetic import for_sizes, substitute
-from indexalg.expr.conditions import Condition, exprs_of
+from indexalg.explanation.titles import layout_latex
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.printing import clause_text, expr_text, tuple_text
+from indexalg.expr.printing import clause_text, expr_text, int_or_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Symbols, Sympy, symbol_for
+from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.index_map import IndexMap, as_index_map
-from indexalg.inversion.derivation import Derivation
+from indexalg.index_map import IndexMap, as_results, formula_of, index_map_of
 from indexalg.lazy import lazy
-from indexalg.maps.analysis import Analysis, Inverse, Refusals
-from indexalg.maps.binding import check_allocation, condition_at
-from indexalg.maps.formula import describe_symbol, read_bindings, restore_symbols
-from indexalg.maps.packing import check_injective, repacker
-from indexalg.repack import Repacker
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.binding import (
+    bound,
+    check_allocation,
+    check_axis_names,
+    read_axis_names,
+    sizes_that_fit,
+)
+from indexalg.maps.composition import composed
+from indexalg.maps.formula import read_bindings
+from indexalg.maps.refusals import Refusals
 
 _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 
@@ -39,6 +39,7 @@ class Layout:
     """A map on a shape. The map may be an `IndexMap`, a function or text.
 
     `transformed_shape` asks for a larger allocation, such as a halo; its extra cells are padding.
+    `names` name the transformed axes, in the inverse, in pictures and in generated code.
 
     >>> import numpy as np
     >>> layout = Layout(lambda i: [i // 4, i % 4], [6])
@@ -56,76 +57,23 @@ class Layout:
         *,
         transformed_shape: Sequence[ExprLike] | None = None,
         assume: Any = (),
+        names: Sequence[str] | None = None,
     ) -> None:
-        made = as_index_map(index_map, len(shape) if hasattr(shape, "__len__") else None)
-        with Refusals(made._formula, given=shape):
-            reader = Reader(made._formula.symbols)
-            extents = reader.shape(shape)
-            made._formula.check_rank(len(extents), "the shape")
+        formula = formula_of(index_map, len(shape) if hasattr(shape, "__len__") else None)
+        with Refusals(formula, given=shape):
+            reader = Reader(formula.symbols)
+            ranges = from_zero(reader.shape(shape))
+            formula.check_rank(len(ranges), "the shape")
             allocated = None if transformed_shape is None else reader.shape(transformed_shape)
-            self._set(made, extents, allocated, reader.conditions(assume), reader.symbols)
-            if allocated is not None:
-                check_allocation(self._analysis, allocated)
-
-    def _set(
-        self,
-        index_map: IndexMap,
-        shape: tuple[Expr, ...],
-        allocated: tuple[Expr, ...] | None,
-        condition: Condition,
-        symbols: Symbols,
-    ) -> None:
-        self._map = index_map
-        self._shape = shape
-        self._allocated = allocated
-        self._condition = condition
-        self._symbols = symbols
-        self._sizes = size_names(
-            [*index_map._all_outputs(), *shape, *(allocated or ()), *exprs_of(condition)]
-        )
-        self._bound_to = functools.lru_cache(_BOUND_LAYOUTS)(self._bind_items)
-
-    def _refusals(self) -> Refusals:
-        return Refusals(self._map._formula, [(0, extent) for extent in self._shape])
-
-    @lazy
-    def _analysis(self) -> Analysis:
-        ranges: list[tuple[Expr, Expr]] = [(0, extent) for extent in self._shape]
-        return self._map._analysis(ranges, self._condition, self._symbols, self._allocated or ())
-
-    @property
-    def _transformed(self) -> tuple[Expr, ...]:
-        return self._analysis.shape if self._allocated is None else self._allocated
-
-    @lazy
-    def _cells(self) -> Domain:
-        return self._analysis.domain.with_box([0] * len(self._transformed), self._transformed)
-
-    @lazy
-    def _derivation(self) -> Derivation:
-        return self._analysis.derive(self._cells)
-
-    @lazy
-    def _inverse(self) -> Inverse:
-        with self._refusals():
-            return self._map._inverse(self._analysis, self._cells, self._derivation)
-
-    @lazy
-    def _results(self) -> tuple[IndexMap, Sympy]:
-        return self._map._as_results(self._inverse, self._symbols)
-
-    @lazy
-    def _repacker(self) -> Repacker:
-        with self._refusals():
-            self._check_is_static("this")
-            return repacker(self._analysis, self._transformed, self._derivation)
-
-    def _check_is_static(self, what: str) -> None:
-        if self._sizes:
-            example = ", ".join(f"{name}=..." for name in self._sizes)
-            raise IndexAlgError(
-                f"{what} needs a value for {', '.join(self._sizes)}; use layout.bind({example})"
+            condition = reader.conditions(assume)
+            axis_names = None if names is None else read_axis_names(names)
+            self._found = Analysis(
+                formula, ranges, condition, reader.symbols, allocated, axis_names
             )
+            check_axis_names(self._found)
+            if allocated is not None:
+                check_allocation(self._found, allocated)
+        self._map = index_map if isinstance(index_map, IndexMap) else index_map_of(formula)
 
     @property
     def index_map(self) -> IndexMap:
@@ -134,13 +82,18 @@ class Layout:
     @property
     def shape(self) -> tuple[Sympy, ...]:
         """The logical shape."""
-        return SympyBuilder(self._symbols).results(self._shape)
+        return SympyBuilder(self._found.symbols).results(self._found.shape)
 
     @property
     def transformed_shape(self) -> tuple[Sympy, ...]:
         """The shape to allocate."""
-        with self._refusals():
-            return SympyBuilder(self._symbols).results(self._transformed)
+        with self._found.refusals():
+            return SympyBuilder(self._found.symbols).results(self._found.transformed_shape)
+
+    @lazy
+    def _results(self) -> tuple[IndexMap, Sympy]:
+        with self._found.refusals():
+            return as_results(self._found.inverse, self._found.symbols)
 
     @property
     def inverse(self) -> IndexMap:
@@ -152,22 +105,11 @@ class Layout:
         """True on exactly the cells that no index reaches; over `inverse.initial_indices`."""
         return self._results[1]
 
-    @lazy
-    def _padding_count(self) -> Expr:
-        with self._refusals():
-            if self._map._supplied is not None:
-                _ = self._inverse
-            else:
-                check_injective(self._analysis, self._transformed, self._derivation)
-            spare = self._cells.count - self._analysis.domain.count
-            if isinstance(spare, int) or (self._derivation.solution and not self._inverse.padding):
-                return spare if isinstance(spare, int) else 0
-            return readable([spare])[0]
-
     @property
     def padding_count(self) -> Sympy:
         """How many cells are padding."""
-        return SympyBuilder(self._symbols).result(self._padding_count)
+        with self._found.refusals():
+            return SympyBuilder(self._found.symbols).result(self._found.padding_count)
 
     def bind(self, /, **sizes: ExprLike) -> Layout:
         """The layout with sizes bound. Its `transformed_shape` is this one's at those sizes.
@@ -175,50 +117,63 @@ class Layout:
         >>> Layout("i -> i // t, i % t", ["n"]).bind(n=50, t=32).transformed_shape
         (2, 32)
         """
-        with self._refusals():
-            reader = Reader(self._symbols)
-            return self._bind(read_bindings(sizes, self._sizes, reader), reader.symbols)
+        found = self._found
+        with found.refusals():
+            reader = Reader(found.symbols)
+            values = read_bindings(sizes, found.size_names, reader)
+            return layout_of(bound(found, values, reader.symbols))
 
-    def _bind_items(self, items: tuple[tuple[str, int], ...]) -> Layout:
-        return self._bind(dict(items), self._symbols)
+    def then(self, other: Any) -> Layout:
+        """This layout, then the map `other` on its transformed shape, as one simplified layout.
 
-    def _bind(self, sizes: Mapping[str, Expr], symbols: Symbols) -> Layout:
-        values = for_sizes(sizes)
-        divisors = divisor_sizes([*self._map._all_outputs(), *self._shape])
-        condition, has_zero = condition_at(self._analysis.domain, sizes, divisors)
-        shape = substitute(self._shape, values)
-        if any(isinstance(extent, int) and extent < 0 for extent in shape):
-            raise IndexAlgError(f"these sizes give the shape {tuple_text(shape)} a negative extent")
-        # No formula was derived for a size of 0, though any shape holds an empty image.
-        is_covered = not has_zero or 0 in shape
-        allocated = self._allocated
-        if is_covered:
-            with contextlib.suppress(IndexAlgError):  # these sizes may have a shape, if not all do
-                allocated = self._transformed
-        if allocated is not None:
-            allocated = substitute(allocated, values)
-            allocated = tuple(max(n, 0) if isinstance(n, int) else n for n in allocated)
-        bound = _restore(
-            self._map._with_sizes(sizes, symbols), shape, allocated, condition, symbols
+        It packs as the two would in turn. `other` may also be a layout of that shape.
+
+        >>> Layout("i -> i // 4, i % 4", [6]).then("a, b -> 4*a + b")
+        Layout('lambda i: [i]', (6,), transformed_shape=(8,))
+        """
+        first = self._found
+        with first.refusals():
+            shape = first.transformed_shape
+            if isinstance(other, Layout):
+                second = analysis_of(other)
+                if second.shape != shape:
+                    raise IndexAlgError(
+                        f"the next layout takes the shape {tuple_text(second.shape)}, "
+                        f"but this one gives {tuple_text(shape)}"
+                    )
+            else:
+                formula, symbols = formula_of(other, len(shape)), dict(first.symbols)
+                formula.check_rank(len(shape), "the transformed shape")
+                adopt_all(symbols, formula.symbols)
+                second = Analysis(formula, from_zero(shape), first.condition, symbols)
+            with second.refusals():
+                _ = second.transformed_shape
+            return layout_of(composed(first, second))
+
+    @lazy
+    def _bound_to(self) -> Callable[[tuple[tuple[str, int], ...]], Analysis]:
+        found = self._found
+        return functools.lru_cache(_BOUND_LAYOUTS)(
+            lambda items: bound(found, dict(items), found.symbols)
         )
-        if allocated is not None and not is_covered:
-            check_allocation(bound._analysis, allocated)
-        return bound
 
-    def _fitted(self, formulas: Sequence[Expr], actual: Sequence[int], what: str) -> Layout:
+    def _fitted(self, formulas: Sequence[Expr], actual: Sequence[int], what: str) -> Analysis:
         """The static layout at the sizes that make `formulas` equal `actual`."""
-        with self._refusals():
-            sizes = solve_sizes(formulas, actual)
-            fitted = substitute(formulas, for_sizes(sizes))
-            if len(fitted) != len(actual) or any(
-                isinstance(n, int) and n != extent for n, extent in zip(fitted, actual)
-            ):
-                raise IndexAlgError(
-                    f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}"
-                )
-            bound = self._bound_to(tuple(sorted(sizes.items())))
-            bound._check_is_static(what)
-            return bound
+        static = self._bound_to(tuple(sorted(sizes_that_fit(formulas, actual, what).items())))
+        static.check_is_static(what)
+        return static
+
+    def _for_logical(self, shape: Sequence[int], what: str) -> Analysis:
+        found = self._found
+        return self._fitted(found.shape, shape, what) if found.size_names else found
+
+    def _for_packed(self, array: Any, logical: Sequence[int] | None, what: str) -> Analysis:
+        """A logical shape, where there is one, gives the sizes that padding hides."""
+        found = self._found
+        if logical is None:
+            return self._fitted(found.transformed_shape, shape_of(array), what)
+        formulas = found.shape + found.transformed_shape
+        return self._fitted(formulas, (*logical, *shape_of(array)), what)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
         """`array` in this layout: a new C-contiguous array, or `out`.
@@ -226,58 +181,48 @@ class Layout:
         `pad_value` is a constant, a function of the transformed indices, or `None` to leave the
         padding of `out` as it is. Symbolic sizes are bound from the shape of `array`.
         """
-        layout = self._fitted(self._shape, shape_of(array), "pack") if self._sizes else self
-        try:
-            return layout._repacker.pack(array, pad_value, out=out, engine=engine)
-        except IndexAlgError:
-            with self._refusals():
-                raise
-
-    def _for_packed(self, array: Any, what: str) -> Layout:
-        if not self._sizes:
-            return self
-        with self._refusals():
-            return self._fitted(self._transformed, shape_of(array), what)
+        found = self._found
+        with found.refusals():
+            if found.size_names:
+                found = self._for_logical(shape_of(array), "pack")
+            return found.repacker.pack(array, pad_value, out=out, engine=engine)
 
     def unpack(self, array: Any, *, out: Any = None, engine: str = "auto") -> Any:
         """The logical array: a new one, or `out`."""
-        try:
-            if self._sizes and out is not None:
-                formulas, actual = self._shape + self._transformed, shape_of(out) + shape_of(array)
-                layout = self._fitted(formulas, actual, "unpack, with out first,")
-            else:
-                layout = self._for_packed(array, "unpack")
-            return layout._repacker.unpack(array, out=out, engine=engine)
-        except IndexAlgError:
-            with self._refusals():
-                raise
+        found = self._found
+        with found.refusals():
+            if found.size_names and out is None:
+                found = self._for_packed(array, None, "unpack")
+            elif found.size_names:
+                found = self._for_packed(array, shape_of(out), "unpack, with out first,")
+            return found.repacker.unpack(array, out=out, engine=engine)
 
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
     ) -> Any:
         """`array`, which is in this layout, in the layout `to` of the same logical shape."""
-        with self._refusals():
+        source = self._found
+        with source.refusals():
             if not isinstance(to, Layout):
                 raise IndexAlgError(f"convert needs a Layout to convert to, not {to!r:.100}")
-            if self._sizes and not size_names(to._shape) and len(to._shape) == len(self._shape):
-                actual = evaluate(to._shape) + shape_of(array)
-                source = self._fitted(self._shape + self._transformed, actual, "convert")
-            else:
-                source = self._for_packed(array, "convert")
-            target = to._fitted(to._shape, evaluate(source._shape), "convert") if to._sizes else to
-            if source._shape != target._shape:
+            if source.size_names:
+                wanted = analysis_of(to).shape
+                is_known = not size_names(wanted) and len(wanted) == len(source.shape)
+                source = self._for_packed(array, evaluate(wanted) if is_known else None, "convert")
+            target = to._for_logical(evaluate(source.shape), "convert")
+            if source.shape != target.shape:
                 raise IndexAlgError(
                     f"the layouts have different logical shapes: {source.shape} and {target.shape}"
                 )
-            return source._repacker.convert(
-                array, target._repacker, pad_value, out=out, engine=engine
-            )
+            with target.refusals():
+                writer = target.repacker
+            return source.repacker.convert(array, writer, pad_value, out=out, engine=engine)
 
     def padding_mask(self) -> Any:
         """A boolean array of the transformed shape, true on the padding."""
-        with self._refusals():
-            self._check_is_static("padding_mask")
-            return self._repacker.padding_mask()
+        with self._found.refusals():
+            self._found.check_is_static("padding_mask")
+            return self._found.repacker.padding_mask()
 
     def explain(self) -> Explanation:
         """How the shape, inverse and padding follow: `.steps`, `str()`, and LaTeX in a notebook.
@@ -285,73 +230,57 @@ class Layout:
         >>> print(Layout("i -> i // 4, i % 4", [6]).explain().steps[7])
         (8) i = 4*i_outer + i_inner   [join (6), (7): neighbouring digits make a wider one]
         """
-        with self._refusals():
-            found, is_supplied = self._analysis, self._map._supplied is not None
-            try:
-                explainer = Explainer(found, self._cells, self._derivation)
-                if self._derivation.collision or not (self._derivation.solution or is_supplied):
-                    return explainer.unsolved()
-                return explainer.solved(self._inverse, self._padding_count, is_supplied)
-            except UndecidedError as refusal:
-                return explain_undecided(found, refusal)
+        with self._found.refusals():
+            return explain(self._found)
 
     def _repr_latex_(self) -> str:
-        try:
-            transformed = self._transformed
-        except IndexAlgError:
-            transformed = None
-        latex = layout_latex(self._map._formula, self._shape, transformed, self._condition)
-        return rf"$\displaystyle {latex}$"
-
-    def _own_allocation(self) -> tuple[Expr, ...] | None:
-        """The transformed shape, where it is not the one that the map needs."""
-        try:
-            return None if self._allocated in (None, self._analysis.shape) else self._allocated
-        except IndexAlgError:
-            return self._allocated
+        return rf"$\displaystyle {layout_latex(self._found)}$"
 
     def _key(self) -> tuple[object, ...]:
-        symbols = [symbol_for(name, self._symbols) for name in self._sizes]
-        return self._map, self._shape, self._own_allocation(), frozenset(self._condition), *symbols
+        found = self._found
+        symbols = [symbol_for(name, found.symbols) for name in found.size_names]
+        return self._map, found.shape, found.own_allocation, frozenset(found.condition), *symbols
 
     def __eq__(self, other: object) -> bool:
         return self._key() == other._key() if isinstance(other, Layout) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash((self._map, self._shape))
+        return hash((self._map, self._found.shape))
 
     def __repr__(self) -> str:
-        def shape_text(shape: Sequence[Expr]) -> str:
-            return repr(tuple(n if isinstance(n, int) else expr_text(n) for n in shape))
-
-        arguments = [repr(str(self._map)), shape_text(self._shape)]
-        if (allocated := self._own_allocation()) is not None:
-            arguments.append(f"transformed_shape={shape_text(allocated)}")
-        if self._condition:
-            arguments.append(f"assume={[clause_text(clause) for clause in self._condition]}")
+        found = self._found
+        arguments = [repr(str(self._map)), repr(tuple(map(int_or_text, found.shape)))]
+        if (allocated := found.own_allocation) is not None:
+            arguments.append(f"transformed_shape={tuple(map(int_or_text, allocated))}")
+        if found.condition:
+            arguments.append(f"assume={[clause_text(clause) for clause in found.condition]}")
+        if found.axis_names is not None:
+            arguments.append(f"names={found.axis_names}")
         return f"Layout({', '.join(arguments)})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        allocated = self._own_allocation()
-        return _unpickle, (
+        found, allocated = self._found, self._found.own_allocation
+        arguments = (
             self._map,
-            [expr_text(extent) for extent in self._shape],
+            [expr_text(extent) for extent in found.shape],
             None if allocated is None else [expr_text(extent) for extent in allocated],
-            [clause_text(clause) for clause in self._condition],
-            [describe_symbol(symbol) for symbol in self._symbols.values()],
+            [clause_text(clause) for clause in found.condition],
+            [describe_symbol(symbol) for symbol in found.symbols.values()],
         )
+        return _unpickle, arguments if found.axis_names is None else (*arguments, found.axis_names)
 
 
-def _restore(
-    index_map: IndexMap,
-    shape: tuple[Expr, ...],
-    allocated: tuple[Expr, ...] | None,
-    condition: Condition,
-    symbols: Symbols,
-) -> Layout:
+def analysis_of(layout: Layout, caller: str = "this") -> Analysis:
+    """What all that is built on a layout reads. `caller` is named if `layout` is none."""
+    if not isinstance(layout, Layout):
+        raise IndexAlgError(f"{caller} needs a Layout, a map with a shape, not {layout!r:.100}")
+    return layout._found  # noqa: SLF001 (the one way from the front to its analysis)
+
+
+def layout_of(found: Analysis) -> Layout:
     """A layout from parts that are known to fit together."""
     layout = object.__new__(Layout)
-    layout._set(index_map, shape, allocated, condition, dict(symbols))
+    layout.__dict__.update(_found=found, _map=index_map_of(found.formula))
     return layout
 
 
@@ -361,10 +290,11 @@ def _unpickle(
     allocated: list[str] | None,
     assume: list[str],
     sizes: Any,
+    names: tuple[str, ...] | None = None,
 ) -> Layout:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     reader = Reader(restore_symbols(sizes))
+    ranges, condition = from_zero(reader.shape(shape)), reader.conditions(assume)
     transformed = None if allocated is None else reader.shape(allocated)
-    return _restore(
-        index_map, reader.shape(shape), transformed, reader.conditions(assume), reader.symbols
-    )
+    formula = formula_of(index_map)
+    return layout_of(Analysis(formula, ranges, condition, reader.symbols, transformed, names))

@@ -1,5 +1,6 @@
 """Limits on input and on effort, all far above what a real layout needs."""
 
+# Input past one of these is refused.
 MAX_TEXT_LENGTH = 100_000
 MAX_DEPTH = 256  # of nested `//`, `%`, bit operators, `min` and `max`
 MAX_TERMS = 2048  # in one sum, products multiplied out
@@ -8,8 +9,43 @@ MAX_EXPONENT = 16  # on a base that is not a constant
 MAX_SHIFT = 1024
 MAX_INTEGER_BITS = 4096
 MAX_RANK = 256
+
+# Past one of the rest, an answer is undecided, or is exact but longer.
+
+# Rewriting and proving
+MAX_RESIDUE_TERMS = 4  # of a numerator whose coefficients are reduced; each doubles the choices
+MAX_WINDOWS = 12  # assumed bounds on sums that are tried together; each doubles the work
+MAX_PROOF_STEPS = 300  # eliminations in the proof of one inequality
+MAX_PROOF_DEPTH = 24  # eliminations in a row
+MAX_BOUND_PROOF_STEPS = 600  # eliminations in all the proofs behind one exact bound
+MAX_CASES = 32  # that an expression is split into
+MAX_BITS = 256  # of a number that is solved bit by bit
+
+# Inverting
 MAX_SOLVER_STEPS = 5000  # facts learned in one derivation
 MAX_DEDUCTIONS = 400  # consequences tried where the main rules are stuck
-MAX_PROOF_STEPS = 300  # eliminations in the proof of one inequality
+MAX_MODULI = 12  # that one sum is reduced by
+MAX_REDUCED_TERMS = 12  # of such a sum; the moduli come from pairs of them
+MAX_SOLVED_CASES = 8  # of a piecewise inverse
+MAX_COMPARED_REQUIREMENTS = 24  # parts of a padding predicate that are compared by proof
+MAX_LOST_DIGITS = 12  # that are added to a map in the search for a collision
+MAX_COLLISION_MOVES = 50_000  # atoms evaluated in moving those digits
+
+# Listing and sampling
 MAX_ENUMERATED = 1 << 20  # points that an analysis may list where its rules are stuck
 MAX_LISTED_CELLS = 1 << 34  # of a layout that only listing can show to be injective
+MAX_LISTED_FOR_PADDING = 1 << 16  # cells on which the parts of a predicate are compared
+MAX_LISTED_PER_SIZE = 1 << 14  # points listed at one choice of the sizes
+MAX_LISTED_PART = 1 << 12  # points in a part that branch and bound lists, and does not halve
+MAX_PARTS = 1000  # that branch and bound looks at
+MAX_POINTS_PER_CHUNK = 1 << 18  # listed at once
+MAX_NEARBY_POINTS = 512  # listed at a corner, before anything harder is tried
+MAX_SAMPLED_POINTS = 64  # corners and scattered points
+MAX_SAMPLED_SIZES = 60  # choices of the sizes in the search for a counterexample
+MAX_QUICKLY_SAMPLED_SIZES = 12  # where each choice takes a search of its own
+MAX_SIZE_CANDIDATES = 2000  # random choices, of which those are the allowed ones
+
+# Planning a copy
+MAX_PIECES = 128  # loop nests in one plan
+MAX_PLAN_EFFORT = 30_000  # terms that one plan simplifies
+MAX_GAP_STEPS = 2000  # in writing the padding as boxes

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import simplify_all
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, atoms_of, has_indices
 from indexalg.expr.operators import DIV, MAX, MIN, MOD
+from indexalg.limits import MAX_CASES
 
-MAX_CASES = 32
 _FEW_VALUES = 4
 
 Case = tuple[Scope, tuple[Expr, ...]]

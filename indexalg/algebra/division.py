@@ -36,10 +36,9 @@ from indexalg.expr.form import (
     node,
 )
 from indexalg.expr.operators import DIV, INDEX, MOD, XOR, Operator
+from indexalg.limits import MAX_RESIDUE_TERMS
 
 Rule = Callable[[Knowledge, Form, Expr], "Expr | None"]
-
-_MAX_RESIDUE_TERMS = 4  # each doubles the choices
 
 
 def floordiv(known: Knowledge, x: Expr, d: Expr) -> Expr:
@@ -209,7 +208,7 @@ def nested_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
 
 
 def _quotient_by_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
-    if not isinstance(d, int) or len(x.terms) > _MAX_RESIDUE_TERMS:
+    if not isinstance(d, int) or len(x.terms) > MAX_RESIDUE_TERMS:
         return None
     choices = []
     for atom, k in x.terms.items():

@@ -12,10 +12,9 @@ from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Atom, Expr, Form, linear, lone_atom
 from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, SIZE
+from indexalg.limits import MAX_WINDOWS
 
 Bounds: TypeAlias = "tuple[Expr | None, Expr | None]"  # both included; `None` for no bound
-
-_MAX_WINDOWS = 12  # tried together on one sum; the work doubles with each
 
 
 class Knowledge(Intervals):
@@ -47,7 +46,7 @@ class Knowledge(Intervals):
         return lo, hi
 
     def _in_windows(self, expr: Form, lo: int, hi: int, first: int) -> Interval:
-        for position, (part, least) in enumerate(self.windows[first:_MAX_WINDOWS], first):
+        for position, (part, least) in enumerate(self.windows[first:MAX_WINDOWS], first):
             multiple = multiple_within(expr, part)
             if not isinstance(multiple, int):
                 continue

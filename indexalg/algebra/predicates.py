@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from indexalg.algebra.division import floormod, period_of
 from indexalg.algebra.polynomials import common_factor, content, scaled_down, split_multiples
+from indexalg.algebra.rewriting import shortest
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import shortest
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Expr, Form, divisions, has_indices, linear
 from indexalg.expr.operators import DIV, INDEX, MOD

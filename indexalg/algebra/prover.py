@@ -22,9 +22,8 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, atoms_of, factors_of, node
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, XOR
-from indexalg.limits import MAX_PROOF_STEPS
+from indexalg.limits import MAX_PROOF_DEPTH, MAX_PROOF_STEPS
 
-_MAX_PROOF_DEPTH = 24
 _SAMPLES = 4
 _SAMPLE_TRIES = 16
 
@@ -117,7 +116,7 @@ class Prover:
         if (
             hi < 0
             or self._steps > MAX_PROOF_STEPS
-            or depth > _MAX_PROOF_DEPTH
+            or depth > MAX_PROOF_DEPTH
             or self.refutes(Comparison(goal))
         ):
             return False

@@ -1,7 +1,7 @@
 """Find sizes from the values of expressions that hold them.
 
 An equation is a form that equals 0. The measured values stand in it as indices, so `2*m + 1 = 7`
-is `2*m + 1 - #0`, and the step `m = (#0 - 1) / 2` is found once and serves every later value.
+is `2*m + 1 - #0`, and the formula `m = (#0 - 1) / 2` is found once and serves every later value.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from indexalg.expr.operators import SIZE
 Tiers: TypeAlias = tuple[tuple[Expr, ...], ...]  # equations, the most trusted first
 
 
-class Step(NamedTuple):
+class SizeFormula(NamedTuple):
     """`name = numerator / denominator`, in measured values and in sizes found before."""
 
     name: str
@@ -51,14 +51,14 @@ def _as_row(expr: Expr, known: Set[str]) -> _Row | None:
     return _Row(expr, {name: by_atom(expr, size_atom(name))[0] for name in unknown})
 
 
-def _isolated(rows: Sequence[_Row]) -> Step | None:
+def _isolated(rows: Sequence[_Row]) -> SizeFormula | None:
     for row in rows:
         if len(row.slopes) == 1:
             ((name, slope),) = row.slopes.items()
             numerator = slope * size(name) - row.equation
             if isinstance(slope, int) and slope < 0:
-                return Step(name, -numerator, -slope)
-            return Step(name, numerator, slope)
+                return SizeFormula(name, -numerator, -slope)
+            return SizeFormula(name, numerator, slope)
     return None
 
 
@@ -72,7 +72,7 @@ def _without(name: str, pivot: _Row, rows: list[_Row], known: Set[str]) -> list[
     return [row for row in reduced if row is not None]
 
 
-def _eliminate(rows: list[_Row], known: Set[str]) -> Step | None:
+def _eliminate(rows: list[_Row], known: Set[str]) -> SizeFormula | None:
     """Gauss-Jordan without fractions, until some row holds one unknown."""
     pivots: list[_Row] = []
     while (step := _isolated(pivots + rows)) is None and rows:
@@ -83,7 +83,7 @@ def _eliminate(rows: list[_Row], known: Set[str]) -> Step | None:
     return step
 
 
-def _next_step(tiers: Tiers, known: Set[str]) -> Step | None:
+def _next_step(tiers: Tiers, known: Set[str]) -> SizeFormula | None:
     rows: list[_Row] = []
     for tier in tiers:
         rows += [row for expr in tier if (row := _as_row(expr, known))]
@@ -95,23 +95,23 @@ def _next_step(tiers: Tiers, known: Set[str]) -> Step | None:
 
 
 @functools.lru_cache(maxsize=256)
-def plan_sizes(tiers: Tiers, known: frozenset[str] = frozenset()) -> tuple[Step, ...]:
-    """A step for each size that follows from the equations linear in the sizes still unknown."""
-    steps: list[Step] = []
+def plan_sizes(tiers: Tiers, known: frozenset[str] = frozenset()) -> tuple[SizeFormula, ...]:
+    """A formula for each size that follows from the equations linear in the sizes still unknown."""
+    steps: list[SizeFormula] = []
     while step := _next_step(tiers, known):
         steps.append(step)
         known |= {step.name}
     return tuple(steps)
 
 
-def _replanned(tiers: Tiers, sizes: Mapping[str, int]) -> list[Step]:
+def _replanned(tiers: Tiers, sizes: Mapping[str, int]) -> list[SizeFormula]:
     return list(plan_sizes(tuple([substitute(tier, for_sizes(sizes)) for tier in tiers])))
 
 
 def follow(
-    steps: Sequence[Step], tiers: Tiers, values: Sequence[int]
-) -> Iterator[tuple[Step, int, bool]]:
-    """Each step of the plan for `tiers`, its size rounded down, and whether that is exact.
+    steps: Sequence[SizeFormula], tiers: Tiers, values: Sequence[int]
+) -> Iterator[tuple[SizeFormula, int, bool]]:
+    """Each formula of the plan for `tiers`, its size rounded down, and whether that is exact.
 
     Where a denominator is 0 at these values, the other equations are tried for what is left.
     """

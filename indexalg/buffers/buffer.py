@@ -9,23 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.algebra.domain import from_zero
 from indexalg.arrays.dtypes import ElementType, element_type
 from indexalg.buffers.description import Description
-from indexalg.buffers.display import displayed, layout_latex, memory_latex
+from indexalg.buffers.display import displayed, memory_latex, origin_latex
 from indexalg.buffers.geometry import Geometry, row_major, same_strides
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.latex import LatexPrinter
-from indexalg.expr.printing import expr_text, tuple_text
+from indexalg.expr.printing import expr_text, int_or_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader, depth_limited, sequence
-from indexalg.expr.symbols import Sympy, adopt_all, symbol_for
+from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import call_on_traced
-from indexalg.index_map import IndexMap, as_index_map
-from indexalg.layout import Layout, _restore
+from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.layout import Layout, analysis_of, layout_of
 from indexalg.lazy import lazy
-from indexalg.maps.analysis import Refusals
-from indexalg.maps.formula import Formula, describe_symbol, restore_symbols
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.formula import Formula
+from indexalg.maps.refusals import Refusals
 
 
 class Buffer(Description):
@@ -149,7 +151,7 @@ class Buffer(Description):
         shape = self._geometry.shape
         axes = range(len(shape))
         identity = Formula.of([f"i{k}" for k in axes], list(map(index, axes)), self.axis_separators)
-        return _restore(IndexMap._of(identity), shape, None, [], self._geometry.symbols)
+        return layout_of(Analysis(identity, from_zero(shape), (), self._geometry.symbols))
 
     @depth_limited
     def transform_layout(self, index_map: Any) -> Buffer:
@@ -160,22 +162,23 @@ class Buffer(Description):
         (((n + 3)//4, 4), (n,))
         """
         old = self._geometry
-        step = as_index_map(index_map, len(old.shape))
+        step = formula_of(index_map, len(old.shape))
         symbols = dict(old.symbols)
-        with Refusals(step._formula, [(0, extent) for extent in old.shape]):
+        with Refusals(step, from_zero(old.shape)):
             self._check_can_be_transformed()
-            step._formula.check_rank(len(old.shape), "the buffer")
-            adopt_all(symbols, step._formula.symbols)
-            layout = _restore(step, old.shape, None, [], symbols)
-            _ = layout.padding_count  # refuses a map that is not injective
-            geometry = Geometry(
-                layout._transformed, None, old.offset, step.axis_separators, symbols
-            )
+            step.check_rank(len(old.shape), "the buffer")
+            adopt_all(symbols, step.symbols)
+            found = Analysis(step, from_zero(old.shape), (), symbols)
+            _ = found.padding_count  # refuses a map that is not injective
+            geometry = Geometry(found.transformed_shape, None, old.offset, step.separators, symbols)
             geometry.check()
-        if (first := self._layout) is not None:
+        if self._layout is not None:
+            first = analysis_of(self._layout)
             # Each step holds the image of the one before, so this shape holds that of the chain.
-            layout = _restore(first.index_map.then(step), first._shape, geometry.shape, [], symbols)
-        return self._like(geometry, _layout=layout, _transformed_from=(self, step))
+            found = Analysis(first.formula.then(step), first.ranges, (), symbols, geometry.shape)
+        return self._like(
+            geometry, _layout=layout_of(found), _transformed_from=(self, index_map_of(step))
+        )
 
     def _check_can_be_transformed(self) -> None:
         if self._flattened_from is not None:
@@ -228,7 +231,8 @@ class Buffer(Description):
         """The first logical shape and the outputs of the layout's map, if there is a transform."""
         if self._layout is None:
             return (), ()
-        return self._layout._shape, self._layout.index_map._formula.outputs
+        found = analysis_of(self._layout)
+        return found.shape, found.formula.outputs
 
     def _key(self) -> tuple[object, ...]:
         logical = self._logical_exprs()
@@ -242,8 +246,8 @@ class Buffer(Description):
         geometry = self._geometry
         strides = geometry.strides
         given = {
-            "strides": None if strides is None else tuple(map(_plain, strides)),
-            "elem_offset": _plain(geometry.offset) or None,
+            "strides": None if strides is None else tuple(map(int_or_text, strides)),
+            "elem_offset": int_or_text(geometry.offset) or None,
             "offset_factor": None if self._offset_factor == 1 else self._offset_factor,
             "alignment": self._alignment,
             "axis_separators": geometry.separators or None,
@@ -257,13 +261,17 @@ class Buffer(Description):
             before, step = self._transformed_from
             return f"{before!r}.transform_layout({str(step)!r})"
         keywords = "".join(f", {name}={value!r}" for name, value in self._keywords().items())
-        return f"Buffer({tuple(map(_plain, self._geometry.shape))!r}, {self.dtype!r}{keywords})"
+        return (
+            f"Buffer({tuple(map(int_or_text, self._geometry.shape))!r}, {self.dtype!r}{keywords})"
+        )
 
     def _latex(self, printer: LatexPrinter) -> str:
         own = memory_latex(printer, self.dtype, self._geometry, self.offset_factor, self.alignment)
         if self._flattened_from is not None:
             return rf"{own} \text{{ flattening }} {self._flattened_from._latex(printer)}"
-        return own if self._layout is None else own + layout_latex(printer, self._layout)
+        return (
+            own if self._layout is None else own + origin_latex(printer, analysis_of(self._layout))
+        )
 
     def _repr_latex_(self) -> str:
         printer = LatexPrinter()
@@ -275,7 +283,7 @@ class Buffer(Description):
         if self._transformed_from is not None:
             return Buffer.transform_layout, self._transformed_from
         sizes = [describe_symbol(symbol) for symbol in self._geometry.symbols.values()]
-        shape = tuple(map(_plain, self._geometry.shape))
+        shape = tuple(map(int_or_text, self._geometry.shape))
         return _unpickle, (shape, self.dtype, self._keywords(), sizes)
 
 
@@ -283,10 +291,6 @@ def _unpickle(shape: Any, dtype: str, keywords: dict[str, Any], sizes: Any) -> B
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     plain = Buffer(shape, dtype, **keywords)
     return plain._like(dataclasses.replace(plain._geometry, symbols=restore_symbols(sizes)))
-
-
-def _plain(expr: Expr) -> int | str:
-    return expr if isinstance(expr, int) else expr_text(expr)
 
 
 def _integer(value: Any, what: str) -> int:

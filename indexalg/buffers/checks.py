@@ -9,10 +9,10 @@ from typing import Any
 from indexalg.arrays.allocation import allocation_of, byte_span
 from indexalg.arrays.views import ArrayView, is_tensor, view_of
 from indexalg.buffers.buffer import Buffer
+from indexalg.buffers.call_plan import Measure, Plan
+from indexalg.buffers.call_sizes import CallSizes
 from indexalg.buffers.geometry import row_major, same_strides
-from indexalg.buffers.plan import Measure, Plan
 from indexalg.buffers.scalar import Scalar
-from indexalg.buffers.solution import Solution
 from indexalg.errors import ArgumentError, IndexAlgError
 from indexalg.expr.printing import tuple_text
 
@@ -54,7 +54,7 @@ def check_call(plan: Plan, args: Sequence[Any]) -> tuple[list[Any], dict[str, in
     check_each(_check_rank, _check_dtype)
     values = [_measured(plan, measure, given[measure.argument]) for measure in plan.measures]
     idle = [k for k, each in enumerate(plan.measures) if _is_idle(each, given[each.argument])]
-    solution = Solution(plan, values, frozenset(idle))
+    solution = CallSizes(plan, values, frozenset(idle))
     solution.check("value")
     solution.check("shape")
     check_each(_check_strides)

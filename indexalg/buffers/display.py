@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from indexalg.buffers.geometry import Geometry
 from indexalg.expr.conditions import Condition
 from indexalg.expr.latex import LatexPrinter, mapping_latex, parenthesized, text_latex
-from indexalg.layout import Layout
+from indexalg.maps.analysis import Analysis
 
 
 def memory_latex(
@@ -25,13 +25,13 @@ def memory_latex(
     return rf"{text_latex(dtype)}\left[{groups}\right]{''.join(shown)}"
 
 
-def layout_latex(printer: LatexPrinter, layout: Layout) -> str:
+def origin_latex(printer: LatexPrinter, found: Analysis) -> str:
     """The map that led to a buffer, and the logical shape that it started from."""
-    formula = layout.index_map._formula
+    formula = found.formula
     # The printer remembers how it wrote each index, and every map has names of its own.
     own = LatexPrinter(formula.names, r"\sigma")
     mapping = own.where(mapping_latex(own, formula.outputs, formula.separators))
-    return rf"\text{{ from }} \left[{printer.listed(layout._shape)}\right] \text{{ by }} {mapping}"
+    return rf"\text{{ from }} \left[{printer.listed(found.shape)}\right] \text{{ by }} {mapping}"
 
 
 def assumptions_latex(printer: LatexPrinter, condition: Condition) -> list[str]:

@@ -16,10 +16,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from indexalg.algebra.bitwise import maximum
-from indexalg.algebra.domain import Domain, divisor_sizes
+from indexalg.algebra.domain import Domain
 from indexalg.algebra.polynomials import common_factor, content, exact_quotient
+from indexalg.algebra.rewriting import readable, shortest
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import readable, shortest
+from indexalg.algebra.sizes import divisor_sizes
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Atom, Expr, has_indices, index, index_atom, size_names
@@ -64,7 +65,7 @@ class Geometry:
 
     @lazy
     def _known(self) -> Scope:
-        return Domain.of((), self.exprs, self.symbols, more_extents=self.shape).size_scope()
+        return Domain.of((), self.exprs, self.symbols, more_extents=self.shape).sizes.scope
 
     @lazy
     def pitches(self) -> tuple[Expr, ...]:
@@ -171,12 +172,14 @@ class Geometry:
             self._check_in_range(indices, self._known)
             return outputs
         domain = Domain.of((), [*self.exprs, *indices], reader.symbols, more_extents=self.shape)
-        self._check_in_range(indices, domain.size_scope())
+        self._check_in_range(indices, domain.sizes.scope)
         # The rules join the digits of indices, so the caller's loop variables must be indices.
         fixed = divisor_sizes(indices).union(size_names(self.exprs))
-        loops = [atom for atom in domain.sizes if atom.name not in fixed]
+        loops = [atom for atom in domain.sizes.limits if atom.name not in fixed]
         as_index: dict[Atom, Atom] = {atom: index_atom(k) for k, atom in enumerate(loops)}
-        known = Scope({as_index.get(atom, atom): ends for atom, ends in domain.sizes.items()})
+        known = Scope(
+            {as_index.get(atom, atom): ends for atom, ends in domain.sizes.limits.items()}
+        )
         outputs = substitute(outputs, {atom: new.form for atom, new in as_index.items()})
         simple = readable([shortest(known, output) for output in outputs])
         return substitute(simple, for_indices([atom.form for atom in loops]))

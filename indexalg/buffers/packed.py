@@ -13,7 +13,7 @@ import numpy as np
 
 from indexalg.arrays.allocation import as_int8, restrided
 from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.plan import Plan
+from indexalg.buffers.call_plan import Plan
 from indexalg.buffers.signature import Signature
 from indexalg.errors import IndexAlgError
 from indexalg.expr.evaluate import evaluate

@@ -14,7 +14,7 @@ import numpy as np
 
 from indexalg.arrays.views import dtype_name, is_tensor
 from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.plan import Plan, Requirement
+from indexalg.buffers.call_plan import Plan, SizeCondition
 from indexalg.buffers.scalar import Scalar
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Comparison, exprs_of
@@ -193,7 +193,7 @@ class _Source:
         for name in sorted({n for each in self._plan.transforms for n in each.positive_sizes}):
             self._require(f"{self._expr(size(name))} > 0")
 
-    def _meet(self, requirement: Requirement) -> None:
+    def _meet(self, requirement: SizeCondition) -> None:
         exprs = substitute(exprs_of([requirement.clause]), self._locals)
         clause = [Comparison(e, each.relation) for e, each in zip(exprs, requirement.clause)]
         self._require(clause_text(tuple(clause), self._names))

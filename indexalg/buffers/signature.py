@@ -7,10 +7,10 @@ from types import MappingProxyType
 from typing import Any
 
 from indexalg.buffers.buffer import Buffer
+from indexalg.buffers.call_plan import Parameters, Plan
 from indexalg.buffers.checks import check_call, in_call_order
 from indexalg.buffers.description import Description
 from indexalg.buffers.display import assumptions_latex, displayed
-from indexalg.buffers.plan import Parameters, Plan
 from indexalg.buffers.quick import QuickCheck, quick_check
 from indexalg.buffers.scalar import Scalar
 from indexalg.errors import IndexAlgError
@@ -18,8 +18,15 @@ from indexalg.expr.conditions import Condition
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
 from indexalg.expr.printing import clause_text
 from indexalg.expr.reader import Reader, depth_limited
-from indexalg.expr.symbols import Symbols, adopt_all, is_name, name_of, symbol_for
-from indexalg.maps.formula import describe_symbol, restore_symbols
+from indexalg.expr.symbols import (
+    Symbols,
+    adopt_all,
+    describe_symbol,
+    is_name,
+    name_of,
+    restore_symbols,
+    symbol_for,
+)
 
 
 class Signature(Description):

@@ -16,7 +16,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
-from indexalg.index_map import IndexMap
+from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.layout import Layout
 
 
@@ -34,7 +34,9 @@ class Transform(NamedTuple):
         if all(sizes[name] > 0 for name in self.positive_sizes):
             return None
         before, after = evaluate(self.before, (), sizes), evaluate(self.after, (), sizes)
-        bindings = tuple([(name, sizes[name]) for name in size_names(self.step._all_outputs())])
+        bindings = tuple(
+            [(name, sizes[name]) for name in size_names(formula_of(self.step).all_outputs)]
+        )
         return None if 0 in before else _fault(self.step, bindings, before, after)
 
 
@@ -43,10 +45,10 @@ def transforms_of(name: str, buffer: Buffer, sizes: Sequence[str]) -> Iterator[T
     while buffer._transformed_from is not None:
         new = buffer._geometry
         buffer, step = buffer._transformed_from
-        old, formula = buffer._geometry, step._formula
+        old, formula = buffer._geometry, formula_of(step)
         ones = {n: 1 for n in size_names([*old.shape, *formula.outputs]) if n not in sizes}
         before, after = [substitute(each.shape, for_sizes(ones)) for each in (old, new)]
-        step = IndexMap._of(formula)._with_sizes(ones, formula.symbols)
+        step = index_map_of(formula._replace(supplied=None).with_sizes(ones, formula.symbols))
         yield Transform(name, step, before, after, tuple(size_names(before)))
 
 

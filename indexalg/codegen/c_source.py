@@ -17,7 +17,7 @@ from indexalg.expr.form import Atom, Expr, atoms_of, lone_atom
 from indexalg.expr.operators import DIV, MOD, OPERATORS, POW2, Operator
 from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy
-from indexalg.layout import Layout
+from indexalg.maps.analysis import Analysis
 
 _QUALIFIERS = "INDEXALG_HOST_DEVICE static inline"
 _PREAMBLE = """\
@@ -135,12 +135,12 @@ class _Function:
         return call(name, *operands)
 
 
-def c_source(layout: Layout, prefix: str) -> str:
+def c_source(found: Analysis, prefix: str) -> str:
     helpers: dict[str, str] = {}
-    wanted = routines(layout)
-    functions = [_Function(each, prefix, helpers).source(layout._sizes) for each in wanted]
+    wanted = routines(found)
+    functions = [_Function(each, prefix, helpers).source(found.size_names) for each in wanted]
     code = "\n\n".join([_PREAMBLE, *helpers.values(), *functions])
-    lines = description(layout, _namespace(prefix).parameters(wanted[0].indices, layout._sizes))
+    lines = description(found, _namespace(prefix).parameters(wanted[0].indices, found.size_names))
     comment = "/*" + "\n *".join(f" {line}".rstrip() for line in lines) + "\n */"
     # With the digest, two layouts of one name are a compiler's error, and neither hides the other.
     guard = f"INDEXALG_{prefix}_{zlib.crc32(code.encode()):08X}_H"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from indexalg.codegen.c_source import c_source
 from indexalg.codegen.python_source import python_source
 from indexalg.errors import IndexAlgError
-from indexalg.layout import Layout
+from indexalg.layout import Layout, analysis_of
 
 LANGUAGES = {"c": c_source, "python": python_source}
 
@@ -20,8 +20,7 @@ def emit(layout: Layout, language: str, name: str = "layout") -> str:
     >>> functions["tile_forward"](5, 6), functions["tile_is_padding"](1, 2, 6)
     ((1, 1), True)
     """
-    if not isinstance(layout, Layout):
-        raise IndexAlgError(f"emit needs a Layout, which is a map on a shape, not {layout!r:.100}")
+    found = analysis_of(layout, "emit")
     if not isinstance(language, str) or language.strip().lower() not in LANGUAGES:
         raise IndexAlgError(
             f"the language is 'c' (also for C++ and CUDA) or 'python', not {language!r:.100}"
@@ -30,5 +29,5 @@ def emit(layout: Layout, language: str, name: str = "layout") -> str:
         raise IndexAlgError(
             f"the name {name!r:.100} is no identifier; use ASCII letters, digits and underscores"
         )
-    with layout._refusals():
-        return LANGUAGES[language.strip().lower()](layout, name)
+    with found.refusals():
+        return LANGUAGES[language.strip().lower()](found, name)

@@ -15,7 +15,7 @@ from indexalg.expr.operators import OPERATORS
 from indexalg.expr.printing import as_tuple
 from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy, name_of, unique_names
-from indexalg.layout import Layout
+from indexalg.maps.analysis import Analysis
 
 _WIDEN = '''\
 def _{prefix}_wide(a):
@@ -96,14 +96,14 @@ class _Function:
         return call(name, *operands)
 
 
-def python_source(layout: Layout, prefix: str) -> str:
+def python_source(found: Analysis, prefix: str) -> str:
     helpers: dict[str, str] = {}
-    wanted = routines(layout)
-    functions = [_Function(each, prefix, helpers).source(layout._sizes) for each in wanted]
+    wanted = routines(found)
+    functions = [_Function(each, prefix, helpers).source(found.size_names) for each in wanted]
     dtype = (
         "int64" if all(magnitude(each.scope, each.values).fits(64) for each in wanted) else "object"
     )
-    lines = description(layout, _namespace(prefix).parameters(wanted[0].indices, layout._sizes))
+    lines = description(found, _namespace(prefix).parameters(wanted[0].indices, found.size_names))
     comment = "\n".join(f"# {line}".rstrip() for line in lines)
     widen = _WIDEN.format(prefix=prefix, dtype=dtype)
     return "\n\n\n".join([comment, widen, *helpers.values(), *functions]) + "\n"

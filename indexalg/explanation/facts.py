@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from indexalg.algebra.simplify import readable
+from indexalg.algebra.rewriting import readable
 from indexalg.explanation.notation import Notation, Phrase, equation, joined, say, words
 from indexalg.explanation.steps import Steps
 from indexalg.expr.operators import INDEX
-from indexalg.inversion.facts import Fact
-from indexalg.inversion.piecewise import Piece
+from indexalg.inversion.piecewise import SolvedCase
+from indexalg.inversion.state import Fact
 from indexalg.iterators.digits import Digit
 
 _MAKE_DIGITS = ("join", "remainders", "unit", "reduce", "bits", "linear")
@@ -74,10 +74,14 @@ def _place(digit: Digit, show: Notation) -> Phrase:
 
 
 def add_facts(
-    steps: Steps, facts: Sequence[Fact], pieces: Sequence[Piece], logical: Notation, cells: Notation
+    steps: Steps,
+    facts: Sequence[Fact],
+    solved: Sequence[SolvedCase],
+    logical: Notation,
+    cells: Notation,
 ) -> dict[Fact, int]:
     """Add a step for each of `facts`, and return their numbers."""
-    cases = _cases(pieces, logical)
+    cases = _cases(solved, logical)
     numbers: dict[Fact, int] = {}
     for fact in facts:
         reason = words(_REASONS.get(fact.rule, ""))
@@ -85,7 +89,7 @@ def add_facts(
             reason = joined(
                 [say("output {}", _output_number(fact)), *cases.get(fact, [])], say(", ")
             )
-        if _is_given(fact) and fact.atom is not None and fact.atom.op == INDEX and not pieces:
+        if _is_given(fact) and fact.atom is not None and fact.atom.op == INDEX and not solved:
             reason = say("{} passes it through", reason)
         result = equation(logical(fact.expr), cells(readable([fact.value])[0]))
         used = [numbers[each] for each in fact.used]
@@ -93,10 +97,10 @@ def add_facts(
     return numbers
 
 
-def _cases(pieces: Sequence[Piece], logical: Notation) -> dict[Fact, list[Phrase]]:
+def _cases(solved: Sequence[SolvedCase], logical: Notation) -> dict[Fact, list[Phrase]]:
     """For a fact that holds in one case only, that case."""
     cases = {}
-    for conditions, solution in pieces:
+    for conditions, solution in solved:
         where = say("where {}", joined(map(logical.comparison, conditions), words(" and ")))
         checked = [each.fact for each in solution.requirements if each.fact is not None]
         for fact in needed_for([*solution.indices, *checked]) if conditions else ():

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from indexalg.algebra.simplify import readable
+from indexalg.algebra.rewriting import readable
 from indexalg.explanation.notation import Notation, Phrase, equation, joined, say, within
 from indexalg.explanation.steps import Steps
 from indexalg.expr.form import Atom, Expr, has_indices, linear, node
 from indexalg.expr.operators import DIV, INDEX, MOD
-from indexalg.iterators.ranges import ShapeRule
+from indexalg.iterators.shape_rule import ShapeRule
 from indexalg.maps.analysis import Analysis
 
 
 def add_shape(steps: Steps, found: Analysis, allocated: Sequence[Expr], show: Notation) -> None:
     reasons, used = _Reasons(found, show), []
-    for output, extent in zip(found.outputs, found.shape):
+    for output, extent in zip(found.outputs, found.needed_shape):
         bounds = within(show(0), show(output), show(extent))
         used.append(steps.add("shape", "bounds", bounds, reasons.why(output, extent)))
     reason = say("")
-    if tuple(allocated) != found.shape:
-        reason = say("as asked for; the map needs only {}", show.row(found.shape))
+    if tuple(allocated) != found.needed_shape:
+        reason = say("as asked for; the map needs only {}", show.row(found.needed_shape))
     steps.add(
         "shape", "shape", say("so the transformed shape is {}", show.row(allocated)), reason, used
     )
@@ -36,7 +36,7 @@ class _Reasons:
         return self._show(readable([expr])[0])
 
     def why(self, output: Expr, extent: Expr) -> Phrase:
-        if 0 in self._found.domain.extents:
+        if self._found.domain.is_empty:
             return say("the formula for any extent, at an extent of 0")
         if not has_indices(output):
             return say("it is constant")

@@ -36,14 +36,16 @@ class Step:
     @property
     def _justification(self) -> Phrase:
         cited = ",".join(f" ({number})" for number in self.used)
-        return joined([words(self.rule + cited), *[self._reason] * bool(self.reason)], say(": "))
+        return self._with_reason(words(self.rule + cited), ": ")
 
-    @property
-    def _sentence(self) -> Phrase:
-        return joined([self._result, *[self._reason] * bool(self.reason)], say(", "))
+    def _with_reason(self, start: Phrase, between: str) -> Phrase:
+        return joined([start, self._reason], say(between)) if self.reason else start
 
-    def _is_aligned(self, width: int) -> bool:
-        return self.rule not in _CONCLUSIONS and len(self.result) <= width
+    def columns(self) -> tuple[Phrase, Phrase | None]:
+        """The result and its justification. A conclusion is one sentence, and has none."""
+        if self.rule in _CONCLUSIONS:
+            return self._with_reason(self._result, ", "), None
+        return self._result, self._justification
 
     def __str__(self) -> str:
         return f"({self.number}) {self.result}   [{self._justification.text}]"
@@ -78,10 +80,11 @@ class Explanation:
         lines = [self._title.text]
         margin = len(f"  ({len(self.steps)})")
         for section, steps in self._sections():
-            lengths = [len(step.result) for step in steps if step._is_aligned(_WIDEST_RESULT)]
+            lengths = [len(step.result) for step in steps if step.rule not in _CONCLUSIONS]
+            width = max([length for length in lengths if length <= _WIDEST_RESULT], default=0)
             lines.append(section)
             for step in steps:
-                lines += _lines(step, margin, max(lengths, default=0))
+                lines += _lines(step, margin, width)
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -108,19 +111,22 @@ def _blocks(rows: Sequence[str]) -> list[list[str]]:
 
 
 def _lines(step: Step, margin: int, width: int) -> list[str]:
-    label, why = f"({step.number})".rjust(margin), step._justification.text
-    if step.rule in _CONCLUSIONS:
-        return [f"{label} {step._sentence.text}"]
-    if step._is_aligned(width):
-        return [f"{label} {step.result:<{width}}   {why}"]
-    return [f"{label} {step.result}", " " * (margin + width + 4) + why]
+    label, (result, why) = f"({step.number})".rjust(margin), step.columns()
+    if why is None:
+        return [f"{label} {result.text}"]
+    if len(result.text) <= width:
+        return [f"{label} {result.text:<{width}}   {why.text}"]
+    return [f"{label} {result.text}", " " * (margin + width + 4) + why.text]
 
 
 def _rows(step: Step) -> list[str]:
-    start = rf"({step.number}) & \displaystyle"
-    why = rf"\qquad {{\color{{gray}} {step._justification.latex}}}"
-    if step.rule in _CONCLUSIONS:
-        return [f"{start} {step._sentence.latex}"]
-    if step._is_aligned(_WIDEST_IN_LATEX):
-        return [rf"{start} {step._result.latex} \textstyle {why}"]
-    return [f"{start} {step._result.latex}", f"& {why}"]
+    result, why = step.columns()
+    row = rf"({step.number}) & \displaystyle {result.latex}"
+    if why is None:
+        return [row]
+    note = rf"\qquad {{\color{{gray}} {why.latex}}}"
+    return (
+        [rf"{row} \textstyle {note}"]
+        if len(result.text) <= _WIDEST_IN_LATEX
+        else [row, f"& {note}"]
+    )

@@ -149,3 +149,10 @@ def for_indices(values: Iterable[Expr]) -> dict[Atom, Expr]:
 
 def for_sizes(sizes: Mapping[str, Expr]) -> dict[Atom, Expr]:
     return {size_atom(name): value for name, value in sizes.items()}
+
+
+def row_major_offset(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    offset: Expr = 0
+    for position, extent in zip(indices, shape):
+        offset = offset * extent + position
+    return offset

@@ -6,10 +6,11 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Atom, Expr, from_terms, linear
 from indexalg.limits import MAX_TERMS
 
@@ -88,3 +89,15 @@ def holds(condition: Iterable[Clause], values: Iterable[Any]) -> Any:
     return functools.reduce(
         operator.and_, [functools.reduce(operator.or_, tests, False) for tests in clauses], True
     )
+
+
+def comparisons_of(condition: Iterable[Clause]) -> list[Comparison]:
+    """Those that hold outright, as they have no alternative."""
+    return [clause[0] for clause in condition if len(clause) == 1]
+
+
+def substituted(condition: Iterable[Clause], replacements: Mapping[Atom, Expr]) -> Condition:
+    def replaced(each: Comparison) -> Comparison:
+        return Comparison(substitute([each.expr], replacements)[0], each.relation)
+
+    return [tuple(map(replaced, clause)) for clause in condition]

@@ -79,6 +79,10 @@ def sizes_text(sizes: Mapping[str, object]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in sizes.items())
 
 
+def point_text(point: Sequence[int], sizes: Mapping[str, int]) -> str:
+    return f"{point}, {sizes_text(sizes)}" if sizes else str(point)
+
+
 class Printer:
     """Prints `exprs`, in the order in which Python will evaluate them, over the named indices."""
 
@@ -152,6 +156,11 @@ class Printer:
 
 def expr_text(expr: Expr, names: Sequence[str] = ()) -> str:
     return Printer(names, [expr]).text(expr)
+
+
+def int_or_text(expr: Expr) -> int | str:
+    """A size as plain data, which a caller could pass again."""
+    return expr if isinstance(expr, int) else expr_text(expr)
 
 
 def tuple_text(exprs: Iterable[Expr], names: Sequence[str] = ()) -> str:

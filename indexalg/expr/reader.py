@@ -17,7 +17,7 @@ from indexalg.expr.conditions import Condition
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, limited
-from indexalg.expr.symbols import Symbols, Sympy, adopt_all, symbol_for
+from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.limits import MAX_DEPTH
 
@@ -58,6 +58,12 @@ def sequence(values: Any, what: str) -> list[Any]:
     return list(values)
 
 
+def integer_at_least(least: int, value: Any, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise IndexAlgError(f"{what} must be an integer of at least {least}, not {value!r:.100}")
+    return int(value)
+
+
 class Reader:
     """Reads the arguments of one call, in which one name is one symbol."""
 
@@ -91,6 +97,8 @@ class Reader:
     @depth_limited
     def conditions(self, values: Any) -> Condition:
         """All of `values`, which is one condition or several."""
+        if isinstance(values, tuple | list) and not values:
+            return []
         if isinstance(values, bool | np.bool_):
             if not values:
                 raise IndexAlgError(
@@ -122,8 +130,7 @@ class Reader:
         if type(value) is int:
             return 0, self.extent(value)
         if isinstance(value, Range):
-            adopt_all(self.symbols, value._symbols)
-            return value._start, value._stop
+            return self.expr(value.start), self.expr(value.stop)
         if isinstance(value, range):
             if value.step != 1:
                 raise IndexAlgError(f"{value} has a step; write the stride into the map")
@@ -145,8 +152,6 @@ class Range:
     >>> Range.from_min_extent("k", 4)
     Range(k, k + 4)
     """
-
-    __slots__ = ("_start", "_stop", "_symbols")
 
     def __init__(self, start: ExprLike, stop: ExprLike) -> None:
         reader = Reader()
@@ -193,6 +198,6 @@ class Range:
 
 def make_range(start: Expr, stop: Expr, symbols: Symbols) -> Range:
     made = object.__new__(Range)
-    made._start, made._stop = start, stop
-    made._symbols = {name: symbols[name] for name in size_names([start, stop]) if name in symbols}
+    own = {name: symbols[name] for name in size_names([start, stop]) if name in symbols}
+    made.__dict__.update(_start=start, _stop=stop, _symbols=own)
     return made

@@ -6,7 +6,7 @@ import functools
 import keyword
 import re
 import unicodedata
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sympy
@@ -69,3 +69,17 @@ def unique_names(wishes: Iterable[str], taken: Container[str]) -> tuple[str, ...
             name = f"{wish}_{count}"
         names.append(name)
     return tuple(names)
+
+
+def describe_symbol(symbol: Sympy) -> tuple[str, dict[str, Any]]:
+    """A symbol as plain data, which outlives any version of sympy."""
+    dummy = {"dummy_index": symbol.dummy_index} if isinstance(symbol, sympy.Dummy) else {}
+    return symbol.name, {**symbol.assumptions0, **dummy}
+
+
+def restore_symbol(name: str, assumptions: Mapping[str, Any]) -> Sympy:
+    return (sympy.Dummy if "dummy_index" in assumptions else sympy.Symbol)(name, **assumptions)
+
+
+def restore_symbols(described: Sequence[tuple[str, Mapping[str, Any]]]) -> Symbols:
+    return {name_of(name): restore_symbol(name, assumptions) for name, assumptions in described}

@@ -79,7 +79,7 @@ class SympyBuilder:
             else:
                 relations = list(sympy.ordered(relations))
         result = _new(sympy.Or, *relations)
-        result._argset = frozenset(relations)
+        result._argset = frozenset(relations)  # noqa: SLF001 (a test holds this to sympy's own)
         return result
 
     def all_of(self, clauses: Iterable[Clause]) -> Sympy:

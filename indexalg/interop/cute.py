@@ -13,7 +13,7 @@ from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
 from indexalg.expr.reader import Reader, depth_limited, sequence
 from indexalg.expr.symbols import is_name, name_of
-from indexalg.index_map import IndexMap
+from indexalg.index_map import index_map_of
 from indexalg.interop.radix import split
 from indexalg.interop.scanner import Scanner
 from indexalg.layout import Layout
@@ -163,4 +163,4 @@ def from_cute(text: str, swizzle: Sequence[int] | None = None) -> Layout:
         offset = within_limits(offset + _mode_offset(index(position), leaves))
     formula = Formula.of(names, [offset if scramble is None else scramble(offset)])
     shape = [math.prod([extent for extent, _ in leaves]) for leaves in modes]
-    return Layout(IndexMap._of(formula), Reader().results(shape))
+    return Layout(index_map_of(formula), Reader().results(shape))

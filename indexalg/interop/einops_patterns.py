@@ -15,7 +15,7 @@ from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import expr_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.index_map import IndexMap
+from indexalg.index_map import index_map_of
 from indexalg.interop.radix import fuse, split
 from indexalg.interop.scanner import Scanner
 from indexalg.layout import Layout
@@ -154,4 +154,4 @@ def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike)
     formula = Formula.of([_index_name(group) for group in left], outputs, (), reader.symbols)
     builder = SympyBuilder(reader.symbols)
     assume = [builder.any_of(clause) for clause in assumed]
-    return Layout(IndexMap._of(formula), builder.results(totals), assume=assume)
+    return Layout(index_map_of(formula), builder.results(totals), assume=assume)

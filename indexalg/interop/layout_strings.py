@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from indexalg.expr.form import Expr, index
-from indexalg.index_map import IndexMap
+from indexalg.index_map import IndexMap, index_map_of
 from indexalg.interop.radix import fuse, split
 from indexalg.interop.scanner import Scanner
 from indexalg.limits import MAX_RANK
@@ -116,4 +116,4 @@ def from_layout_strings(source: str, target: str) -> IndexMap:
         )
     names = ["_".join(map(before.name, parts)) for parts in before.dimensions]
     outputs = [fuse([wanted[p] for p in parts], _radices(parts)) for parts in after.dimensions]
-    return IndexMap._of(Formula.of(names, outputs))
+    return index_map_of(Formula.of(names, outputs))

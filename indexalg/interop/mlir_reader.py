@@ -11,7 +11,7 @@ from indexalg.expr.from_text import limited
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import depth_limited
 from indexalg.expr.symbols import is_name, unique_names
-from indexalg.index_map import IndexMap
+from indexalg.index_map import IndexMap, index_map_of
 from indexalg.interop.scanner import Scanner
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
@@ -116,4 +116,4 @@ def from_mlir(text: str) -> IndexMap:
     >>> print(from_mlir("#map = affine_map<(d0, d1)[s0] -> (d0 floordiv 4, d0 mod 4 + d1 * s0)>"))
     lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
     """
-    return IndexMap._of(_MapReader(text).formula())
+    return index_map_of(_MapReader(text).formula())

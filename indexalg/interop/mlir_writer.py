@@ -21,11 +21,11 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import DIV, MOD, Operator
 from indexalg.expr.printing import expr_text, ordered_terms, with_term
 from indexalg.expr.symbols import unique_names
-from indexalg.index_map import as_index_map
+from indexalg.index_map import formula_of
 from indexalg.interop.mlir_reader import IDENTIFIER
 from indexalg.limits import MAX_TEXT_LENGTH
-from indexalg.maps.analysis import Refusals
 from indexalg.maps.formula import Formula
+from indexalg.maps.refusals import Refusals
 
 
 def _unsayable(what: str) -> IndexAlgError:
@@ -46,7 +46,7 @@ def _check_is_affine(formula: Formula) -> None:
 
 def _with_positive_divisors(formula: Formula) -> tuple[Expr, ...]:
     """MLIR defines no other: `x // -d` is `-x // d`, and `x % -d` is `-(-x % d)`."""
-    sizes = Domain.of([], formula.outputs, formula.symbols).size_scope()
+    sizes = Domain.of([], formula.outputs, formula.symbols).sizes.scope
 
     def build(op: Operator, operand: Expr, divisor: Expr) -> Expr:
         if not (sign := sizes.sign(divisor)):
@@ -107,7 +107,7 @@ def to_mlir(index_map: Any) -> str:
     >>> to_mlir("i, j -> i // 4, i % 4 * lda + j")
     'affine_map<(d0, d1)[lda] -> (d0 floordiv 4, lda * (d0 mod 4) + d1)>'
     """
-    formula = as_index_map(index_map)._formula
+    formula = formula_of(index_map)
     sizes = sorted(size_names(formula.outputs), key=_by_name)
     kept = {name for name in sizes if re.fullmatch(IDENTIFIER, name)}
     spare = unique_names([f"s{position}" for position in range(len(sizes))], kept)

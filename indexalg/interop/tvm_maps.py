@@ -16,9 +16,9 @@ from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import depth_limited
 from indexalg.expr.symbols import is_name, name_of, unique_names
 from indexalg.extras import require
-from indexalg.index_map import IndexMap, as_index_map
-from indexalg.maps.analysis import Refusals
+from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.maps.formula import Formula
+from indexalg.maps.refusals import Refusals
 
 _NODES = {
     DIV: "FloorDiv",
@@ -47,17 +47,12 @@ class _FromTvm:
     def __init__(self) -> None:
         self._sizes: dict[str, Any] = {}
 
-    def index_map(self, given: Any) -> IndexMap:
+    def formula(self, given: Any) -> Formula:
         values: dict[Any, Expr] = {var: index(k) for k, var in enumerate(given.initial_indices)}
         outputs = [self._expr(node, values) for node in given.final_indices]
         names = [name_of(str(var.name)) for var in given.initial_indices]
-        inverse = given.inverse_index_map
-        supplied = None if inverse is None else self.index_map(inverse)
-        formula = Formula.of_items(names, outputs, {})
-        if supplied is not None:
-            supplied._formula.check_rank(len(outputs), "what the inverse must take")
-            formula.check_rank(len(supplied._formula.outputs), "the result of the inverse")
-        return IndexMap._of(formula, _supplied=supplied)
+        formula, inverse = Formula.of_items(names, outputs, {}), given.inverse_index_map
+        return formula if inverse is None else formula.with_inverse(self.formula(inverse))
 
     def _expr(self, node: Any, values: dict[Any, Expr]) -> Expr:
         kind = type(node).__name__
@@ -131,8 +126,8 @@ class _ToTvm:
         return getattr(self._tirx, _NODES[atom.operator])(*[self.expr(arg) for arg in atom.args])
 
 
-def _to_tvm(tirx: Any, index_map: IndexMap, sizes: dict[str, Any]) -> Any:
-    formula, supplied = index_map._formula, index_map._supplied
+def _to_tvm(tirx: Any, formula: Formula, sizes: dict[str, Any]) -> Any:
+    supplied = formula.supplied
     with Refusals(formula):
         if formula.separators:
             raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
@@ -149,9 +144,9 @@ def from_tvm(index_map: Any) -> IndexMap:
     """
     if not isinstance(index_map, require("tvm", "tvm", "from_tvm").tirx.IndexMap):
         raise IndexAlgError(f"from_tvm needs a tvm.tirx.IndexMap, not {index_map!r:.100}")
-    return _FromTvm().index_map(index_map)
+    return index_map_of(_FromTvm().formula(index_map))
 
 
 def to_tvm(index_map: Any) -> Any:
     """The map as a `tvm.tirx.IndexMap` over `int64`. Each size is a new variable of its name."""
-    return _to_tvm(require("tvm", "tvm", "to_tvm").tirx, as_index_map(index_map), {})
+    return _to_tvm(require("tvm", "tvm", "to_tvm").tirx, formula_of(index_map), {})

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.enumeration import Box
 from indexalg.algebra.scope import Scope
+from indexalg.algebra.static_domain import StaticDomain
 from indexalg.errors import IndexAlgError, Point
-from indexalg.expr.evaluate import evaluate, evaluate_arrays
+from indexalg.expr.arithmetic import row_major_offset
+from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, index, index_atom, node
 from indexalg.expr.operators import DIV, MOD
 from indexalg.inversion.solver import Solver
-from indexalg.limits import MAX_ENUMERATED
+from indexalg.limits import (
+    MAX_COLLISION_MOVES,
+    MAX_ENUMERATED,
+    MAX_LISTED_PER_SIZE,
+    MAX_LOST_DIGITS,
+    MAX_NEARBY_POINTS,
+    MAX_SAMPLED_POINTS,
+    MAX_SAMPLED_SIZES,
+)
 
 Pair = tuple[Point, Point]
 
-_NEARBY = 512  # points listed before any hard rule is tried
-_LISTED_PER_SIZE = 1 << 14
-_SAMPLED_SIZES = 60
-_MAX_BASES = 40
-_EFFORT = 50_000  # atoms evaluated in moving lost digits
-_MAX_EXTRA_OUTPUTS = 12
-_CHUNK = 1 << 18
+_FIRST_SIZES = 4  # tried before any hard rule is
 
 
 class Collision(NamedTuple):
@@ -53,28 +56,23 @@ def _repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
     return int(order[:-1][repeats][earliest]), int(order[1:][repeats][earliest])
 
 
-def _by_listing(outputs: Sequence[Expr], box: Box) -> Pair | None:
-    rows = _repeated_row(box.values(outputs), box.size)
-    return None if rows is None else (box.point(rows[0]), box.point(rows[1]))
+def _by_listing(outputs: Sequence[Expr], points: StaticDomain) -> Pair | None:
+    rows = _repeated_row(points.values(outputs), points.count)
+    return None if rows is None else (points.point(rows[0]), points.point(rows[1]))
 
 
-def _at_random(outputs: Sequence[Expr], box: Box, count: int) -> Pair | None:
+def _at_random(outputs: Sequence[Expr], points: StaticDomain, count: int) -> Pair | None:
     """Where many indices collide, a few random ones soon do: the birthday bound."""
-    if max([*map(abs, box.starts), *box.extents]) >= 1 << 61:
-        return None
-    rng = np.random.default_rng(0)
-    points = np.unique([rng.integers(a, a + n, count) for a, n in zip(*box)], axis=1)
-    columns = [np.broadcast_to(c, points.shape[1]) for c in evaluate_arrays(outputs, list(points))]
-    rows = _repeated_row(columns, points.shape[1])
+    drawn, columns = points.sample_values(outputs, count)
+    rows = _repeated_row(columns, drawn.shape[1])
     if rows is None:
         return None
-    return tuple(points[:, rows[0]].tolist()), tuple(points[:, rows[1]].tolist())
+    return tuple(drawn[:, rows[0]].tolist()), tuple(drawn[:, rows[1]].tolist())
 
 
-def _lost_part(solver: Solver, by_index: bool) -> Expr:
+def _lost_part(solver: Solver) -> Expr:
     """Something that the stuck solver would need to be told."""
-    unknown = solver.unknown()
-    for fact in () if by_index else solver.state.stuck:
+    for fact in solver.state.stuck:
         if fact.atom is None and isinstance(fact.expr, Form):
             return max(fact.expr.terms.items(), key=lambda term: abs(term[1]))[0].form
         if (digit := fact.digit) is not None:
@@ -83,7 +81,7 @@ def _lost_part(solver: Solver, by_index: bool) -> Expr:
                 return _lowest_lost_digit(solver, digit.source, digit.lower)
             if digit.upper is not None:
                 return node(DIV, digit.source, digit.upper)
-    return index(unknown[0])
+    return index(solver.unknown()[0])
 
 
 def _lowest_lost_digit(solver: Solver, source: Form, stop: Expr) -> Expr:
@@ -95,29 +93,23 @@ def _lowest_lost_digit(solver: Solver, source: Form, stop: Expr) -> Expr:
 
 
 def _completion(
-    outputs: Sequence[Expr], box: Box, by_index: bool
+    outputs: Sequence[Expr], points: StaticDomain, by_index: bool
 ) -> tuple[list[Expr], list[Expr]] | None:
     """More outputs that make the map invertible, and that inverse. None is needed if it is."""
-    domain = Domain.of_box(box)
+    domain = Domain(
+        points.starts, list(map(operator.add, points.starts, points.extents)), where=points.where
+    )
     logical, completed = domain.scope(), list(outputs)
-    for _ in range(_MAX_EXTRA_OUTPUTS):
+    for _ in range(MAX_LOST_DIGITS):
         cells = {index_atom(k): logical.bounds(output) for k, output in enumerate(completed)}
         solver = Solver(completed, domain, logical, Scope(cells))
         if solver.solve():
             return completed, [
-                solver.state.known[index_atom(k)].value for k in range(len(box.starts))
+                solver.state.known[index_atom(k)].value for k in range(len(points.starts))
             ]
-        lost = _lost_part(solver, by_index)
-        completed.append(index(solver.unknown()[0]) if lost in completed else lost)
+        lost = _lost_part(solver)
+        completed.append(index(solver.unknown()[0]) if by_index or lost in completed else lost)
     return None
-
-
-def _bases(box: Box) -> Iterator[Point]:
-    corners = itertools.product(*[dict.fromkeys((a, a + n - 1)) for a, n in zip(*box)])
-    yield from itertools.islice(corners, _MAX_BASES // 2)
-    rng = random.Random(0)
-    for _ in range(_MAX_BASES // 2):
-        yield tuple(a + rng.choice((0, n - 1, rng.randrange(n))) for a, n in zip(*box))
 
 
 def _steps(outputs: Sequence[Expr]) -> list[int]:
@@ -131,48 +123,50 @@ def _steps(outputs: Sequence[Expr]) -> list[int]:
 
 
 def _along_lost_digits(
-    outputs: Sequence[Expr], box: Box, completed: list[Expr], inverse: list[Expr]
+    outputs: Sequence[Expr], points: StaticDomain, completed: list[Expr], inverse: list[Expr]
 ) -> Pair | None:
     """Move only what the map forgets, and see whether that leads to another index."""
     count, steps = len(outputs), _steps(outputs)
     moves = max(len(steps) * (len(completed) - count), 1)
     for base in itertools.islice(
-        _bases(box), 1 + _EFFORT // (moves * (len(atoms_of(inverse)) + len(inverse)))
+        points.sample(MAX_SAMPLED_POINTS),
+        1 + MAX_COLLISION_MOVES // (moves * (len(atoms_of(inverse)) + len(inverse))),
     ):
         cell = evaluate(completed, base)
         for position, step in itertools.product(range(count, len(cell)), steps):
             moved = [*cell[:position], cell[position] + step, *cell[position + 1 :]]
             other = evaluate(inverse, moved)
-            if other != base and box.holds(other) and evaluate(outputs, other) == cell[:count]:
+            if other != base and other in points and evaluate(outputs, other) == cell[:count]:
                 return min(base, other), max(base, other)
     return None
 
 
-def _search(outputs: Sequence[Expr], box: Box, listed: int) -> Pair | None:
-    if box.size <= listed:
-        return _by_listing(outputs, box)
+def _search(outputs: Sequence[Expr], points: StaticDomain, listed: int) -> Pair | None:
+    if points.size <= listed:
+        return _by_listing(outputs, points)
     for by_index in (False, True):
-        if (found := _completion(outputs, box, by_index)) is not None:
+        if (found := _completion(outputs, points, by_index)) is not None:
             if len(found[0]) == len(outputs):
                 return None
-            if (pair := _along_lost_digits(outputs, box, *found)) is not None:
+            if (pair := _along_lost_digits(outputs, points, *found)) is not None:
                 return pair
-    axes = range(len(box.extents))
-    parts = [box.corner(listed // 16), box.corner(listed // 16, far=True)]
+    axes = range(len(points.extents))
+    parts = [points.corner(listed // 16), points.corner(listed // 16, far=True)]
     for chosen in itertools.islice([*zip(axes), *itertools.combinations(axes, 2)], 10):
-        parts.append(box.restricted_to([index(k) for k in chosen]).corner(listed // 16))
+        parts.append(points.restricted_to([index(k) for k in chosen]).corner(listed // 16))
     pairs = (_by_listing(outputs, part) for part in parts)
-    return next(filter(None, pairs), None) or _at_random(outputs, box, listed // 8)
+    return next(filter(None, pairs), None) or _at_random(outputs, points, listed // 8)
 
 
 def find_collision(outputs: Sequence[Expr], domain: Domain, thorough: bool) -> Collision | None:
     """Two indices that share a cell: only near the first index, or wherever one can be found."""
-    for sizes, box, bound in domain.instances(outputs, _SAMPLED_SIZES if thorough else 4):
+    count = MAX_SAMPLED_SIZES if thorough else _FIRST_SIZES
+    for sizes, points, bound in domain.instances(outputs, count):
         try:
             if thorough:
-                pair = _search(bound, box, _LISTED_PER_SIZE if sizes else MAX_ENUMERATED)
+                pair = _search(bound, points, MAX_LISTED_PER_SIZE if sizes else MAX_ENUMERATED)
             else:
-                pair = _by_listing(bound, box.corner(_NEARBY))
+                pair = _by_listing(bound, points.corner(MAX_NEARBY_POINTS))
         except IndexAlgError:
             continue  # a divisor is zero at these sizes
         if pair is not None:
@@ -181,35 +175,36 @@ def find_collision(outputs: Sequence[Expr], domain: Domain, thorough: bool) -> C
 
 
 def list_all_for_collision(
-    outputs: Sequence[Expr], shape: Sequence[int], transformed_shape: Sequence[int]
+    outputs: Sequence[Expr], points: StaticDomain, transformed_shape: Sequence[int]
 ) -> Collision | None:
-    """Decide a static map by visiting every index, with one byte for each cell."""
-    box, cell = Box([0] * len(shape), shape), _row_major(outputs, transformed_shape)
-    taken = np.zeros(math.prod(transformed_shape), bool)
-    for start in range(0, box.size, _CHUNK):
-        cells = _cells(cell, shape, start)
-        ordered = np.sort(cells)
-        repeated = np.concatenate([cells[taken[cells]], ordered[1:][ordered[1:] == ordered[:-1]]])
-        if len(repeated):
-            numbers = [
-                earlier + int(k)
-                for earlier in range(0, start + 1, _CHUNK)
-                for k in np.flatnonzero(_cells(cell, shape, earlier) == repeated[0])[:2]
-            ]
-            first, second = map(box.point, numbers[:2])
-            return Collision(first, second, {}, evaluate(outputs, first))
+    """Decide a static map by visiting every index."""
+    cell = row_major_offset(outputs, transformed_shape)
+    shared = _shared_cell(cell, points, math.prod(transformed_shape))
+    if shared is None:
+        return None
+    owners = (
+        chunk.point(int(number))
+        for chunk in points.chunks()
+        for number in np.flatnonzero(chunk.values([cell])[0] == shared)
+    )
+    first, second = itertools.islice(owners, 2)
+    return Collision(first, second, {}, evaluate(outputs, first))
+
+
+def _shared_cell(cell: Expr, points: StaticDomain, cell_count: int) -> int | None:
+    """It takes a byte for each cell or a word for each index, whichever is less."""
+    chunks = (chunk.values([cell])[0] for chunk in points.chunks())
+    if 8 * points.size < cell_count:
+        return next(iter(_repeats(np.concatenate(list(chunks)))), None)
+    taken = np.zeros(cell_count, bool)
+    for values in chunks:
+        cells = values.astype(np.int64)
+        for repeated in (*cells[taken[cells]][:1], *_repeats(cells)[:1]):
+            return int(repeated)
         taken[cells] = True
     return None
 
 
-def _row_major(outputs: Sequence[Expr], extents: Sequence[int]) -> Expr:
-    cell: Expr = 0
-    for output, extent in zip(outputs, extents):
-        cell = cell * extent + output
-    return cell
-
-
-def _cells(cell: Expr, shape: Sequence[int], start: int) -> Any:
-    numbers = np.arange(start, min(start + _CHUNK, math.prod(shape)))
-    (cells,) = evaluate_arrays([cell], np.unravel_index(numbers, shape) if shape else [])
-    return np.broadcast_to(cells, numbers.shape).astype(np.int64)
+def _repeats(values: Any) -> Any:
+    ordered = np.sort(values)
+    return ordered[1:][ordered[1:] == ordered[:-1]]

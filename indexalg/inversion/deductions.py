@@ -20,20 +20,18 @@ from indexalg.algebra.polynomials import (
     monomial_factor,
 )
 from indexalg.algebra.recombine import recombine
-from indexalg.algebra.simplify import flatten, simplify
+from indexalg.algebra.rewriting import flatten, simplify_one
 from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, linear, node
 from indexalg.expr.operators import DIV, MOD
-from indexalg.inversion.facts import Fact, State
 from indexalg.inversion.rules import chinese_remainder, remainder_parts, unknown_part
+from indexalg.inversion.state import Fact, State
 from indexalg.iterators.digits import refine
-
-_MAX_MODULI = 12
-_MAX_REDUCED_TERMS = 12  # the moduli come from pairs of them
+from indexalg.limits import MAX_MODULI, MAX_REDUCED_TERMS
 
 
 def simplified(state: State, fact: Fact) -> Iterator[Fact]:
     """The fact, with what the ranges of the indices make plain."""
-    yield Fact(simplify(state.logical, fact.expr), fact.value, "simplify", [fact])
+    yield Fact(simplify_one(state.logical, fact.expr), fact.value, "simplify", [fact])
 
 
 def refined(state: State, fact: Fact) -> Iterator[Fact]:
@@ -56,15 +54,13 @@ def _moduli(state: State, expr: Expr, within: Expr | None) -> list[Expr]:
     groups += [[a - b] for a, b in itertools.combinations(strides, 2) if a != b]
     groups += [[a + b] for a, b in itertools.combinations(strides, 2) if a != -b]
     found = dict.fromkeys(common_factor(g if within is None else [*g, within]) for g in groups)
-    return [m for m in found if m != within and state.logical.proves(m - 1) and m != 1][
-        :_MAX_MODULI
-    ]
+    return [m for m in found if m != within and state.logical.proves(m - 1) and m != 1][:MAX_MODULI]
 
 
 def reduced(state: State, fact: Fact) -> Iterator[Fact]:
     """From `u = v`, or from `u % (k*g) = v`, `u % g = v % g`."""
     operand, modulus = remainder_parts(fact) or (fact.expr, None)
-    if 1 < len(linear(operand)[0]) <= _MAX_REDUCED_TERMS:
+    if 1 < len(linear(operand)[0]) <= MAX_REDUCED_TERMS:
         for divisor in _moduli(state, operand, modulus):
             value = floormod(state.box, fact.value, divisor)
             yield Fact(floormod(state.logical, operand, divisor), value, "reduce", [fact])
@@ -116,7 +112,7 @@ def combined(state: State, fact: Fact) -> Iterator[Fact]:
     """From `u = v` or `u % m = v`, and another such fact, the fact without a term of the other."""
     operand, modulus = remainder_parts(fact) or (fact.expr, None)
     strides = linear(operand)[0]
-    for other in list(state.stuck) if len(strides) <= _MAX_REDUCED_TERMS else ():
+    for other in list(state.stuck) if len(strides) <= MAX_REDUCED_TERMS else ():
         part, period = remainder_parts(other) or (other.expr, None)
         if other is fact or (other.atom is not None and period is None):
             continue
@@ -153,7 +149,7 @@ def _remainder_value(state: State, expr: Expr, modulus: Expr, used: list[Fact]) 
         parts = remainder_parts(fact)
         if parts is not None and divides(modulus, parts[1]) and parts[0] != 0:
             for sign in (1, -1):
-                gap = floormod(logical, simplify(logical, expr - sign * parts[0]), modulus)
+                gap = floormod(logical, simplify_one(logical, expr - sign * parts[0]), modulus)
                 if (offset := state.value_of(gap, used)) is not None:
                     used.append(fact)
                     return floormod(state.box, sign * fact.value + offset, modulus)

@@ -6,19 +6,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from indexalg.algebra.domain import Domain, divisor_sizes
+from indexalg.algebra.domain import Domain
 from indexalg.algebra.predicates import follows
+from indexalg.algebra.rewriting import readable
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import readable
+from indexalg.algebra.sizes import divisor_sizes
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.conditions import Clause, Comparison
 from indexalg.expr.form import Expr, index
-from indexalg.expr.printing import expr_text
+from indexalg.expr.printing import expr_text, sizes_text
 from indexalg.inversion.collisions import Collision, find_collision
-from indexalg.inversion.facts import Fact, Requirement
 from indexalg.inversion.padding import essential
-from indexalg.inversion.piecewise import Piece, solve_piecewise
+from indexalg.inversion.piecewise import SolvedCase, solve_piecewise
 from indexalg.inversion.solver import Solution, Solver
+from indexalg.inversion.state import Fact, Requirement
 
 _MAX_SHOWN = 6  # facts in a message
 _MAX_FACT_LENGTH = 200
@@ -29,7 +30,7 @@ class Derivation:
     """What the solver found: a `solution`, or a `collision`, or neither."""
 
     solution: Solution | None = None  # with only the requirements that the predicate needs
-    pieces: Sequence[Piece] = ()  # the cases, if the solution is piecewise
+    cases: Sequence[SolvedCase] = ()  # the cases, if the solution is piecewise
     collision: Collision | None = None
     found: Sequence[Fact] = ()  # without a solution, the indices that are known,
     stuck: Sequence[Fact] = ()  # the facts that no rule could use,
@@ -58,11 +59,10 @@ class Derivation:
 
 def not_injective(collision: Collision) -> NotInjectiveError:
     first, second, sizes, cell = collision
-    when = ", ".join(f"{name} = {value}" for name, value in sizes.items())
-    way_out = "; rule such sizes out with assume=" if sizes else ""
+    when = f" when {sizes_text(sizes)}; rule such sizes out with assume=" if sizes else ""
     return NotInjectiveError(
         f"the map is not injective: the indices {first} and {second} both land in the cell {cell}"
-        f"{' when ' * bool(sizes)}{when}{way_out}",
+        f"{when}",
         (first, second),
         sizes,
     )
@@ -84,7 +84,7 @@ def may_be_padded(domain: Domain, cells: Domain) -> bool:
             logical.remove(extent)
         else:
             transformed.append(extent)
-    return math.prod(logical) != math.prod(transformed) and 0 not in cells.extents
+    return math.prod(logical) != math.prod(transformed) and not cells.is_empty
 
 
 def padding_requirements(
@@ -102,12 +102,12 @@ def padding_requirements(
 
 def derive(outputs: Sequence[Expr], domain: Domain, logical: Scope, cells: Domain) -> Derivation:
     """Invert `outputs`, whose image lies in the box `cells`. `logical` is the scope of `domain`."""
-    if 0 in domain.extents:
+    if domain.is_empty:
         return _derive_for_empty(outputs, domain, cells)
     box = cells.scope()
     is_padded = may_be_padded(domain, cells)
     solver = Solver(outputs, domain, logical, box, with_requirements=is_padded)
-    pieces: Sequence[Piece] = ()
+    cases: Sequence[SolvedCase] = ()
     if solver.solve():
         solution = solver.solution()
     else:
@@ -117,7 +117,7 @@ def derive(outputs: Sequence[Expr], domain: Domain, logical: Scope, cells: Domai
         if collision := find_collision(outputs, domain, thorough=False):
             return replace(failure, collision=collision)
         if by_cases := solve_piecewise(outputs, domain, logical, box, cells, guess=False):
-            solution, pieces = by_cases
+            solution, cases = by_cases
         elif solver.deduce():
             solution = solver.solution()
         elif collision := find_collision(outputs, domain, thorough=True):
@@ -125,25 +125,25 @@ def derive(outputs: Sequence[Expr], domain: Domain, logical: Scope, cells: Domai
         elif not domain.sizes and (
             by_cases := solve_piecewise(outputs, domain, logical, box, cells, guess=True)
         ):
-            solution, pieces = by_cases
+            solution, cases = by_cases
         else:
             return failure
     requirements = (
         padding_requirements(solution.requirements, domain, cells, box) if is_padded else ()
     )
-    return Derivation(Solution(solution.indices, requirements), pieces)
+    return Derivation(Solution(solution.indices, requirements), cases)
 
 
 def _derive_for_empty(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Derivation:
-    """Any map inverts one without indices. The inverse for an extent of 1 reads best."""
+    """The domain is empty, so any formula is an inverse. That for an extent of 1 reads best."""
     stops = [
         stop + 1 if stop == start else stop for start, stop in zip(domain.starts, domain.stops)
     ]
     filled = domain.with_box(domain.starts, stops)
-    solver = Solver(outputs, filled, filled.scope(), Scope(domain.sizes))
+    solver = Solver(outputs, filled, filled.scope(), domain.sizes.scope)
     if solver.solve():
         indices = solver.solution().indices
     else:
         indices = tuple(Fact(index(k), start, "constant") for k, start in enumerate(domain.starts))
-    nowhere = () if 0 in cells.extents else (Requirement(Comparison(-1), "empty"),)
+    nowhere = () if cells.is_empty else (Requirement(Comparison(-1), "empty"),)
     return Derivation(Solution(indices, nowhere))

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from indexalg.algebra.bits import MAX_BITS, ONE, BitVectors
+from indexalg.algebra.bit_vectors import ONE, BitVectors
 from indexalg.algebra.bitwise import bit_xor, masked
 from indexalg.algebra.division import floordiv
-from indexalg.algebra.simplify import simplify
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.expr.arithmetic import bit_runs
 from indexalg.expr.form import Expr, Form, atoms_of
 from indexalg.expr.operators import DIV, MOD, OR, XOR
-from indexalg.inversion.facts import Fact, State
+from indexalg.inversion.state import Fact, State
 from indexalg.iterators.digits import Digit
+from indexalg.limits import MAX_BITS
 
 
 class _Row(NamedTuple):
@@ -136,7 +137,7 @@ def _solve(state: State, facts: list[Fact], partially: bool) -> bool:
         if width is None:
             if (width := _low_width(state, fact)) is None:
                 continue
-            high = simplify(state.logical, floordiv(state.logical, fact.expr, 1 << width))
+            high = simplify_one(state.logical, floordiv(state.logical, fact.expr, 1 << width))
             if fact.atom in atoms_of([high]):
                 continue
         before = system.bits.xors

@@ -7,17 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.enumeration import Box
 from indexalg.algebra.predicates import follows, normalized
+from indexalg.algebra.rewriting import simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import simplify, simplify_all
+from indexalg.algebra.static_domain import StaticDomain
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Expr, divisions, index, uses
-from indexalg.inversion.facts import Requirement
-
-_LISTED = 1 << 16  # cells on which implications are decided by listing them
-_MAX_COMPARED = 24  # requirements that are compared with each other by proof
+from indexalg.inversion.state import Requirement
+from indexalg.limits import MAX_COMPARED_REQUIREMENTS, MAX_LISTED_FOR_PADDING
 
 
 def round_trip_requirements(
@@ -56,11 +54,7 @@ def essential(
         exprs = [each.comparison.expr for each in group]
         if len(group) == 1 and not divisions(exprs[0]) and group[0].comparison.relation == ">=":
             kept += [] if scope.proves(exprs[0]) else group
-        elif (
-            (box := cells.static_box()) is not None
-            and not any(uses(expr) & USES_SIZES for expr in exprs)
-            and (part := box.restricted_to(exprs)).size <= _LISTED
-        ):
+        elif (part := cells.listable(exprs, MAX_LISTED_FOR_PADDING)) is not None:
             kept += _by_listing(group, part)
         else:
             kept += _by_proof(group, scope)
@@ -87,7 +81,7 @@ def _longest_first(group: list[Requirement]) -> list[Requirement]:
     return sorted(group, key=length, reverse=True)
 
 
-def _by_listing(group: list[Requirement], cells: Box) -> list[Requirement]:
+def _by_listing(group: list[Requirement], cells: StaticDomain) -> list[Requirement]:
     values = cells.values([each.comparison.expr for each in group])
     fails = {each: ~each.comparison.test(value) for each, value in zip(group, values)}
     failures = sum(fails.values(), np.uint16(0))
@@ -99,13 +93,15 @@ def _by_listing(group: list[Requirement], cells: Box) -> list[Requirement]:
 
 def _by_proof(group: list[Requirement], scope: Scope) -> list[Requirement]:
     kept = [each for each in group if not follows(scope, each.comparison)]
-    for requirement in _longest_first(kept) if 1 < len(kept) <= _MAX_COMPARED else ():
+    if not 1 < len(kept) <= MAX_COMPARED_REQUIREMENTS:
+        return kept
+    for requirement in _longest_first(kept):
         others = [each.comparison for each in kept if each is not requirement]
         if not others or scope.has_sample_against(requirement.comparison, others):
             continue
         narrower = scope.assuming(others)
         expr, relation = requirement.comparison
-        simpler = normalized(narrower, Comparison(simplify(narrower, expr), relation))
+        simpler = normalized(narrower, Comparison(simplify_one(narrower, expr), relation))
         if follows(narrower, requirement.comparison) or follows(narrower, simpler):
             kept.remove(requirement)
     return kept

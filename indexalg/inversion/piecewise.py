@@ -9,20 +9,18 @@ from indexalg.algebra.cases import either_side, find_split, split_into_cases, sp
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.polynomials import common_factor
 from indexalg.algebra.predicates import follows, normalized
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import simplify
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison, exprs_of, holds
-from indexalg.expr.form import USES_SIZES, Expr, atoms_of, from_linear, linear, uses
+from indexalg.expr.form import Expr, atoms_of, from_linear, linear
 from indexalg.expr.printing import stride_rank
-from indexalg.inversion.facts import Fact, Requirement, State
 from indexalg.inversion.padding import essential
 from indexalg.inversion.solver import Solution, Solver
-from indexalg.limits import MAX_ENUMERATED
+from indexalg.inversion.state import Fact, Requirement, State
+from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
-_MAX_PIECES = 8
-
-Piece = tuple[tuple[Comparison, ...], Solution]  # the case, over the logical indices
+SolvedCase = tuple[tuple[Comparison, ...], Solution]  # the case, over the logical indices
 
 
 def indicator(scope: Scope, comparison: Comparison) -> Expr:
@@ -57,14 +55,14 @@ def _guess_split(state: State) -> Comparison | None:
     return split_on_few_values(scope, unknown)
 
 
-def _as_piece(solver: Solver, first: int, cells: Domain) -> Piece:
+def _solved_case(solver: Solver, first: int, cells: Domain) -> SolvedCase:
     """The solution of one case, whose own conditions are those of its scope from `first` on."""
     case, box = solver.state.logical, solver.state.box
     indices, requirements = solver.solution()
     conditions = tuple(case.assumed[first:])
     on_cells = substitute([c.expr for c in conditions], for_indices(f.value for f in indices))
     requirements += tuple(
-        Requirement(Comparison(simplify(box, expr), condition.relation), "case")
+        Requirement(Comparison(simplify_one(box, expr), condition.relation), "case")
         for expr, condition in zip(on_cells, conditions)
     )
     return conditions, Solution(indices, tuple(essential(requirements, box, cells)))
@@ -81,11 +79,9 @@ def _separating(
                 return [comparison.negated() if negate else comparison]
     both = [(comparison,) for comparison in mine + theirs]
     exprs = exprs_of(both)
-    static = cells.static_box()
-    if static is not None and not any(uses(expr) & USES_SIZES for expr in exprs) and exprs:
-        part = static.restricted_to(exprs)
-        if part.size <= MAX_ENUMERATED and not holds(both, part.values(exprs)).any():
-            return mine
+    part = cells.listable(exprs, MAX_ENUMERATED) if exprs else None
+    if part is not None and not holds(both, part.values(exprs)).any():
+        return mine
     return None
 
 
@@ -114,34 +110,34 @@ def _choose(first: Solution, selector: list[Comparison], rest: Solution, box: Sc
 
 def solve_piecewise(
     outputs: Sequence[Expr], domain: Domain, logical: Scope, box: Scope, cells: Domain, guess: bool
-) -> tuple[Solution, list[Piece]] | None:
+) -> tuple[Solution, list[SolvedCase]] | None:
     """The inverse, if each case has one and no two cases are seen to share a cell.
 
     With `guess`, a case that has none is split further, though nothing in it is piecewise.
     """
     pending = split_into_cases(logical, outputs) if guess or find_split(logical, outputs) else None
-    pieces: list[Piece] = []
+    cases: list[SolvedCase] = []
     while pending:
-        if len(pending) + len(pieces) > _MAX_PIECES:
+        if len(pending) + len(cases) > MAX_SOLVED_CASES:
             return None
         case, plain = pending.pop(0)
         solver = Solver(plain, domain, case, box)
         split = None if solver.solve() or not guess else _guess_split(solver.state)
         if not solver.unknown() or solver.deduce():
-            pieces.append(_as_piece(solver, len(logical.assumed), cells))
+            cases.append(_solved_case(solver, len(logical.assumed), cells))
         elif split is None or split in case.assumed or split.negated() in case.assumed:
             return None
         else:
             pending[:0] = either_side(case, split, plain)
-    if not pieces:
+    if not cases:
         return None
-    images = [[r.comparison for r in solution.requirements] for _, solution in pieces]
-    merged = pieces[-1][1]
-    for number in reversed(range(len(pieces) - 1)):
+    images = [[r.comparison for r in solution.requirements] for _, solution in cases]
+    merged = cases[-1][1]
+    for number in reversed(range(len(cases) - 1)):
         selector: list[Comparison] = []
         for later in images[number + 1 :]:
             if (found := _separating(images[number], later, box, cells)) is None:
                 return None
             selector += [comparison for comparison in found if comparison not in selector]
-        merged = _choose(pieces[number][1], selector, merged, box)
-    return merged, pieces
+        merged = _choose(cases[number][1], selector, merged, box)
+    return merged, cases

@@ -19,7 +19,7 @@ from indexalg.algebra.polynomials import (
 from indexalg.algebra.recombine import recombine
 from indexalg.expr.form import Atom, Expr, from_linear, has_indices, linear, node
 from indexalg.expr.operators import DIV, MOD, OR, XOR
-from indexalg.inversion.facts import Fact, State
+from indexalg.inversion.state import Fact, State
 from indexalg.iterators.digits import Digit, find_cut
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import simplify
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.operators import INDEX
 from indexalg.inversion import deductions, rules
-from indexalg.inversion.facts import Fact, Requirement, State
 from indexalg.inversion.gf2 import solve_bits
+from indexalg.inversion.state import Fact, Requirement, State
 from indexalg.limits import MAX_DEDUCTIONS
 
 _REMAINDER_RULES = (rules.lift, rules.remainders, rules.unit)
@@ -191,5 +191,5 @@ class Solver:
         if unchecked:
             values = for_indices(fact.value for fact in indices)
             for fact, again in zip(unchecked, substitute([f.expr for f in unchecked], values)):
-                state.require_zero(simplify(state.box, fact.value - again), "agree", fact)
+                state.require_zero(simplify_one(state.box, fact.value - again), "agree", fact)
         return Solution(indices, tuple(state.requirements))

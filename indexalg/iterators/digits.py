@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.polynomials import common_factor, exact_quotient, multiple_within
+from indexalg.algebra.rewriting import shortest, simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.form import (
@@ -16,13 +17,14 @@ from indexalg.expr.form import (
     Atom,
     Expr,
     Form,
+    divisions,
     from_linear,
     has_indices,
     linear,
     lone_atom,
     node,
 )
-from indexalg.expr.operators import DIV, MOD, Kind, Operator
+from indexalg.expr.operators import DIV, INDEX, MOD, Kind, Operator
 from indexalg.expr.printing import stride_rank
 
 
@@ -194,3 +196,11 @@ def _cut_up(digit: Digit, cuts: Sequence[Expr]) -> Expr:
             total += scale * Digit(digit.source, digit.lower, count).as_written()
             scale, digit = scale * count, Digit(digit.source, place, rest)
     return total + scale * digit.as_written()
+
+
+def as_digits(scope: Scope, expr: Expr) -> Expr:
+    """The shortest equal form in which no two digits of a sum overlap."""
+    if (atom := lone_atom(expr)) is not None and atom.op == INDEX:
+        return expr  # an index passes through, even where it has only one value
+    candidates = [simplify_one(scope, expr), shortest(scope, expr)]
+    return min(simplify_all(scope, refine(scope, candidates)), key=divisions)

@@ -2,56 +2,51 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from indexalg.algebra.bits import BitVectors
+from indexalg.algebra.bit_vectors import BitVectors
 from indexalg.algebra.cases import split_into_cases
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.enumeration import Box
+from indexalg.algebra.rewriting import flatten, rewrite, simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import flatten, rewrite, simplify_all
+from indexalg.algebra.static_domain import StaticDomain
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import USES_SIZES, Expr, atoms_of, uses
 from indexalg.expr.operators import XOR, Operator
 from indexalg.iterators.periods import period
-from indexalg.limits import MAX_ENUMERATED
+from indexalg.limits import MAX_ENUMERATED, MAX_NEARBY_POINTS, MAX_SAMPLED_POINTS, MAX_SAMPLED_SIZES
 
 Difference = tuple[Point, dict[str, int]]  # an index, and the sizes
-
-_SAMPLED_SIZES = 40
-_NEARBY = 1024  # points listed at each end of a box
-_SCATTERED = 64
 
 
 def find_difference(
     first: Sequence[Expr], second: Sequence[Expr], domain: Domain
 ) -> Difference | None:
     """Where the two differ, or `None` if they are proved equal."""
-    if 0 in domain.extents:
+    if domain.is_empty:
         return None
     scope = domain.scope()
     pairs = [(a, b) for a, b in zip(first, second) if a != b and not _proves_equal(scope, a, b)]
     gaps = [a - b for a, b in pairs]
     undecided = []
     for gap in gaps:
-        box = _deciding_box(gap, domain, scope)
-        if box is None or ((point := _first_nonzero(box, gap)) is not None and domain.sizes):
+        points = _deciding_points(gap, domain, scope)
+        if points is None or ((point := _first_nonzero(points, gap)) is not None and domain.sizes):
             undecided.append(gap)
         elif point is not None:
             return point, {}
-    for sizes, box, bound in domain.instances(undecided, _SAMPLED_SIZES) if undecided else ():
+    if not undecided:
+        return None
+    for sizes, points, bound in domain.instances(undecided, MAX_SAMPLED_SIZES):
         for gap in bound:
-            if (point := _search(box, gap)) is not None:
+            if (point := _search(points, gap)) is not None:
                 return point, sizes
-    if undecided:
-        raise UndecidedError(
-            "the two maps were neither proved equal nor seen to differ; "
-            f"a static shape of at most {MAX_ENUMERATED} cells is always decided"
-        )
-    return None
+    raise UndecidedError(
+        "the two maps were neither proved equal nor seen to differ; "
+        f"a static shape of at most {MAX_ENUMERATED} cells is always decided"
+    )
 
 
 def _proves_equal(scope: Scope, first: Expr, second: Expr) -> bool:
@@ -98,10 +93,10 @@ def _with_xors_undone(scope: Scope, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     return substitute(exprs, {}, build)
 
 
-def _deciding_box(gap: Expr, domain: Domain, scope: Scope) -> Box | None:
+def _deciding_points(gap: Expr, domain: Domain, scope: Scope) -> StaticDomain | None:
     """A small box such that `gap` is 0 everywhere if it is 0 there: one period of each index."""
     starts = [start for start in domain.starts if isinstance(start, int)]
-    if uses(gap) & USES_SIZES or len(starts) < len(domain.starts):
+    if uses(gap) & USES_SIZES or domain.where or len(starts) < len(domain.starts):
         return None
     extents = []
     for position, extent in enumerate(domain.extents):
@@ -110,24 +105,20 @@ def _deciding_box(gap: Expr, domain: Domain, scope: Scope) -> Box | None:
         if not enough:
             return None
         extents.append(min(enough))
-    box = Box(starts, extents)
-    return box if box.size <= MAX_ENUMERATED else None
+    points = StaticDomain(starts, extents)
+    return points if points.size <= MAX_ENUMERATED else None
 
 
-def _first_nonzero(box: Box, gap: Expr) -> Point | None:
-    differs = box.values([gap])[0] != 0
-    return box.point(differs.argmax()) if differs.any() else None
+def _first_nonzero(points: StaticDomain, gap: Expr) -> Point | None:
+    differs = points.values([gap])[0] != 0
+    return points.point(differs.argmax()) if differs.any() else None
 
 
-def _scattered(box: Box) -> Iterator[Point]:
-    rng = random.Random(0)
-    for _ in range(_SCATTERED):
-        yield tuple(a + rng.choice((0, n - 1, rng.randrange(n))) for a, n in zip(*box))
-
-
-def _search(box: Box, gap: Expr) -> Point | None:
-    box = box.restricted_to([gap])
+def _search(points: StaticDomain, gap: Expr) -> Point | None:
+    points = points.restricted_to([gap])
     for far in (False, True):
-        if (point := _first_nonzero(box.corner(_NEARBY, far), gap)) is not None:
+        if (point := _first_nonzero(points.corner(MAX_NEARBY_POINTS, far), gap)) is not None:
             return point
-    return next((point for point in _scattered(box) if evaluate([gap], point)[0]), None)
+    return next(
+        (point for point in points.sample(MAX_SAMPLED_POINTS) if evaluate([gap], point)[0]), None
+    )

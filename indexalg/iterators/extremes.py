@@ -7,38 +7,45 @@ import functools
 import heapq
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from indexalg.algebra.bitwise import maximum, minimum
 from indexalg.algebra.cases import proves_by_cases, split_into_cases
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.enumeration import Box
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import simplify
+from indexalg.algebra.static_domain import StaticDomain
 from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.conditions import exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import USES_SIZES, Expr, atoms_of, linear, positions, uses
+from indexalg.expr.form import Expr, atoms_of, linear, positions, uses, uses_of_all
+from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import INDEX, MAX, MIN
 from indexalg.iterators.digits import digit_of
 from indexalg.iterators.periods import period
-from indexalg.limits import MAX_ENUMERATED
-
-_LISTED = 4096  # points in a box that is listed rather than halved
-_MAX_BOXES = 1000
-_MAX_CORNERS = 64
-_SAMPLED_SIZES = 8
-_PROOF_STEPS = 600  # over all cases and candidates
+from indexalg.limits import (
+    MAX_BOUND_PROOF_STEPS,
+    MAX_ENUMERATED,
+    MAX_LISTED_PART,
+    MAX_PARTS,
+    MAX_QUICKLY_SAMPLED_SIZES,
+    MAX_SAMPLED_POINTS,
+)
 
 
 def greatest(domain: Domain, expr: Expr) -> Expr | None:
     """The greatest value that `expr` takes, for all sizes, if it can be shown."""
-    box = domain.static_box()
-    if box is None or uses(expr) & USES_SIZES:
+    points = domain.static([expr])
+    if points is None:
         return _by_proof(domain, expr)
-    if box.restricted_to([expr]).size > _LISTED and (found := _by_proof(domain, expr)) is not None:
+    if (
+        points.restricted_to([expr]).size > MAX_LISTED_PART
+        and (found := _by_proof(domain, expr)) is not None
+    ):
         return found
-    point = where_greatest(box, expr)
+    point = where_greatest(points, expr)
     return None if point is None else evaluate([expr], point)[0]
 
 
@@ -48,26 +55,28 @@ def _corners(domain: Domain, expr: Expr) -> Iterator[tuple[Expr, ...]]:
         (stop - 1, start) if position in used else (start,)
         for position, (start, stop) in enumerate(zip(domain.starts, domain.stops))
     ]
-    return itertools.islice(itertools.product(*ends), _MAX_CORNERS)
+    return itertools.islice(itertools.product(*ends), MAX_SAMPLED_POINTS)
 
 
 def _crossings(domain: Domain, scope: Scope, expr: Expr) -> Iterator[tuple[int, Expr]]:
     """An index and a value: its second, or either side of where a `min` or a `max` turns."""
+
+    def clamped(k: int, value: Expr) -> tuple[int, Expr]:
+        return k, minimum(scope, maximum(scope, value, domain.starts[k]), domain.stops[k] - 1)
+
     for k in positions(uses(expr)):
-        yield k, minimum(scope, domain.starts[k] + 1, domain.stops[k] - 1)
+        yield clamped(k, domain.starts[k] + 1)
     for atom in atoms_of([expr]):
-        strides, base = linear(atom.args[0] - atom.args[1]) if atom.op in (MIN, MAX) else ({}, 0)
-        for term, stride in strides.items() if len(strides) == 1 else ():
+        if atom.op not in (MIN, MAX):
+            continue
+        strides, base = linear(atom.args[0] - atom.args[1])
+        if len(strides) == 1:
+            ((term, stride),) = strides.items()
             source, lower, _ = digit_of(term, scope)
             if source.atom is not None and source.atom.op == INDEX:
-                k, turn = source.atom.position, floordiv(scope, -base, stride)
-                for value in (turn * lower, (turn + 1) * lower):
-                    yield (
-                        k,
-                        minimum(
-                            scope, maximum(scope, value, domain.starts[k]), domain.stops[k] - 1
-                        ),
-                    )
+                turn = floordiv(scope, -base, stride)
+                yield clamped(source.atom.position, turn * lower)
+                yield clamped(source.atom.position, (turn + 1) * lower)
 
 
 def _telling_values(domain: Domain, scope: Scope, expr: Expr) -> list[Expr]:
@@ -76,15 +85,17 @@ def _telling_values(domain: Domain, scope: Scope, expr: Expr) -> list[Expr]:
     points += [
         (*p[:k], value, *p[k + 1 :]) for k, value in _crossings(domain, scope, expr) for p in points
     ]
-    values = [substitute([expr], for_indices(point))[0] for point in points[:_MAX_CORNERS]]
-    return list(dict.fromkeys(simplify(scope, value) for value in values))
+    values = [substitute([expr], for_indices(point))[0] for point in points[:MAX_SAMPLED_POINTS]]
+    return list(dict.fromkeys(simplify_one(scope, value) for value in values))
 
 
 def _sampled_greatest(domain: Domain, expr: Expr) -> list[tuple[dict[str, int], int]]:
     """The greatest value at a few small sizes, which rules out most candidates without a proof."""
+    if not domain.sizes:
+        return []
     samples = []
-    for sizes, box, (bound,) in domain.instances([expr], _SAMPLED_SIZES) if domain.sizes else ():
-        if (part := box.restricted_to([bound])).size <= _LISTED:
+    for sizes, points, (bound,) in domain.instances([expr], MAX_QUICKLY_SAMPLED_SIZES):
+        if (part := points.restricted_to([bound])).size <= MAX_LISTED_PART:
             with contextlib.suppress(IndexAlgError):
                 samples.append((sizes, int(part.values([bound])[0].max())))
     return samples
@@ -93,7 +104,7 @@ def _sampled_greatest(domain: Domain, expr: Expr) -> list[tuple[dict[str, int], 
 def _by_proof(domain: Domain, expr: Expr) -> Expr | None:
     """A bound that nothing is shown to exceed, and that one of a few points is shown to reach."""
     scope, samples = domain.scope(), _sampled_greatest(domain, expr)
-    scope.ration(_PROOF_STEPS)
+    scope.ration(MAX_BOUND_PROOF_STEPS)
 
     def hits(value: Expr) -> list[bool]:
         return [evaluate([value], (), sizes)[0] == most for sizes, most in samples]
@@ -116,47 +127,42 @@ def _by_proof(domain: Domain, expr: Expr) -> Expr | None:
     return None
 
 
-def where_greatest(box: Box, expr: Expr) -> Point | None:
+def where_greatest(points: StaticDomain, expr: Expr) -> Point | None:
     """A point where the static `expr` is greatest, by branch and bound."""
-    whole = _best_periods(box.restricted_to([expr]), expr)
-    listed = MAX_ENUMERATED if whole.size <= MAX_ENUMERATED else _LISTED
-    best, best_point = evaluate([expr], whole.starts)[0], tuple(whole.starts)
-    pending = [(-_ceiling(whole, expr), whole.size, whole)]
-    for _ in range(_MAX_BOXES):
+    whole = _best_periods(points.restricted_to([expr]), expr)
+    listed = MAX_ENUMERATED if whole.size <= MAX_ENUMERATED else MAX_LISTED_PART
+    best, best_point = NEGATIVE_INFINITY, None
+    order = itertools.count()  # settles ties in the heap
+    pending = [(-_ceiling(whole, expr), whole.size, next(order), whole)]
+    for _ in range(MAX_PARTS):
         if not pending or -pending[0][0] <= best:
             return best_point
-        part = heapq.heappop(pending)[2]
+        part = heapq.heappop(pending)[-1]
         if part.size <= listed:
             (values,) = part.values([expr])
-            if (value := int(values.max())) > best:
+            if len(values) and (value := int(values.max())) > best:
                 best, best_point = value, part.point(values.argmax())
         else:
-            for half in _halves(part):
-                heapq.heappush(pending, (-_ceiling(half, expr), half.size, half))
+            for half in part.halves(part.extents.index(max(part.extents))):
+                heapq.heappush(pending, (-_ceiling(half, expr), half.size, next(order), half))
     return None
 
 
-def _best_periods(box: Box, expr: Expr) -> Box:
-    """`box` cut to the first or the last period of each index, whichever holds the greatest."""
-    scope, starts, extents = Domain.of_box(box).scope(), list(box.starts), list(box.extents)
-    for axis, (start, extent) in enumerate(zip(*box)):
-        length = period([expr], axis, scope) if extent > _LISTED else None
+def _best_periods(points: StaticDomain, expr: Expr) -> StaticDomain:
+    """`points` cut to the first or the last period of each index, whichever holds the greatest."""
+    scope, first, best = points.scope(), points.starts, points
+    conditioned = positions(uses_of_all(exprs_of(points.where)))
+    for axis, (start, extent) in enumerate(zip(first, points.extents)):
+        if extent <= MAX_LISTED_PART or axis in conditioned:
+            continue
+        length = period([expr], axis, scope)
         if length is not None and length < extent:
-            later = [*box.starts[:axis], start + length, *box.starts[axis + 1 :]]
-            rises = evaluate([expr], later) > evaluate([expr], box.starts)
-            starts[axis], extents[axis] = start + (extent - length) * rises, length
-    return Box(starts, extents)
+            later = [*first[:axis], start + length, *first[axis + 1 :]]
+            rises = evaluate([expr], later) > evaluate([expr], first)
+            best = best.narrowed(axis, start + extent - length if rises else start, length)
+    return best
 
 
-def _ceiling(box: Box, expr: Expr) -> int:
-    scope = Domain.of_box(box).scope()
-    return int(min(scope.interval(expr)[1], scope.interval(simplify(scope, expr))[1]))
-
-
-def _halves(box: Box) -> Iterator[Box]:
-    starts, extents = list(box.starts), list(box.extents)
-    axis = extents.index(max(extents))
-    first = 1 << (extents[axis] - 1).bit_length() - 1
-    for offset, extent in ((0, first), (first, extents[axis] - first)):
-        starts[axis], extents[axis] = box.starts[axis] + offset, extent
-        yield Box(starts.copy(), extents.copy())
+def _ceiling(points: StaticDomain, expr: Expr) -> Any:
+    scope = points.scope()
+    return min(scope.interval(expr)[1], scope.interval(simplify_one(scope, expr))[1])

@@ -8,8 +8,9 @@ from typing import Any
 
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.polynomials import divides
+from indexalg.algebra.question import Question
+from indexalg.algebra.rewriting import shortest, simplify_all, simplify_sizes
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import shortest, simplify_all, simplify_sizes
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Expr, Form, atoms_of, has_indices, linear, node
@@ -18,7 +19,6 @@ from indexalg.expr.printing import stride_rank
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy
 from indexalg.iterators.detection import Detection, Use, is_index
-from indexalg.iterators.question import Question
 
 LEVELS = ("any", "surjective", "injective", "bijective")
 
@@ -151,7 +151,7 @@ def _readings(question: Question, scope: Scope) -> Iterator[Sequence[Expr]]:
 
 def _detect(question: Question, level: str) -> Detection:
     scope, refusals = question.scope(), []
-    if 0 in question.domain.extents or scope.is_impossible:
+    if question.domain.is_empty or scope.is_impossible:
         raise IndexAlgError("no index lies in these ranges and meets the conditions")
     for exprs in _readings(question, scope):
         try:
@@ -170,7 +170,7 @@ def _detect(question: Question, level: str) -> Detection:
 
 
 def _check_bijective(found: Detection, question: Question) -> None:
-    on_indices = [c for c in question.condition if any(has_indices(each.expr) for each in c)]
+    on_indices = question.domain.where
     if any(len(clause) > 1 or clause[0].relation == "!=" for clause in on_indices):
         raise IndexAlgError("a condition with `or` or `!=` may leave padding")
     binding = [

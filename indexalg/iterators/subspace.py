@@ -9,15 +9,15 @@ from typing import Any
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.polynomials import common_factor, exact_quotient, split_multiples
 from indexalg.algebra.predicates import normalized, without_constants
+from indexalg.algebra.question import Question
+from indexalg.algebra.rewriting import shortest, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import shortest, simplify
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.form import USES_SIZES, Expr, Form, from_linear, index, linear, uses
 from indexalg.expr.printing import clause_text
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy
-from indexalg.iterators.question import Question
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Divider:
         """`expr` with no digit that holds both an inner and an outer iterator."""
         expr = without_constants(self._question.unrestricted, expr)
         for scope in (self._question.unrestricted, self._scope):
-            for form in (expr, simplify(scope, expr), shortest(scope, expr)):
+            for form in (expr, simplify_one(scope, expr), shortest(scope, expr)):
                 if not any(self._is_mixed(atom.uses) for atom in linear(form)[0]):
                     return form
         mixed = next(atom for atom in linear(expr)[0] if self._is_mixed(atom.uses))

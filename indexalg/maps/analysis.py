@@ -1,37 +1,44 @@
-"""A formula on a domain: its ranges, its shape and its inverse, each worked out once."""
+"""A formula on a domain: its shape, its digits, its inverse and its plan, each worked out once."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from indexalg.algebra.bitwise import minimum
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.simplify import fold_remainders, readable, simplify_sizes
+from indexalg.algebra.rewriting import fold_remainders, readable, simplify_sizes
+from indexalg.algebra.scope import Scope
+from indexalg.algebra.sizes import Span
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import Clause, Condition, exprs_of
+from indexalg.expr.conditions import Clause, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
-from indexalg.expr.printing import expr_text
-from indexalg.expr.reader import too_deep
-from indexalg.expr.symbols import Symbols, unique_names
+from indexalg.expr.printing import point_text
+from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
+from indexalg.inversion.collisions import list_all_for_collision
 from indexalg.inversion.derivation import (
     Derivation,
     derive,
     inverse_of,
     may_be_padded,
+    not_injective,
     padding_of,
     padding_requirements,
 )
 from indexalg.inversion.naming import transformed_names
 from indexalg.inversion.padding import round_trip_requirements
+from indexalg.inversion.solver import Solution
 from indexalg.iterators.equivalence import find_difference
-from indexalg.iterators.ranges import Span, check_not_negative, output_spans
+from indexalg.iterators.shape_rule import check_not_negative, output_spans
+from indexalg.lazy import lazy
+from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula
-
-_SAMPLED_SIZES = 40
+from indexalg.maps.refusals import Refusals
+from indexalg.repack import Repacker
 
 
 class Inverse(NamedTuple):
@@ -40,86 +47,155 @@ class Inverse(NamedTuple):
 
 
 class Analysis:
+    """Nothing is worked out, or refused, until it is asked for.
+
+    `allocated` is a transformed shape in place of the shape rule's, and `axis_names` name its axes.
+    """
+
     def __init__(
         self,
         formula: Formula,
         ranges: Sequence[Span],
-        condition: Condition,
-        symbols: Symbols,
-        others: Sequence[Expr] = (),
-        allocated: Sequence[Expr] = (),
+        condition: Sequence[Clause] = (),
+        symbols: Symbols | None = None,
+        allocated: tuple[Expr, ...] | None = None,
+        axis_names: tuple[str, ...] | None = None,
     ) -> None:
-        """`others` are the outputs of a second map; `allocated` are more extents."""
         self.formula = formula
-        self.symbols = symbols
-        self.domain = Domain.of(ranges, [*formula.outputs, *others], symbols, condition, allocated)
-        if condition:
-            self._check_is_about_sizes(
-                condition, [*formula.outputs, *others, *allocated, *sum(ranges, ())]
-            )
-        self.scope = self.domain.scope()
-        self.outputs = formula.outputs
-        if self.domain.sizes:
-            self.outputs = simplify_sizes(self.domain.size_scope(), formula.outputs)
-        self._spans: list[Span] | None = None
-        self._shape: tuple[Expr, ...] | None = None
+        self.ranges = ranges
+        self.condition = condition
+        self.symbols = dict(symbols or {})
+        self.allocated = allocated
+        self.axis_names = axis_names
+        if formula.supplied is not None:
+            adopt_all(self.symbols, formula.supplied.symbols)
 
-    def _check_is_about_sizes(self, condition: Condition, exprs: Sequence[Expr]) -> None:
-        strays = set(size_names(exprs_of(condition))).difference(size_names(exprs))
-        if indices := sorted(strays.intersection(self.formula.names)):
-            raise IndexAlgError(
-                f"assume= is about sizes, and {indices[0]} is an index; narrow its range instead"
-            )
+    def refusals(self) -> Refusals:
+        return Refusals(self.formula, self.ranges)
 
-    @property
-    def spans(self) -> list[Span]:
-        if self._spans is None:
-            self._spans = output_spans(self.outputs, self.domain, self.scope)
-        return self._spans
-
-    @property
+    @lazy
     def shape(self) -> tuple[Expr, ...]:
-        if self._shape is None:
-            starts, stops = zip(*self.spans) if self.spans else ((), ())
-            if any(starts):
-                check_not_negative(self.outputs, self.spans, self.domain, self.scope)
-            if self.scope.congruences:
-                sizes = self.domain.size_scope()
-                stops = tuple([fold_remainders(sizes, stop) for stop in stops])
-            self._shape = readable(stops) if self.domain.sizes else stops
-        return self._shape
+        """The logical shape, as it was given."""
+        return tuple([stop for _, stop in self.ranges])
 
-    def cells(self, from_zero: bool) -> Domain:
-        """The box of the ranges; with `from_zero`, an offset is leading padding."""
+    def _own_exprs(self) -> list[Expr]:
+        return [*self.formula.all_outputs, *itertools.chain(*self.ranges), *(self.allocated or ())]
+
+    @lazy
+    def size_names(self) -> list[str]:
+        return size_names([*self._own_exprs(), *exprs_of(self.condition)])
+
+    def check_is_static(self, what: str) -> None:
+        if names := self.size_names:
+            example = ", ".join(f"{name}=..." for name in names)
+            raise IndexAlgError(
+                f"{what} needs a value for {', '.join(names)}; use layout.bind({example})"
+            )
+
+    @lazy
+    def domain(self) -> Domain:
+        outputs, allocated = self.formula.all_outputs, self.allocated or ()
+        domain = Domain.of(self.ranges, outputs, self.symbols, self.condition, allocated)
+        if self.condition:
+            strays = set(self.size_names).difference(size_names(self._own_exprs()))
+            if indices := sorted(strays.intersection(self.formula.names)):
+                raise IndexAlgError(
+                    f"assume= is about sizes, and {indices[0]} is an index; "
+                    "narrow its range instead"
+                )
+        return domain
+
+    @lazy
+    def scope(self) -> Scope:
+        return self.domain.scope()
+
+    @lazy
+    def outputs(self) -> tuple[Expr, ...]:
+        """As written, except that equal sizes are written alike."""
+        sizes = self.domain.sizes
+        return simplify_sizes(sizes.scope, self.formula.outputs) if sizes else self.formula.outputs
+
+    @lazy
+    def spans(self) -> list[Span]:
+        """The range of each output, by the shape rule."""
+        return output_spans(self.outputs, self.domain, self.scope)
+
+    @lazy
+    def needed_shape(self) -> tuple[Expr, ...]:
+        """The transformed shape by the shape rule, as a person would write it."""
         starts, stops = zip(*self.spans) if self.spans else ((), ())
-        if from_zero and any(starts):
-            sizes = self.domain.size_scope()  # the box has cells even where the domain has none
-            starts = tuple([minimum(sizes, start, 0) for start in starts])
+        if any(starts):
+            check_not_negative(self.outputs, self.spans, self.domain, self.scope)
+        if self.scope.congruences:
+            stops = tuple([fold_remainders(self.domain.sizes.scope, stop) for stop in stops])
+        return readable(stops) if self.domain.sizes else stops
+
+    @property
+    def transformed_shape(self) -> tuple[Expr, ...]:
+        return self.needed_shape if self.allocated is None else self.allocated
+
+    @property
+    def own_allocation(self) -> tuple[Expr, ...] | None:
+        """The transformed shape, where it is not the one that the map needs."""
+        try:
+            is_needed = self.allocated is None or self.allocated == self.needed_shape
+        except IndexAlgError:
+            is_needed = False
+        return None if is_needed else self.allocated
+
+    @lazy
+    def cells(self) -> Domain:
+        """The box of the transformed shape."""
+        stops = self.transformed_shape
+        if self.allocated is None:
+            stops = tuple([stop for _, stop in self.spans])  # in the form that the rules keep
+        return self.domain.with_box([0] * len(stops), stops)
+
+    def spanned_cells(self, with_offsets: bool) -> Domain:
+        """The box of the ranges; `with_offsets` makes it start at 0, so an offset is padding."""
+        starts, stops = zip(*self.spans) if self.spans else ((), ())
+        if with_offsets and any(starts):
+            known = self.domain.sizes.scope  # the box has cells even where the domain has none
+            starts = tuple([minimum(known, start, 0) for start in starts])
         return self.domain.with_box(starts, stops)
 
+    @lazy
     def cell_names(self) -> tuple[str, ...]:
-        sizes = [atom.name for atom in self.domain.sizes]
-        return transformed_names(self.outputs, self.formula.names, sizes)
+        if self.axis_names is not None:
+            return self.axis_names
+        return transformed_names(self.outputs, self.formula.names, self.domain.sizes.names)
 
     def derive(self, cells: Domain) -> Derivation:
         return derive(self.outputs, self.domain, self.scope, cells)
 
-    def inverse(self, derivation: Derivation) -> Inverse:
-        names, solution = self.cell_names(), derivation.solution
-        if solution is None:
-            raise derivation.refusal(self.formula.names, names)
-        formula = Formula(names, inverse_of(solution), (), {})
-        if self.symbols:
-            formula = Formula.of(names, formula.outputs, (), self.symbols)
-        return Inverse(formula, padding_of(solution.requirements))
+    @lazy
+    def derivation(self) -> Derivation:
+        return self.derive(self.cells)
 
-    def verified(self, supplied: Formula, derivation: Derivation, cells: Domain) -> Inverse:
+    @lazy
+    def inverse(self) -> Inverse:
+        """The inverse and the padding, over the transformed shape."""
+        return self.inverse_from(self.derivation, self.cells)
+
+    def inverse_from(self, derivation: Derivation, cells: Domain) -> Inverse:
+        formula, solution = self.formula, derivation.solution
+        if formula.supplied is not None and derivation.collision is None:
+            return self._verified(formula.supplied, solution, cells)
+        if solution is None:
+            raise derivation.refusal(formula.names, self.cell_names)
+        inverse = Formula(self.cell_names, inverse_of(solution), (), {})
+        if self.symbols:
+            inverse = Formula.of(inverse.names, inverse.outputs, (), self.symbols)
+        if formula.index_symbols is not None:
+            own = dict(zip(formula.names, formula.index_symbols))  # for indices that pass through
+            symbols = tuple([symbol_for(name, own) for name in inverse.names])
+            inverse = inverse._replace(index_symbols=symbols)
+        return Inverse(inverse, padding_of(solution.requirements))
+
+    def _verified(self, supplied: Formula, solution: Solution | None, cells: Domain) -> Inverse:
         """A supplied inverse, once it is proved to undo the map, with the padding."""
-        if derivation.collision is not None:
-            raise derivation.refusal(self.formula.names, ())
-        solution = derivation.solution
         if solution is None or inverse_of(solution) != supplied.outputs:
-            self._check_undoes(supplied)
+            _check_undoes(supplied, self.outputs, self.domain)
         if solution is not None:
             requirements = solution.requirements
         elif not may_be_padded(self.domain, cells):
@@ -128,72 +204,60 @@ class Analysis:
             box = cells.scope()
             exact = round_trip_requirements(self.outputs, supplied.outputs, self.domain, box)
             requirements = padding_requirements(exact, self.domain, cells, box)
-        names = unique_names(supplied.names, [atom.name for atom in self.domain.sizes])
+        names = unique_names(self.axis_names or supplied.names, self.domain.sizes.names)
         formula = Formula.of(names, supplied.outputs, supplied.separators, self.symbols)
+        if formula.names == supplied.names:
+            formula = formula._replace(index_symbols=supplied.index_symbols)
         return Inverse(formula, padding_of(requirements))
 
-    def _check_undoes(self, supplied: Formula) -> None:
-        there_and_back = substitute(supplied.outputs, for_indices(self.outputs))
-        identity = [index(position) for position in range(len(there_and_back))]
-        try:
-            difference = find_difference(there_and_back, identity, self.domain)
-        except UndecidedError as error:
-            raise UndecidedError(f"the supplied inverse could not be verified: {error}") from None
-        if difference is not None:
-            point, sizes = difference
-            when = "".join(f", {name} = {value}" for name, value in sizes.items())
-            raise IndexAlgError(
-                f"the supplied inverse {supplied.quoted} is wrong: it takes the index "
-                f"{point}{when} back to {evaluate(there_and_back, point, sizes)}"
-            )
+    def check_is_injective(self) -> None:
+        """Without an inverse, a static map is listed in full."""
+        derivation = self.derivation
+        if derivation.solution is not None:
+            return
+        can_list = derivation.collision is None and not self.domain.sizes
+        if not can_list or math.prod(cells := evaluate(self.transformed_shape)) > MAX_LISTED_CELLS:
+            raise derivation.refusal(self.formula.names, self.cell_names)
+        if collision := list_all_for_collision(self.outputs, self.domain.at({}), cells):
+            raise not_injective(collision)
 
-    def undoes(self, other: Formula) -> bool:
-        """Whether `other` is, as written, the inverse that the solver finds."""
-        try:
-            boxes = [self.cells(from_zero) for from_zero in (True, False)]
-            solutions = [self.derive(cells).solution for cells in boxes]
-        except IndexAlgError:
-            return False
-        return any(s is not None and inverse_of(s) == other.outputs for s in solutions)
+    @lazy
+    def padding_count(self) -> Expr:
+        if self.formula.supplied is None:
+            self.check_is_injective()
+        else:
+            _ = self.inverse  # verifying it shows that the map is injective
+        spare = self.cells.count - self.domain.count
+        if isinstance(spare, int):
+            return spare
+        return 0 if self.derivation.solution and not self.inverse.padding else readable([spare])[0]
+
+    @lazy
+    def repacker(self) -> Repacker:
+        """For every injective static map, and never for another."""
+        self.check_is_static("this")
+        self.check_is_injective()
+        return Repacker(self.outputs, evaluate(self.domain.stops), evaluate(self.transformed_shape))
 
     def sizes_with_padding(self, cells: Domain) -> tuple[dict[str, int], int] | None:
         """Sizes at which an injective map leaves cells over, and how many."""
-        for sizes in self.domain.sample_sizes([*self.outputs, *cells.extents], _SAMPLED_SIZES):
+        for sizes in self.domain.sample_sizes([*self.outputs, *cells.extents], MAX_SAMPLED_SIZES):
             total = math.prod(max(n, 0) for n in evaluate(cells.extents, (), sizes))
-            if spare := total - evaluate([self.domain.count], (), sizes)[0]:
+            if spare := total - self.domain.at(sizes).count:
                 return sizes, spare
         return None
 
 
-def subject(formula: Formula, ranges: Sequence[Span] | None) -> str:
-    """The map and the shape, for a message."""
-    if ranges is None:
-        return f"map: {formula.quoted}"
-    texts = [
-        f"Range({expr_text(start)}, {expr_text(stop)})" if start else expr_text(stop)
-        for start, stop in ranges
-    ]
-    return f"map: {formula.quoted}\n  shape: ({', '.join(texts)}{',' * (len(texts) == 1)})"
-
-
-class Refusals:
-    """A context in which each refusal is told which map and shape it is about."""
-
-    __slots__ = ("formula", "given", "ranges")
-
-    def __init__(
-        self, formula: Formula, ranges: Sequence[Span] | None = None, given: object = None
-    ) -> None:
-        self.formula = formula
-        self.ranges = ranges
-        self.given: Any = given  # the shape as the caller passed it, until it is read
-
-    def __enter__(self) -> Refusals:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, RecursionError):
-            raise too_deep() from None
-        if isinstance(error, IndexAlgError) and "\n  map: " not in str(error):
-            unread = f"\n  shape: {self.given!r:.200}" if self.given is not None else ""
-            error.about(subject(self.formula, self.ranges) + unread * (self.ranges is None))
+def _check_undoes(supplied: Formula, outputs: Sequence[Expr], domain: Domain) -> None:
+    there_and_back = substitute(supplied.outputs, for_indices(outputs))
+    identity = [index(position) for position in range(len(there_and_back))]
+    try:
+        difference = find_difference(there_and_back, identity, domain)
+    except UndecidedError as error:
+        raise UndecidedError(f"the supplied inverse could not be verified: {error}") from None
+    if difference is not None:
+        point, sizes = difference
+        raise IndexAlgError(
+            f"the supplied inverse {supplied.quoted} is wrong: it takes the index "
+            f"{point_text(point, sizes)} back to {evaluate(there_and_back, point, sizes)}"
+        )

@@ -1,32 +1,75 @@
-"""Check what a caller gives a layout beyond its map: values for sizes, and an allocation."""
+"""What a caller gives a layout beyond its map: values for sizes, an allocation, and names."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import sympy
 
 from indexalg.algebra.cases import proves_by_cases
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.simplify import simplify
+from indexalg.algebra.domain import from_zero
+from indexalg.algebra.rewriting import simplify_one
+from indexalg.algebra.size_solving import solve_sizes
+from indexalg.algebra.sizes import Sizes, divisor_sizes
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_sizes, substitute
-from indexalg.expr.conditions import Comparison, Condition, exprs_of
+from indexalg.expr.conditions import Comparison, Condition, substituted
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr
-from indexalg.expr.printing import clause_text, expr_text
+from indexalg.expr.from_text import check_index_names
+from indexalg.expr.printing import clause_text, expr_text, sizes_text, tuple_text
+from indexalg.expr.reader import sequence
+from indexalg.expr.symbols import Symbols, is_name, name_of
+from indexalg.limits import MAX_SAMPLED_SIZES
 from indexalg.maps.analysis import Analysis
 
-_SAMPLED_SIZES = 40
+
+def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analysis:
+    """The layout with `sizes` bound. Its transformed shape is this one's at those sizes."""
+    values = for_sizes(sizes)
+    divisors = divisor_sizes([*found.formula.all_outputs, *found.shape])
+    condition, has_zero = _condition_at(found.domain.sizes, sizes, divisors)
+    shape = substitute(found.shape, values)
+    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+        raise IndexAlgError(f"these sizes give the shape {tuple_text(shape)} a negative extent")
+    # No formula was derived for a size of 0, though any shape holds an empty image.
+    is_covered = not has_zero or 0 in shape
+    allocated = found.allocated
+    if is_covered:
+        with contextlib.suppress(IndexAlgError):  # these sizes may have a shape, if not all do
+            allocated = found.transformed_shape
+    if allocated is not None:
+        allocated = substitute(allocated, values)
+        allocated = tuple(max(n, 0) if isinstance(n, int) else n for n in allocated)
+    formula = found.formula.with_sizes(sizes, symbols)
+    made = Analysis(formula, from_zero(shape), condition, symbols, allocated, found.axis_names)
+    check_axis_names(made)
+    if allocated is not None and not is_covered:
+        check_allocation(made, allocated)
+    return made
 
 
-def condition_at(
-    domain: Domain, sizes: Mapping[str, Expr], divisors: Container[str]
+def sizes_that_fit(formulas: Sequence[Expr], actual: Sequence[int], what: str) -> dict[str, int]:
+    """The sizes that follow from `formulas` being equal to `actual`."""
+    sizes = solve_sizes(formulas, actual)
+    fitted = substitute(formulas, for_sizes(sizes))
+    differs = any(isinstance(n, int) and n != extent for n, extent in zip(fitted, actual))
+    if differs or len(fitted) != len(actual):
+        raise IndexAlgError(f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}")
+    return sizes
+
+
+def _condition_at(
+    allowed: Sizes, sizes: Mapping[str, Expr], divisors: Container[str]
 ) -> tuple[Condition, bool]:
     """What is left to assume once `sizes` are bound, which must meet all that was assumed.
 
     A size that was taken as at least 1 may be 0, unless it divides; the flag says if one is.
     """
-    required, has_zero = list(domain.condition), False
-    for atom, (least, most) in domain.sizes.items():
+    required, has_zero = list(allowed.condition), False
+    for atom, (least, most) in allowed.limits.items():
         if atom.name not in sizes:
             continue
         if least == 1 and sizes[atom.name] == 0 and atom.name not in divisors:
@@ -36,13 +79,11 @@ def condition_at(
         if most is not None:
             required.append((Comparison(most - atom.form),))
     left: Condition = []
-    for clause in required:
-        exprs = substitute(exprs_of([clause]), for_sizes(sizes))
-        bound = [Comparison(expr, each.relation) for expr, each in zip(exprs, clause)]
-        if any(isinstance(each.expr, int) and each.test(each.expr) for each in bound):
+    for clause, at_sizes in zip(required, substituted(required, for_sizes(sizes))):
+        if any(isinstance(each.expr, int) and each.test(each.expr) for each in at_sizes):
             continue
-        if not (unsettled := tuple(each for each in bound if not isinstance(each.expr, int))):
-            given = ", ".join(f"{name} = {expr_text(value)}" for name, value in sizes.items())
+        if not (unsettled := tuple(each for each in at_sizes if not isinstance(each.expr, int))):
+            given = sizes_text({name: expr_text(value) for name, value in sizes.items()})
             raise IndexAlgError(f"the layout assumes {clause_text(clause)}, but {given}")
         left.append(unsettled)
     return left, has_zero
@@ -50,18 +91,39 @@ def condition_at(
 
 def check_allocation(found: Analysis, allocated: Sequence[Expr]) -> None:
     """Refuse a transformed shape that is not shown to hold the one that the map needs."""
-    if len(allocated) != len(found.shape):
+    if len(allocated) != len(found.needed_shape):
         raise IndexAlgError(
             f"transformed_shape has rank {len(allocated)}, "
-            f"but the map has {len(found.shape)} outputs"
+            f"but the map has {len(found.needed_shape)} outputs"
         )
-    known = found.domain.size_scope()
-    for axis, (given, needed) in enumerate(zip(allocated, found.shape)):
-        spare = simplify(known, given - needed)
+    known = found.domain.sizes.scope
+    for axis, (given, needed) in enumerate(zip(allocated, found.needed_shape)):
+        spare = simplify_one(known, given - needed)
         if not proves_by_cases(known, spare):
-            samples = found.domain.sample_sizes([spare], _SAMPLED_SIZES)
+            samples = found.domain.sample_sizes([spare], MAX_SAMPLED_SIZES)
             is_refuted = any(evaluate([spare], (), sizes)[0] < 0 for sizes in samples)
+            way_out = "; relate the sizes with assume=" if found.domain.sizes else ""
             raise (IndexAlgError if is_refuted else UndecidedError)(
                 f"axis {axis} of transformed_shape is {expr_text(given)}, and the map needs "
-                f"{expr_text(needed)}{'; relate the sizes with assume=' * bool(found.domain.sizes)}"
+                f"{expr_text(needed)}{way_out}"
             )
+
+
+def read_axis_names(given: Any) -> tuple[str, ...]:
+    """From a list of names or sympy symbols, or from one text such as `"row, col"`."""
+    items = given.replace(",", " ").split() if isinstance(given, str) else sequence(given, "names")
+    for item in items:
+        if not isinstance(item, str | sympy.Symbol) or not is_name(name_of(item).strip()):
+            raise IndexAlgError(f"each of names must be a Python name, and {item!r:.100} is none")
+    return tuple([name_of(item).strip() for item in items])
+
+
+def check_axis_names(found: Analysis) -> None:
+    names, count = found.axis_names, len(found.formula.outputs)
+    if names is None:
+        return
+    if len(names) != count:
+        raise IndexAlgError(f"names has {len(names)} entries, but the map has {count} outputs")
+    check_index_names(list(names))
+    if taken := sorted(set(names).intersection(found.size_names)):
+        raise IndexAlgError(f"{taken[0]} is the name of a size, so it cannot name an axis too")

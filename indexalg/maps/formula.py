@@ -21,6 +21,7 @@ from indexalg.expr.symbols import (
     adopt_all,
     is_name,
     name_of,
+    plain_symbol,
     symbol_for,
     unique_names,
 )
@@ -35,6 +36,9 @@ class Formula(NamedTuple):
     outputs: tuple[Expr, ...]
     separators: tuple[int, ...]
     symbols: Symbols  # the caller's own, for sizes
+    index_symbols: tuple[Sympy, ...] | None = None  # the caller's own, if the map was built of them
+    supplied: Formula | None = None  # an inverse, not yet verified
+    stages: tuple[Formula, Formula] | None = None  # the two halves, if `then` made it
 
     @classmethod
     def of(
@@ -46,13 +50,9 @@ class Formula(NamedTuple):
     ) -> Formula:
         sizes = size_names(outputs)
         own = {name: symbols[name] for name in sizes if name in symbols} if symbols else {}
-        is_clean = not sizes and all(map(is_name, names))
-        return cls(
-            tuple(names) if is_clean else unique_names(names, sizes),
-            tuple(outputs),
-            tuple(separators),
-            own,
-        )
+        if not all(map(is_name, names)) or len({*names, *sizes}) < len(names) + len(sizes):
+            names = unique_names(names, sizes)
+        return cls(tuple(names), tuple(outputs), tuple(separators), own)
 
     @classmethod
     def of_items(
@@ -91,16 +91,40 @@ class Formula(NamedTuple):
         if count != len(self.names):
             raise IndexAlgError(f"the map has rank {len(self.names)}, but {what} has rank {count}")
 
+    @property
+    def initial_indices(self) -> tuple[Sympy, ...]:
+        return self.index_symbols or tuple(map(plain_symbol, self.names))
+
+    @property
+    def all_outputs(self) -> tuple[Expr, ...]:
+        """With those of a supplied inverse, which may have sizes of its own."""
+        return self.outputs if self.supplied is None else self.outputs + self.supplied.outputs
+
+    def with_inverse(self, supplied: Formula) -> Formula:
+        supplied.check_rank(len(self.outputs), "what the inverse must take")
+        self.check_rank(len(supplied.outputs), "the result of the inverse")
+        return self._replace(supplied=supplied)
+
+    def with_outputs(
+        self, outputs: Sequence[Expr], separators: Sequence[int], symbols: Symbols
+    ) -> Formula:
+        """Another map of the same indices, in the caller's own symbols unless one was renamed."""
+        made = Formula.of(self.names, outputs, separators, symbols)
+        return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
+
     def then(self, other: Formula) -> Formula:
         other.check_rank(len(self.outputs), "the result of the map before it")
         symbols = dict(self.symbols)
         adopt_all(symbols, other.symbols)
         outputs = substitute(other.outputs, for_indices(self.outputs))
-        return Formula.of(self.names, list(map(within_limits, outputs)), other.separators, symbols)
+        both = self.with_outputs(list(map(within_limits, outputs)), other.separators, symbols)
+        supplied = self.supplied and other.supplied and other.supplied.then(self.supplied)
+        return both._replace(supplied=supplied, stages=(self, other))
 
     def with_sizes(self, sizes: Mapping[str, Expr], symbols: Symbols) -> Formula:
         outputs = substitute(self.outputs, for_sizes(sizes))
-        return Formula.of(self.names, outputs, self.separators, symbols)
+        supplied = self.supplied and self.supplied.with_sizes(sizes, symbols)
+        return self.with_outputs(outputs, self.separators, symbols)._replace(supplied=supplied)
 
     def at(self, indices: Any) -> tuple[Any, ...]:
         """The outputs at integers, arrays or expressions."""
@@ -109,11 +133,11 @@ class Formula(NamedTuple):
         if any(isinstance(value, np.ndarray | list | range) for value in values):
             return self._at_arrays([np.asarray(value) for value in values])
 
-        def substituted(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
+        def at_exprs(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
             adopt_all(reader.symbols, self.symbols)
             return substitute(self.outputs, for_indices(exprs))
 
-        return call_on_traced(values, substituted)
+        return call_on_traced(values, at_exprs)
 
     def _at_arrays(self, arrays: list[Any]) -> tuple[Any, ...]:
         if sizes := size_names(self.outputs):
@@ -145,17 +169,3 @@ def read_bindings(bindings: Any, known: Sequence[str], reader: Reader) -> dict[s
             )
         values[name] = reader.expr(value)
     return values
-
-
-def describe_symbol(symbol: Sympy) -> tuple[str, dict[str, Any]]:
-    """A symbol as plain data, which outlives any version of sympy."""
-    dummy = {"dummy_index": symbol.dummy_index} if isinstance(symbol, sympy.Dummy) else {}
-    return symbol.name, {**symbol.assumptions0, **dummy}
-
-
-def restore_symbol(name: str, assumptions: Mapping[str, Any]) -> Sympy:
-    return (sympy.Dummy if "dummy_index" in assumptions else sympy.Symbol)(name, **assumptions)
-
-
-def restore_symbols(described: Sequence[tuple[str, Mapping[str, Any]]]) -> Symbols:
-    return {name_of(name): restore_symbol(name, assumptions) for name, assumptions in described}

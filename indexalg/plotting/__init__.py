@@ -3,7 +3,7 @@
 `scene` decides what is shown, and the two of them only draw it.
 """
 
-from indexalg.plotting.api import plot
+from indexalg.plotting.plot_layout import plot
 from indexalg.plotting.text import text_grid
 
 __all__ = ["plot", "text_grid"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import apply, row_major_offset
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import expr_text
@@ -52,7 +52,5 @@ def read_colouring(color_by: Any, scene: Scene, itemsize: int) -> Colouring:
 
 def _bank(scene: Scene, itemsize: int) -> Expr:
     """The bank of an element's first byte, in row-major memory of the transformed shape."""
-    offset: Expr = 0
-    for output, extent in zip(scene.outputs, scene.transformed_shape):
-        offset = offset * extent + output
+    offset = row_major_offset(scene.outputs, scene.transformed_shape)
     return apply(MOD, apply(DIV, offset * itemsize, BANK_BYTES), BANKS)

@@ -96,7 +96,7 @@ class Pen:
         widths = [_header_width(level) for level in levels]
         centres = [width / 2 - sum(widths[depth:]) for depth, width in enumerate(widths)]
         for level, x in zip(levels, centres):
-            turn = 90 * (len(level.name) > 2)
+            turn = 90 if len(level.name) > 2 else 0
             self.text(x, rows + 0.1, level.name, va="top", rotation=turn, style="italic")
         for depth, start, run, value in headers(levels):
             self.text(centres[depth], start + run / 2, str(value), 0.9 * FONT, color="#555555")

@@ -82,7 +82,7 @@ def panels(scene: Scene, colouring: Colouring) -> Picture:
 
     def mark(point: Point, label: str) -> Mark:
         collides = len(scene.owners.get(scene.cell_of(point), ())) > 1
-        value = str(values[point]) * colouring.is_written
+        value = str(values[point]) if colouring.is_written else ""
         label = label if value or collides else _on_two_lines(label)
         return Mark(palette[values[point]], label, value, collides=collides)
 

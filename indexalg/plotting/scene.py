@@ -7,15 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from indexalg.errors import IndexAlgError, Point
-from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
+from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import sequence
 from indexalg.inversion.derivation import inverse_of
-from indexalg.layout import Layout
+from indexalg.maps.analysis import Analysis
 from indexalg.plotting.grid import MAX_CELLS, Grid
 from indexalg.plotting.tiles import pitch
 
@@ -28,19 +26,23 @@ class Scene:
     """`owners[cell]` lists the indices in a shown cell. A cell that it lacks is not known."""
 
     def __init__(
-        self, layout: Layout, window: Any = None, line: int | None = None, axis_names: Any = None
+        self, found: Analysis, window: Any = None, line: int | None = None, axis_names: Any = None
     ) -> None:
         """A flat transformed array is wrapped into lines of `line` cells, or else of its pitch."""
-        layout._check_is_static("a picture")
-        self.outputs = layout._analysis.outputs
-        self.names = layout._map._formula.names
-        self.cell_names = _read_names(axis_names, layout._analysis.cell_names())
-        self.shape, self.transformed_shape = evaluate(layout._shape), evaluate(layout._transformed)
+        found.check_is_static("a picture")
+        self.outputs = found.outputs
+        self.names = found.formula.names
+        self.cell_names = _read_names(axis_names, found.cell_names)
+        self.shape, self.transformed_shape = (
+            evaluate(found.shape),
+            evaluate(found.transformed_shape),
+        )
+        self._points = found.domain.at({})
         self._line = line or pitch(self.outputs)
         self.logical, self.transformed = self._fitted(_read_window(window, self.shape))
-        self.collision = layout._derivation.collision
+        self.collision = found.derivation.collision
         cells = list(self.transformed.places().values())
-        if (solution := layout._derivation.solution) is not None:
+        if (solution := found.derivation.solution) is not None:
             self.owners = self._by_inverse(cells, inverse_of(solution))
         else:
             self.owners = self._by_listing(cells)
@@ -62,7 +64,7 @@ class Scene:
     def titles(self) -> tuple[str, str]:
         grids = {"logical": self.logical, "transformed": self.transformed}
         first, second = [
-            f"{kind} {tuple_text(grid.shape)}" + ", a window" * (not grid.is_whole)
+            f"{kind} {tuple_text(grid.shape)}{'' if grid.is_whole else ', a window'}"
             for kind, grid in grids.items()
         ]
         return first, second
@@ -121,21 +123,21 @@ class Scene:
         owners = {}
         for cell in cells:
             point = evaluate(inverse, cell)
-            is_inside = all(0 <= x < extent for x, extent in zip(point, self.shape))
-            owners[cell] = [point] if is_inside and self.cell_of(point) == cell else []
+            owners[cell] = [point] if point in self._points and self.cell_of(point) == cell else []
         return owners
 
     def _by_listing(self, cells: list[Point]) -> dict[Point, list[Point]]:
         """Where there are too many indices to list, an empty cell is not known to be padding."""
-        is_complete = math.prod(self.shape) <= _MAX_LISTED
-        starts = [0 if is_complete else values[0] for values in self.logical.shown]
-        extents = self.shape if is_complete else [len(values) for values in self.logical.shown]
-        grid = open_grid(starts, extents)
-        arrays = np.broadcast_arrays(*grid, *evaluate_arrays(self.outputs, grid))
+        points, rank = self._points, len(self.shape)
+        is_complete = points.size <= _MAX_LISTED
+        if not is_complete:
+            for axis, values in enumerate(self.logical.shown):
+                points = points.narrowed(axis, values[0], len(values))
+        columns = points.values([*map(index, range(rank)), *self.outputs])
         owners: dict[Point, list[Point]] = {cell: [] for cell in cells}
-        for row in zip(*[array.ravel().tolist() for array in arrays]):
-            if (found := owners.get(row[len(grid) :])) is not None:
-                found.append(row[: len(grid)])
+        for row in zip(*[column.tolist() for column in columns]):
+            if row[rank:] in owners:
+                owners[row[rank:]].append(row[:rank])
         return {cell: found for cell, found in owners.items() if found or is_complete}
 
 
@@ -151,9 +153,8 @@ def _line_for(shown: Sequence[Sequence[int]]) -> int:
 
 def _read_names(given: Any, derived: Sequence[str]) -> Sequence[str]:
     names = derived if given is None else sequence(given, "axis_names")
-    if not all(isinstance(name, str) for name in names) or not len(set(names)) == len(names) == len(
-        derived
-    ):
+    are_texts = all(isinstance(name, str) for name in names)
+    if not are_texts or not len(set(names)) == len(names) == len(derived):
         raise IndexAlgError(f"axis_names needs {len(derived)} different names, one for each output")
     return names
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from indexalg.errors import IndexAlgError, Point
-from indexalg.layout import Layout
+from indexalg.errors import Point
+from indexalg.layout import Layout, analysis_of
 from indexalg.plotting.grid import Grid, headers
 from indexalg.plotting.scene import Scene
 
@@ -23,16 +23,17 @@ def text_grid(layout: Layout, *, window: Any = None) -> str:
           0 | 0 1 2 3
           1 | 4 5 . .
     """
-    if not isinstance(layout, Layout):
-        raise IndexAlgError(f"text_grid needs a Layout, not {layout!r:.100}")
-    with layout._refusals():
-        scene = Scene(layout, window)
+    found = analysis_of(layout, "text_grid")
+    with found.refusals():
+        scene = Scene(found, window)
 
     def content(cell: Point) -> str:
         owners = scene.owners.get(cell)
         if owners is None:
             return "?"
-        return scene.label(owners[0]) + "!" * (len(owners) > 1) if owners else "."
+        if not owners:
+            return "."
+        return scene.label(owners[0]) + ("!" if len(owners) > 1 else "")
 
     title = f"{scene.titles()[1]}; each cell shows {scene.label_meaning}"
     return "\n".join([title, *_table(scene.transformed, content), *scene.notes()])

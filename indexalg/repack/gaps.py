@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.expr.form import positions
+from indexalg.limits import MAX_GAP_STEPS
 from indexalg.repack.pieces import (
     Piece,
     all_loops,
@@ -20,7 +21,6 @@ from indexalg.repack.pieces import (
     strides_of,
 )
 
-MOST_STEPS = 2000
 LARGEST_TILE = 1 << 16  # of an irregular piece, listed to see whether it fills a box
 
 
@@ -113,7 +113,7 @@ def _complement(
     """Read the cells as rows of the largest stride: like rows have like gaps."""
     if sum([lattice.size for lattice in taken]) == stop - start:
         return []
-    if next(steps) > MOST_STEPS:
+    if next(steps) > MAX_GAP_STEPS:
         raise _NoBoxesError
     widest = max(taken, key=lambda lattice: (lattice.pitch, lattice.size), default=None)
     if widest is None or widest.pitch == 1:
@@ -151,7 +151,7 @@ def _bands(lattice: _Lattice, pitch: int, steps: Iterator[int]) -> Iterator[tupl
             rest = lattice.rows(repeats * per_row, count) if count % per_row else None
             lattice = lattice.rows(0, per_row)
     for row in range(lattice.base // pitch, (lattice.stop - 1) // pitch + 1):
-        if next(steps) > MOST_STEPS:
+        if next(steps) > MAX_GAP_STEPS:
             raise _NoBoxesError
         for part in _clipped([lattice.moved(-row * pitch)], 0, pitch):
             yield range(row, row + repeats), part

@@ -16,17 +16,17 @@ from collections.abc import Iterator
 
 from indexalg.algebra.bitwise import possible_bits
 from indexalg.algebra.division import floordiv, floormod
+from indexalg.algebra.rewriting import flatten, rewrite, simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import flatten, rewrite, simplify_all
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Expr, Form, atoms_of, from_terms, positions
 from indexalg.expr.operators import INDEX, OR, XOR, Operator
 from indexalg.iterators.digits import digit_of
+from indexalg.limits import MAX_PIECES, MAX_PLAN_EFFORT
 from indexalg.repack.pieces import Piece, base_of, fused, irregular_uses, sliced, split
 
-MOST_PIECES = 128
 # Terms that a plan may simplify: a long chain of maps on a small array is cheaper to gather.
-LEAST_EFFORT, MOST_EFFORT, ITEMS_PER_EFFORT = 3000, 30_000, 1000
+LEAST_EFFORT, ITEMS_PER_EFFORT = 3000, 1000
 SMALL_TILE = 1 << 10  # a table of this many entries beats several passes over the arrays
 LARGE_TILE = 1 << 16  # no engine keeps a table of more
 MOST_PASSES = 16  # that are worth making to spare a larger table
@@ -73,8 +73,8 @@ def _tile_size(piece: Piece) -> int:
 def _refined(whole: Piece) -> tuple[Piece, ...]:
     done: list[Piece] = []
     pending = [whole]
-    effort = min(MOST_EFFORT, LEAST_EFFORT + whole.size // ITEMS_PER_EFFORT)
-    while pending and effort > 0 and len(done) + len(pending) < MOST_PIECES:
+    effort = min(MAX_PLAN_EFFORT, LEAST_EFFORT + whole.size // ITEMS_PER_EFFORT)
+    while pending and effort > 0 and len(done) + len(pending) < MAX_PIECES:
         # Largest first, so that a limit leaves only slivers irregular.
         pending.sort(key=lambda piece: piece.size)
         piece = pending.pop()

@@ -19,7 +19,7 @@ BYTES_BEFORE_COMPILING = 1 << 29
 MOST_KERNELS = 16  # of one program; its smaller pieces stay with numpy
 
 
-class _Step:
+class _PieceCopier:
     """One piece. Two threads may both prepare it, which costs only time."""
 
     def __init__(self, piece: Piece, width: int, compilable: bool) -> None:
@@ -48,11 +48,13 @@ class Program:
     def __init__(self, pieces: Iterable[Piece], width: int) -> None:
         # The largest goes first, so that its threads share the faults of a new array's pages.
         ordered = sorted(pieces, key=lambda piece: -piece.size)
-        self.steps = [_Step(piece, width, k < MOST_KERNELS) for k, piece in enumerate(ordered)]
+        self.copiers = [
+            _PieceCopier(piece, width, k < MOST_KERNELS) for k, piece in enumerate(ordered)
+        ]
 
     def run(self, source: Array, target: Array, engine: str, threads: int) -> None:
         read, write = Memory(source), Memory(target)
-        for copier in [step.copier(engine) for step in self.steps]:
+        for copier in [each.copier(engine) for each in self.copiers]:
             copier(read, write, threads)
 
 

@@ -13,7 +13,7 @@ from indexalg.arrays.overlap import may_overlap
 from indexalg.arrays.views import is_tensor, on_host
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
-from indexalg.repack import checks, program, scatter_engine, torch_engine
+from indexalg.repack import arguments, program, scatter_engine, torch_engine
 from indexalg.repack.blocks import Shape
 from indexalg.repack.memory import Array
 from indexalg.repack.pieces import offsets_in
@@ -37,21 +37,23 @@ class Transfer:
         if is_small and engine in ("auto", "numpy") and not callable(pad_value):
             if out is None:
                 return self._look_up(array, pad_value)
-            if pad_value is not None and checks.is_plain_out(out, self.writing.array_shape, array):
+            if pad_value is not None and arguments.is_plain_out(
+                out, self.writing.array_shape, array
+            ):
                 out[...] = self._look_up(array, pad_value)
                 return out
-        checks.check_engine(engine)
-        source = checks.checked_input(array, self.reading.array_shape)
+        arguments.check_engine(engine)
+        source = arguments.checked_input(array, self.reading.array_shape)
         if out is None:
             pad_value = 0 if pad_value is None else pad_value  # never hand out stale memory
             target = allocate(self.writing.array_shape, source)
         else:
-            target = checks.checked_out(out, self.writing.array_shape, source)
+            target = arguments.checked_out(out, self.writing.array_shape, source)
             source = source.detach() if is_tensor(source) else source
         if callable(pad_value):
             self._pad_by_function(source, target, pad_value, engine, is_new=out is None)
         else:
-            pad = None if pad_value is None else checks.checked_constant(pad_value, target)
+            pad = None if pad_value is None else arguments.checked_constant(pad_value, target)
             self._copy(source if out is None else _apart(source, target), target, pad, engine)
         return target if out is None else out
 
@@ -59,7 +61,7 @@ class Transfer:
         picks, padding = self._tables
         result: Array = array.take(picks, mode="clip")
         if self.is_padded or type(pad_value) is not int or pad_value:
-            pad = checks.checked_constant(0 if pad_value is None else pad_value, array)
+            pad = arguments.checked_constant(0 if pad_value is None else pad_value, array)
             if self.is_padded:
                 result.reshape(-1)[padding] = pad
         return result
@@ -79,11 +81,11 @@ class Transfer:
         if not is_new:
             # The values are not kept, so that memory stays bounded: a dry run finds a bad one.
             for indices in padding_indices(self.writing):
-                checks.checked_results(function, indices, target)
+                arguments.checked_results(function, indices, target)
             source = _apart(source, target)
         self._copy(source, target, None, engine)
         for indices in padding_indices(self.writing):
-            _put(target, indices, checks.checked_results(function, indices, target))
+            _put(target, indices, arguments.checked_results(function, indices, target))
 
     def _copy(self, source: Any, target: Any, pad: Any, engine: str) -> None:
         pad = pad if self.is_padded else None

@@ -14,9 +14,10 @@ from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import size_names
+from indexalg.expr.printing import sizes_text
 from indexalg.expr.symbols import Sympy, name_of
-from indexalg.index_map import IndexMap, as_index_map
-from indexalg.layout import Layout
+from indexalg.index_map import IndexMap, formula_of
+from indexalg.layout import Layout, analysis_of
 from indexalg.testing.table import PADDING, Table, as_point, first_true, mapped
 
 Sizes = Mapping[str, int]
@@ -54,14 +55,13 @@ def assert_round_trip(
       layout: Layout('lambda i: [i//4, i % 4]', (6,))
     """
     __tracebackhide__ = True
-    if not isinstance(layout, Layout):
-        raise IndexAlgError(f"assert_round_trip needs a Layout, not {layout!r:.100}")
+    analysis_of(layout, "assert_round_trip")
     if isinstance(inverse, str):
-        inverse = as_index_map(inverse)
+        inverse = IndexMap.parse(inverse)
     own = {"inverse": inverse, "padding": padding, "pack": pack, "unpack": unpack}
     for name, given in own.items():
-        is_map = name == "inverse" and isinstance(given, IndexMap)
-        if given is not None and not callable(given) and not is_map:
+        is_misplaced = isinstance(given, IndexMap) and name != "inverse"
+        if given is not None and (is_misplaced or not callable(given)):
             raise IndexAlgError(f"{name}= must be a function, not {given!r:.100}")
     for chosen in _sizes_to_check(layout, sizes):
         try:
@@ -69,8 +69,8 @@ def assert_round_trip(
             checker.check_derived()
             checker.check_own(own, pad_value)
         except AssertionError as failure:
-            when = "".join(f", {name} = {value}" for name, value in chosen.items())
-            message = f"{failure}\n  layout: {layout!r:.600}{when.replace(',', ' at', 1)}"
+            when = f" at {sizes_text(chosen)}" if chosen else ""
+            message = f"{failure}\n  layout: {layout!r:.600}{when}"
             raise AssertionError(message) from failure.__cause__
 
 
@@ -79,17 +79,17 @@ def _sizes_to_check(layout: Layout, sizes: Sizes | None) -> list[Sizes]:
         if not isinstance(sizes, Mapping):
             raise IndexAlgError(f"sizes must be a dict such as {{'n': 50}}, not {sizes!r:.100}")
         named = {str(name): value for name, value in sizes.items()}
-        if missing := layout.bind(**named)._sizes:
+        if missing := analysis_of(layout.bind(**named)).size_names:
             raise IndexAlgError(f"sizes= needs a value for {', '.join(missing)}")
         return [named]
-    if not layout._sizes:
+    found = analysis_of(layout)
+    if not found.size_names:
         return [{}]
     _ = layout.transformed_shape  # a refusal here says which layout it is about
-    found = layout._analysis
     small: list[Sizes] = [
-        {name: sample.get(name, 1) for name in layout._sizes}
+        {name: sample.get(name, 1) for name in found.size_names}
         for sample in found.domain.sample_sizes(found.formula.outputs, _SAMPLED_SIZES)
-        if math.prod(evaluate(layout._transformed, (), sample)) <= _CELLS_PER_SAMPLE
+        if math.prod(evaluate(found.transformed_shape, (), sample)) <= _CELLS_PER_SAMPLE
     ]
     if not small:
         raise IndexAlgError(f"no small sizes suit {layout!r:.400}; choose some with sizes=")
@@ -155,7 +155,7 @@ class _Checker:
             self._check_pack("pack=", _own("pack=", pack, 1, told), value, self._dtype)
 
     def _by_map(self, inverse: IndexMap) -> list[Any]:
-        known = size_names(inverse._formula.outputs)
+        known = size_names(formula_of(inverse).outputs)
         bound = inverse.subs({name: n for name, n in self._sizes.items() if name in known})
         return list(mapped(bound, self._table.targets).tolist())
 
@@ -205,7 +205,7 @@ class _Checker:
         if pad_value is None:
             is_wrong &= table.owners != PADDING
         for cell in first_true(is_wrong):
-            wanted = f", not the pad value {pad_value}" * bool(table.owners[cell] == PADDING)
+            wanted = f", not the pad value {pad_value}" if table.owners[cell] == PADDING else ""
             raise AssertionError(
                 f"{name} is wrong at {table.describe(cell)}: "
                 f"it has {self._value(found[cell], elements, pad_value)}{wanted}"
@@ -224,7 +224,7 @@ class _Checker:
     def _value(self, value: Any, elements: Any, pad_value: Any) -> str:
         for k in first_true(elements == value):
             return f"the element of the index {as_point(self._table.indices[k])}"
-        return f"the {'pad ' * bool(value == pad_value)}value {value}"
+        return f"the pad value {value}" if value == pad_value else f"the value {value}"
 
 
 def _shaped(name: str, result: Any, shape: tuple[int, ...]) -> Any:
@@ -255,7 +255,7 @@ def _own(name: str, function: Function, given: int, offered: Mapping[str, Any]) 
         try:
             return function(*arguments, **keywords)
         except Exception as error:
-            where = f" at the cell {arguments}" * all(type(a) is int for a in arguments)
+            where = f" at the cell {arguments}" if all(type(a) is int for a in arguments) else ""
             raise AssertionError(f"{name} raises {error!r:.300}{where}") from error
 
     return call

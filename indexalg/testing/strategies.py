@@ -5,22 +5,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.reader import sequence
+from indexalg.expr.reader import integer_at_least, sequence
 from indexalg.extras import require
 from indexalg.index_map import IndexMap
 from indexalg.layout import Layout
-from indexalg.testing.steps import STEPS
+from indexalg.testing.moves import STEPS
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-    from indexalg.testing.cases import Case, Options
+    from indexalg.testing.generator import Case, Options
 
 KINDS = tuple(STEPS)
 
@@ -75,23 +74,18 @@ def index_maps(
     if shape is None and (max_size is not None or padding is not None):
         raise IndexAlgError("max_size and padding depend on a shape; pass one, or use layouts()")
     extents = [
-        _at_least(1, "an extent", n) for n in ([] if shape is None else sequence(shape, "a shape"))
+        integer_at_least(1, n, "an extent")
+        for n in ([] if shape is None else sequence(shape, "a shape"))
     ]
     most = max(4096, 4 * math.prod(extents)) if max_size is None else max_size
     options = _options(min_rank, max_rank, 1, most, max_steps, padding, kinds, symbolic)
     if math.prod(extents) + bool(padding) > most:
         raise IndexAlgError(f"max_size is {most}, too few cells for the shape {tuple(extents)}")
-    from indexalg.testing.cases import cases, unbounded_shapes
+    from indexalg.testing.generator import cases, unbounded_shapes
 
     if shape is not None:
         return _layouts(options, tuple(extents)).map(lambda layout: layout.index_map)
     return cases(options, unbounded_shapes(options)).map(lambda case: IndexMap.parse(case.text))
-
-
-def _at_least(least: int, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise IndexAlgError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
 
 
 def _options(
@@ -105,7 +99,7 @@ def _options(
     symbolic: bool,
 ) -> Options:
     require("hypothesis", "testing", "generating layouts")
-    from indexalg.testing.cases import Options
+    from indexalg.testing.generator import Options
 
     named = [kinds] if isinstance(kinds, str) or not isinstance(kinds, Iterable) else list(kinds)
     if not named or any(kind not in KINDS for kind in named):
@@ -113,11 +107,11 @@ def _options(
     if padding is not None and not isinstance(padding, bool):
         raise IndexAlgError(f"padding must be True, False or None, not {padding!r}")
     return Options(
-        _at_least(1, "min_rank", min_rank),
-        _at_least(min_rank, "max_rank", max_rank),
-        _at_least(1, "max_extent", max_extent),
-        _at_least(1 + bool(padding), "max_size", max_size),
-        _at_least(int(bool(padding)), "max_steps", max_steps),
+        integer_at_least(1, min_rank, "min_rank"),
+        integer_at_least(min_rank, max_rank, "max_rank"),
+        integer_at_least(1, max_extent, "max_extent"),
+        integer_at_least(1 + bool(padding), max_size, "max_size"),
+        integer_at_least(int(bool(padding)), max_steps, "max_steps"),
         padding,
         tuple(kind for kind in KINDS if kind in named),
         bool(symbolic),
@@ -127,7 +121,7 @@ def _options(
 def _layouts(options: Options, shape: tuple[int, ...] | None) -> SearchStrategy[Layout]:
     from hypothesis.strategies import just
 
-    from indexalg.testing.cases import cases
+    from indexalg.testing.generator import cases
 
     drawn = cases(options, None if shape is None else just(shape))
     return drawn.map(_layout).filter(functools.partial(_meets, options))

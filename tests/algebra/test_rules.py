@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexalg.algebra import bitwise, division, predicates, recombine
+from indexalg.algebra.rewriting import flatten, fold_remainders, readable
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import flatten, fold_remainders, readable
 from indexalg.expr.form import index, size_names
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import Reader

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import indexalg as ia
 from indexalg.expr.printing import clause_text
+from indexalg.layout import analysis_of
 
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror"]
 SANITIZER = ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
@@ -45,8 +46,10 @@ def expectations(case):
     if math.prod(bound.shape) <= _LISTED:
         padding = {cell: (cell not in taken,) for cell in [*cells, *taken]}
     else:
-        names = layout._inverse.formula.names
-        text = f"lambda {', '.join(names)}: {clause_text(layout._inverse.padding, names)}"
+        names = analysis_of(layout).inverse.formula.names
+        text = (
+            f"lambda {', '.join(names)}: {clause_text(analysis_of(layout).inverse.padding, names)}"
+        )
         predicate = eval(text, dict(sizes))
         padding = {cell: (cell not in taken and predicate(*cell),) for cell in [*cells, *taken]}
     back = {cell: tuple(inverse(*cell)) for cell in cells}

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import indexalg as ia
+from indexalg.layout import analysis_of
 from indexalg.testing import layouts
 from tests.codegen.compiled import Case, check_c, check_python, python_functions
 from tests.codegen.examples import large, odd_names, unusual
@@ -16,7 +17,7 @@ C_PLUS_PLUS = ("g++", "-x", "c++", "-std=gnu++20")
 @st.composite
 def cases(draw):
     layout = draw(layouts(max_size=256) | layouts(symbolic=True, max_rank=2, max_steps=3))
-    return Case(layout, {name: draw(st.integers(1, 5)) for name in layout._sizes})
+    return Case(layout, {name: draw(st.integers(1, 5)) for name in analysis_of(layout).size_names})
 
 
 def test_generated_layouts_in_c(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import indexalg as ia
+from indexalg.layout import analysis_of
 from indexalg.testing import layouts
 
 NOT_EQUATIONS = {"inverse", "stuck", "collision", "undecided"}
@@ -76,7 +77,9 @@ def test_every_line_is_true_and_needed(layout):
 @settings(max_examples=25)
 @given(layouts(symbolic=True, max_rank=2, max_size=64, max_steps=3))
 def test_every_symbolic_line_is_true(layout):
-    check_every_line(layout, {name: 2 + len(layout.shape) for name in layout._sizes})
+    check_every_line(
+        layout, {name: 2 + len(layout.shape) for name in analysis_of(layout).size_names}
+    )
     check_nothing_is_spare(layout.explain())
 
 

@@ -10,6 +10,7 @@ import indexalg as ia
 from indexalg.expr.form import index
 from indexalg.expr.latex import expr_latex, name_latex, text_latex
 from indexalg.expr.reader import Reader
+from indexalg.index_map import formula_of
 
 # Read as mathematics is read: a product binds tighter than mod, and a xor loosest of all.
 _TO_PYTHON = [
@@ -88,7 +89,7 @@ def test_a_long_chain_stays_small_and_right():
     for _ in range(40):
         chain, (i, j) = chain.then("a, b -> b, (a + b) % 101"), (j, (i + j) % 101)
     assert len(chain._repr_latex_()) < 10_000
-    assert value_of(expr_latex(chain._formula.outputs[1], "ij"), i=3, j=5) == j
+    assert value_of(expr_latex(formula_of(chain).outputs[1], "ij"), i=3, j=5) == j
 
 
 def test_a_map_shows_its_groups_of_axes():

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import indexalg as ia
+from indexalg.layout import analysis_of
 from indexalg.testing import layouts
-from indexalg.testing.cases import Options, cases
 from tests import oracle
 from tests.trees import BINDINGS
 
@@ -44,18 +44,9 @@ def test_generated_layouts_round_trip_and_need_each_comparison(layout):
         assert (holds & (holds.sum(axis=0) == 1)).any(axis=1).all()
 
 
-@settings(max_examples=300)
-@given(cases(Options(kinds=("blocked", "strided"))))
-def test_the_first_route_gives_what_the_solver_gives(case):
-    m, layout = parse(case[0]), ia.Layout(*case)
-    inverse, padding = m.non_surjective_inverse(case[1])
-    assert (str(inverse), padding) == (str(layout.inverse), layout.padding)
-    assert m.map_shape(case[1]) == layout.transformed_shape
-
-
 @given(layouts(symbolic=True, max_rank=3, max_extent=8), st.randoms(use_true_random=False))
 def test_a_symbolic_result_holds_at_any_size(layout, rng):
-    sizes = {name: rng.randint(1, 4) for name in layout._sizes}
+    sizes = {name: rng.randint(1, 4) for name in analysis_of(layout).size_names}
     count = oracle.value(sympy.prod(layout.shape), **sizes)
     if count <= 3000:
         assert oracle.check_inverse(str(layout.index_map), layout.shape, [sizes], max_cells=3000)

@@ -5,6 +5,7 @@ import z3
 
 import indexalg as ia
 from indexalg.expr.printing import clause_text
+from indexalg.layout import analysis_of
 from tests import oracle, smt
 
 HUGE = 10**9 + 7
@@ -39,7 +40,7 @@ CASES = [
 
 
 def _rules_used(layout):
-    rules, pending = set(), list(layout._derivation.solution.indices)
+    rules, pending = set(), list(analysis_of(layout).derivation.solution.indices)
     while pending:
         fact = pending.pop()
         rules.add(fact.rule)
@@ -51,7 +52,7 @@ def _prove(text, layout):
     """With z3: the inverse undoes the map, and a cell is padding unless it leads back to itself."""
     forward, backward = smt.read(text, {}), smt.read(layout.inverse, {})
     x = list(smt.variables(oracle.NAMES[: len(layout.shape)]).values())
-    y = smt.variables(layout._inverse.formula.names)
+    y = smt.variables(analysis_of(layout).inverse.formula.names)
 
     def inside(point, shape):
         return z3.And(*[z3.And(smt.lift(v) >= 0, smt.lift(v) < n) for v, n in zip(point, shape)])
@@ -62,7 +63,10 @@ def _prove(text, layout):
     assert smt.decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is not False
     back = backward(*y.values())
     is_taken = z3.And(inside(back, layout.shape), same(forward(*back), y.values()))
-    parts = [smt.lift(smt.read(clause_text((c,), list(y)), y)) for c in layout._inverse.padding]
+    parts = [
+        smt.lift(smt.read(clause_text((c,), list(y)), y))
+        for c in analysis_of(layout).inverse.padding
+    ]
     box = inside(y.values(), layout.transformed_shape)
     assert smt.decide(z3.Or(*parts, False) != is_taken, [box]) is not False
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 import indexalg as ia
+from indexalg.layout import analysis_of
 from indexalg.plotting import text_grid
 from indexalg.plotting.grid import MAX_CELLS
 from indexalg.plotting.scene import Scene
@@ -24,7 +25,7 @@ def check_against_python(layout, scene):
 @settings(max_examples=60)
 @given(layouts())
 def test_each_shown_cell_holds_what_the_map_puts_there(layout):
-    scene = Scene(layout)
+    scene = Scene(analysis_of(layout))
     check_against_python(layout, scene)
     assert len(set(map(scene.label, scene.indices))) == len(scene.indices)
     for grid, title in zip((scene.logical, scene.transformed), scene.titles()):
@@ -45,15 +46,15 @@ def test_each_shown_cell_holds_what_the_map_puts_there(layout):
 )
 def test_maps_without_an_inverse_are_listed(text, shape):
     layout = ia.Layout(text, shape)
-    check_against_python(layout, Scene(layout))
+    check_against_python(layout, Scene(analysis_of(layout)))
 
 
 def test_a_huge_layout_shows_any_window():
     layout = ia.Layout("i, j -> j // 16, i, j % 16", [10**30, 10**12 + 10])
-    scene = Scene(layout, [10**29, slice(-10, None)])
+    scene = Scene(analysis_of(layout), [10**29, slice(-10, None)])
     assert scene.owners[10**12 // 16, 10**29, 9] == [(10**29, 10**12 + 9)]
     assert scene.owners[10**12 // 16, 10**29, 10] == []
-    assert "showing the window 0 <= i < " in Scene(layout).notes()[0]
+    assert "showing the window 0 <= i < " in Scene(analysis_of(layout)).notes()[0]
 
 
 def test_an_empty_cell_of_a_map_that_was_not_listed_is_not_called_padding():

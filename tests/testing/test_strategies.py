@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import indexalg as ia
 from indexalg.testing import index_maps, layouts
-from indexalg.testing.cases import Options, cases
+from indexalg.testing.generator import Options, cases
 
 FEW = settings(max_examples=25)
 

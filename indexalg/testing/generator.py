@@ -13,14 +13,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from indexalg.testing.steps import (
-    ALWAYS_PADDED,
-    STEPS,
-    Axis,
-    Draft,
-    Extent,
-    NotApplicableError,
-)
+from indexalg.testing.moves import ALWAYS_PADDED, STEPS, Axis, Draft, Extent, NotApplicableError
 
 _ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 

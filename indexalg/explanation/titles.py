@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
+from indexalg.errors import IndexAlgError
 from indexalg.explanation.notation import Notation, Phrase, joined, say, words
-from indexalg.expr.conditions import Condition
-from indexalg.expr.form import Expr
+from indexalg.expr.conditions import Clause
 from indexalg.expr.latex import mapping_latex
 from indexalg.expr.printing import map_text
 from indexalg.maps.analysis import Analysis
@@ -20,7 +21,7 @@ def mapping(formula: Formula, show: Notation) -> Phrase:
     )
 
 
-def _assuming(phrase: Phrase, condition: Condition, show: Notation) -> Phrase:
+def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Phrase:
     if not condition:
         return phrase
     return say("{}, assuming {}", phrase, joined(map(show.any_of, condition), words("; ")))
@@ -28,19 +29,14 @@ def _assuming(phrase: Phrase, condition: Condition, show: Notation) -> Phrase:
 
 def layout_title(found: Analysis, show: Notation) -> Phrase:
     title = say("{} on the shape {}", mapping(found.formula, show), show.row(found.domain.stops))
-    return _assuming(title, list(found.domain.condition), show)
+    return _assuming(title, found.domain.sizes.condition, show)
 
 
-def layout_latex(
-    formula: Formula,
-    shape: Sequence[Expr],
-    transformed: Sequence[Expr] | None,
-    condition: Condition,
-) -> str:
+def layout_latex(found: Analysis) -> str:
     """The map, over the shape that it takes and the one that it gives, where that is known."""
-    show = Notation(formula.names, r"\tau")
-    shapes = say("shape {}", show.row(shape))
-    if transformed is not None:
-        shapes = joined([shapes, show.row(transformed)], Phrase(" -> ", r" \to "))
-    rows = [mapping(formula, show).latex, _assuming(shapes, condition, show).latex]
+    show = Notation(found.formula.names, r"\tau")
+    shapes = say("shape {}", show.row(found.shape))
+    with contextlib.suppress(IndexAlgError):
+        shapes = joined([shapes, show.row(found.transformed_shape)], Phrase(" -> ", r" \to "))
+    rows = [mapping(found.formula, show).latex, _assuming(shapes, found.condition, show).latex]
     return show.printer.where(*rows)

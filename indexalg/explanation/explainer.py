@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.simplify import readable
+from indexalg.algebra.rewriting import readable
 from indexalg.errors import UndecidedError
-from indexalg.explanation.display import layout_title, mapping
 from indexalg.explanation.facts import add_digits, add_facts, needed_for
 from indexalg.explanation.notation import (
     COMMA,
@@ -22,12 +20,12 @@ from indexalg.explanation.notation import (
 )
 from indexalg.explanation.shape import add_shape
 from indexalg.explanation.steps import Explanation, Steps
+from indexalg.explanation.titles import layout_title, mapping
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import INDEX
 from indexalg.inversion.collisions import Collision
-from indexalg.inversion.derivation import Derivation
-from indexalg.inversion.facts import Fact, Requirement
+from indexalg.inversion.state import Fact, Requirement
 from indexalg.maps.analysis import Analysis, Inverse
 
 _PADDING_REASONS = {
@@ -38,19 +36,22 @@ _PADDING_REASONS = {
 }
 
 
-def explain_undecided(found: Analysis, refusal: UndecidedError) -> Explanation:
-    """For a layout that was given up on before there was a record of steps."""
-    steps, show = Steps(), Notation(found.formula.names, r"\tau")
-    unknown = say("still unknown: the inverse and the padding")
-    steps.add("inverse", "undecided", unknown, words(str(refusal).splitlines()[0]))
-    return Explanation(layout_title(found, show), steps, show.printer.definitions)
+def explain(found: Analysis) -> Explanation:
+    try:
+        derivation, is_supplied = found.derivation, found.formula.supplied is not None
+        if derivation.collision or not (derivation.solution or is_supplied):
+            return _Explainer(found).unsolved()
+        return _Explainer(found).solved(found.inverse, found.padding_count, is_supplied)
+    except UndecidedError as refusal:  # it was given up on before there was a record of steps
+        steps, show = Steps(), Notation(found.formula.names, r"\tau")
+        unknown = say("still unknown: the inverse and the padding")
+        steps.add("inverse", "undecided", unknown, words(str(refusal).splitlines()[0]))
+        return Explanation(layout_title(found, show), steps, show.printer.definitions)
 
 
-class Explainer:
-    """Builds one explanation. `cells` is the box of the transformed shape."""
-
-    def __init__(self, found: Analysis, cells: Domain, derivation: Derivation) -> None:
-        self._found, self._cells, self._derivation = found, cells, derivation
+class _Explainer:
+    def __init__(self, found: Analysis) -> None:
+        self._found, self._cells, self._derivation = found, found.cells, found.derivation
         self._steps = Steps()
 
     def _name_indices(self, cell_names: Sequence[str]) -> None:
@@ -68,14 +69,14 @@ class Explainer:
         )
         numbers = self._begin([*indices, *[r.fact for r in requirements if r.fact is not None]])
         result = say("so the inverse is {}", mapping(inverse.formula, self._transformed))
-        reason = say("as supplied, and proved to undo the map" * is_supplied)
+        reason = say("as supplied, and proved to undo the map" if is_supplied else "")
         self._steps.add("inverse", "inverse", result, reason, [numbers[fact] for fact in indices])
         parts = [self._add_padding(requirement, numbers) for requirement in requirements]
         self._add_count(padding_count, parts)
         return self._finish()
 
     def unsolved(self) -> Explanation:
-        self._name_indices(self._found.cell_names())
+        self._name_indices(self._found.cell_names)
         derivation = self._derivation
         numbers = self._begin([*derivation.found, *derivation.stuck])
         names = joined([name(self._logical.names[k]) for k in derivation.unknown], COMMA)
@@ -89,10 +90,10 @@ class Explainer:
         return self._finish()
 
     def _begin(self, results: Sequence[Fact]) -> dict[Fact, int]:
-        facts, pieces = needed_for(results), self._derivation.pieces
+        facts, solved = needed_for(results), self._derivation.cases
         add_digits(self._steps, facts, self._logical)
-        add_shape(self._steps, self._found, self._cells.stops, self._logical)
-        return add_facts(self._steps, facts, pieces, self._logical, self._transformed)
+        add_shape(self._steps, self._found, self._found.transformed_shape, self._logical)
+        return add_facts(self._steps, facts, solved, self._logical, self._transformed)
 
     def _finish(self) -> Explanation:
         title = layout_title(self._found, self._logical)
@@ -148,9 +149,8 @@ class Explainer:
 
 def _apart_from(cell_names: Sequence[str], found: Analysis) -> list[str]:
     """The logical names, with a prime on one that also names a size or a different output."""
-    sizes = [atom.name for atom in found.domain.sizes]
     outputs = dict(zip(cell_names, found.outputs))
     return [
-        each + "'" * (each in sizes or outputs.get(each, index(k)) != index(k))
+        f"{each}'" if each in found.size_names or outputs.get(each, index(k)) != index(k) else each
         for k, each in enumerate(found.formula.names)
     ]

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from indexalg.errors import IndexAlgError
+from indexalg.expr.reader import integer_at_least
 from indexalg.extras import require
-from indexalg.layout import Layout
+from indexalg.layout import Layout, analysis_of
 from indexalg.plotting.colouring import BANK_BYTES, BANKS, read_colouring
 from indexalg.plotting.scene import Scene
 
@@ -39,17 +37,14 @@ def plot(
     >>> [axes.get_title("left") for axes in figure.axes]
     ['logical (50,)', 'transformed (2, 32)']
     """
-    if not isinstance(layout, Layout):
-        raise IndexAlgError(f"plot needs a Layout, a map with a shape, not {layout!r:.100}")
-    if isinstance(itemsize, bool) or not isinstance(itemsize, int | np.integer) or itemsize < 1:
-        raise IndexAlgError(f"itemsize must be an integer of at least 1, not {itemsize!r:.100}")
+    found, itemsize = analysis_of(layout, "plot"), integer_at_least(1, itemsize, "itemsize")
     require("matplotlib", "plot", "plot")
     from indexalg.plotting.figure import draw
     from indexalg.plotting.panel import panels
 
-    with layout._refusals():
+    with found.refusals():
         by_bank = isinstance(color_by, str) and color_by == "bank"
-        line = max(1, BANKS * BANK_BYTES // int(itemsize)) if by_bank else None
-        scene = Scene(layout, window, line, axis_names)
-        colouring = read_colouring(color_by, scene, int(itemsize))
-        return draw(panels(scene, colouring), layout._map._formula.text, ax)
+        line = max(1, BANKS * BANK_BYTES // itemsize) if by_bank else None
+        scene = Scene(found, window, line, axis_names)
+        colouring = read_colouring(color_by, scene, itemsize)
+        return draw(panels(scene, colouring), found.formula.text, ax)

@@ -169,9 +169,9 @@ def xor_bits(draft: Draft) -> None:
     draft.put(text, _times(_blocks(a.extent, width), width))
 
 
-Step = Callable[[Draft], None]
+Move = Callable[[Draft], None]
 
-STEPS: dict[str, tuple[Step, ...]] = {
+STEPS: dict[str, tuple[Move, ...]] = {
     "blocked": (split, fuse),
     "strided": (offset, stride, flip, fuse_with_gap),
     "modular": (roll, rotate, skew, multiply, residues),

@@ -14,9 +14,9 @@ from indexalg.algebra.polynomials import scaled_down
 from indexalg.algebra.scope import Scope
 from indexalg.expr.form import Expr, Form, from_terms, lone_atom
 from indexalg.expr.operators import DIV, MOD, OR, XOR
+from indexalg.limits import MAX_BITS
 
 ONE = 1
-MAX_BITS = 256
 
 
 def exponent_of(number: Expr) -> int | None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.domain import Domain, divisor_sizes
+from indexalg.algebra.domain import Domain
 from indexalg.algebra.size_solving import Tiers, equation, plan_sizes
+from indexalg.algebra.sizes import divisor_sizes
 from indexalg.buffers.buffer import Buffer
 from indexalg.buffers.scalar import Scalar
 from indexalg.buffers.transforms import transforms_of
@@ -39,7 +40,7 @@ class Measure(NamedTuple):
         return f"the {'argument' if self.field == 'value' else 'offset of'} {self.argument}"
 
 
-class Requirement(NamedTuple):
+class SizeCondition(NamedTuple):
     """A condition on sizes. `reason` reads as the start of a sentence that ends with it."""
 
     reason: str
@@ -47,7 +48,7 @@ class Requirement(NamedTuple):
     sizes: tuple[str, ...]
 
     @classmethod
-    def of(cls, reason: str, *clause: Comparison) -> Requirement:
+    def of(cls, reason: str, *clause: Comparison) -> SizeCondition:
         return cls(reason, clause, tuple(size_names(exprs_of([clause]))))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
@@ -124,13 +125,16 @@ class Plan:
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
         self.guards = [*_size_limits(domain, exprs, symbols), *_operand_limits(exprs)]
         requirements = [
-            *(Requirement.of("a logical extent needs", Comparison(n)) for n in logical),
-            *(Requirement.of("the signature assumes", *clause) for clause in domain.condition),
+            *(SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical),
+            *(
+                SizeCondition.of("the signature assumes", *clause)
+                for clause in domain.sizes.condition
+            ),
         ]
         self.requirements = [each for each in requirements if _depends_on_sizes(each)]
 
 
-def _depends_on_sizes(requirement: Requirement) -> bool:
+def _depends_on_sizes(requirement: SizeCondition) -> bool:
     if not requirement.sizes and not requirement.holds({}):
         raise IndexAlgError("a condition in assume= is false whatever the sizes are")
     return bool(requirement.sizes)
@@ -149,9 +153,11 @@ def _check_names_are_free(declared: Parameters, added: Sequence[str], sizes: Seq
             )
 
 
-def _size_limits(domain: Domain, exprs: Sequence[Expr], symbols: Symbols) -> Iterator[Requirement]:
+def _size_limits(
+    domain: Domain, exprs: Sequence[Expr], symbols: Symbols
+) -> Iterator[SizeCondition]:
     divisors = divisor_sizes(exprs)
-    for atom, (least, most) in domain.sizes.items():
+    for atom, (least, most) in domain.sizes.limits.items():
         symbol = symbols.get(atom.name)
         if symbol is not None and (symbol.is_nonnegative or symbol.is_nonpositive):
             reason = "its sympy symbol declares"
@@ -161,19 +167,19 @@ def _size_limits(domain: Domain, exprs: Sequence[Expr], symbols: Symbols) -> Ite
             # The algebra takes a size in an extent as at least 1, but a call may pass no elements.
             reason, least = "a size in an extent needs", None if least is None else 0
         if least is not None:
-            yield Requirement.of(reason, Comparison(atom.form - least))
+            yield SizeCondition.of(reason, Comparison(atom.form - least))
         if most is not None:
-            yield Requirement.of(reason, Comparison(most - atom.form))
+            yield SizeCondition.of(reason, Comparison(most - atom.form))
 
 
-def _operand_limits(exprs: Sequence[Expr]) -> Iterator[Requirement]:
+def _operand_limits(exprs: Sequence[Expr]) -> Iterator[SizeCondition]:
     """What keeps each operator defined, those of inner operators first."""
     for atom in atoms_of(exprs):
         operand = atom.args[-1] if atom.args else 0
         if isinstance(operand, int) or has_indices(operand):
             continue
         if atom.op in (DIV, MOD):
-            yield Requirement.of("a divisor needs", Comparison(operand, "!="))
+            yield SizeCondition.of("a divisor needs", Comparison(operand, "!="))
         elif atom.op == POW2:
-            yield Requirement.of("a shift needs", Comparison(operand))
-            yield Requirement.of("a shift needs", Comparison(MAX_SHIFT - operand))
+            yield SizeCondition.of("a shift needs", Comparison(operand))
+            yield SizeCondition.of("a shift needs", Comparison(MAX_SHIFT - operand))

@@ -12,21 +12,22 @@ from indexalg.algebra.bitwise import maximum, minimum
 from indexalg.algebra.cases import proves_by_cases
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.rewriting import rewrite, shortest, simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import rewrite, shortest, simplify_all
+from indexalg.algebra.sizes import Sizes, Span
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import USES_SIZES, Atom, Expr, has_indices, linear, size, size_atom
 from indexalg.expr.operators import BIT_LENGTH, DIV, INDEX, MOD, OR, POW2, XOR
+from indexalg.expr.printing import point_text
 from indexalg.iterators.extremes import greatest, where_greatest
+from indexalg.limits import MAX_QUICKLY_SAMPLED_SIZES
 
 Ends = tuple[Expr, Expr]  # the least and the greatest value
-Span = tuple[Expr, Expr]  # a start and a stop
 
 _EMPTY_EXTENT = "an extent of 0"  # no caller's size can have this name
-_SAMPLED_SIZES = 12
 
 
 class ShapeRule:
@@ -137,7 +138,7 @@ class ShapeRule:
 
 def output_spans(outputs: Sequence[Expr], domain: Domain, scope: Scope) -> list[Span]:
     """The range of each output by the shape rule. `scope` is that of `domain`."""
-    if 0 in domain.extents:
+    if domain.is_empty:
         return _spans_when_empty(outputs, domain)
     rule = ShapeRule(domain, scope)
     spans = [rule.span(e) or _exact_span(k, e, domain) for k, e in enumerate(outputs)]
@@ -148,7 +149,7 @@ def output_spans(outputs: Sequence[Expr], domain: Domain, scope: Scope) -> list[
 
 def _not_below_zero(spans: list[Span], domain: Domain) -> list[Span]:
     """Where a symbolic extent may be 0, the formula of a stop may fall under its start."""
-    sizes = domain.size_scope()
+    sizes = domain.sizes.scope
     if all(sizes.proves(extent - 1) for extent in domain.extents):
         return spans
     sizes = sizes.assuming([Comparison(extent) for extent in domain.extents])
@@ -160,8 +161,9 @@ def _spans_when_empty(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
     """What the formulas for a symbolic extent give at 0."""
     stand_in = size_atom(_EMPTY_EXTENT)
     stops = [a + size(_EMPTY_EXTENT) if a == b else b for a, b in zip(domain.starts, domain.stops)]
-    symbolic = Domain(domain.starts, stops, {**domain.sizes, stand_in: (1, None)}, domain.condition)
-    rule, sizes = ShapeRule(symbolic, symbolic.scope()), domain.size_scope()
+    allowed = Sizes({**domain.sizes.limits, stand_in: (1, None)}, domain.sizes.condition)
+    symbolic = Domain(domain.starts, stops, allowed)
+    rule, sizes = ShapeRule(symbolic, symbolic.scope()), domain.sizes.scope
     spans: list[Span] = []
     for output in outputs:
         formula = rule.span(output)
@@ -178,9 +180,10 @@ def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
     most = greatest(domain, output)
     least = _least(output, domain) if most is not None else None
     if most is None or least is None:
+        way_out = "give the sizes as integers, or wrap" if domain.sizes else "wrap"
         raise UndecidedError(
             f"intervals do not apply to output {number}, and its exact bounds were not found; "
-            f"{'give the sizes as integers, or ' * bool(domain.sizes)}wrap it in a % that bounds it"
+            f"{way_out} it in a % that bounds it"
         )
     return least, most + 1
 
@@ -195,7 +198,7 @@ def _least(output: Expr, domain: Domain) -> Expr | None:
 def tight_spans(outputs: Sequence[Expr], domain: Domain, scope: Scope) -> list[Span]:
     """The least box that can be shown to hold the image."""
     spans = output_spans(outputs, domain, scope)
-    if 0 in domain.extents:
+    if domain.is_empty:
         return [(start, start) for start, _ in spans]
     rule, tight = ShapeRule(domain, scope), []
     for output, (start, stop) in zip(outputs, spans):
@@ -234,18 +237,19 @@ def check_not_negative(
 ) -> None:
     """Refuse unless no output goes below 0, where an array starts."""
     for number, (output, (start, _)) in enumerate(zip(outputs, spans)):
-        if not start or scope.proves(start) or 0 in domain.extents:
+        if not start or scope.proves(start) or domain.is_empty:
             continue
         if proves_by_cases(scope, output) or proves_by_cases(scope, shortest(scope, output)):
             continue
-        for sizes, box, (bound,) in domain.instances([output], _SAMPLED_SIZES):
+        for sizes, box, (bound,) in domain.instances([output], MAX_QUICKLY_SAMPLED_SIZES):
             point = where_greatest(box, -bound)
             if point is not None and (value := evaluate([bound], point)[0]) < 0:
-                when = "".join(f", {name} = {n}" for name, n in sizes.items())
+                way_out = (
+                    "add an offset, bound the sizes with assume=" if sizes else "add an offset"
+                )
                 raise IndexAlgError(
-                    f"output {number} goes negative: it is {value} at the index {point}{when}; "
-                    f"add an offset{', bound the sizes with assume=' * bool(sizes)}, "
-                    "or ask for map_ranges"
+                    f"output {number} goes negative: it is {value} at the index "
+                    f"{point_text(point, sizes)}; {way_out}, or ask for map_ranges"
                 )
             if point is not None and not sizes:
                 break

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.polynomials import divides, exact_quotient
 from indexalg.algebra.recombine import recombine
+from indexalg.algebra.rewriting import rewrite
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.simplify import rewrite
 from indexalg.errors import UndecidedError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.size_solving import Step, follow, plan_sizes, solve_sizes
-from indexalg.buffers.plan import Plan, Requirement, tiers_of
+from indexalg.algebra.size_solving import SizeFormula, follow, plan_sizes, solve_sizes
+from indexalg.algebra.sizes import Sizes
+from indexalg.buffers.call_plan import Plan, SizeCondition, tiers_of
 from indexalg.errors import ArgumentError
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
@@ -17,7 +17,7 @@ from indexalg.expr.form import Expr, positions, size, size_atom, size_names, use
 from indexalg.expr.printing import clause_text, expr_text
 
 
-class Solution:
+class CallSizes:
     """`values` has one entry for each measure of `plan`: an `int`, or a `Fraction` of an element.
 
     The measures in `idle` place no element: the stride of an axis of extent 1, and the strides and
@@ -73,7 +73,7 @@ class Solution:
                 del self.sizes[name]  # so that no later check divides by it
                 raise error
 
-    def _is_broken(self, requirement: Requirement) -> bool:
+    def _is_broken(self, requirement: SizeCondition) -> bool:
         is_bound = all(name in self.sizes for name in requirement.sizes)
         return is_bound and not requirement.holds(self.sizes)
 
@@ -89,11 +89,9 @@ class Solution:
         if shaping or not any(self._idle.intersection(self._holders(name)) for name in free):
             raise self._undetermined((shaping or free)[0])
         exprs = self._at_sizes([measure.expr for measure in self._plan.measures])
-        allowed = Domain(
-            (), (), dict.fromkeys(map(size_atom, free), (None, None)), self._left(exprs)
-        )
+        allowed = Sizes(dict.fromkeys(map(size_atom, free), (None, None)), self._left(exprs))
         given = dict.fromkeys(free, 1) | solve_sizes(exprs, self._values)
-        candidates = itertools.chain(filter(allowed.allows, [given]), allowed.sample_sizes([], 1))
+        candidates = itertools.chain(filter(allowed.allows, [given]), allowed.samples([]))
         for name, value in next(candidates, given).items():
             self._bind(name, value, self._holders(name)[:1])
 
@@ -143,14 +141,14 @@ class Solution:
             cause = f"{expr_text(expr)} = {expected}{self._with([expr])}"
         return self._error(k, f"{self._is(k)}, but {cause}", expected)
 
-    def _no_integer(self, step: Step, sources: Sequence[int]) -> ArgumentError:
+    def _no_integer(self, step: SizeFormula, sources: Sequence[int]) -> ArgumentError:
         exprs = [self._plan.measures[k].expr for k in sources]
         given = " and ".join(map(self._is, sources))
         wanted = " and ".join(f"{expr_text(e)} = {self._values[k]}" for e, k in zip(exprs, sources))
         message = f"{given}, and no integer {step.name} gives {wanted}{self._with(exprs)}"
         return self._error(sources[-1], message, expr_text(exprs[-1]))
 
-    def _unmet_error(self, requirement: Requirement) -> ArgumentError:
+    def _unmet_error(self, requirement: SizeCondition) -> ArgumentError:
         text = clause_text(requirement.clause)
         latest = max(k for name in requirement.sizes for k in self._sources[name])
         message = f"{requirement.reason} {text}, but {self._bindings(requirement.sizes)}"

@@ -1,0 +1,158 @@
+"""Rewrite whole expressions with the rewrite rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+from indexalg.algebra import bitwise
+from indexalg.algebra.division import floordiv, floormod
+from indexalg.algebra.knowledge import Knowledge
+from indexalg.algebra.polynomials import by_atom, exact_quotient, least_residues
+from indexalg.algebra.recombine import recombine
+from indexalg.expr.arithmetic import apply, substitute
+from indexalg.expr.form import (
+    USES_SIZES,
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    divisions,
+    factors_of,
+    from_terms,
+    has_indices,
+    lone_atom,
+    node,
+    uses,
+)
+from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR, Operator
+
+_REWRITERS: Mapping[Operator, Callable[[Knowledge, Expr, Expr], Expr]] = {
+    DIV: floordiv,
+    MOD: floormod,
+    XOR: bitwise.bit_xor,
+    OR: bitwise.bit_or,
+    AND: bitwise.bit_and,
+    MIN: bitwise.minimum,
+    MAX: bitwise.maximum,
+}
+
+
+def rewrite(known: Knowledge, op: Operator, *args: Expr) -> Expr:
+    """`op` on simplified operands, simplified."""
+    if op not in _REWRITERS or (isinstance(args[0], int) and isinstance(args[1], int)):
+        return apply(op, *args)
+    return _REWRITERS[op](known, recombine(known, args[0]), recombine(known, args[1]))
+
+
+def _constant_atoms(known: Knowledge, exprs: Sequence[Expr]) -> dict[Atom, Expr]:
+    ends = ((atom, known.atom_interval(atom)) for atom in atoms_of(exprs))
+    return {atom: lo for atom, (lo, hi) in ends if lo == hi}
+
+
+def simplify_all(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """One pass of the rules from the leaves up, which keeps digits as digits."""
+    rebuilt = substitute(exprs, _constant_atoms(known, exprs), functools.partial(rewrite, known))
+    return tuple([recombine(known, expr) for expr in rebuilt])
+
+
+def simplify_one(known: Knowledge, expr: Expr) -> Expr:
+    return simplify_all(known, [expr])[0]
+
+
+def simplify_sizes(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Simplify the parts that hold no index, so that equal sizes are written alike."""
+    sized = [expr for expr in exprs if uses(expr) & USES_SIZES]
+    if not [atom for atom in atoms_of(sized) if atom.uses == USES_SIZES and atom.args]:
+        return tuple(exprs)
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        return apply(op, *args) if any(map(has_indices, args)) else rewrite(known, op, *args)
+
+    return substitute(exprs, {}, build)
+
+
+def _least_quotient(known: Knowledge, x: Expr, d: Expr) -> Expr:
+    if isinstance(x, int) or not isinstance(d, int) or d < 0:
+        return floordiv(known, x, d)
+    if d == 2 and x.const % 2:
+        return x - 1 - _least_quotient(known, x - 1, 2)  # the two halves of a number add up to it
+    whole = from_terms({atom: k // d for atom, k in x.terms.items() if k // d})
+    return whole + floordiv(known, x - whole * d, d)
+
+
+def flatten(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """`exprs` with `x % d` as `x - d*(x // d)`, and the least coefficients in each quotient.
+
+    Digits that belong together then cancel as like terms, however they were written.
+    """
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        if op not in (DIV, MOD):
+            return rewrite(known, op, *args)
+        quotient = _least_quotient(known, *args)
+        return quotient if op == DIV else args[0] - args[1] * quotient
+
+    return substitute(exprs, {}, build)
+
+
+def _weight(expr: Expr) -> tuple[int, int]:
+    return divisions(expr), 0 if isinstance(expr, int) else len(expr.terms)
+
+
+def fold_remainders(known: Knowledge, expr: Expr) -> Expr:
+    """`x - d*(x // d) = x % d`, where that is shorter."""
+    terms = () if isinstance(expr, int) else expr.terms
+    for atom in dict.fromkeys(f for term in terms for f in factors_of(term) if f.op == DIV):
+        (x, d), stride = atom.args, 0 if isinstance(expr, int) else by_atom(expr, atom)[0]
+        if count := exact_quotient(stride, d):
+            folded = expr + count * (x - floormod(known, x, d)) - stride * atom.form
+            expr = min(expr, folded, key=_weight)
+    return expr
+
+
+def shortest(known: Knowledge, expr: Expr) -> Expr:
+    """The equal expression with the fewest divisions that the rules find."""
+    best = simplify_one(known, expr)
+    for _ in range(4):
+        flat = fold_remainders(known, flatten(known, [best])[0])
+        again = fold_remainders(known, simplify_one(known, best))
+        better = min(again, simplify_one(known, flat), key=divisions)
+        if better == best or divisions(better) > divisions(best):
+            break
+        best = better
+    return best if divisions(best) <= divisions(expr) else expr
+
+
+def _with_offset_inside(expr: Expr) -> Expr:
+    if isinstance(expr, int) or expr.const >= 0:
+        return expr
+    for atom, k in expr.terms.items():
+        if atom.op == DIV and 0 < k <= -expr.const:
+            x, d = atom.args
+            if isinstance(x, Form) and x.const > 0 and isinstance(d, int):
+                carry = -expr.const // k
+                return expr + k * (node(DIV, x - carry * d, d) + carry - atom.form)
+    return expr
+
+
+def _with_least_residues(expr: Expr, quotients: Sequence[tuple[Expr, ...]]) -> Expr:
+    """A remainder that stands beside its quotient stays as it is, to be seen as its other half."""
+    if isinstance(expr, int) or expr.atom is None or expr.atom.op != MOD:
+        return expr
+    x, d = expr.atom.args
+    return expr if (x, d) in quotients else apply(MOD, least_residues(x, d), d)
+
+
+def readable(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+    """`exprs` with `(y + 6) // 8 - 1` as `(y - 2) // 8`, and `15*y % 8` as `-y % 8`.
+
+    The rules themselves keep the first of each, in which digits are easier to match.
+    """
+    quotients = [atom.args for atom in map(lone_atom, exprs) if atom and atom.op == DIV]
+    return tuple(
+        [
+            _with_least_residues(_with_offset_inside(e), quotients) if divisions(e) else e
+            for e in exprs
+        ]
+    )
