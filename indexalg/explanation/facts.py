@@ -10,9 +10,9 @@ from indexalg.explanation.steps import Steps
 from indexalg.expr.operators import INDEX
 from indexalg.inversion.piecewise import SolvedCase
 from indexalg.inversion.state import Fact
+from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.digits import Digit
 
-_MAKE_DIGITS = ("join", "remainders", "unit", "reduce", "bits", "linear")
 _REASONS = {
     "subtract": "take away what is known",
     "scale": "divide by the stride",
@@ -57,17 +57,15 @@ def _output_number(given: Fact) -> int:
     return next(iter(given.value.terms)).position
 
 
-def add_digits(steps: Steps, facts: Sequence[Fact], show: Notation) -> None:
-    """The digits that the solver recognized; not those that a rule of its own made."""
-    found = [fact for fact in facts if fact.rule not in _MAKE_DIGITS]
-    digits = {fact.digit: fact for fact in found if fact.digit is not None}
-    for source in dict.fromkeys(digit.source for digit in digits):
-        for digit in [digit for digit in digits if digit.source == source]:
-            steps.add("digits", "digit", show(digits[digit].expr), _place(digit, show))
+def add_digits(steps: Steps, table: DigitMap, show: Notation) -> None:
+    """A step for each row of the digit map that is not a whole index."""
+    for source in table.sources.values():
+        for atom, digit in {row.atom: row.digit for row in source.digits if row.atom.args}.items():
+            steps.add("digits", "digit", show(atom.form), _place(digit, show))
 
 
 def _place(digit: Digit, show: Notation) -> Phrase:
-    source, place = show(digit.source), show(digit.lower)
+    source, place = show(digit.source), show(digit.place)
     if digit.extent is None:
         return say("place {} of {}, and all above", place, source)
     return say("place {} of {}, with {} values", place, source, show(digit.extent))

@@ -9,7 +9,6 @@ from indexalg.explanation.notation import Notation, Phrase, equation, joined, sa
 from indexalg.explanation.steps import Steps
 from indexalg.expr.form import Atom, Expr, has_indices, linear, node
 from indexalg.expr.operators import DIV, INDEX, MOD
-from indexalg.iterators.shape_rule import ShapeRule
 from indexalg.maps.analysis import Analysis
 
 
@@ -30,7 +29,7 @@ class _Reasons:
     def __init__(self, found: Analysis, show: Notation) -> None:
         self._found = found
         self._show = show
-        self._rule = ShapeRule(found.domain, found.scope)
+        self._rule = found.shape_rule
 
     def _size(self, expr: Expr) -> Phrase:
         return self._show(readable([expr])[0])

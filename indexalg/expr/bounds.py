@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from indexalg.expr import intervals
 from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, index_atom, linear
-from indexalg.expr.intervals import EVERYTHING, Interval
+from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 
 
 class Intervals:
@@ -26,14 +26,20 @@ class Intervals:
         if isinstance(expr, int):
             return expr, expr
         lo = hi = expr.const
-        known = self._intervals
+        has_lo = has_hi = True  # arithmetic on an infinity is slow, so it is only noted
         for atom, coefficient in expr.terms.items():
-            least, most = known.get(atom) or self.atom_interval(atom)
-            if coefficient > 0:
-                lo, hi = lo + coefficient * least, hi + coefficient * most
+            least, most = self._intervals.get(atom) or self.atom_interval(atom)
+            if coefficient < 0:
+                least, most = most, least
+            if type(least) is int:
+                lo += coefficient * least
             else:
-                lo, hi = lo + coefficient * most, hi + coefficient * least
-        return lo, hi
+                has_lo = False
+            if type(most) is int:
+                hi += coefficient * most
+            else:
+                has_hi = False
+        return lo if has_lo else NEGATIVE_INFINITY, hi if has_hi else INFINITY
 
     def interval(self, expr: Expr) -> Interval:
         return self.term_by_term(expr)

@@ -229,10 +229,17 @@ def size(name: str) -> Form:
 @functools.lru_cache(maxsize=4096)
 def node(op: Kind, *args: Expr) -> Form:
     """The operator applied as written; `arithmetic.apply` also folds constants."""
-    atom = Atom(op, args)
+    atom = Atom(op, tuple(map(_in_order, args)))
     if atom.depth > MAX_DEPTH:
         raise IndexAlgError(f"the expression is nested deeper than the limit of {MAX_DEPTH}")
     return _intern((op, args), atom).form
+
+
+def _in_order(expr: Expr) -> Expr:
+    """Equal operands share one atom, which must not remember how the first of them was written."""
+    if isinstance(expr, int) or len(expr.terms) == 1:
+        return expr
+    return Form({atom: expr.terms[atom] for atom in sorted(expr.terms, key=_digest)}, expr.const)
 
 
 def _node_atom(op: Kind, *args: Expr) -> Atom | None:
@@ -243,8 +250,7 @@ def factors_of(atom: Atom) -> tuple[Atom, ...]:
     return atom.factors or (atom,)
 
 
-def _digest(atom: Atom) -> int:
-    return atom.digest
+_digest = operator.attrgetter("digest")
 
 
 def product_atom(factors: Iterable[Atom]) -> Atom:
@@ -313,6 +319,10 @@ def positions(mask: int) -> tuple[int, ...]:
 def lone_atom(expr: Expr) -> Atom | None:
     """The atom, if `expr` is nothing else."""
     return None if isinstance(expr, int) else expr.atom
+
+
+def is_index(expr: Expr) -> bool:
+    return not isinstance(expr, int) and expr.atom is not None and expr.atom.op == INDEX
 
 
 def terms_of(expr: Expr) -> Mapping[Atom, int]:

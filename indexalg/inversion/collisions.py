@@ -18,7 +18,7 @@ from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, index, index_atom, node
 from indexalg.expr.operators import DIV, MOD
-from indexalg.inversion.solver import Solver
+from indexalg.inversion.solver import Solver, given
 from indexalg.limits import (
     MAX_COLLISION_MOVES,
     MAX_ENUMERATED,
@@ -76,9 +76,9 @@ def _lost_part(solver: Solver) -> Expr:
         if fact.atom is None and isinstance(fact.expr, Form):
             return max(fact.expr.terms.items(), key=lambda term: abs(term[1]))[0].form
         if (digit := fact.digit) is not None:
-            below = node(MOD, digit.source, digit.lower)
-            if digit.lower != 1 and solver.state.value_of(below, []) is None:
-                return _lowest_lost_digit(solver, digit.source, digit.lower)
+            below = node(MOD, digit.source, digit.place)
+            if digit.place != 1 and solver.state.value_of(below, []) is None:
+                return _lowest_lost_digit(solver, digit.source, digit.place)
             if digit.upper is not None:
                 return node(DIV, digit.source, digit.upper)
     return index(solver.unknown()[0])
@@ -87,7 +87,7 @@ def _lost_part(solver: Solver) -> Expr:
 def _lowest_lost_digit(solver: Solver, source: Form, stop: Expr) -> Expr:
     """The digit of `source` between the known low digits and `stop`."""
     digits = [fact.digit for fact in solver.state.digits[source] if fact.digit is not None]
-    known = [d.extent for d in digits if d.lower == 1 and isinstance(d.extent, int)]
+    known = [d.extent for d in digits if d.place == 1 and isinstance(d.extent, int)]
     lower = max([k for k in known if isinstance(stop, int) and not stop % k], default=1)
     return node(DIV, node(MOD, source, stop), lower)
 
@@ -102,7 +102,7 @@ def _completion(
     logical, completed = domain.scope(), list(outputs)
     for _ in range(MAX_LOST_DIGITS):
         cells = {index_atom(k): logical.bounds(output) for k, output in enumerate(completed)}
-        solver = Solver(completed, domain, logical, Scope(cells))
+        solver = Solver(given(completed), domain, logical, Scope(cells))
         if solver.solve():
             return completed, [
                 solver.state.known[index_atom(k)].value for k in range(len(points.starts))

@@ -159,12 +159,12 @@ def _remainder_value(state: State, expr: Expr, modulus: Expr, used: list[Fact]) 
 def completed(state: State, fact: Fact) -> Iterator[Fact]:
     """From `e // c`, and `e % c` however it is written, `e`; likewise a wider digit."""
     digit = fact.digit
-    if digit is None or digit.lower == 1:
+    if digit is None or digit.place == 1:
         return
     used = [fact]
-    if (low := _remainder_value(state, digit.source, digit.lower, used)) is not None:
+    if (low := _remainder_value(state, digit.source, digit.place, used)) is not None:
         wide = digit.source if digit.upper is None else node(MOD, digit.source, digit.upper)
-        yield Fact(wide, recombine(state.box, digit.lower * fact.value + low), "join", used)
+        yield Fact(wide, recombine(state.box, digit.place * fact.value + low), "join", used)
 
 
 def windowed(state: State, fact: Fact) -> Iterator[Fact]:
@@ -173,7 +173,7 @@ def windowed(state: State, fact: Fact) -> Iterator[Fact]:
         return
     for other in list(state.digits[fact.digit.source]):
         assert other.digit is not None
-        c = exact_quotient(other.digit.lower, fact.digit.lower)
+        c = exact_quotient(other.digit.place, fact.digit.place)
         if other.digit.extent is None and c is not None and state.logical.proves(parts[1] - c):
             least = c * other.value
             value = least + floormod(state.box, fact.value - least, parts[1])

@@ -14,12 +14,16 @@ from indexalg.algebra.sizes import divisor_sizes
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.conditions import Clause, Comparison
 from indexalg.expr.form import Expr, index
+from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import expr_text, sizes_text
+from indexalg.inversion.by_digits import DigitReading
 from indexalg.inversion.collisions import Collision, find_collision
 from indexalg.inversion.padding import essential
 from indexalg.inversion.piecewise import SolvedCase, solve_piecewise
-from indexalg.inversion.solver import Solution, Solver
+from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement
+from indexalg.iterators.digit_map import DigitMap
+from indexalg.iterators.shape_rule import ShapeRule
 
 _MAX_SHOWN = 6  # facts in a message
 _MAX_FACT_LENGTH = 200
@@ -95,24 +99,40 @@ def padding_requirements(
     # No value is within an empty range, unless computing it divides by that extent of 0.
     unsure = [Comparison(extent - 1) for extent in domain.extents if not box.proves(extent - 1)]
     if unsure and divisor_sizes([each.comparison.expr for each in requirements]):
-        given = box.assuming([each.comparison for each in kept])
-        kept += [Requirement(filled, "empty") for filled in unsure if not follows(given, filled)]
+        met = box.assuming([each.comparison for each in kept])
+        kept += [Requirement(filled, "empty") for filled in unsure if not follows(met, filled)]
     return tuple(kept)
 
 
-def derive(outputs: Sequence[Expr], domain: Domain, logical: Scope, cells: Domain) -> Derivation:
-    """Invert `outputs`, whose image lies in the box `cells`. `logical` is the scope of `domain`."""
+def derive(table: DigitMap, rule: ShapeRule, cells: Domain) -> Derivation:
+    """Invert a map, whose image lies in the box `cells`, on the domain of `rule`."""
+    domain = rule.domain
     if domain.is_empty:
-        return _derive_for_empty(outputs, domain, cells)
-    box = cells.scope()
+        return _derive_for_empty(table.exprs, domain, cells)
+    reading = DigitReading(table, rule, cells)
+    if reading.left or len(reading.indices) < len(domain.starts):
+        return _solve_the_rest(table.exprs, reading, rule, cells)
+    indices = tuple([reading.indices[position] for position in range(len(reading.indices))])
+    if not reading.requirements or not may_be_padded(domain, cells):
+        return Derivation(Solution(indices, ()))
+    requirements = essential(reading.requirements, reading.box, cells, by_proof=False)
+    return Derivation(Solution(indices, tuple(requirements)))
+
+
+def _solve_the_rest(
+    outputs: Sequence[Expr], reading: DigitReading, rule: ShapeRule, cells: Domain
+) -> Derivation:
+    """The cheapest way first. A collision nearby is cheaper to find than any hard rule is."""
+    domain, logical, box = rule.domain, rule.scope, reading.box
     is_padded = may_be_padded(domain, cells)
-    solver = Solver(outputs, domain, logical, box, with_requirements=is_padded)
+    solver = Solver([*reading.indices.values(), *reading.left], domain, logical, box, is_padded)
+    solver.state.requirements += reading.requirements
     cases: Sequence[SolvedCase] = ()
     if solver.solve():
         solution = solver.solution()
     else:
         state, unknown = solver.state, solver.unknown()
-        found = [fact for atom, fact in state.known.items() if atom.position >= 0]
+        found = [fact for atom, fact in state.known.items() if atom.op == INDEX]
         failure = Derivation(found=found, stuck=list(state.stuck), unknown=unknown)
         if collision := find_collision(outputs, domain, thorough=False):
             return replace(failure, collision=collision)
@@ -140,7 +160,7 @@ def _derive_for_empty(outputs: Sequence[Expr], domain: Domain, cells: Domain) ->
         stop + 1 if stop == start else stop for start, stop in zip(domain.starts, domain.stops)
     ]
     filled = domain.with_box(domain.starts, stops)
-    solver = Solver(outputs, filled, filled.scope(), domain.sizes.scope)
+    solver = Solver(given(outputs), filled, filled.scope(), domain.sizes.scope)
     if solver.solve():
         indices = solver.solution().indices
     else:

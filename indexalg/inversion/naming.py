@@ -2,73 +2,76 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from indexalg.expr.form import Expr, Form, linear, lone_atom, positions, uses
-from indexalg.expr.operators import DIV, INDEX, MOD, OR, XOR, Kind
+from indexalg.algebra.domain import Domain
+from indexalg.expr.form import (
+    USES_SIZES,
+    Atom,
+    Expr,
+    is_index,
+    linear,
+    lone_atom,
+    positions,
+    uses,
+)
+from indexalg.expr.operators import DIV, INDEX, MOD, OR, XOR
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.symbols import unique_names
 
 _MAX_NAMED = 4  # indices in the name of a fused axis
 
 
-class _Role(NamedTuple):
-    """What an output holds. A digit's suffix is the one it gets if it is the only digit."""
+def _stem(expr: Expr, names: Sequence[str], units: int = 0) -> str:
+    """The names of the indices in `expr`, that with the largest stride first.
 
-    stem: tuple[int, ...]  # the indices that name it, the one with the largest stride first
-    suffix: str
-    source: Expr | None = None  # what it is a digit of
-    rank: tuple[object, ...] = ()  # of its place value
-
-
-@functools.lru_cache(maxsize=4096)
-def _stem(expr: Expr) -> tuple[int, ...]:
+    Of two with one stride, an index in the mask `units` goes last, as the low part of a fusion.
+    """
     if len(used := positions(uses(expr))) < 2:
-        return used
+        return names[used[0]] if used else ""
     strides = linear(expr)[0]
-    stem: dict[int, None] = {}
-    for atom in sorted(strides, key=lambda atom: stride_rank(strides[atom]), reverse=True):
-        stem.update(dict.fromkeys(positions(atom.uses)))
-    return tuple(stem)[:_MAX_NAMED]
-
-
-def _digit_role(output: Form) -> _Role:
-    ops: list[Kind] = []
-    place: Expr = 1
-    source: Expr = output
-    while (atom := lone_atom(source)) is not None and atom.op in (DIV, MOD):
-        ops.append(atom.op)
-        source, place = atom.args[0], place * atom.args[1] if atom.op == DIV else place
-    if DIV in ops:
-        suffix = "_middle" if MOD in ops else "_outer"
-    else:
-        suffix = "_inner" if lone_atom(source) else "_rotated"
-    return _Role(
-        _stem(source) or _stem(output), suffix, source, (stride_rank(place), MOD not in ops)
+    ordered = sorted(
+        strides, key=lambda atom: (stride_rank(strides[atom]), atom.uses & ~units > 1), reverse=True
     )
+    stem = dict.fromkeys([names[k] for atom in ordered for k in positions(atom.uses)])
+    return "_".join(list(stem)[:_MAX_NAMED])
 
 
-@functools.lru_cache(maxsize=4096)
-def _role(output: Expr) -> _Role:
+def _as_digit(atom: Atom) -> tuple[Expr, tuple[object, ...], str]:
+    """What `atom` is cut from, the rank of its place, and its suffix if it is the only digit."""
+    is_quotient = is_remainder = False
+    place: Expr = 1
+    inner: Atom | None = atom
+    while inner is not None and inner.op in (DIV, MOD):
+        source, divisor = inner.args
+        if inner.op == DIV:
+            is_quotient, place = True, place * divisor
+        else:
+            is_remainder = True
+        inner = lone_atom(source)
+    if is_quotient:
+        suffix = "_middle" if is_remainder else "_outer"
+    else:
+        suffix = "_rotated" if inner is None else "_inner"
+    return source, (stride_rank(place), not is_remainder), suffix
+
+
+def _suffix(output: Expr) -> str:
+    """For an output that is neither an index nor a digit."""
     strides, base = linear(output)
-    if isinstance(output, int) or not strides:
-        return _Role((), "constant")
-    if output.atom is not None and output.atom.op in (DIV, MOD):
-        return _digit_role(output)
-    stem = _stem(output)
     ops = [atom.op for atom in strides]
     if XOR in ops:
-        return _Role(stem, "_swizzled")
+        return "_swizzled"
     if len(ops) > 1 or OR in ops:
-        is_skewed = len({*strides.values(), *map(operator.neg, strides.values())}) < 2 * len(ops)
-        return _Role(stem, "_mapped" if len(stem) == 1 else "_skewed" if is_skewed else "_fused")
-    ((atom, stride),) = strides.items()
+        if len(positions(uses(output))) == 1:
+            return "_mapped"
+        steps = list(strides.values())
+        is_skewed = any(step in steps[:k] or -step in steps[:k] for k, step in enumerate(steps))
+        return "_skewed" if is_skewed else "_fused"
+    (stride,) = strides.values()
     if stride != 1:
-        return _Role(stem, "_flipped" if stride == -1 else "_strided")
-    return _Role(stem, "_shifted" if base else "" if atom.op == INDEX else "_mapped")
+        return "_flipped" if stride == -1 else "_strided"
+    return "_shifted" if base else "_mapped"
 
 
 def _digit_suffixes(count: int) -> list[str]:
@@ -77,30 +80,33 @@ def _digit_suffixes(count: int) -> list[str]:
 
 
 def transformed_names(
-    outputs: Sequence[Expr], names: Sequence[str], sizes: Collection[str]
+    outputs: Sequence[Expr], names: Sequence[str], domain: Domain
 ) -> tuple[str, ...]:
     """`c` for an index that passes through, `c_outer` and `c_inner` for its digits, and so on."""
     wishes: list[str] = []
-    digits: dict[Expr, list[tuple[tuple[object, ...], int, str]]] = {}
-    for output in outputs:
-        atom = None if isinstance(output, int) else output.atom
-        if atom is not None and atom.op == INDEX:
-            wishes.append(names[atom.position])
-            continue
-        stem, suffix, source, rank = _role(output)
-        name = names[stem[0]] if len(stem) == 1 else "_".join(map(names.__getitem__, stem))
-        if source is not None:
-            digits.setdefault(source, []).append((rank, len(wishes), name))
-        wishes.append(name + suffix)
-    for found in digits.values():
-        if len(found) > 1:
-            found.sort(reverse=True)
-            suffixes = ("_outer", "_inner") if len(found) == 2 else _digit_suffixes(len(found))
-            for (_, position, name), suffix in zip(found, suffixes):
-                wishes[position] = name + suffix
+    digits: dict[Expr, list[tuple[tuple[object, ...], int, str]]] = {}  # by what they are cut from
+    for position, output in enumerate(outputs):
+        if isinstance(output, int) or output.uses <= USES_SIZES:
+            wishes.append("constant")
+        elif output.atom is None or output.atom.op not in (INDEX, DIV, MOD):
+            wishes.append(_stem(output, names) + _suffix(output))
+        elif output.atom.op == INDEX:
+            wishes.append(names[output.atom.position])
+        else:
+            source, rank, suffix = _as_digit(output.atom)
+            digits.setdefault(source, []).append((rank, position, suffix))
+            wishes.append("")
+    units = sum([2 << k for k, extent in enumerate(domain.extents) if extent == 1])
+    for source, found in digits.items():
+        found.sort(reverse=True)
+        stem = _stem(source, names, units) or _stem(outputs[found[0][1]], names)
+        suffixes = _digit_suffixes(len(found)) if len(found) > 1 else [found[0][2]]
+        for (_, position, _), suffix in zip(found, suffixes):
+            wishes[position] = stem + suffix
+    sizes = domain.sizes.names
     if len({*wishes, *sizes}) == len(wishes) + len(sizes):
         return tuple(wishes)
     # An index that passes through chooses first, so that no digit takes its name.
-    order = sorted(range(len(wishes)), key=lambda k: bool(_role(outputs[k]).suffix))
+    order = sorted(range(len(wishes)), key=lambda k: not is_index(outputs[k]))
     chosen = dict(zip(order, unique_names([wishes[k] for k in order], sizes)))
     return tuple([chosen[position] for position in range(len(wishes))])

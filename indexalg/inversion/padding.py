@@ -13,8 +13,9 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import USES_SIZES, Expr, divisions, index, uses
+from indexalg.expr.form import USES_SIZES, Expr, divisions, index, is_index, terms_of, uses
 from indexalg.inversion.state import Requirement
+from indexalg.iterators.digits import digit_of
 from indexalg.limits import MAX_COMPARED_REQUIREMENTS, MAX_LISTED_FOR_PADDING
 
 
@@ -35,11 +36,11 @@ def round_trip_requirements(
 
 
 def essential(
-    requirements: Sequence[Requirement], scope: Scope, cells: Domain
+    requirements: Sequence[Requirement], scope: Scope, cells: Domain, by_proof: bool = True
 ) -> list[Requirement]:
     """Requirements that say the same on `scope`, none of them shown to follow from the others.
 
-    `scope` is that of `cells`.
+    `scope` is that of `cells`. Without `by_proof`, only those that can be listed are compared.
     """
     distinct: dict[Comparison, Requirement] = {}
     for comparison, reason, fact in requirements:
@@ -52,13 +53,24 @@ def essential(
     kept = []
     for group in _related(list(distinct.values())):
         exprs = [each.comparison.expr for each in group]
-        if len(group) == 1 and not divisions(exprs[0]) and group[0].comparison.relation == ">=":
-            kept += [] if scope.proves(exprs[0]) else group
+        if len(group) == 1 and _has_exact_bounds(group[0].comparison):
+            if not (by_proof and scope.proves(exprs[0])):
+                kept += group
         elif (part := cells.listable(exprs, MAX_LISTED_FOR_PADDING)) is not None:
             kept += _by_listing(group, part)
         else:
-            kept += _by_proof(group, scope)
+            kept += _by_proof(group, scope) if by_proof else group
     return kept
+
+
+def _has_exact_bounds(comparison: Comparison) -> bool:
+    """Whether it bounds a sum of indices or one digit of an index, where intervals lose nothing."""
+    if comparison.relation != ">=":
+        return False
+    terms = terms_of(comparison.expr)
+    if len(terms) == 1:
+        return is_index(digit_of(next(iter(terms))).source)
+    return not divisions(comparison.expr)
 
 
 def _related(requirements: list[Requirement]) -> list[list[Requirement]]:

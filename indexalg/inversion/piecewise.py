@@ -16,7 +16,7 @@ from indexalg.expr.conditions import Comparison, exprs_of, holds
 from indexalg.expr.form import Expr, atoms_of, from_linear, linear
 from indexalg.expr.printing import stride_rank
 from indexalg.inversion.padding import essential
-from indexalg.inversion.solver import Solution, Solver
+from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement, State
 from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
@@ -72,8 +72,8 @@ def _separating(
     mine: list[Comparison], theirs: list[Comparison], box: Scope, cells: Domain
 ) -> list[Comparison] | None:
     """Comparisons that hold wherever `mine` do, and not all where `theirs` do."""
-    for given, others, negate in ((theirs, mine, False), (mine, theirs, True)):
-        scope = box.assuming(given)
+    for assumed, others, negate in ((theirs, mine, False), (mine, theirs, True)):
+        scope = box.assuming(assumed)
         for comparison in others:
             if follows(scope, normalized(scope, comparison.negated())):
                 return [comparison.negated() if negate else comparison]
@@ -121,7 +121,7 @@ def solve_piecewise(
         if len(pending) + len(cases) > MAX_SOLVED_CASES:
             return None
         case, plain = pending.pop(0)
-        solver = Solver(plain, domain, case, box)
+        solver = Solver(given(plain), domain, case, box)
         split = None if solver.solve() or not guess else _guess_split(solver.state)
         if not solver.unknown() or solver.deduce():
             cases.append(_solved_case(solver, len(logical.assumed), cells))

@@ -150,7 +150,7 @@ def remainder_parts(fact: Fact) -> tuple[Expr, Expr] | None:
     digit = fact.digit
     if digit is None or digit.extent is None:
         return None
-    return Digit(digit.source, digit.lower, None).as_written(), digit.extent
+    return Digit(digit.source, digit.place, None).as_written(), digit.extent
 
 
 def lift(state: State, fact: Fact) -> bool:

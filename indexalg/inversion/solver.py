@@ -41,10 +41,15 @@ class Solution(NamedTuple):
     requirements: tuple[Requirement, ...]
 
 
+def given(outputs: Sequence[Expr]) -> list[Fact]:
+    """That each output is its transformed index."""
+    return [Fact(output, index(k), "given") for k, output in enumerate(outputs)]
+
+
 class Solver:
     def __init__(
         self,
-        outputs: Sequence[Expr],
+        facts: Sequence[Fact],
         domain: Domain,
         logical: Scope,
         box: Scope,
@@ -54,7 +59,7 @@ class Solver:
         self._domain = domain
         self._indices: list[Fact | None] = [None] * len(domain.starts)
         self._checkpoint: tuple[list[Requirement], list[Fact]] | None = None
-        self.state.fresh = [Fact(output, index(k), "given") for k, output in enumerate(outputs)]
+        self.state.fresh = list(facts)
 
     def unknown(self) -> list[int]:
         return [k for k, fact in enumerate(self._indices) if fact is None]
@@ -114,7 +119,8 @@ class Solver:
         for facts in (first, *later):
             for deduction in _DEDUCTIONS:
                 for fact in facts:
-                    yield from list(deduction(state, fact)) if fact in state.stuck else ()
+                    if fact in state.stuck:
+                        yield from list(deduction(state, fact))
 
     def _settle(self) -> None:
         """Record each fresh fact, and apply the rules that need nothing else to be known."""
@@ -174,7 +180,9 @@ class Solver:
             least, most = state.logical.bounds(index(position))
             if least is not None and most is not None and state.logical.proves(least - most):
                 state.learn(index(position), least, "constant")
-        for atom, value in state.logical.pinned().items() if not state.fresh else ():
+        if state.fresh:
+            return True
+        for atom, value in state.logical.pinned().items():
             if atom.args and has_indices(atom.form) and atom not in state.known:
                 state.learn(atom.form, value, "constant")
         return bool(state.fresh)

@@ -153,7 +153,7 @@ class State:
             whole = self.value_of(digit.source, used)
             if whole is None:
                 return self._from_wider_digit(atom, digit, used)
-            return self._part(recombine(self.box, whole), digit.lower, digit.extent)
+            return self._part(recombine(self.box, whole), digit.place, digit.extent)
         start = len(used)
         operands = []
         for operand in atom.args or [factor.form for factor in atom.factors]:
@@ -179,9 +179,9 @@ class State:
             wide = fact.digit
             assert wide is not None
             if wide.extent is None or (
-                digit.extent and divides(digit.lower * digit.extent, wide.lower * wide.extent)
+                digit.extent and divides(digit.place * digit.extent, wide.place * wide.extent)
             ):
-                shift = exact_quotient(digit.lower, wide.lower)
+                shift = exact_quotient(digit.place, wide.place)
                 if shift is not None and fact.atom is not atom:
                     used.append(fact)
                     return self._part(fact.value, shift, digit.extent)

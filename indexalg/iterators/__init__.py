@@ -1,5 +1,6 @@
-"""Expressions read as digits of iterators: detection, ranges and shapes, and subspace division.
+"""Expressions read as digits of iterators.
 
-`digits` is the one place that knows which digit of which number an atom is, and where a sum can be
-cut into a high and a low part. Detection, the inverse and the repacking plan all start from it.
+`digits` knows which digit of which number an atom is, and where a sum can be cut. `digit_map` is
+the table of a map's digits, which detection, the inverse, the padding and the repacking plan read.
+The `shape_rule` stands apart, because it is frozen and reads a map as written.
 """

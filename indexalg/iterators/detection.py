@@ -1,10 +1,9 @@
-"""Detect indices as sums of digits of iterators, and check how those digits are used."""
+"""Check how a digit map rows its digits: none twice, none lost, and without padding."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from indexalg.algebra.bitwise import maximum, minimum
 from indexalg.algebra.division import floordiv
@@ -12,50 +11,30 @@ from indexalg.algebra.polynomials import common_factor, divides, exact_quotient,
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, index, linear, lone_atom
+from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, index, linear
 from indexalg.expr.operators import INDEX, MOD
 from indexalg.expr.printing import expr_text, stride_rank
+from indexalg.iterators.digit_map import DigitMap, Row
 from indexalg.iterators.digits import Cut, Digit, cuts_of, digit_of, find_cut
 
 
-class Use(NamedTuple):
-    """One term of a sum."""
-
-    digit: Digit
-    atom: Atom
-    stride: Expr
-
-
 class Detection:
-    """The digits in `exprs`, by the number that they are digits of: an index or a fused sum."""
+    """The digit map of `exprs`, which must have no irregular term. A check raises if it fails."""
 
     def __init__(self, exprs: Sequence[Expr], scope: Scope, names: Sequence[str]) -> None:
-        self.exprs = exprs
         self.scope = scope
         self.names = names
         self._unconditional = Scope(
             scope.limits, [c for c in scope.assumed if not has_indices(c.expr)]
         )
-        self.uses: dict[Form, list[Use]] = {}
-        self.terms: dict[Expr, list[Use]] = {}
-        self.sums: list[Expr] = []  # the indices, then each fused source once
-        for expr in exprs:
-            self._read(expr)
+        self.table = DigitMap(exprs, scope)
+        self._sums = [number.expr for number in self.table.sums]
+        for row in [row for number in self.table.sums for row in number.terms]:
+            if row.source is None:
+                raise IndexAlgError(f"{self._text(row.atom.form)} is no digit of an iterator")
 
     def _text(self, expr: Expr) -> str:
         return expr_text(expr, self.names)
-
-    def _read(self, expr: Expr) -> None:
-        self.sums.append(expr)
-        self.terms[expr] = [Use(digit_of(a, self.scope), a, k) for a, k in linear(expr)[0].items()]
-        for use in self.terms[expr]:
-            source = use.digit.source
-            if source == use.atom.form and use.atom.op != INDEX:
-                raise IndexAlgError(f"{self._text(source)} is no digit of an iterator")
-            is_new = source not in self.uses
-            self.uses.setdefault(source, []).append(use)
-            if is_new and not is_index(source):
-                self._read(source)
 
     def ends(self, expr: Expr) -> tuple[Expr, Expr]:
         least, most = self.scope.bounds(expr)
@@ -92,16 +71,14 @@ class Detection:
         least, most = self.ends(expr)
         return self.scope.proves(least - most)
 
-    def _varying(self, source: Form) -> list[Use]:
-        uses = [use for use in self.uses.get(source, []) if not self.is_constant(use.atom.form)]
-        return sorted(uses, key=lambda use: stride_rank(use.digit.lower))
+    def _varying(self, source: Form) -> list[Row]:
+        rows = [row for row in self.table.digits_of(source) if not self.is_constant(row.atom.form)]
+        return sorted(rows, key=lambda row: stride_rank(row.digit.place))
 
     def check_no_digit_twice(self) -> None:
-        for source in self.uses:
+        for source in self.table.sources:
             for low, high in itertools.combinations(self._varying(source), 2):
-                if not _lies_below(low.digit, high.digit) and not _lies_below(
-                    high.digit, low.digit
-                ):
+                if _overlap(low.digit, high.digit):
                     first, second = self._text(low.atom.form), self._text(high.atom.form)
                     if first == second:
                         raise IndexAlgError(f"the digit {first} is used twice")
@@ -110,25 +87,25 @@ class Detection:
                     )
 
     def check_nothing_lost(self) -> None:
-        for source in dict.fromkeys([*map(index, range(len(self.names))), *self.uses]):
+        for source in dict.fromkeys([*map(index, range(len(self.names))), *self.table.sources]):
             if (lost := self._lost_digit(source)) is not None:
                 raise IndexAlgError(f"the digit {self._text(lost.as_written())} is lost")
-        for expr in self.sums:
+        for expr in self._sums:
             self._check_no_overlap(linear(expr)[0], expr)
 
     def _lost_digit(self, source: Form) -> Digit | None:
-        digits = [use.digit for use in self.uses.get(source, [])]
+        digits = [row.digit for row in self.table.digits_of(source)]
         covered: Expr = 1
         for _ in digits:
             for digit in digits:
-                if divides(digit.lower, covered):
+                if divides(digit.place, covered):
                     if digit.upper is None:
                         return None
                     covered = digit.upper if divides(covered, digit.upper) else covered
         least, most = self.ends(source)
         if self.scope.proves(covered - 1 - most + least):
             return None
-        above = [exact_quotient(digit.lower, covered) for digit in digits]
+        above = [exact_quotient(digit.place, covered) for digit in digits]
         extent = min((n for n in above if n is not None and n != 1), key=stride_rank, default=None)
         return Digit(source, covered, extent)
 
@@ -152,12 +129,12 @@ class Detection:
         its values, and each condition only moves the end of a sum or a digit.
         """
         bounded: list[Expr] = [*map(index, range(len(self.names)))]
-        for expr in self.sums:
+        for expr in self._sums:
             self._check_dense(linear(expr)[0], expr, conditions, bounded)
-        for source in self.uses:
+        for source in self.table.sources:
             self._check_tiled(source)
         has_gaps = any(
-            self._atom_step(use.atom) != 1 for uses in self.uses.values() for use in uses
+            self._atom_step(row.atom) != 1 for number in self.table.sums for row in number.terms
         )
         for condition in conditions:
             if has_gaps or not any(self._is_an_end(condition, part) for part in bounded):
@@ -203,9 +180,9 @@ class Detection:
 
     def _own_ends(self, atom: Atom) -> tuple[Expr, Expr]:
         """The ends of a digit, once it is shown to reach them."""
-        source, lower, extent = digit_of(atom, self.scope)
+        source, place, extent = digit_of(atom, self.scope)
         if atom.op != INDEX:
-            least, most = (floordiv(self.scope, end, lower) for end in self.ends(source))
+            least, most = (floordiv(self.scope, end, place) for end in self.ends(source))
             self._check_reached(
                 atom.form, [(1, (least, most) if extent is None else (0, extent - 1))]
             )
@@ -222,25 +199,21 @@ class Detection:
 
     def _check_tiled(self, source: Form) -> None:
         """No digit is lost, so if they have as many values together as `source`, all occur."""
-        scope, (least, most), uses = self.scope, self.ends(source), self.uses[source]
+        scope, (least, most), rows = self.scope, self.ends(source), self.table.digits_of(source)
         count: Expr = 1
-        for (_, lower, extent), atom, _ in uses:
+        for row in rows:
+            _, place, extent = row.digit
             if extent is None:
-                count *= floordiv(scope, most, lower) - floordiv(scope, least, lower) + 1
+                count *= floordiv(scope, most, place) - floordiv(scope, least, place) + 1
             else:
-                count *= floordiv(scope, extent, self._atom_step(atom))
+                count *= floordiv(scope, extent, self._atom_step(row.atom))
         if not scope.proves(self.extent(source) - count):
-            top = max(uses, key=lambda use: stride_rank(use.digit.lower))
+            top = max(rows, key=lambda row: stride_rank(row.digit.place))
             raise IndexAlgError(
                 f"the digit {self._text(top.atom.form)} is padded: the digits of "
                 f"{self._text(source)} take {self._text(count)} values, "
                 f"and it takes {self._text(self.extent(source))}"
             )
-
-
-def is_index(expr: Expr) -> bool:
-    atom = lone_atom(expr)
-    return atom is not None and atom.op == INDEX
 
 
 def _straddles(condition: Expr, cut: Cut) -> bool:
@@ -249,5 +222,7 @@ def _straddles(condition: Expr, cut: Cut) -> bool:
     return bool(atoms & high and atoms & low) and not atoms >= high | low
 
 
-def _lies_below(low: Digit, high: Digit) -> bool:
-    return low.upper is not None and divides(low.upper, high.lower)
+def _overlap(first: Digit, second: Digit) -> bool:
+    """Unless one ends at or below the place where the other starts."""
+    pairs = (first, second), (second, first)
+    return not any(low.upper is not None and divides(low.upper, high.place) for low, high in pairs)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.polynomials import common_factor, exact_quotient, multiple_within
 from indexalg.algebra.rewriting import shortest, simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
@@ -29,24 +28,28 @@ from indexalg.expr.printing import stride_rank
 
 
 class Digit(NamedTuple):
-    """`source // lower % extent`; the top digit has no `extent`."""
+    """`source // place % extent`; the top digit has no `extent`."""
 
     source: Form
-    lower: Expr
+    place: Expr
     extent: Expr | None
 
     @property
     def upper(self) -> Expr | None:
         """The place value of the next digit up."""
-        return None if self.extent is None else self.lower * self.extent
+        return None if self.extent is None else self.place * self.extent
 
     def as_written(self) -> Form:
-        shifted = self.source if self.lower == 1 else node(DIV, self.source, self.lower)
+        shifted = self.source if self.place == 1 else node(DIV, self.source, self.place)
         return shifted if self.extent is None else node(MOD, shifted, self.extent)
 
-    def simplified(self, scope: Scope) -> Expr:
-        shifted = floordiv(scope, self.source, self.lower)
-        return shifted if self.extent is None else floormod(scope, shifted, self.extent)
+    def part(self, op: Kind, divisor: Expr) -> Digit | None:
+        """This digit's quotient or remainder by a positive `divisor`, if that is a digit too."""
+        source, place, extent = self
+        rest = None if extent is None else exact_quotient(extent, divisor)
+        if extent is not None and rest is None:
+            return None
+        return Digit(source, place * divisor, rest) if op == DIV else Digit(source, place, divisor)
 
 
 def _is_radix(divisor: Expr, scope: Scope | None) -> bool:
@@ -60,30 +63,21 @@ def digit_of(atom: Atom, scope: Scope | None = None) -> Digit:
 
     A symbolic divisor counts only where `scope` shows it to be positive.
     """
-    if not atom.uses & USES_SIZES:
-        return static_digit(atom)
-    return _digit(atom, scope)
+    return _digit_of(atom, scope) if atom.uses & USES_SIZES else _static_digit_of(atom)
 
 
-def _digit(atom: Atom, scope: Scope | None = None) -> Digit:
-    if atom.op not in (DIV, MOD):
-        return Digit(atom.form, 1, None)
-    operand, divisor = atom.args
-    if isinstance(operand, int) or not has_indices(operand) or not _is_radix(divisor, scope):
-        return Digit(atom.form, 1, None)
-    if operand.atom is not None and operand.atom.args:
-        source, lower, extent = digit_of(operand.atom, scope)
-        count = None if extent is None else exact_quotient(extent, divisor)
-        if extent is None or count is not None:
-            return _part(atom.op, source, lower, divisor, count)
-    return _part(atom.op, operand, 1, divisor, None)
+def _digit_of(atom: Atom, scope: Scope | None = None) -> Digit:
+    if atom.op in (DIV, MOD):
+        operand, divisor = atom.args
+        if isinstance(operand, Form) and operand.uses > USES_SIZES and _is_radix(divisor, scope):
+            inner = operand.atom
+            if inner and inner.args and (digit := digit_of(inner, scope).part(atom.op, divisor)):
+                return digit
+            return Digit(operand, divisor, None) if atom.op == DIV else Digit(operand, 1, divisor)
+    return Digit(atom.form, 1, None)
 
 
-static_digit = functools.lru_cache(maxsize=4096)(_digit)
-
-
-def _part(op: Kind, source: Form, lower: Expr, divisor: Expr, rest: Expr | None) -> Digit:
-    return Digit(source, lower * divisor, rest) if op == DIV else Digit(source, lower, divisor)
+_static_digit_of = functools.lru_cache(maxsize=4096)(_digit_of)
 
 
 class Cut(NamedTuple):
@@ -163,7 +157,7 @@ def _refine_sum(scope: Scope, expr: Expr) -> Expr:
     digits = {atom: digit_of(atom, scope) for atom in strides}
     places: dict[Form, list[Expr]] = {}
     for digit in digits.values():
-        ends = [place for place in (digit.lower, digit.upper) if place is not None and place != 1]
+        ends = [place for place in (digit.place, digit.upper) if place is not None and place != 1]
         places.setdefault(digit.source, []).extend(ends)
     for source, ends in places.items():
         cuts = sorted(dict.fromkeys(ends), key=stride_rank)
@@ -188,12 +182,12 @@ def _cut_up(digit: Digit, cuts: Sequence[Expr]) -> Expr:
     total: Expr = 0
     scale: Expr = 1
     for place in cuts:
-        count = exact_quotient(place, digit.lower)
+        count = exact_quotient(place, digit.place)
         if count is None or count == 1:
             continue
         rest = None if digit.extent is None else exact_quotient(digit.extent, count)
         if digit.extent is None or (rest is not None and rest != 1):
-            total += scale * Digit(digit.source, digit.lower, count).as_written()
+            total += scale * Digit(digit.source, digit.place, count).as_written()
             scale, digit = scale * count, Digit(digit.source, place, rest)
     return total + scale * digit.as_written()
 

@@ -13,12 +13,13 @@ from indexalg.algebra.rewriting import shortest, simplify_all, simplify_sizes
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import substitute
-from indexalg.expr.form import Expr, Form, atoms_of, has_indices, linear, node
+from indexalg.expr.form import Expr, Form, atoms_of, has_indices, is_index, linear, node
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy
-from indexalg.iterators.detection import Detection, Use, is_index
+from indexalg.iterators.detection import Detection
+from indexalg.iterators.digit_map import Number, Row
 
 LEVELS = ("any", "surjective", "injective", "bijective")
 
@@ -70,46 +71,41 @@ class _Describer:
         self._result = question.builder.result
         self._marks: dict[Form, tuple[IterMark, Expr]] = {}
 
-    def sum(self, expr: Expr, offset: Expr = 0) -> IterSum:
+    def sum(self, number: Number, offset: Expr = 0) -> IterSum:
+        expr = number.expr
         base, splits = linear(expr)[1] - offset, []
-        for use in sorted(
-            self._found.terms[expr], key=lambda u: stride_rank(u.stride), reverse=True
-        ):
-            split, shift = self._split(use)
+        for row in sorted(number.terms, key=lambda row: stride_rank(row.stride), reverse=True):
+            split, shift = self._split(row)
             splits.append(split)
-            base += use.stride * shift
+            base += row.stride * shift
         extent, value = self._found.extent(expr), expr - offset
         return IterSum(tuple(splits), self._result(base), self._result(extent), self._result(value))
 
-    def _split(self, use: Use) -> tuple[IterSplit, Expr]:
-        source, lower, extent = use.digit
+    def _split(self, row: Row) -> tuple[IterSplit, Expr]:
+        source, place, extent = row.digit
         if source not in self._marks:
             self._marks[source] = self._mark(source)
         mark, offset = self._marks[source]
         shift: Expr = 0
         if extent is None:
-            shift = floordiv(self._scope, offset, lower)
-            extent = floordiv(self._scope, self._found.ends(source)[1] - offset, lower) + 1
-        return IterSplit(mark, *map(self._result, (lower, extent, use.stride))), shift
+            shift = floordiv(self._scope, offset, place)
+            extent = floordiv(self._scope, self._found.ends(source)[1] - offset, place) + 1
+        return IterSplit(mark, *map(self._result, (place, extent, row.stride))), shift
 
     def _mark(self, source: Form) -> tuple[IterMark, Expr]:
         """The mark of `source - offset`, where the offset changes no digit but the top one."""
-        scope, digits = self._scope, [use.digit for use in self._found.uses[source]]
+        scope, digits = self._scope, [row.digit for row in self._found.table.digits_of(source)]
         least, most = self._found.ends(source)
         block: Expr = 1
-        for place in sorted([d.upper or d.lower for d in digits], key=stride_rank, reverse=True):
-            block = (
-                block
-                if divides(place, block)
-                else place
-                if divides(block, place)
-                else block * place
-            )
+        for place in sorted([d.upper or d.place for d in digits], key=stride_rank, reverse=True):
+            if not divides(place, block):
+                block = place if divides(block, place) else block * place
         has_top = any(digit.extent is None for digit in digits)
         offset = block * floordiv(scope, least, block) if has_top else 0
         extent = most + 1 - (offset if has_top else least)
         if not is_index(source):
-            return IterMark(self.sum(source, offset), self._result(extent)), offset
+            fused = self.sum(self._found.table.sources[source], offset)
+            return IterMark(fused, self._result(extent)), offset
         plain = IterMark(self._result(source), self._result(most + 1 - least))
         if not offset:
             return IterMark(plain.source, self._result(extent)), 0
@@ -206,7 +202,7 @@ def detect_iter_map(
     question = Question(sequence(indices, "indices"), ranges, assume)
     try:
         found = _detect(question, level)
-        return IterMap(tuple(map(_Describer(found, question).sum, found.exprs)))
+        return IterMap(tuple(map(_Describer(found, question).sum, found.table.outputs)))
     except IndexAlgError as refusal:
         refusal.about(f"{question.subject()}\n  level: {level}")
         raise

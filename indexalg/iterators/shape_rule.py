@@ -33,9 +33,9 @@ _EMPTY_EXTENT = "an extent of 0"  # no caller's size can have this name
 class ShapeRule:
     """Bounds expressions over `domain` by the rule's intervals, where they apply."""
 
-    def __init__(self, domain: Domain, scope: Scope) -> None:
-        self._domain = domain
-        self._scope = scope
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.scope = domain.scope()
         self._ends: dict[Atom, Ends | None] = {}
 
     def terms(self, expr: Expr) -> list[tuple[Atom, Expr, Ends]] | None:
@@ -58,11 +58,11 @@ class ShapeRule:
         """From the least value to past the greatest, or so that the last stride is whole."""
         if not isinstance(expr, int) and expr.atom is not None and not expr.uses & USES_SIZES:
             ends = self.atom_ends(expr.atom)
-            return ends and (ends[0], ends[1] + 1)
+            return None if ends is None else (ends[0], ends[1] + 1)
         terms = self.terms(expr)
         if terms is None:
             return None
-        scope = self._scope
+        scope = self.scope
         lo, hi = self._total(terms, linear(expr)[1])
         if len(terms) == 1 and terms[0][1] == 1:
             return lo, hi + 1
@@ -88,14 +88,14 @@ class ShapeRule:
 
     def _ordered(self, first: Expr, second: Expr, scale: Expr) -> Ends:
         """The ends of an interval, after it was multiplied or divided by `scale`."""
-        sign = scale if isinstance(scale, int) else self._scope.sign(scale)
+        sign = scale if isinstance(scale, int) else self.scope.sign(scale)
         if sign:
             return (first, second) if sign > 0 else (second, first)
-        return minimum(self._scope, first, second), maximum(self._scope, first, second)
+        return minimum(self.scope, first, second), maximum(self.scope, first, second)
 
     def atom_ends(self, atom: Atom) -> Ends | None:
         if atom.op == INDEX:
-            return self._domain.starts[atom.position], self._domain.stops[atom.position] - 1
+            return self.domain.starts[atom.position], self.domain.stops[atom.position] - 1
         if atom not in self._ends:
             self._ends[atom] = self._operator_ends(atom)
         return self._ends[atom]
@@ -105,7 +105,7 @@ class ShapeRule:
             return self._bit_ends(*atom.args)
         if atom.op not in (DIV, MOD) or has_indices(atom.args[1]):
             return None
-        scope, (operand, divisor) = self._scope, atom.args
+        scope, (operand, divisor) = self.scope, atom.args
         if atom.op == MOD:
             if scope.proves(divisor):
                 return 0, divisor - 1
@@ -116,7 +116,7 @@ class ShapeRule:
         return self._ordered(first, second, divisor)
 
     def _bit_ends(self, left: Expr, right: Expr) -> Ends | None:
-        scope, first, second = self._scope, self.ends(left), self.ends(right)
+        scope, first, second = self.scope, self.ends(left), self.ends(right)
         if (
             first is None
             or second is None
@@ -136,13 +136,13 @@ class ShapeRule:
         return 0, rewrite(scope, OR, large, apply(POW2, apply(BIT_LENGTH, small)) - 1)
 
 
-def output_spans(outputs: Sequence[Expr], domain: Domain, scope: Scope) -> list[Span]:
-    """The range of each output by the shape rule. `scope` is that of `domain`."""
+def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
+    """The range of each output by the shape rule."""
+    domain = rule.domain
     if domain.is_empty:
         return _spans_when_empty(outputs, domain)
-    rule = ShapeRule(domain, scope)
     spans = [rule.span(e) or _exact_span(k, e, domain) for k, e in enumerate(outputs)]
-    if scope.assumed:
+    if rule.scope.assumed:
         return _not_below_zero(spans, domain)
     return spans
 
@@ -163,7 +163,7 @@ def _spans_when_empty(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
     stops = [a + size(_EMPTY_EXTENT) if a == b else b for a, b in zip(domain.starts, domain.stops)]
     allowed = Sizes({**domain.sizes.limits, stand_in: (1, None)}, domain.sizes.condition)
     symbolic = Domain(domain.starts, stops, allowed)
-    rule, sizes = ShapeRule(symbolic, symbolic.scope()), domain.sizes.scope
+    rule, sizes = ShapeRule(symbolic), domain.sizes.scope
     spans: list[Span] = []
     for output in outputs:
         formula = rule.span(output)
@@ -195,12 +195,12 @@ def _least(output: Expr, domain: Domain) -> Expr | None:
     return 0 if proves_by_cases(scope, output) else scope.bound(output, -1)
 
 
-def tight_spans(outputs: Sequence[Expr], domain: Domain, scope: Scope) -> list[Span]:
+def tight_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
     """The least box that can be shown to hold the image."""
-    spans = output_spans(outputs, domain, scope)
+    domain, scope, spans = rule.domain, rule.scope, output_spans(outputs, rule)
     if domain.is_empty:
         return [(start, start) for start, _ in spans]
-    rule, tight = ShapeRule(domain, scope), []
+    tight = []
     for output, (start, stop) in zip(outputs, spans):
         least, most = rule.ends(output) or (start, stop - 1)
         tight.append(

@@ -32,8 +32,9 @@ from indexalg.inversion.derivation import (
 from indexalg.inversion.naming import transformed_names
 from indexalg.inversion.padding import round_trip_requirements
 from indexalg.inversion.solver import Solution
+from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.equivalence import find_difference
-from indexalg.iterators.shape_rule import check_not_negative, output_spans
+from indexalg.iterators.shape_rule import ShapeRule, check_not_negative, output_spans
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula
@@ -106,8 +107,13 @@ class Analysis:
         return domain
 
     @lazy
+    def shape_rule(self) -> ShapeRule:
+        return ShapeRule(self.domain)
+
+    @property
     def scope(self) -> Scope:
-        return self.domain.scope()
+        """What holds at each logical index."""
+        return self.shape_rule.scope
 
     @lazy
     def outputs(self) -> tuple[Expr, ...]:
@@ -118,7 +124,7 @@ class Analysis:
     @lazy
     def spans(self) -> list[Span]:
         """The range of each output, by the shape rule."""
-        return output_spans(self.outputs, self.domain, self.scope)
+        return output_spans(self.outputs, self.shape_rule)
 
     @lazy
     def needed_shape(self) -> tuple[Expr, ...]:
@@ -163,10 +169,14 @@ class Analysis:
     def cell_names(self) -> tuple[str, ...]:
         if self.axis_names is not None:
             return self.axis_names
-        return transformed_names(self.outputs, self.formula.names, self.domain.sizes.names)
+        return transformed_names(self.outputs, self.formula.names, self.domain)
+
+    @lazy
+    def digit_map(self) -> DigitMap:
+        return DigitMap(self.outputs, self.domain.sizes.scope)
 
     def derive(self, cells: Domain) -> Derivation:
-        return derive(self.outputs, self.domain, self.scope, cells)
+        return derive(self.digit_map, self.shape_rule, cells)
 
     @lazy
     def derivation(self) -> Derivation:

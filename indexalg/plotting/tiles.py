@@ -18,8 +18,8 @@ def _places(outputs: Sequence[Expr]) -> dict[Form, list[int]]:
     places: dict[Form, set[int]] = {}
     for digit in [digit_of(atom) for atom in atoms_of(outputs) if atom.op == DIV]:
         is_plain = all(term.op == INDEX for term in digit.source.terms)
-        if is_plain and isinstance(digit.lower, int) and digit.lower > 1:
-            places.setdefault(digit.source, set()).add(digit.lower)
+        if is_plain and isinstance(digit.place, int) and digit.place > 1:
+            places.setdefault(digit.source, set()).add(digit.place)
     return {source: sorted(found) for source, found in places.items()}
 
 

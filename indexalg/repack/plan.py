@@ -21,7 +21,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Expr, Form, atoms_of, from_terms, positions
 from indexalg.expr.operators import INDEX, OR, XOR, Operator
-from indexalg.iterators.digits import digit_of
+from indexalg.iterators.digit_map import DigitMap
 from indexalg.limits import MAX_PIECES, MAX_PLAN_EFFORT
 from indexalg.repack.pieces import Piece, base_of, fused, irregular_uses, sliced, split
 
@@ -129,12 +129,9 @@ def _ways_to_cut(piece: Piece) -> Iterator[list[Piece]]:
 
 
 def _places(piece: Piece) -> Iterator[tuple[Form, int]]:
-    """Each number that has a digit taken, with the lowest place at which it is cut."""
-    for atom in atoms_of((piece.source, piece.target)):
-        digit = digit_of(atom)
-        place = digit.extent if digit.lower == 1 else digit.lower
-        if isinstance(place, int):
-            yield digit.source, place
+    """Each number that has a digit taken, with each place at which it is cut."""
+    for source, places in DigitMap.within((piece.source, piece.target)).cuts().items():
+        yield from ((source, place) for place in places if isinstance(place, int))
 
 
 def _steps(number: Form, place: int) -> dict[int, int]:
