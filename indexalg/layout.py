@@ -70,7 +70,8 @@ class Layout:
             self._found = Analysis(
                 formula, ranges, condition, reader.symbols, allocated, axis_names
             )
-            check_axis_names(self._found)
+            if axis_names is not None:
+                check_axis_names(self._found)
             if allocated is not None:
                 check_allocation(self._found, allocated)
         self._map = index_map if isinstance(index_map, IndexMap) else index_map_of(formula)

@@ -23,5 +23,5 @@ class lazy(Generic[_T]):
     def __get__(self, instance: object, owner: object = None) -> _T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: _T = instance.__dict__.setdefault(self._name, self._compute(instance))
+        value = instance.__dict__[self._name] = self._compute(instance)
         return value

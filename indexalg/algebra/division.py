@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.polynomials import (
@@ -27,6 +27,7 @@ from indexalg.expr.form import (
     USES_SIZES,
     Expr,
     Form,
+    divisions,
     factors_of,
     from_terms,
     has_indices,
@@ -129,18 +130,16 @@ def remainder_of_assumed_multiple(known: Knowledge, x: Form, d: Expr) -> Expr | 
     return None if rest is x else floormod(known, rest, d)
 
 
-def _factors_of_divisor(known: Knowledge, x: Form, d: Expr) -> Iterator[Expr]:
+def _factors_of_divisor(known: Knowledge, x: Form, d: Expr) -> Iterable[Expr]:
     """Positive factors of `d` that some terms of `x` share, the largest first."""
     if isinstance(d, int):
-        shared = {math.gcd(k, d) for k in x.terms.values()}
-        shared |= {math.gcd(a, b) for a in shared for b in shared}
-        yield from sorted(shared - {1, d}, reverse=True)
-        return
+        shared = set(map(math.gcd, x.terms.values(), itertools.repeat(d))) - {1}
+        shared.update(list(itertools.starmap(math.gcd, itertools.combinations(shared, 2))))
+        return sorted(shared - {1, d}, reverse=True)
     strides = [monomial(factors_of(atom), k) for atom, k in x.terms.items()]
     strides += linear(x)[0].values()
-    for factor in dict.fromkeys(common_factor([stride, d]) for stride in strides):
-        if factor not in (1, d) and known.proves(factor - 1):
-            yield factor
+    factors = dict.fromkeys(common_factor([stride, d]) for stride in strides)
+    return (factor for factor in factors if factor not in (1, d) and known.proves(factor - 1))
 
 
 def _over_common_factor(known: Knowledge, x: Form, d: Expr) -> tuple[Expr, Expr, Expr] | None:
@@ -169,6 +168,8 @@ def remainder_by_common_factor(known: Knowledge, x: Form, d: Expr) -> Expr | Non
 
 def nested_division(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     """`(u // c + y) // d = (u + c*y) // (c*d)`, when `c > 0`."""
+    if not divisions(x):
+        return None
     inner = [
         atom
         for atom, k in x.terms.items()
@@ -213,9 +214,9 @@ def _quotient_by_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     choices = []
     for atom, k in x.terms.items():
         lo, hi = known.atom_interval(atom)
-        choices.append([r for r in (k % d, k % d - d) if abs(r) * (hi - lo) < d])
-        if not choices[-1]:
+        if min(k % d, -k % d) * (hi - lo) >= d:
             return None
+        choices.append([r for r in (k % d, k % d - d) if abs(r) * (hi - lo) < d])
     for residues in itertools.product(*choices):
         low = from_terms({atom: r for atom, r in zip(x.terms, residues) if r}, x.const)
         if (carry := period_of(known, low, d)) is not None:
@@ -236,6 +237,8 @@ def remainder_of_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
 
 def quotient_of_negative(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     """`(-u) // d = -((u - 1) // d) - 1`."""
+    if min(x.terms.values()) > 0:
+        return None
     if any(k > 0 for k in (linear(x)[0] or x.terms).values() if isinstance(k, int)):
         return None
     if max(x.terms.values()) > 0 and not all(isinstance(k, int) for k in linear(x)[0].values()):

@@ -20,7 +20,15 @@ from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, comparisons_of, exprs_of, substituted
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import USES_SIZES, Expr, has_indices, index_atom, uses, uses_of_all
+from indexalg.expr.form import (
+    USES_SIZES,
+    Expr,
+    has_indices,
+    has_sizes,
+    index_atom,
+    uses,
+    uses_of_all,
+)
 from indexalg.expr.printing import expr_text
 from indexalg.expr.symbols import Symbols
 from indexalg.limits import MAX_ENUMERATED
@@ -37,7 +45,7 @@ class Instance(NamedTuple):
 class Domain:
     """Index `k` runs from `starts[k]` to before `stops[k]`, wherever `where` holds."""
 
-    __slots__ = ("extents", "sizes", "starts", "stops", "where")
+    __slots__ = ("extents", "is_empty", "sizes", "starts", "stops", "where")
 
     def __init__(
         self,
@@ -49,6 +57,7 @@ class Domain:
         self.starts = tuple(starts)
         self.stops = tuple(stops)
         self.extents: tuple[Expr, ...] = tuple(map(operator.sub, stops, starts))
+        self.is_empty = 0 in self.extents  # at all sizes
         self.sizes = sizes
         self.where = where
 
@@ -84,11 +93,6 @@ class Domain:
         return Domain(starts, stops, self.sizes)
 
     @property
-    def is_empty(self) -> bool:
-        """Whether an extent is 0 at all sizes."""
-        return 0 in self.extents
-
-    @property
     def count(self) -> Expr:
         if not self.where:
             return math.prod(self.extents)
@@ -96,20 +100,26 @@ class Domain:
             raise UndecidedError("the indices that meet the conditions cannot be counted")
         return points.count
 
+    def sizes_with_points(self) -> Scope:
+        """What holds of the sizes wherever the domain has a point, so that no extent is 0."""
+        known = self.sizes.scope
+        if not self.sizes.names:
+            return known
+        small = [extent for extent in self.extents if known.interval(extent)[0] < 1]
+        unsure = [Comparison(n - 1) for n in small if uses(n) and not known.proves(n - 1)]
+        return known.assuming(unsure) if unsure else known
+
     def scope(self) -> Scope:
-        """What holds at each point. As there is a point, no extent is 0."""
+        """What holds at each point."""
         limits = dict(self.sizes.limits)
         for position, (start, stop) in enumerate(zip(self.starts, self.stops)):
             limits[index_atom(position)] = start, stop - 1
-        scope = Scope(limits, comparisons_of([*self.sizes.condition, *self.where]))
-        if not self.sizes:
-            return scope
-        unsure = [Comparison(n - 1) for n in self.extents if uses(n) and not scope.proves(n - 1)]
-        return scope.assuming(unsure) if unsure else scope
+        assumed = self.sizes_with_points().assumed
+        return Scope(limits, [*assumed, *comparisons_of(self.where)] if self.where else assumed)
 
     def static(self, exprs: Sequence[Expr]) -> StaticDomain | None:
         """The points, if neither they nor `exprs` depend on a size."""
-        if uses_of_all((*self.starts, *self.stops, *exprs, *exprs_of(self.where))) & USES_SIZES:
+        if has_sizes((*self.starts, *self.stops, *exprs, *exprs_of(self.where))):
             return None
         return self.at({})
 
@@ -148,7 +158,7 @@ class Domain:
 
 
 def from_zero(shape: Iterable[Expr]) -> list[Span]:
-    return [(0, extent) for extent in shape]
+    return list(zip(itertools.repeat(0), shape))
 
 
 def _is_plain_extent(start: Expr, stop: Expr) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from indexalg.expr.form import Atom, Expr, Form, factors_of, from_terms, linear, monomial
+from indexalg.expr.form import Atom, Expr, Form, factors_of, from_terms, linear, monomial, terms_of
 
 
 def content(expr: Form) -> int:
@@ -103,11 +103,15 @@ def modular_inverse(unit: Expr, modulus: Expr) -> Expr | None:
 def split_multiples(expr: Form, divisor: Expr) -> tuple[Expr, Expr]:
     """`q` and `r` with `expr == q * divisor + r`, where `q` takes the terms that are multiples."""
     if isinstance(divisor, int):
-        high = {atom: k // divisor for atom, k in expr.terms.items() if not k % divisor}
+        high, low = {}, {}
+        for atom, k in expr.terms.items():
+            if k % divisor:
+                low[atom] = k
+            else:
+                high[atom] = k // divisor
         carry, const = divmod(expr.const, divisor)
         if not high and not carry:
             return 0, expr
-        low = {atom: k for atom, k in expr.terms.items() if k % divisor}
         return from_terms(high, carry), from_terms(low, const)
     lead = max(divisor.terms, key=_rank)
     quotient: Expr = 0
@@ -133,7 +137,7 @@ def monomial_factor(exprs: Iterable[Expr]) -> Expr:
         const = expr if isinstance(expr, int) else expr.const
         number = math.gcd(number, const)
         shared = [] if const else shared
-        for atom, coefficient in () if isinstance(expr, int) else expr.terms.items():
+        for atom, coefficient in terms_of(expr).items():
             number = math.gcd(number, coefficient)
             own = list(factors_of(atom))
             kept = []

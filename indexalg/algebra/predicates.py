@@ -33,9 +33,9 @@ def without_quotient(scope: Scope, expr: Form) -> Expr | None:
 
 def without_low_digits(scope: Scope, expr: Form) -> Expr | None:
     """`g*x + r >= 0` is `x >= 0`, when `0 <= r < g`."""
-    strides = list(linear(expr)[0].values())
-    strides.sort(key=stride_rank if expr.uses & USES_SIZES else abs, reverse=True)  # type: ignore[arg-type]
-    for count in range(1, len(strides) + bool(expr.uses & USES_SIZES)):
+    strides = sorted(linear(expr)[0].values(), key=stride_rank, reverse=True)
+    # All the strides may share a size; a shared number has been divided out already.
+    for count in range(1, len(strides) + 1 if expr.uses & USES_SIZES else len(strides)):
         radix = common_factor(strides[:count])
         if radix != 1 and scope.proves(radix - 1):
             high, low = split_multiples(expr, radix)

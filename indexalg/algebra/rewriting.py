@@ -21,8 +21,10 @@ from indexalg.expr.form import (
     factors_of,
     from_terms,
     has_indices,
+    is_index,
     lone_atom,
     node,
+    terms_of,
     uses,
 )
 from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR, Operator
@@ -102,8 +104,9 @@ def _weight(expr: Expr) -> tuple[int, int]:
 
 def fold_remainders(known: Knowledge, expr: Expr) -> Expr:
     """`x - d*(x // d) = x % d`, where that is shorter."""
-    terms = () if isinstance(expr, int) else expr.terms
-    for atom in dict.fromkeys(f for term in terms for f in factors_of(term) if f.op == DIV):
+    for atom in dict.fromkeys(
+        f for term in terms_of(expr) for f in factors_of(term) if f.op == DIV
+    ):
         (x, d), stride = atom.args, 0 if isinstance(expr, int) else by_atom(expr, atom)[0]
         if count := exact_quotient(stride, d):
             folded = expr + count * (x - floormod(known, x, d)) - stride * atom.form
@@ -124,9 +127,7 @@ def shortest(known: Knowledge, expr: Expr) -> Expr:
     return best if divisions(best) <= divisions(expr) else expr
 
 
-def _with_offset_inside(expr: Expr) -> Expr:
-    if isinstance(expr, int) or expr.const >= 0:
-        return expr
+def _with_offset_inside(expr: Form) -> Expr:
     for atom, k in expr.terms.items():
         if atom.op == DIV and 0 < k <= -expr.const:
             x, d = atom.args
@@ -136,12 +137,13 @@ def _with_offset_inside(expr: Expr) -> Expr:
     return expr
 
 
-def _with_least_residues(expr: Expr, quotients: Sequence[tuple[Expr, ...]]) -> Expr:
+def _with_least_residues(remainder: Atom, beside: Sequence[Expr]) -> Expr:
     """A remainder that stands beside its quotient stays as it is, to be seen as its other half."""
-    if isinstance(expr, int) or expr.atom is None or expr.atom.op != MOD:
-        return expr
-    x, d = expr.atom.args
-    return expr if (x, d) in quotients else apply(MOD, least_residues(x, d), d)
+    x, d = remainder.args
+    if is_index(x):
+        return remainder.form
+    quotients = [atom.args for atom in map(lone_atom, beside) if atom and atom.op == DIV]
+    return remainder.form if (x, d) in quotients else apply(MOD, least_residues(x, d), d)
 
 
 def readable(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -149,10 +151,11 @@ def readable(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
 
     The rules themselves keep the first of each, in which digits are easier to match.
     """
-    quotients = [atom.args for atom in map(lone_atom, exprs) if atom and atom.op == DIV]
-    return tuple(
-        [
-            _with_least_residues(_with_offset_inside(e), quotients) if divisions(e) else e
-            for e in exprs
-        ]
-    )
+    results = []
+    for expr in exprs:
+        if isinstance(expr, Form) and expr.const < 0:
+            expr = _with_offset_inside(expr)
+        elif isinstance(expr, Form) and expr.atom is not None and expr.atom.op == MOD:
+            expr = _with_least_residues(expr.atom, exprs)
+        results.append(expr)
+    return tuple(results)

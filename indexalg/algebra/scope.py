@@ -21,7 +21,8 @@ from indexalg.expr.form import (
     node,
     uses,
 )
-from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, XOR
+from indexalg.expr.intervals import INFINITY
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
 from indexalg.lazy import lazy
 
 
@@ -34,8 +35,10 @@ class Scope(Knowledge):
         for atom, (least, most) in limits.items():
             if type(least) is int and type(most) is int:
                 self._intervals[atom] = least, most
-            else:
-                self._symbolic |= atom.uses
+                continue
+            self._symbolic |= atom.uses
+            if type(least) is int and most is None:
+                self._intervals[atom] = least, INFINITY
         self._symbolic |= USES_SIZES
         for each in assumed:
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
@@ -67,6 +70,8 @@ class Scope(Knowledge):
         lo, hi = self.interval(expr)
         if lo >= 0 or hi < 0 or not (self.facts or expr.uses & self._symbolic):
             return bool(lo >= 0)
+        if not self.facts and _is_sum_of_sizes(expr):
+            return False  # its interval is exact
         return self.proves_with_effort(expr)
 
     def proves_with_effort(self, expr: Expr) -> bool:
@@ -97,6 +102,8 @@ class Scope(Knowledge):
 
     def sign(self, expr: Expr) -> int:
         """1 if `expr >= 0` is shown, -1 if `expr <= 0` is, and 0 otherwise."""
+        if isinstance(expr, int):
+            return 1 if expr >= 0 else -1
         return 1 if self.proves(expr) else -1 if self.proves(-expr) else 0
 
     def bounds(self, expr: Expr) -> Bounds:
@@ -184,6 +191,10 @@ class Scope(Knowledge):
 
 def _finite(number: object) -> int | None:
     return number if isinstance(number, int) else None
+
+
+def _is_sum_of_sizes(expr: Form) -> bool:
+    return all(atom.op == SIZE for atom in expr.terms)
 
 
 def _has_independent_terms(expr: Form) -> bool:

@@ -9,6 +9,7 @@ from indexalg.explanation.notation import Notation, Phrase, equation, joined, sa
 from indexalg.explanation.steps import Steps
 from indexalg.expr.form import Atom, Expr, has_indices, linear, node
 from indexalg.expr.operators import DIV, INDEX, MOD
+from indexalg.iterators.shape_rule import Ends
 from indexalg.maps.analysis import Analysis
 
 
@@ -34,13 +35,18 @@ class _Reasons:
     def _size(self, expr: Expr) -> Phrase:
         return self._show(readable([expr])[0])
 
+    def _terms(self, output: Expr) -> list[tuple[Atom, Expr, Ends]]:
+        """The atom, the stride and the atom's ends, for each term that intervals bound."""
+        terms = [(atom, k, self._rule.atom_ends(atom)) for atom, k in linear(output)[0].items()]
+        return [(atom, stride, ends) for atom, stride, ends in terms if ends is not None]
+
     def why(self, output: Expr, extent: Expr) -> Phrase:
         if self._found.domain.is_empty:
             return say("the formula for any extent, at an extent of 0")
         if not has_indices(output):
             return say("it is constant")
-        terms, ends = self._rule.terms(output), self._rule.ends(output)
-        if terms is None or ends is None:
+        terms, ends = self._terms(output), self._rule.ends(output)
+        if ends is None:
             return say("by its exact bounds, as intervals do not apply")
         if len(terms) == 1 and terms[0][1] == 1 and not linear(output)[1]:
             clauses = [self._of_atom(terms[0][0], ends[1])]

@@ -46,12 +46,14 @@ class Comparison(NamedTuple):
             base = self.expr.const if base == self.expr else base
         left = self.expr - base
         assert not isinstance(left, int)
+        if min(left.terms.values()) > 0:
+            return left, self.relation, -base
         larger = from_terms({atom: k for atom, k in left.terms.items() if k > 0})
-        if larger not in (0, left) and base == 0:
+        if larger and base == 0:
             return larger, self.relation, larger - left
-        if larger not in (0, left) and base == -1 and self.relation == ">=":
+        if larger and base == -1 and self.relation == ">=":
             return larger - left, "<", larger
-        if min(left.terms.values()) > 0 or max(left.terms.items(), key=_weight)[1] > 0:
+        if max(left.terms.items(), key=_weight)[1] > 0:
             return left, self.relation, -base
         return (-left, "<", base + 1) if self.relation == ">=" else (-left, self.relation, base)
 

@@ -127,9 +127,7 @@ class Form:
             uses |= atom.uses
         self.uses = uses
         # The atom, if the form is nothing else.
-        self.atom: Atom | None = (
-            atom if not const and len(terms) == 1 and terms[atom] == 1 else None
-        )
+        self.atom: Atom | None = None if const or len(terms) > 1 or terms[atom] != 1 else atom
         self._hash = 0
         self.as_linear: tuple[Mapping[Atom, Expr], Expr] | None = None  # kept by `linear`
 
@@ -330,7 +328,15 @@ def terms_of(expr: Expr) -> Mapping[Atom, int]:
 
 
 def uses_of_all(exprs: Iterable[Expr]) -> int:
-    return functools.reduce(operator.or_, map(uses, exprs), 0)
+    mask = 0
+    for expr in exprs:
+        if not isinstance(expr, int):
+            mask |= expr.uses
+    return mask
+
+
+def has_sizes(exprs: Iterable[Expr]) -> bool:
+    return bool(uses_of_all(exprs) & USES_SIZES)
 
 
 def divisions(expr: Expr) -> int:

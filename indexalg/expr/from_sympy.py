@@ -58,7 +58,7 @@ class SympyReader:
             base, exponent = map(self.expr, node.args)
             return shift_left(1, exponent) if base == 2 else power(base, exponent)
         if isinstance(node, IntegerNode):
-            return apply(node.op, *map(self.expr, node.args))
+            return apply(node.record, *map(self.expr, node.args))
         for kind, op in ((sympy.Mod, MOD), (sympy.Min, MIN), (sympy.Max, MAX)):
             if isinstance(node, kind):
                 return functools.reduce(functools.partial(apply, op), map(self.expr, node.args))

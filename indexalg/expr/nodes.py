@@ -26,30 +26,34 @@ from indexalg.expr.operators import (
     Kind,
     Operator,
 )
-from indexalg.expr.spelling import BITWISE, CLOSED, SUM, TEXT_BRACKETS, Printed
+from indexalg.expr.spelling import BITWISE, CLOSED, SUM, TEXT_BRACKETS, Printed, fill
 from indexalg.expr.symbols import Sympy
 from indexalg.lazy import lazy
 
+# The others have that of a sum: brackets in every product, negated ones too, and none in a sum.
+_PRECEDENCES = {CLOSED: PRECEDENCE["Func"], BITWISE: PRECEDENCE["Add"] - 1}
+
 
 class IntegerNode(sympy.Function):  # type: ignore[misc]
-    """An operator as a sympy node. All that it does is read from its record, `op`."""
+    """An operator as a sympy node. All that it does is read from its `record`."""
 
     is_integer = True
     is_commutative = True
-    op: ClassVar[Operator]
+    record: ClassVar[Operator]
+
+    def __init_subclass__(cls) -> None:
+        record = cls.record
+        cls.nargs, cls.op = record.arity, record.symbol
+        cls.precedence = _PRECEDENCES.get(record.text.binding, PRECEDENCE["Add"])
+        cls.python = fill(record.text.template, ["{}"] * record.arity)
+        cls.tex = fill(record.latex.template, ["%s"] * record.arity)
+        super().__init_subclass__()
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
         for arg in args:
             if hasattr(arg, "traced_node"):
-                return arg.traced_node(cls.op, args)
+                return arg.traced_node(cls.record, args)
         return super().__new__(cls, *args, **options)
-
-    @property
-    def precedence(self) -> int:
-        """That of a sum gets brackets in every product, negated ones too, and none in a sum."""
-        if self.op.text.binding == CLOSED:
-            return int(PRECEDENCE["Func"])
-        return int(PRECEDENCE["Add"] - 1 if self.op.text.binding == BITWISE else PRECEDENCE["Add"])
 
     @lazy
     def _free_symbols(self) -> frozenset[Sympy]:
@@ -63,28 +67,28 @@ class IntegerNode(sympy.Function):  # type: ignore[misc]
     @classmethod
     def eval(cls, *args: Sympy) -> Sympy:
         if all(arg.is_Integer for arg in args):
-            return sympy.Integer(cls.op.on_integers(*map(int, args)))
+            return sympy.Integer(cls.record.on_integers(*map(int, args)))
         return None
 
     def _sympystr(self, printer: Any) -> str:
         operands = [_operand(arg, _inner(printer, arg), "text") for arg in self.args]
-        return self.op.text.filled(operands, TEXT_BRACKETS).text
+        return self.record.text.filled(operands, TEXT_BRACKETS).text
 
     def _pythoncode(self, printer: Any) -> str:
         return f"({self._sympystr(printer)})"
 
     def _numpycode(self, printer: Any) -> str:
-        if isinstance(self.op.python, str):  # Python's own operator also takes arrays
+        if isinstance(self.record.python, str):  # Python's own operator also takes arrays
             return self._pythoncode(printer)
-        own = _imported(printer, f"{__name__}.{self.op.node}")
-        return f"{own}.op.evaluate({printer.stringify(self.args, ', ')})"
+        own = _imported(printer, f"{__name__}.{self.record.node}")
+        return f"{own}.record.evaluate({printer.stringify(self.args, ', ')})"
 
     # In these namespaces numpy's reduction `min` can shadow the builtin.
     _lambdacode = _mpmathcode = _numpycode
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         operands = [_operand(arg, _inner(printer, arg), "latex") for arg in self.args]
-        latex = operator_latex(self.op, operands).text
+        latex = operator_latex(self.record, operands).text
         return latex if exp is None else f"{parenthesized(latex)}^{{{exp}}}"
 
 
@@ -100,7 +104,7 @@ def _imported(printer: Any, name: str) -> str:
 def _operand(arg: Sympy, text: str, notation: str) -> Printed:
     """Only what is closed goes without brackets: sympy moves a leading minus out of a term."""
     if isinstance(arg, IntegerNode):
-        spelling = getattr(arg.op, notation)
+        spelling = getattr(arg.record, notation)
         return Printed(text, CLOSED if spelling.binding == CLOSED else SUM, spelling)
     return Printed(text, CLOSED if arg.is_Symbol or (arg.is_Integer and arg >= 0) else SUM)
 
@@ -113,7 +117,7 @@ class FloorDiv(IntegerNode):
     (2*((n + 3)//4), -1)
     """
 
-    op, nargs = DIV, 2
+    record = DIV
 
 
 class FloorMod(IntegerNode):
@@ -123,49 +127,49 @@ class FloorMod(IntegerNode):
     ((2*i) % 8, 3)
     """
 
-    op, nargs = MOD, 2
+    record = MOD
 
 
 class BitXor(IntegerNode):
     """Python's `a ^ b` on integers."""
 
-    op, nargs = XOR, 2
+    record = XOR
 
 
 class BitOr(IntegerNode):
     """Python's `a | b` on integers."""
 
-    op, nargs = OR, 2
+    record = OR
 
 
 class BitAnd(IntegerNode):
     """Python's `a & b` on integers. A mask that is a constant of at least 0 reads as digits."""
 
-    op, nargs = AND, 2
+    record = AND
 
 
 class Minimum(IntegerNode):
     """Python's `min(a, b)`."""
 
-    op, nargs = MIN, 2
+    record, numpy = MIN, "numpy.minimum"
 
 
 class Maximum(IntegerNode):
     """Python's `max(a, b)`."""
 
-    op, nargs = MAX, 2
+    record, numpy = MAX, "numpy.maximum"
 
 
 class PowerOfTwo(IntegerNode):
     """`1 << k`, for a shift by an amount that is not constant."""
 
-    op, nargs = POW2, 1
+    record = POW2
 
 
 class BitLength(IntegerNode):
     """`a.bit_length()`, in the shape of a xor whose operands both have symbolic bounds."""
 
-    op, nargs = BIT_LENGTH, 1
+    record = BIT_LENGTH
 
 
 NODES: dict[Kind, Any] = {op: globals()[op.node] for op in OPERATORS}

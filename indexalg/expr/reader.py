@@ -123,7 +123,7 @@ class Reader:
         return extent
 
     def shape(self, values: Any) -> tuple[Expr, ...]:
-        return tuple([self.extent(value) for value in sequence(values, "a shape")])
+        return tuple(map(self.extent, sequence(values, "a shape")))
 
     def range(self, value: Any) -> tuple[Expr, Expr]:
         """The start and the stop of a `Range`, a Python `range` or a bare extent."""

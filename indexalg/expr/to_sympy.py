@@ -66,7 +66,8 @@ class SympyBuilder:
 
     def any_of(self, clause: Clause) -> Sympy:
         relations = []
-        for each in dict.fromkeys(clause) if len(clause) > 1 else clause:
+        distinct = dict.fromkeys(clause) if len(clause) > 1 else clause
+        for each in distinct:
             if not isinstance(each.expr, int):
                 relations.append(self._relation(each))
             elif each.test(each.expr):
@@ -126,6 +127,6 @@ class SympyBuilder:
         if atom.op == SIZE:
             return symbol_for(atom.name, self._symbols)
         if atom not in self._built:
-            args = [self._sum(arg) for arg in atom.args]
+            args = list(map(self._sum, atom.args))
             self._built[atom] = args[0] if atom.op == GROUP else _new(NODES[atom.op], *args)
         return self._built[atom]

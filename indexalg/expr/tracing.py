@@ -180,7 +180,7 @@ def trace(
     names = names[:ndim]
     while len(names) < ndim:
         name = f"i{len(names)}"
-        names.append(name + "_" * (name in names))
+        names.append(f"{name}_" if name in names else name)
     check_index_names(names)
     reader = Reader()
     try:

@@ -20,13 +20,15 @@ from indexalg.expr.form import Expr, divisions, index, is_index, linear, node
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import stride_rank
 from indexalg.inversion.state import Fact, Requirement
-from indexalg.iterators.digit_map import DigitMap, Number, Row
+from indexalg.iterators.digit_map import DigitMap, Row, Source
 from indexalg.iterators.digits import Digit
 from indexalg.iterators.shape_rule import Ends, ShapeRule
 from indexalg.lazy import lazy
 
 # An expression in the transformed indices, then its start and its stop on the cells that matter.
 _Bounded: TypeAlias = tuple[Expr, Expr, Expr]
+# A row, the sign and the size of its stride, and the ends of its digit.
+_Term: TypeAlias = tuple[Row, int, Expr, Ends]
 
 
 class DigitReading:
@@ -43,63 +45,62 @@ class DigitReading:
         self._cells = cells
         self._sizes = cells.sizes.scope  # there may be cells where the domain has no index
         self._digits: dict[Row, tuple[Fact, _Bounded]] = {}  # until their source is put together
-        for k, output in enumerate(table.outputs):
-            given = Fact(output.expr, index(k), "given")
-            self._take_apart(output, given, (given.value, cells.starts[k], cells.stops[k]))
-        self.left += [fact for fact, _ in self._digits.values()]
+        for k, rows in enumerate(table.terms):
+            cell = index(k)
+            given = Fact(table.outputs[k], cell, "given")
+            self._take_apart(rows, given, (cell, cells.starts[k], cells.stops[k]))
+        for fact, _ in self._digits.values():
+            self.left.append(fact)
 
     @lazy
     def box(self) -> Scope:
         """What holds on every cell."""
         return self._cells.scope()
 
-    def _take_apart(self, number: Number, fact: Fact, bounded: _Bounded) -> None:
+    def _take_apart(self, rows: Sequence[Row], fact: Fact, bounded: _Bounded) -> None:
         """From the value of a sum, that of each of its terms."""
         if fact.atom is not None:
-            self._add_digit(number.terms[0], fact, bounded)
+            self._add_digit(rows[0], fact, bounded)
             return
-        terms = self._without_carries(number.terms)
+        terms = self._without_carries(rows)
         if not terms:
             self.left.append(fact)
             return
+        rows, signs, steps, ends = zip(*terms)
         # A flipped sum is read from its far end. Each term but the largest then counts upwards,
         # from the end of its range that adds the least.
-        flip = 1 if 1 in [sign for _, sign, _ in terms] else -1
-        firsts = [0] + [ends[sign != flip] for _, sign, ends in terms[1:]]
-        origin = linear(number.expr)[1]
-        for (row, _, _), first in zip(terms, firsts):
-            origin += row.stride * first
-        steps = [row.stride * sign for row, sign, _ in terms]
+        flip = max(signs)
+        origin = linear(fact.expr)[1]
+        firsts: list[Expr] = [0]
+        for k in range(1, len(rows)):
+            firsts.append(ends[k][0] if signs[k] == flip else ends[k][1])
+            origin += rows[k].stride * firsts[k]
         *counts, (rest, _, _) = self._in_radix(_moved(bounded, flip, -flip * origin), steps)
-        rule = "decode" if len(terms) > 1 else "subtract" if steps[0] * flip == 1 else "scale"
-        for (row, sign, _), first, count in zip(terms, firsts, counts):
+        rule = "decode" if len(rows) > 1 else "subtract" if rows[0].stride == 1 else "scale"
+        for row, sign, first, count in zip(rows, signs, firsts, counts):
             own = _moved(count, sign * flip, first)
             self._add_digit(row, Fact(row.atom.form, own[0], rule, [fact]), own)
         if rest:
             self.requirements.append(Requirement(Comparison(rest, "=="), "stride", fact))
 
-    def _without_carries(self, rows: Sequence[Row]) -> list[tuple[Row, int, Ends]] | None:
-        """The rows from the largest stride down, if each is more than all later ones can add.
-
-        Each comes with the sign of its stride and the ends of its digit.
-        """
-        terms = []
+    def _without_carries(self, rows: Sequence[Row]) -> list[_Term] | None:
+        """The rows from the largest step down, if each step is more than all later ones can add."""
+        terms: list[_Term] = []
         for row in rows:
             ends, sign = self._rule.atom_ends(row.atom), self._sizes.sign(row.stride)
             if ends is None or not sign:
                 return None
-            terms.append((row, sign, ends))
+            terms.append((row, sign, row.stride * sign, ends))
         terms.sort(key=_rank_of_term)
         reach: Expr = 0
-        for row, sign, (least, most) in terms:
-            step = row.stride * sign
+        for row, _, step, (least, most) in terms:
             if not self._sizes.proves(step - 1 - reach):
                 return None
             if row is not terms[-1][0]:
                 reach += step * (most - least)
         return terms[::-1]
 
-    def _in_radix(self, number: _Bounded, steps: list[Expr]) -> list[_Bounded]:
+    def _in_radix(self, number: _Bounded, steps: Sequence[Expr]) -> list[_Bounded]:
         """How often each of `steps`, the largest first, goes into `number`, and what is over."""
         if not steps:
             return [number]
@@ -135,24 +136,25 @@ class DigitReading:
             self._digits[row] = fact, bounded
             if not all(map(self._digits.__contains__, source.digits)):
                 return
-            digits = sorted(source.digits, key=_rank_of_digit)
-            if not _make_a_whole(digits):
+            if (digits := _lowest_first(source.digits)) is None:
                 return
             fact, bounded = self._put_together(source, digits)
         if source.terms:
-            self._take_apart(source, fact, bounded)
+            self._take_apart(source.terms, fact, bounded)
             return
         assert fact.atom is not None
         domain, position = self._rule.domain, fact.atom.position
         self.indices[position] = fact
-        self._require(fact, bounded, domain.starts[position], domain.stops[position])
+        wanted = domain.starts[position], domain.stops[position]
+        if bounded[1:] != wanted:
+            self._require(fact, bounded, *wanted)
 
-    def _put_together(self, source: Number, digits: list[Row]) -> tuple[Fact, _Bounded]:
-        known = [self._digits.pop(row) for row in digits]
+    def _put_together(self, source: Source, digits: list[Row]) -> tuple[Fact, _Bounded]:
+        facts, known = zip(*map(self._digits.pop, digits))
         value: Expr = 0
         start: Expr = 0
         most: Expr = 0
-        for row, (fact, bounded) in zip(digits, known):
+        for row, fact, bounded in zip(digits, facts, known):
             _, place, extent = row.digit
             is_exact = bounded[1:] == (0, extent)
             if extent is not None and not is_exact and not self._is_implied(row.digit, known):
@@ -163,16 +165,16 @@ class DigitReading:
                 most += place * (bounded[2] - 1)
         if divisions(value) > 1:
             value = recombine(self.box, value)
-        return Fact(source.expr, value, "join", [fact for fact, _ in known]), (
+        return Fact(source.expr, value, "join", facts), (
             value,
             start,
             most + 1,
         )
 
-    def _is_implied(self, digit: Digit, known: list[tuple[Fact, _Bounded]]) -> bool:
+    def _is_implied(self, digit: Digit, known: Sequence[_Bounded]) -> bool:
         """Whether a digit past its extent would take its source past the end of its own range."""
         ends, upper = self._rule.ends(digit.source), digit.upper
-        may_be_negative = any(start for _, (_, start, _) in known)
+        may_be_negative = any(start for _, start, _ in known)
         if ends is None or upper is None or digit.extent == 1 or may_be_negative:
             return False
         return self._sizes.proves(upper - 1 - ends[1])
@@ -197,22 +199,26 @@ def _moved(bounded: _Bounded, sign: int, offset: Expr) -> _Bounded:
     return (value + offset, start + offset, stop + offset) if offset else bounded
 
 
-def _rank_of_term(term: tuple[Row, int, Ends]) -> tuple[object, ...]:
-    """Of two terms with one stride, that with only one value is the smaller."""
-    row, _, (least, most) = term
-    return stride_rank(row.stride), least != most
+def _rank_of_term(term: _Term) -> tuple[object, ...]:
+    """Of two terms with one step, that with only one value is the smaller."""
+    _, _, step, (least, most) = term
+    return stride_rank(step), least != most
 
 
-def _rank_of_digit(row: Row) -> tuple[object, ...]:
-    return stride_rank(row.digit.place), row.digit.extent != 1
-
-
-def _make_a_whole(digits: list[Row]) -> bool:
-    """Whether each starts where the one before ends, from the place 1 up to a top digit."""
-    covered: Expr | None = 1
+def _lowest_first(digits: list[Row]) -> list[Row] | None:
+    """The digits from the place 1 up to a top digit, if each starts where the last one ends."""
+    by_place: dict[Expr, Row] = {}
+    ordered = []
     for row in digits:
-        _, place, extent = row.digit
-        if place != covered:
-            return False
-        covered = None if extent is None else place * extent
-    return covered is None
+        if row.digit.extent == 1:
+            ordered.append(row)  # it is always 0, and takes up no room
+        else:
+            by_place[row.digit.place] = row
+    place: Expr = 1
+    while place in by_place:
+        row = by_place.pop(place)
+        ordered.append(row)
+        if row.digit.extent is None:
+            return ordered if len(ordered) == len(digits) else None
+        place *= row.digit.extent
+    return None

@@ -108,11 +108,11 @@ def derive(table: DigitMap, rule: ShapeRule, cells: Domain) -> Derivation:
     """Invert a map, whose image lies in the box `cells`, on the domain of `rule`."""
     domain = rule.domain
     if domain.is_empty:
-        return _derive_for_empty(table.exprs, domain, cells)
+        return _derive_for_empty(table.outputs, domain, cells)
     reading = DigitReading(table, rule, cells)
     if reading.left or len(reading.indices) < len(domain.starts):
-        return _solve_the_rest(table.exprs, reading, rule, cells)
-    indices = tuple([reading.indices[position] for position in range(len(reading.indices))])
+        return _solve_the_rest(table.outputs, reading, rule, cells)
+    indices = tuple(map(reading.indices.__getitem__, range(len(reading.indices))))
     if not reading.requirements or not may_be_padded(domain, cells):
         return Derivation(Solution(indices, ()))
     requirements = essential(reading.requirements, reading.box, cells, by_proof=False)
@@ -123,7 +123,7 @@ def _solve_the_rest(
     outputs: Sequence[Expr], reading: DigitReading, rule: ShapeRule, cells: Domain
 ) -> Derivation:
     """The cheapest way first. A collision nearby is cheaper to find than any hard rule is."""
-    domain, logical, box = rule.domain, rule.scope, reading.box
+    domain, logical, box = rule.domain, rule.domain.scope(), reading.box
     is_padded = may_be_padded(domain, cells)
     solver = Solver([*reading.indices.values(), *reading.left], domain, logical, box, is_padded)
     solver.state.requirements += reading.requirements
@@ -160,7 +160,7 @@ def _derive_for_empty(outputs: Sequence[Expr], domain: Domain, cells: Domain) ->
         stop + 1 if stop == start else stop for start, stop in zip(domain.starts, domain.stops)
     ]
     filled = domain.with_box(domain.starts, stops)
-    solver = Solver(given(outputs), filled, filled.scope(), domain.sizes.scope)
+    solver = Solver(given(outputs), filled, filled.scope(), Scope(domain.sizes.limits))
     if solver.solve():
         indices = solver.solution().indices
     else:

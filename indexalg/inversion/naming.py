@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from indexalg.algebra.domain import Domain
@@ -22,21 +24,25 @@ from indexalg.expr.symbols import unique_names
 _MAX_NAMED = 4  # indices in the name of a fused axis
 
 
-def _stem(expr: Expr, names: Sequence[str], units: int = 0) -> str:
+def _stem(expr: Expr, names: Sequence[str], extents: Sequence[Expr] | None = None) -> str:
     """The names of the indices in `expr`, that with the largest stride first.
 
-    Of two with one stride, an index in the mask `units` goes last, as the low part of a fusion.
+    Of two with one stride, one whose extent is 1 goes last, as the low part of a fusion.
     """
-    if len(used := positions(uses(expr))) < 2:
+    used = positions(uses(expr))
+    if len(used) < 2:
         return names[used[0]] if used else ""
-    strides = linear(expr)[0]
-    ordered = sorted(
-        strides, key=lambda atom: (stride_rank(strides[atom]), atom.uses & ~units > 1), reverse=True
-    )
-    stem = dict.fromkeys([names[k] for atom in ordered for k in positions(atom.uses)])
-    return "_".join(list(stem)[:_MAX_NAMED])
+    ranked: list[tuple[object, bool, int, Atom]] = []
+    for atom, stride in linear(expr)[0].items():
+        is_unit = extents is not None and atom.op == INDEX and extents[atom.position] == 1
+        ranked.append((stride_rank(stride), not is_unit, -len(ranked), atom))
+    stem: list[str] = []
+    for *_, atom in sorted(ranked, reverse=True):
+        stem += map(names.__getitem__, positions(atom.uses))
+    return "_".join(list(dict.fromkeys(stem))[:_MAX_NAMED])
 
 
+@functools.lru_cache(maxsize=1024)
 def _as_digit(atom: Atom) -> tuple[Expr, tuple[object, ...], str]:
     """What `atom` is cut from, the rank of its place, and its suffix if it is the only digit."""
     is_quotient = is_remainder = False
@@ -65,8 +71,7 @@ def _suffix(output: Expr) -> str:
     if len(ops) > 1 or OR in ops:
         if len(positions(uses(output))) == 1:
             return "_mapped"
-        steps = list(strides.values())
-        is_skewed = any(step in steps[:k] or -step in steps[:k] for k, step in enumerate(steps))
+        is_skewed = len({*strides.values(), *map(operator.neg, strides.values())}) < 2 * len(ops)
         return "_skewed" if is_skewed else "_fused"
     (stride,) = strides.values()
     if stride != 1:
@@ -75,8 +80,9 @@ def _suffix(output: Expr) -> str:
 
 
 def _digit_suffixes(count: int) -> list[str]:
-    middle = ["_middle"] if count == 3 else [f"_middle{k}" for k in range(1, count - 1)]
-    return ["_outer", *middle, "_inner"]
+    if count < 4:
+        return ["_outer", "_inner"] if count == 2 else ["_outer", "_middle", "_inner"]
+    return ["_outer", *[f"_middle{k}" for k in range(1, count - 1)], "_inner"]
 
 
 def transformed_names(
@@ -96,10 +102,9 @@ def transformed_names(
             source, rank, suffix = _as_digit(output.atom)
             digits.setdefault(source, []).append((rank, position, suffix))
             wishes.append("")
-    units = sum([2 << k for k, extent in enumerate(domain.extents) if extent == 1])
     for source, found in digits.items():
         found.sort(reverse=True)
-        stem = _stem(source, names, units) or _stem(outputs[found[0][1]], names)
+        stem = _stem(source, names, domain.extents) or _stem(outputs[found[0][1]], names)
         suffixes = _digit_suffixes(len(found)) if len(found) > 1 else [found[0][2]]
         for (_, position, _), suffix in zip(found, suffixes):
             wishes[position] = stem + suffix

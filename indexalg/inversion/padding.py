@@ -75,12 +75,15 @@ def _has_exact_bounds(comparison: Comparison) -> bool:
 
 def _related(requirements: list[Requirement]) -> list[list[Requirement]]:
     """Groups that share no index, and so cannot imply each other."""
-    groups: list[tuple[int, list[Requirement]]] = []
+    if len(requirements) == 1:
+        return [requirements]
+    groups: list[tuple[int, list[Requirement]]] = []  # each with the mask of its indices
     for requirement in requirements:
         mask, members = uses(requirement.comparison.expr) & ~USES_SIZES, [requirement]
-        for group in [group for group in groups if group[0] & mask]:
-            groups.remove(group)
-            mask, members = mask | group[0], group[1] + members
+        for other_mask, others in list(groups):
+            if other_mask & mask:
+                groups.remove((other_mask, others))
+                mask, members = mask | other_mask, others + members
         groups.append((mask, members))
     return [members for _, members in groups]
 

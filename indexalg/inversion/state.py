@@ -31,10 +31,11 @@ class Fact:
         self.value = value
         self.rule = rule
         self.used = used
-        self.atom = None if isinstance(expr, int) else expr.atom  # if that is all of one term
-        if self.atom and self.atom.uses & USES_SIZES and self.atom not in linear(expr)[0]:
-            self.atom = None
         self.digit: Digit | None = None
+        # The atom, if `expr` is one term whose stride is 1.
+        self.atom = atom = None if isinstance(expr, int) else expr.atom
+        if atom is not None and atom.uses & USES_SIZES and atom not in linear(expr)[0]:
+            self.atom = None
 
 
 class Requirement(NamedTuple):

@@ -28,8 +28,9 @@ class Detection:
             scope.limits, [c for c in scope.assumed if not has_indices(c.expr)]
         )
         self.table = DigitMap(exprs, scope)
-        self._sums = [number.expr for number in self.table.sums]
-        for row in [row for number in self.table.sums for row in number.terms]:
+        self._sums = [expr for expr, _ in self.table.sums]
+        self._rows = [row for _, rows in self.table.sums for row in rows]
+        for row in self._rows:
             if row.source is None:
                 raise IndexAlgError(f"{self._text(row.atom.form)} is no digit of an iterator")
 
@@ -133,9 +134,7 @@ class Detection:
             self._check_dense(linear(expr)[0], expr, conditions, bounded)
         for source in self.table.sources:
             self._check_tiled(source)
-        has_gaps = any(
-            self._atom_step(row.atom) != 1 for number in self.table.sums for row in number.terms
-        )
+        has_gaps = any(self._atom_step(row.atom) != 1 for row in self._rows)
         for condition in conditions:
             if has_gaps or not any(self._is_an_end(condition, part) for part in bounded):
                 digits = self._text(Comparison(condition).sides()[0])

@@ -29,7 +29,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from indexalg.algebra.scope import Scope
-from indexalg.expr.form import Atom, Expr, Form, atoms_of, is_index, linear
+from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear
 from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import stride_rank
 from indexalg.iterators.digits import Digit, digit_of
@@ -42,40 +42,48 @@ class Row:
     atom: Atom
     digit: Digit
     stride: Expr
-    source: Number | None  # `None` if the term is irregular
+    source: Source | None  # `None` if the term is irregular
 
 
 @dataclass(eq=False, slots=True)
-class Number:
-    """An output, an index, or a sum that is cut into digits again."""
+class Source:
+    """An index, or a sum that is cut into digits again."""
 
-    expr: Expr
-    terms: list[Row]  # the rows that add up to it; an index has none
-    digits: list[Row]  # the rows that are cut from it; an output has none
+    expr: Form
+    digits: list[Row]  # the rows that are cut from it
+    terms: Sequence[Row] = ()  # the rows that add up to it; an index has none
 
 
 class DigitMap:
     """The rows of `outputs`. A symbolic divisor makes a digit where `scope` shows it positive."""
 
     def __init__(self, outputs: Sequence[Expr], scope: Scope | None = None) -> None:
-        self.exprs = outputs
-        self.outputs = [Number(output, [], []) for output in outputs]
-        self.sources: dict[Form, Number] = {}
-        self.sums = list(self.outputs)  # and after them each source that is no index
-        for number in self.sums:  # which grows as sources are found
-            for atom, stride in linear(number.expr)[0].items():
-                digit = digit_of(atom, scope)
-                row = Row(atom, digit, stride, None)
-                number.terms.append(row)
-                if atom.op == INDEX or digit.source.atom is not atom:
-                    row.source = self.sources.get(digit.source) or self._new_source(digit.source)
-                    row.source.digits.append(row)
+        self.outputs = outputs
+        self.sources: dict[Form, Source] = {}  # each after those that its own rows are cut from
+        self._scope = scope
+        self.terms = list(map(self._read, outputs))  # the rows of each output
 
-    def _new_source(self, expr: Form) -> Number:
-        source = self.sources[expr] = Number(expr, [], [])
-        if not is_index(expr):
-            self.sums.append(source)
-        return source
+    def _read(self, total: Expr) -> list[Row]:
+        rows = []
+        for atom, stride in linear(total)[0].items():
+            digit = digit_of(atom, self._scope)
+            inner = digit.source.atom
+            if inner is atom and atom.op != INDEX:
+                rows.append(Row(atom, digit, stride, None))
+                continue
+            source = self.sources.get(digit.source)
+            if source is None:
+                terms = () if inner and inner.op == INDEX else self._read(digit.source)
+                source = self.sources[digit.source] = Source(digit.source, [], terms)
+            rows.append(Row(atom, digit, stride, source))
+            source.digits.append(rows[-1])
+        return rows
+
+    @property
+    def sums(self) -> list[tuple[Expr, Sequence[Row]]]:
+        """Each output, and then each source that is no index, with its rows."""
+        fused = [(source.expr, source.terms) for source in self.sources.values() if source.terms]
+        return [*zip(self.outputs, self.terms), *reversed(fused)]
 
     def digits_of(self, source: Form) -> list[Row]:
         return self.sources[source].digits if source in self.sources else []
@@ -92,13 +100,9 @@ class DigitMap:
     def cuts(self) -> dict[Form, list[Expr]]:
         """The places at which each source is cut, the lowest first. Inner sources come first."""
         cuts = {}
-        for source in sorted(self.sources, key=_depth):
+        for source in self.sources:
             digits = [row.digit for row in self.digits_of(source)]
             places = [place for digit in digits for place in (digit.place, digit.upper)]
             if found := [place for place in dict.fromkeys(places) if place and place != 1]:
                 cuts[source] = sorted(found, key=stride_rank)
         return cuts
-
-
-def _depth(source: Form) -> int:
-    return max(atom.depth for atom in source.terms)

@@ -19,7 +19,7 @@ from indexalg.expr.printing import stride_rank
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy
 from indexalg.iterators.detection import Detection
-from indexalg.iterators.digit_map import Number, Row
+from indexalg.iterators.digit_map import Row
 
 LEVELS = ("any", "surjective", "injective", "bijective")
 
@@ -71,10 +71,9 @@ class _Describer:
         self._result = question.builder.result
         self._marks: dict[Form, tuple[IterMark, Expr]] = {}
 
-    def sum(self, number: Number, offset: Expr = 0) -> IterSum:
-        expr = number.expr
+    def sum(self, expr: Expr, rows: Sequence[Row], offset: Expr = 0) -> IterSum:
         base, splits = linear(expr)[1] - offset, []
-        for row in sorted(number.terms, key=lambda row: stride_rank(row.stride), reverse=True):
+        for row in sorted(rows, key=lambda row: stride_rank(row.stride), reverse=True):
             split, shift = self._split(row)
             splits.append(split)
             base += row.stride * shift
@@ -104,7 +103,7 @@ class _Describer:
         offset = block * floordiv(scope, least, block) if has_top else 0
         extent = most + 1 - (offset if has_top else least)
         if not is_index(source):
-            fused = self.sum(self._found.table.sources[source], offset)
+            fused = self.sum(source, self._found.table.sources[source].terms, offset)
             return IterMark(fused, self._result(extent)), offset
         plain = IterMark(self._result(source), self._result(most + 1 - least))
         if not offset:
@@ -202,7 +201,8 @@ def detect_iter_map(
     question = Question(sequence(indices, "indices"), ranges, assume)
     try:
         found = _detect(question, level)
-        return IterMap(tuple(map(_Describer(found, question).sum, found.table.outputs)))
+        describer, table = _Describer(found, question), found.table
+        return IterMap(tuple(map(describer.sum, table.outputs, table.terms)))
     except IndexAlgError as refusal:
         refusal.about(f"{question.subject()}\n  level: {level}")
         raise

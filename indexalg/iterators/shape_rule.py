@@ -19,7 +19,7 @@ from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import USES_SIZES, Atom, Expr, has_indices, linear, size, size_atom
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, has_indices, linear, size, size_atom
 from indexalg.expr.operators import BIT_LENGTH, DIV, INDEX, MOD, OR, POW2, XOR
 from indexalg.expr.printing import point_text
 from indexalg.iterators.extremes import greatest, where_greatest
@@ -35,41 +35,44 @@ class ShapeRule:
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self.scope = domain.scope()
+        self.scope = domain.sizes_with_points()  # the ends of a term hold no index
         self._ends: dict[Atom, Ends | None] = {}
 
-    def terms(self, expr: Expr) -> list[tuple[Atom, Expr, Ends]] | None:
-        """Each term of `expr`: its atom, its stride, and the ends of the atom."""
-        terms = []
-        for atom, stride in linear(expr)[0].items():
-            ends = self.atom_ends(atom)
-            if ends is None:
-                return None
-            terms.append((atom, stride, ends))
-        return terms
-
     def ends(self, expr: Expr) -> Ends | None:
-        if not isinstance(expr, int) and expr.atom is not None and not expr.uses & USES_SIZES:
+        """The least and the greatest value, term by term."""
+        if isinstance(expr, Form) and expr.atom and not expr.uses & USES_SIZES:
             return self.atom_ends(expr.atom)
-        terms = self.terms(expr)
-        return None if terms is None else self._total(terms, linear(expr)[1])
+        strides, lo = linear(expr)
+        hi = lo
+        for atom, stride in strides.items():
+            if (ends := self.atom_ends(atom)) is None:
+                return None
+            least, most = stride * ends[0], stride * ends[1]
+            if type(stride) is not int or stride < 0:
+                least, most = self._ordered(least, most, stride)
+            lo, hi = lo + least, hi + most
+        return lo, hi
 
     def span(self, expr: Expr) -> Span | None:
         """From the least value to past the greatest, or so that the last stride is whole."""
-        if not isinstance(expr, int) and expr.atom is not None and not expr.uses & USES_SIZES:
+        if (
+            isinstance(expr, Form)
+            and expr.atom
+            and expr.uses > USES_SIZES
+            and not expr.atom.factors
+        ):
             ends = self.atom_ends(expr.atom)
             return None if ends is None else (ends[0], ends[1] + 1)
-        terms = self.terms(expr)
-        if terms is None:
+        if (ends := self.ends(expr)) is None:
             return None
-        scope = self.scope
-        lo, hi = self._total(terms, linear(expr)[1])
-        if len(terms) == 1 and terms[0][1] == 1:
-            return lo, hi + 1
-        origin = minimum(scope, lo, 0)
-        stops = [hi + 1]
-        for _, stride, (least, most) in terms:
-            stop = origin + maximum(scope, stride, -stride) * (most - least + 1)
+        scope, lo, stops, strides = self.scope, ends[0], [ends[1] + 1], linear(expr)[0]
+        if list(strides.values()) == [1]:
+            return lo, stops[0]
+        origin = minimum(scope, lo, 0) if lo else 0
+        for atom, stride in strides.items():
+            least, most = self.atom_ends(atom) or (0, 0)
+            step = abs(stride) if isinstance(stride, int) else maximum(scope, stride, -stride)
+            stop = origin + step * (most - least + 1)
             if len(stops) == 1 and isinstance(gain := stop - stops[0], int):
                 stops[0] = stop if gain > 0 else stops[0]
             elif not any(scope.proves(other - stop) for other in stops):
@@ -78,13 +81,6 @@ class ShapeRule:
         for other in stops:
             stop = maximum(scope, other, stop)
         return lo, stop
-
-    def _total(self, terms: list[tuple[Atom, Expr, Ends]], base: Expr) -> Ends:
-        lo = hi = base
-        for _, stride, (least, most) in terms:
-            low, high = self._ordered(stride * least, stride * most, stride)
-            lo, hi = lo + low, hi + high
-        return lo, hi
 
     def _ordered(self, first: Expr, second: Expr, scale: Expr) -> Ends:
         """The ends of an interval, after it was multiplied or divided by `scale`."""
@@ -101,19 +97,21 @@ class ShapeRule:
         return self._ends[atom]
 
     def _operator_ends(self, atom: Atom) -> Ends | None:
-        if atom.op in (XOR, OR):
-            return self._bit_ends(*atom.args)
-        if atom.op not in (DIV, MOD) or has_indices(atom.args[1]):
-            return None
+        if atom.op not in (DIV, MOD):
+            return self._bit_ends(*atom.args) if atom.op in (XOR, OR) else None
         scope, (operand, divisor) = self.scope, atom.args
+        if isinstance(divisor, Form) and has_indices(divisor):
+            return None
+        is_positive = divisor > 0 if isinstance(divisor, int) else scope.proves(divisor)
         if atom.op == MOD:
-            if scope.proves(divisor):
+            if is_positive:
                 return 0, divisor - 1
             return minimum(scope, divisor + 1, 0), maximum(scope, divisor - 1, 0)
         if (ends := self.ends(operand)) is None:
             return None
-        first, second = floordiv(scope, ends[0], divisor), floordiv(scope, ends[1], divisor)
-        return self._ordered(first, second, divisor)
+        first = floordiv(scope, ends[0], divisor) if ends[0] else 0
+        second = floordiv(scope, ends[1], divisor)
+        return (first, second) if is_positive else self._ordered(first, second, divisor)
 
     def _bit_ends(self, left: Expr, right: Expr) -> Ends | None:
         scope, first, second = self.scope, self.ends(left), self.ends(right)
@@ -141,7 +139,9 @@ def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
     domain = rule.domain
     if domain.is_empty:
         return _spans_when_empty(outputs, domain)
-    spans = [rule.span(e) or _exact_span(k, e, domain) for k, e in enumerate(outputs)]
+    spans = []
+    for number, output in enumerate(outputs):
+        spans.append(rule.span(output) or _exact_span(number, output, domain))
     if rule.scope.assumed:
         return _not_below_zero(spans, domain)
     return spans
@@ -197,7 +197,7 @@ def _least(output: Expr, domain: Domain) -> Expr | None:
 
 def tight_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
     """The least box that can be shown to hold the image."""
-    domain, scope, spans = rule.domain, rule.scope, output_spans(outputs, rule)
+    domain, scope, spans = rule.domain, rule.domain.scope(), output_spans(outputs, rule)
     if domain.is_empty:
         return [(start, start) for start, _ in spans]
     tight = []
@@ -232,14 +232,15 @@ def _tighter(output: Expr, loose: Expr, domain: Domain, scope: Scope) -> Expr:
     return loose
 
 
-def check_not_negative(
-    outputs: Sequence[Expr], spans: Sequence[Span], domain: Domain, scope: Scope
-) -> None:
+def check_not_negative(outputs: Sequence[Expr], starts: Sequence[Expr], domain: Domain) -> None:
     """Refuse unless no output goes below 0, where an array starts."""
-    for number, (output, (start, _)) in enumerate(zip(outputs, spans)):
-        if not start or scope.proves(start) or domain.is_empty:
+    for number, (output, start) in enumerate(zip(outputs, starts)):
+        if not start or domain.is_empty or domain.sizes.scope.proves(start):
             continue
-        if proves_by_cases(scope, output) or proves_by_cases(scope, shortest(scope, output)):
+        scope = domain.scope()
+        if scope.proves(start) or proves_by_cases(scope, output):
+            continue
+        if proves_by_cases(scope, shortest(scope, output)):
             continue
         for sizes, box, (bound,) in domain.instances([output], MAX_QUICKLY_SAMPLED_SIZES):
             point = where_greatest(box, -bound)

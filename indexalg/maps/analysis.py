@@ -65,7 +65,7 @@ class Analysis:
         self.formula = formula
         self.ranges = ranges
         self.condition = condition
-        self.symbols = dict(symbols or {})
+        self.symbols = dict(symbols) if symbols else {}
         self.allocated = allocated
         self.axis_names = axis_names
         if formula.supplied is not None:
@@ -110,31 +110,37 @@ class Analysis:
     def shape_rule(self) -> ShapeRule:
         return ShapeRule(self.domain)
 
-    @property
+    @lazy
     def scope(self) -> Scope:
         """What holds at each logical index."""
-        return self.shape_rule.scope
+        return self.domain.scope()
 
     @lazy
     def outputs(self) -> tuple[Expr, ...]:
         """As written, except that equal sizes are written alike."""
         sizes = self.domain.sizes
-        return simplify_sizes(sizes.scope, self.formula.outputs) if sizes else self.formula.outputs
+        written = self.formula.outputs
+        return simplify_sizes(sizes.scope, written) if sizes.names else written
 
     @lazy
-    def spans(self) -> list[Span]:
-        """The range of each output, by the shape rule."""
-        return output_spans(self.outputs, self.shape_rule)
+    def box(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+        """The start and the stop of each output, by the shape rule."""
+        spans = output_spans(self.outputs, self.shape_rule)
+        starts, stops = zip(*spans) if spans else ((), ())
+        return starts, stops
 
     @lazy
     def needed_shape(self) -> tuple[Expr, ...]:
         """The transformed shape by the shape rule, as a person would write it."""
-        starts, stops = zip(*self.spans) if self.spans else ((), ())
+        starts, stops = self.box
         if any(starts):
-            check_not_negative(self.outputs, self.spans, self.domain, self.scope)
-        if self.scope.congruences:
-            stops = tuple([fold_remainders(self.domain.sizes.scope, stop) for stop in stops])
-        return readable(stops) if self.domain.sizes else stops
+            check_not_negative(self.outputs, starts, self.domain)
+        sizes = self.domain.sizes
+        if not sizes.names:
+            return stops
+        if sizes.scope.congruences:
+            stops = tuple([fold_remainders(sizes.scope, stop) for stop in stops])
+        return readable(stops)
 
     @property
     def transformed_shape(self) -> tuple[Expr, ...]:
@@ -154,24 +160,24 @@ class Analysis:
         """The box of the transformed shape."""
         stops = self.transformed_shape
         if self.allocated is None:
-            stops = tuple([stop for _, stop in self.spans])  # in the form that the rules keep
-        return self.domain.with_box([0] * len(stops), stops)
+            stops = self.box[1]  # in the form that the rules keep
+        return self.domain.with_box((0,) * len(stops), stops)
 
     def spanned_cells(self, with_offsets: bool) -> Domain:
         """The box of the ranges; `with_offsets` makes it start at 0, so an offset is padding."""
-        starts, stops = zip(*self.spans) if self.spans else ((), ())
+        starts, stops = self.box
         if with_offsets and any(starts):
             known = self.domain.sizes.scope  # the box has cells even where the domain has none
             starts = tuple([minimum(known, start, 0) for start in starts])
         return self.domain.with_box(starts, stops)
 
-    @lazy
+    @property
     def cell_names(self) -> tuple[str, ...]:
         if self.axis_names is not None:
             return self.axis_names
         return transformed_names(self.outputs, self.formula.names, self.domain)
 
-    @lazy
+    @property
     def digit_map(self) -> DigitMap:
         return DigitMap(self.outputs, self.domain.sizes.scope)
 

@@ -39,6 +39,8 @@ class Refusals:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
         if isinstance(error, RecursionError):
             raise too_deep() from None
         if isinstance(error, IndexAlgError) and "\n  map: " not in str(error):
