@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.size_solving import Tiers, equation, plan_sizes
 from indexalg.algebra.sizes import divisor_sizes
-from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.scalar import Scalar
-from indexalg.buffers.transforms import transforms_of
+from indexalg.buffers.scalar import Scalar, ScalarSpec
+from indexalg.buffers.specs import BufferSpec, spec_of
+from indexalg.buffers.transform_checks import transforms_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, Comparison, Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
@@ -19,7 +19,7 @@ from indexalg.expr.operators import DIV, MOD, POW2
 from indexalg.expr.symbols import Symbols
 from indexalg.limits import MAX_SHIFT
 
-Parameters: TypeAlias = "Mapping[str, Buffer | Scalar]"
+Parameters: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
 
 # Sizes are bound from the earliest of these that gives them, and are checked in this order.
 FIELDS = ("value", "shape", "strides", "offset")
@@ -37,7 +37,9 @@ class Measure(NamedTuple):
     def label(self) -> str:
         if self.field in ("shape", "strides"):
             return f"{self.argument}.{self.field}[{self.axis}]"
-        return f"the {'argument' if self.field == 'value' else 'offset of'} {self.argument}"
+        if self.field == "value":
+            return f"the argument {self.argument}"
+        return f"the offset of {self.argument}"
 
 
 class SizeCondition(NamedTuple):
@@ -63,13 +65,13 @@ def tiers_of(measures: Sequence[Measure], left_out: frozenset[int] = frozenset()
     )
 
 
-def _measures_of(name: str, parameter: Buffer | Scalar) -> Iterator[Measure]:
-    if isinstance(parameter, Scalar):
-        if parameter._kind is int:
+def _measures_of(name: str, parameter: BufferSpec | ScalarSpec) -> Iterator[Measure]:
+    if isinstance(parameter, ScalarSpec):
+        if parameter.kind is int:
             yield Measure(name, "value", 0, size(name))
         return
-    geometry = parameter._geometry
-    for axis, extent in enumerate(geometry.shape + parameter._element.lane_axis):
+    geometry = parameter.geometry
+    for axis, extent in enumerate(geometry.shape + parameter.element.lane_axis):
         yield Measure(name, "shape", axis, extent)
     for axis, stride in enumerate(geometry.strides or ()):
         yield Measure(name, "strides", axis, stride)
@@ -93,25 +95,25 @@ def _undetermined(measures: Sequence[Measure], names: Sequence[str]) -> list[str
         added.append(min(missing))
 
 
-class Plan:
-    """`inputs` and `outputs` hold buffers as they are before flattening."""
+class CallPlan:
+    """`declared` holds buffers as they are before flattening; `outputs` names some of them."""
 
     def __init__(
-        self, inputs: Parameters, outputs: Parameters, condition: Condition, symbols: Symbols
+        self, declared: Parameters, outputs: tuple[str, ...], condition: Condition, symbols: Symbols
     ) -> None:
-        declared = {**inputs, **outputs}
-        buffers = [each for each in declared.values() if isinstance(each, Buffer)]
-        logical = [extent for each in buffers for extent in each._logical_exprs()[0]]
-        extents = [*(extent for each in buffers for extent in each._geometry.shape), *logical]
-        maps = [output for each in buffers for output in each._logical_exprs()[1]]
+        buffers = [each for each in declared.values() if isinstance(each, BufferSpec)]
+        logical = [extent for each in buffers for extent in each.logical_shape]
+        extents = [*(extent for each in buffers for extent in each.geometry.shape), *logical]
+        maps = [output for each in buffers for output in each.map_outputs]
         measures = _measures(declared)
         exprs = [*(measure.expr for measure in measures), *logical, *maps, *exprs_of(condition)]
 
         self.added = _undetermined(measures, size_names(exprs))
         _check_names_are_free(declared, self.added, size_names(exprs))
-        self.parameters = {**inputs, **dict.fromkeys(self.added, Scalar()), **outputs}
-        self.buffers = {k: v for k, v in self.parameters.items() if isinstance(v, Buffer)}
-        self.outputs = tuple(outputs)
+        order = [name for name in declared if name not in outputs] + [*self.added, *outputs]
+        self.parameters = {name: declared.get(name, spec_of(Scalar())) for name in order}
+        self.buffers = {k: v for k, v in self.parameters.items() if isinstance(v, BufferSpec)}
+        self.outputs = outputs
         self.measures = _measures(self.parameters)
         self.tiers = tiers_of(self.measures)
         self.steps = plan_sizes(self.tiers)
@@ -124,13 +126,9 @@ class Plan:
         domain = Domain.of((), exprs, symbols, condition, extents)
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
         self.guards = [*_size_limits(domain, exprs, symbols), *_operand_limits(exprs)]
-        requirements = [
-            *(SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical),
-            *(
-                SizeCondition.of("the signature assumes", *clause)
-                for clause in domain.sizes.condition
-            ),
-        ]
+        requirements = [SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical]
+        for clause in domain.sizes.condition:
+            requirements.append(SizeCondition.of("the signature assumes", *clause))
         self.requirements = [each for each in requirements if _depends_on_sizes(each)]
 
 
@@ -142,7 +140,7 @@ def _depends_on_sizes(requirement: SizeCondition) -> bool:
 
 def _check_names_are_free(declared: Parameters, added: Sequence[str], sizes: Sequence[str]) -> None:
     for name, parameter in declared.items():
-        if isinstance(parameter, Scalar) and parameter._kind is not int and name in sizes:
+        if isinstance(parameter, ScalarSpec) and parameter.kind is not int and name in sizes:
             raise IndexAlgError(
                 f"{name} is a size, so its Scalar must be an integer, not {parameter.dtype}"
             )
@@ -165,7 +163,8 @@ def _size_limits(
             reason = "a size in a divisor needs"
         else:
             # The algebra takes a size in an extent as at least 1, but a call may pass no elements.
-            reason, least = "a size in an extent needs", None if least is None else 0
+            reason = "a size in an extent needs"
+            least = 0 if least == 1 else least
         if least is not None:
             yield SizeCondition.of(reason, Comparison(atom.form - least))
         if most is not None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from indexalg.algebra.size_solving import SizeFormula, follow, plan_sizes, solve_sizes
 from indexalg.algebra.sizes import Sizes
-from indexalg.buffers.call_plan import Plan, SizeCondition, tiers_of
+from indexalg.buffers.call_plan import CallPlan, SizeCondition, tiers_of
 from indexalg.errors import ArgumentError
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
@@ -20,15 +19,15 @@ from indexalg.expr.printing import clause_text, expr_text
 class CallSizes:
     """`values` has one entry for each measure of `plan`: an `int`, or a `Fraction` of an element.
 
-    The measures in `idle` place no element: the stride of an axis of extent 1, and the strides and
-    offset of an empty array. They are never checked, and bind only what nothing else does.
+    The measures in `unused` address no element: the stride of an axis of extent 1, and the strides
+    and offset of an empty array. They are never checked, and bind only what nothing else does.
 
     A failure is held back until `check` comes to its field, so that fields fail in their order.
     """
 
-    def __init__(self, plan: Plan, values: Sequence[Any], idle: frozenset[int]) -> None:
+    def __init__(self, plan: CallPlan, values: Sequence[Any], unused: frozenset[int]) -> None:
         self.sizes: dict[str, int] = {}
-        self._plan, self._values, self._idle = plan, values, idle
+        self._plan, self._values, self._unused = plan, values, unused
         self._sources: dict[str, Sequence[int]] = {}  # the measures that bound each size
         exprs = [measure.expr for measure in plan.measures]
         expected: Sequence[Expr]
@@ -40,10 +39,12 @@ class CallSizes:
         mismatches = [
             self._mismatch(k, wanted)
             for k, wanted in enumerate(expected)
-            if wanted != values[k] and isinstance(wanted, int) and k not in idle
+            if wanted != values[k] and isinstance(wanted, int) and k not in unused
         ]
         unmet = [self._unmet_error(each) for each in plan.requirements if self._is_broken(each)]
-        self._errors = mismatches + failures + unmet or list(self._misplaced())
+        self._errors = mismatches + failures + unmet
+        if not self._errors:
+            self._errors = list(self._transform_errors())
 
     def check(self, field: str) -> None:
         """Raise the first error that is blamed on `field`."""
@@ -54,8 +55,8 @@ class CallSizes:
     def _solve(self) -> None:
         plan = self._plan
         tiers, steps = plan.tiers, plan.steps
-        if self._idle:
-            tiers = tiers_of(plan.measures, self._idle)
+        if self._unused:
+            tiers = tiers_of(plan.measures, self._unused)
             steps = plan_sizes(tiers)
         for step, value, is_exact in follow(steps, tiers, self._values):
             sources = positions(uses(step.numerator))
@@ -80,27 +81,30 @@ class CallSizes:
     def _at_sizes(self, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
         return substitute(exprs, for_sizes(self.sizes))
 
-    def _holders(self, name: str) -> list[int]:
+    def _measures_with(self, name: str) -> list[int]:
         return [k for k, m in enumerate(self._plan.measures) if name in size_names([m.expr])]
 
     def _choose(self, free: list[str]) -> None:
-        """Bind sizes that place no element: as the arrays have them, or as `assume` allows."""
+        """Bind sizes that are only in unused measures: as given, or else as `assume` allows."""
         shaping = [name for name in free if name in self._plan.shaping_sizes]
-        if shaping or not any(self._idle.intersection(self._holders(name)) for name in free):
+        if shaping or not any(
+            self._unused.intersection(self._measures_with(name)) for name in free
+        ):
             raise self._undetermined((shaping or free)[0])
         exprs = self._at_sizes([measure.expr for measure in self._plan.measures])
-        allowed = Sizes(dict.fromkeys(map(size_atom, free), (None, None)), self._left(exprs))
+        unlimited = dict.fromkeys(map(size_atom, free), (None, None))
+        allowed = Sizes(unlimited, self._open_conditions(exprs))
         given = dict.fromkeys(free, 1) | solve_sizes(exprs, self._values)
-        candidates = itertools.chain(filter(allowed.allows, [given]), allowed.samples([]))
-        for name, value in next(candidates, given).items():
-            self._bind(name, value, self._holders(name)[:1])
+        chosen = given if allowed.allows(given) else next(allowed.samples([]), given)
+        for name, value in chosen.items():
+            self._bind(name, value, self._measures_with(name)[:1])
 
-    def _left(self, exprs: Sequence[Expr]) -> tuple[Clause, ...]:
+    def _open_conditions(self, exprs: Sequence[Expr]) -> tuple[Clause, ...]:
         """All that the sizes not yet bound must meet; `exprs` are the measures in those sizes."""
         clauses: list[Clause] = [
             (Comparison(expr - int(value), "=="),)
             for k, (expr, value) in enumerate(zip(exprs, self._values))
-            if k not in self._idle
+            if k not in self._unused
         ]
         for each in (*self._plan.guards, *self._plan.requirements):
             left = self._at_sizes(exprs_of([each.clause]))
@@ -111,9 +115,9 @@ class CallSizes:
         measure = self._plan.measures[k]
         return ArgumentError(message, measure.argument, measure.field, expected, self._values[k])
 
-    def _is(self, k: int) -> str:
+    def _measured(self, k: int) -> str:
         measure = self._plan.measures[k]
-        unit = " in elements" * (measure.field in ("strides", "offset"))
+        unit = " in elements" if measure.field in ("strides", "offset") else ""
         return f"{measure.label} is {self._values[k]}{unit}"
 
     def _bindings(self, names: Iterable[str]) -> str:
@@ -126,9 +130,9 @@ class CallSizes:
             if name in self.sizes
         )
 
-    def _with(self, exprs: Sequence[Expr]) -> str:
+    def _with_bindings(self, exprs: Sequence[Expr]) -> str:
         bindings = self._bindings(size_names(exprs))
-        return bindings and f", with {bindings}"
+        return f", with {bindings}" if bindings else ""
 
     def _mismatch(self, k: int, expected: int) -> ArgumentError:
         expr = self._plan.measures[k].expr
@@ -138,14 +142,14 @@ class CallSizes:
         elif expr == size(names[0]):
             cause = self._bindings(names)
         else:
-            cause = f"{expr_text(expr)} = {expected}{self._with([expr])}"
-        return self._error(k, f"{self._is(k)}, but {cause}", expected)
+            cause = f"{expr_text(expr)} = {expected}{self._with_bindings([expr])}"
+        return self._error(k, f"{self._measured(k)}, but {cause}", expected)
 
     def _no_integer(self, step: SizeFormula, sources: Sequence[int]) -> ArgumentError:
         exprs = [self._plan.measures[k].expr for k in sources]
-        given = " and ".join(map(self._is, sources))
+        given = " and ".join(map(self._measured, sources))
         wanted = " and ".join(f"{expr_text(e)} = {self._values[k]}" for e, k in zip(exprs, sources))
-        message = f"{given}, and no integer {step.name} gives {wanted}{self._with(exprs)}"
+        message = f"{given}, and no integer {step.name} gives {wanted}{self._with_bindings(exprs)}"
         return self._error(sources[-1], message, expr_text(exprs[-1]))
 
     def _unmet_error(self, requirement: SizeCondition) -> ArgumentError:
@@ -154,20 +158,22 @@ class CallSizes:
         message = f"{requirement.reason} {text}, but {self._bindings(requirement.sizes)}"
         return self._error(latest, message, text)
 
-    def _misplaced(self) -> Iterator[ArgumentError]:
+    def _transform_errors(self) -> Iterator[ArgumentError]:
         for transform in self._plan.transforms:
-            if fault := transform.fault(self.sizes):
+            small = transform.unproved(self.sizes)
+            if small and (fault := transform.fault(self.sizes)):
                 name = transform.argument
-                small = [each for each in transform.positive_sizes if self.sizes[each] < 1]
                 message = f"the layout of {name} does not hold at {self._bindings(small)}: {fault}"
-                expected = " and ".join(f"{each} >= 1" for each in small)
+                expected = " and ".join(
+                    f"{each} >= {transform.proved_from[each]}" for each in small
+                )
                 yield ArgumentError(message, name, "shape", expected, self.sizes[small[0]])
 
     def _undetermined(self, name: str) -> ArgumentError:
-        k = self._holders(name)[0]
+        k = self._measures_with(name)[0]
         expr = self._plan.measures[k].expr
         message = (
-            f"{self._is(k)}, and {expr_text(expr)} = {self._values[k]} leaves {name} undetermined"
-            f"{self._with([expr])}; add {name} to the signature as a Scalar"
+            f"{self._measured(k)}, and {expr_text(expr)} = {self._values[k]} leaves {name} "
+            f"undetermined{self._with_bindings([expr])}; add {name} to the signature as a Scalar"
         )
         return self._error(k, message, expr_text(expr))

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from indexalg.arrays.allocation import as_int8, restrided
-from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.call_plan import Plan
+from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.signature import Signature
+from indexalg.buffers.specs import BufferSpec, spec_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.evaluate import evaluate
 
@@ -26,6 +26,7 @@ _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[..., _T]]:
     """A decorator. The caller passes `signature.parameters`; the kernel gets flat views of them.
 
+    >>> from indexalg import Buffer
     >>> @packed_api(Signature({"x": Buffer(("n", "m"))}, {"y": Buffer(("n",))}))
     ... def first_column(x, y, *, m):
     ...     y[:] = x[::m]
@@ -38,15 +39,16 @@ def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[.
         raise IndexAlgError(
             f"write @packed_api(signature) with a Signature, not {signature!r:.100}"
         )
-    plan = signature._plan
+    spec = spec_of(signature)
+    plan = spec.plan
     buffers = [(k, plan.buffers[n]) for k, n in enumerate(plan.parameters) if n in plan.buffers]
 
     def decorate(kernel: Callable[..., _T]) -> Callable[..., _T]:
-        positional, keywords = _slots(kernel, plan)
+        positional, keywords = _kernel_slots(kernel, plan)
 
         @functools.wraps(kernel, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         def packed(*args: Any, **kwargs: Any) -> _T:
-            arguments, sizes = signature._checked(args, kwargs)
+            arguments, sizes = spec.checked(args, kwargs)
             values = [*arguments, *sizes.values()]
             for k, buffer in buffers:
                 values[k] = physical_view(buffer, values[k], sizes)
@@ -60,9 +62,9 @@ def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[.
     return decorate
 
 
-def physical_view(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> Any:
+def physical_view(buffer: BufferSpec, array: Any, sizes: Mapping[str, int]) -> Any:
     """The memory of a valid `array` as `buffer.flatten()` describes it."""
-    geometry, element = buffer._geometry, buffer._element
+    geometry, element = buffer.geometry, buffer.element
     array = array if type(array) is np.ndarray else array.detach()
     array = as_int8(array) if element.item == "bool" else array
     is_compact = geometry.strides is None and not geometry.offset
@@ -78,11 +80,12 @@ def physical_view(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> Any:
         return array.reshape(extents + element.lane_axis)
     pitches = evaluate(geometry.pitches, (), sizes)
     strides = [pitch * element.lanes if n > 1 else 1 for n, pitch in zip(extents, pitches)]
-    strides += [1] * len(element.lane_axis)
+    if element.lane_axis:
+        strides.append(1)
     return restrided(array, extents + element.lane_axis, strides, offset * element.lanes)
 
 
-def _slots(kernel: Callable[..., Any], plan: Plan) -> tuple[list[int], dict[str, int]]:
+def _kernel_slots(kernel: Callable[..., Any], plan: CallPlan) -> tuple[list[int], dict[str, int]]:
     """What to pass by position and by keyword, as places in the arguments followed by the sizes."""
     try:
         wanted = list(inspect.signature(kernel).parameters.values())
@@ -97,21 +100,23 @@ def _slots(kernel: Callable[..., Any], plan: Plan) -> tuple[list[int], dict[str,
     left = _by_order(wanted, left, plan, places)
     positional, keywords = _in_call_form(wanted, places)
     if _Parameter.VAR_POSITIONAL in kinds:
-        positional, left = positional + [arguments[name] for name in left], []
+        positional += [arguments[name] for name in left]
+        left = []
     if _Parameter.VAR_KEYWORD in kinds:
         spare = sizes | {name: arguments[name] for name in left}
-        keywords, left = {k: v for k, v in spare.items() if k not in places} | keywords, []
+        keywords = {k: v for k, v in spare.items() if k not in places} | keywords
+        left = []
     if missing := [name for name in left if not _is_size(name, plan)]:
-        raise IndexAlgError(f"the kernel has no parameter for {missing[0]}; {_offer(plan)}")
+        raise IndexAlgError(f"the kernel has no parameter for {missing[0]}; {_choices(plan)}")
     return positional, keywords
 
 
-def _is_size(name: str, plan: Plan) -> bool:
+def _is_size(name: str, plan: CallPlan) -> bool:
     """A kernel need not take the scalars that are sizes."""
     return name in plan.sizes and name not in plan.buffers
 
 
-def _offer(plan: Plan) -> str:
+def _choices(plan: CallPlan) -> str:
     sizes = ", ".join(plan.sizes) or "none"
     return f"the parameters are ({', '.join(plan.parameters)}), and the sizes are: {sizes}"
 
@@ -129,7 +134,7 @@ def _by_name(
 
 
 def _by_order(
-    wanted: list[_Parameter], left: list[str], plan: Plan, places: dict[str, int]
+    wanted: list[_Parameter], left: list[str], plan: CallPlan, places: dict[str, int]
 ) -> list[str]:
     """Give the arguments `left` to positional parameters of other names; returns the rest."""
     others = [each for each in wanted if each.kind in _POSITIONAL and each.name not in places]
@@ -141,7 +146,7 @@ def _by_order(
     for each in wanted:
         is_single = each.kind in (*_POSITIONAL, each.KEYWORD_ONLY)
         if is_single and each.name not in places and each.default is each.empty:
-            raise IndexAlgError(f"nothing is there for the kernel's {each.name}; {_offer(plan)}")
+            raise IndexAlgError(f"nothing is there for the kernel's {each.name}; {_choices(plan)}")
     return left[len(others) :]
 
 
@@ -150,5 +155,5 @@ def _in_call_form(
 ) -> tuple[list[int], dict[str, int]]:
     """By position up to the first parameter that keeps its default, and by keyword from there."""
     leading = [each.name for each in wanted if each.kind in _POSITIONAL]
-    leading = list(itertools.takewhile(places.__contains__, leading))
+    leading = list(itertools.takewhile(lambda name: name in places, leading))
     return [places[name] for name in leading], {k: v for k, v in places.items() if k not in leading}

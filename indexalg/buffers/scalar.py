@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.dtypes import EXTRA_FLOATS, ElementType, element_type
-from indexalg.buffers.description import Description
+from indexalg.buffers.specs import Description
 from indexalg.errors import ArgumentError, IndexAlgError
 
 _KINDS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -22,16 +22,44 @@ _ACCEPTED: dict[type, tuple[Any, str]] = {
 }
 
 
-class Scalar(Description):
+class ScalarSpec(NamedTuple):
+    dtype: str
+    kind: type  # what the kernel gets: `bool`, `int`, `float` or `complex`
+    limits: tuple[float, float]  # both included
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The argument `name` as a Python number, if it is of this kind and in this range."""
+        accepted, wanted = _ACCEPTED[self.kind]
+        is_numpy_number = isinstance(value, np.generic) and value.dtype.kind not in "mM"
+        number = value.item() if is_numpy_number else value
+        is_other = isinstance(number, bool | np.timedelta64) and self.kind is not bool
+        if is_other or not isinstance(number, accepted):
+            actual = type(value).__name__
+            message = f"{name} is of type {actual}, but must be {wanted} ({self.dtype})"
+            raise ArgumentError(message, name, "type", self.dtype, actual)
+        if not self._holds(number):
+            is_huge = isinstance(number, int) and number.bit_length() > 256
+            shown = f"an integer of {number.bit_length()} bits" if is_huge else number
+            least, most = self.limits
+            ends = f" ({least} to {most})" if self.kind is int else ""
+            message = f"{name} is {shown}, which is out of the range of {self.dtype}{ends}"
+            raise ArgumentError(message, name, "value", self.dtype, value)
+        return self.kind(number)
+
+    def _holds(self, number: Any) -> bool:
+        least, most = self.limits
+        if self.kind is int:
+            return least <= int(number) <= most
+        parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
+        return not any(most < abs(part) < math.inf for part in parts)
+
+
+class Scalar(Description[ScalarSpec]):
     """A number or a bool. An integer scalar binds the size of its name.
 
     >>> Scalar("i4")
     Scalar('int32')
     """
-
-    _dtype: str
-    _kind: type  # what the kernel gets: `bool`, `int`, `float` or `complex`
-    _limits: tuple[float, float]  # both included
 
     def __init__(self, dtype: Any = "int64") -> None:
         element = element_type(dtype)
@@ -41,46 +69,20 @@ class Scalar(Description):
                 f"a Scalar is one number or one bool, not {element.name}; "
                 f"use Buffer((), {element.name!r})"
             )
-        self.__dict__.update(_dtype=element.name, _kind=kind, _limits=_limits(element, kind))
+        self.__dict__["_spec"] = ScalarSpec(element.name, kind, _limits(element, kind))
 
     @property
     def dtype(self) -> str:
-        return self._dtype
-
-    def _checked(self, name: str, value: Any) -> Any:
-        """The argument `name` as a Python number, if it is of this kind and in this range."""
-        accepted, wanted = _ACCEPTED[self._kind]
-        is_numpy_number = isinstance(value, np.generic) and value.dtype.kind not in "mM"
-        number = value.item() if is_numpy_number else value
-        is_other = isinstance(number, bool | np.timedelta64) and self._kind is not bool
-        if is_other or not isinstance(number, accepted):
-            actual = type(value).__name__
-            message = f"{name} is of type {actual}, but must be {wanted} ({self._dtype})"
-            raise ArgumentError(message, name, "type", self._dtype, actual)
-        if not self._holds(number):
-            is_huge = isinstance(number, int) and number.bit_length() > 256
-            shown = f"an integer of {number.bit_length()} bits" if is_huge else number
-            least, most = self._limits
-            ends = f" ({least} to {most})" if self._kind is int else ""
-            message = f"{name} is {shown}, which is out of the range of {self._dtype}{ends}"
-            raise ArgumentError(message, name, "value", self._dtype, value)
-        return self._kind(number)
-
-    def _holds(self, number: Any) -> bool:
-        least, most = self._limits
-        if self._kind is int:
-            return least <= int(number) <= most
-        parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
-        return not any(most < abs(part) < math.inf for part in parts)
+        return self._spec.dtype
 
     def _key(self) -> tuple[object, ...]:
-        return (self._dtype,)
+        return (self.dtype,)
 
     def __repr__(self) -> str:
-        return f"Scalar({self._dtype!r})"
+        return f"Scalar({self.dtype!r})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Scalar, (self._dtype,)
+        return Scalar, (self.dtype,)
 
 
 def _limits(element: ElementType, kind: type) -> tuple[float, float]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.call_plan import Parameters, Plan
-from indexalg.buffers.checks import check_call, in_call_order
-from indexalg.buffers.description import Description
-from indexalg.buffers.display import assumptions_latex, displayed
-from indexalg.buffers.quick import QuickCheck, quick_check
+from indexalg.buffers.call_plan import CallPlan
+from indexalg.buffers.fast_path import FastPath, compile_fast_path
+from indexalg.buffers.general_path import check_call, in_call_order
 from indexalg.buffers.scalar import Scalar
+from indexalg.buffers.specs import BufferSpec, Description, spec_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Condition
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
@@ -28,8 +27,24 @@ from indexalg.expr.symbols import (
     symbol_for,
 )
 
+Parameters: TypeAlias = "Mapping[str, Buffer | Scalar]"
 
-class Signature(Description):
+
+class SignatureSpec(NamedTuple):
+    plan: CallPlan
+    fast_path: FastPath
+
+    def checked(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, int]]:
+        """The arguments in call order, as arrays and Python numbers, and the sizes."""
+        if kwargs or len(args) != len(self.plan.parameters):
+            args = in_call_order(self.plan, args, kwargs)
+        sizes = self.fast_path(args)
+        return check_call(self.plan, args) if sizes is None else (args, sizes)
+
+
+class Signature(Description[SignatureSpec]):
     """The parameters of a kernel, as its caller knows them. Immutable and compared by value.
 
     >>> import numpy as np
@@ -45,31 +60,11 @@ class Signature(Description):
     _outputs: Parameters
     _condition: Condition
     _symbols: Symbols
-    _plan: Plan
-    _quick: QuickCheck
 
     def __init__(
         self, inputs: Parameters, outputs: Parameters = MappingProxyType({}), *, assume: Any = ()
     ) -> None:
-        self._set(inputs, outputs, assume, Reader())
-
-    @depth_limited
-    def _set(self, inputs: Any, outputs: Any, assume: Any, reader: Reader) -> None:
-        inputs, outputs = _read_parameters(inputs, "inputs"), _read_parameters(outputs, "outputs")
-        _check_outputs(inputs, outputs)
-        for parameter in (*inputs.values(), *outputs.values()):
-            if isinstance(parameter, Buffer):
-                adopt_all(reader.symbols, parameter._geometry.symbols)
-        condition = reader.conditions(assume)
-        plan = Plan(inputs, outputs, condition, reader.symbols)
-        self.__dict__.update(
-            _inputs=inputs,
-            _outputs=outputs,
-            _condition=condition,
-            _symbols=reader.symbols,
-            _plan=plan,
-            _quick=quick_check(plan),
-        )
+        _initialize(self, inputs, outputs, assume, Reader())
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -78,40 +73,34 @@ class Signature(Description):
         >>> Signature({"x": Buffer(("(n + 3) // 4", 4))}, {"y": Buffer(())}).parameters
         ('x', 'n', 'y')
         """
-        return tuple(self._plan.parameters)
+        return tuple(self._spec.plan.parameters)
 
     def validate(self, /, *args: Any, **kwargs: Any) -> dict[str, int]:
         """The sizes of this call, or an `ArgumentError` that says what is wrong with it."""
-        if not kwargs and (sizes := self._quick(args)) is not None:
+        if not kwargs and (sizes := self._spec.fast_path(args)) is not None:
             return sizes
-        return self._checked(args, kwargs)[1]
-
-    def _checked(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[Sequence[Any], dict[str, int]]:
-        """The arguments in call order, as arrays and Python numbers, and the sizes."""
-        if kwargs or len(args) != len(self._plan.parameters):
-            args = in_call_order(self._plan, args, kwargs)
-        sizes = self._quick(args)
-        return check_call(self._plan, args) if sizes is None else (args, sizes)
+        return self._spec.checked(args, kwargs)[1]
 
     def _key(self) -> tuple[object, ...]:
-        symbols = [symbol_for(name, self._symbols) for name in sorted(self._plan.sizes)]
+        symbols = [symbol_for(name, self._symbols) for name in sorted(self._spec.plan.sizes)]
         parameters = tuple(self._inputs.items()), tuple(self._outputs.items())
         return parameters, frozenset(self._condition), *symbols
 
     def __repr__(self) -> str:
-        outputs = f", {self._outputs!r}" * bool(self._outputs)
-        assume = f", assume={list(map(clause_text, self._condition))}" * bool(self._condition)
+        outputs = f", {self._outputs!r}" if self._outputs else ""
+        assume = f", assume={list(map(clause_text, self._condition))}" if self._condition else ""
         return f"Signature({self._inputs!r}{outputs}{assume})"
 
     def _repr_latex_(self) -> str:
         printer, rows = LatexPrinter(), []
-        for name, each in self._plan.parameters.items():
+        for name, each in self._spec.plan.parameters.items():
             role = "out" if name in self._outputs else "in" if name in self._inputs else "size"
-            kind = each._latex(printer) if isinstance(each, Buffer) else text_latex(each.dtype)
+            kind = each.latex(printer) if isinstance(each, BufferSpec) else text_latex(each.dtype)
             rows.append(rf"\text{{{role} }} {name_latex(name)} : {kind}")
-        return displayed(printer, rows + assumptions_latex(printer, self._condition))
+        for clause in self._condition:
+            rows.append(r"\text{assuming } " + r" \lor ".join(map(printer.comparison, clause)))
+        rows = rows or [text_latex("no parameters")]
+        return rf"$\displaystyle {printer.where(*rows)}$"
 
     def __reduce__(self) -> tuple[object, ...]:
         sizes = [describe_symbol(symbol) for symbol in self._symbols.values()]
@@ -119,10 +108,29 @@ class Signature(Description):
         return _unpickle, (self._inputs, self._outputs, assume, sizes)
 
 
+@depth_limited
+def _initialize(made: Signature, inputs: Any, outputs: Any, assume: Any, reader: Reader) -> None:
+    inputs, outputs = _read_parameters(inputs, "inputs"), _read_parameters(outputs, "outputs")
+    _check_outputs(inputs, outputs)
+    specs = {name: spec_of(each) for name, each in (inputs | outputs).items()}
+    for spec in specs.values():
+        if isinstance(spec, BufferSpec):
+            adopt_all(reader.symbols, spec.geometry.symbols)
+    condition = reader.conditions(assume)
+    plan = CallPlan(specs, tuple(outputs), condition, reader.symbols)
+    made.__dict__.update(
+        _inputs=inputs,
+        _outputs=outputs,
+        _condition=condition,
+        _symbols=reader.symbols,
+        _spec=SignatureSpec(plan, compile_fast_path(plan)),
+    )
+
+
 def _unpickle(inputs: Parameters, outputs: Parameters, assume: list[str], sizes: Any) -> Signature:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     signature = object.__new__(Signature)
-    signature._set(inputs, outputs, assume, Reader(restore_symbols(sizes)))
+    _initialize(signature, inputs, outputs, assume, Reader(restore_symbols(sizes)))
     return signature
 
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature, packed_api
 from indexalg.algebra.size_solving import solve_sizes
-from indexalg.buffers.checks import check_call
+from indexalg.buffers.general_path import check_call
+from indexalg.buffers.specs import spec_of
 from indexalg.expr.form import size
 from indexalg.testing import layouts
 from tests.oracle import function, value
@@ -184,7 +185,7 @@ def test_one_changed_property_gives_exactly_that_field(data, field):
 
 @settings(max_examples=200)
 @given(st.data())
-def test_the_generated_check_accepts_only_what_the_general_one_does(data):
+def test_the_fast_path_accepts_only_what_the_general_one_does(data):
     def pairs(options):
         return st.tuples(st.sampled_from(options), st.sampled_from(options))
 
@@ -196,8 +197,8 @@ def test_the_generated_check_accepts_only_what_the_general_one_does(data):
     for rows, columns, step in itertools.product((0, 1, 2, 4), (1, 3), (1, 2, -1)):
         for array in (owner[:rows, ::step][:, :columns], owner[:rows, :columns].copy()):
             args = array, *[2] * (len(signature.parameters) - 1)
-            if (sizes := signature._quick(args)) is not None:
-                assert check_call(signature._plan, args)[1] == sizes
+            if (sizes := spec_of(signature).fast_path(args)) is not None:
+                assert check_call(spec_of(signature).plan, args)[1] == sizes
                 assert tuple(value(extent, **sizes) for extent in shape) == array.shape
 
 

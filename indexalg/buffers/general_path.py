@@ -1,4 +1,4 @@
-"""Check one call against a plan, field by field, and say what is wrong with it."""
+"""Check any call against a plan, field by field, and say what is wrong with it."""
 
 from __future__ import annotations
 
@@ -8,40 +8,40 @@ from typing import Any
 
 from indexalg.arrays.allocation import allocation_of, byte_span
 from indexalg.arrays.views import ArrayView, is_tensor, view_of
-from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.call_plan import Measure, Plan
+from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.call_sizes import CallSizes
 from indexalg.buffers.geometry import row_major, same_strides
-from indexalg.buffers.scalar import Scalar
+from indexalg.buffers.scalar import ScalarSpec
+from indexalg.buffers.specs import BufferSpec
 from indexalg.errors import ArgumentError, IndexAlgError
 from indexalg.expr.printing import tuple_text
 
 _DLPACK_CPU = 1
 
 
-def in_call_order(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+def in_call_order(plan: CallPlan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     names = list(plan.parameters)
     rest = names[len(args) :]
     if len(args) <= len(names) and kwargs.keys() == set(rest):
-        return (*args, *[kwargs[name] for name in rest])
+        return [*args, *[kwargs[name] for name in rest]]
     count = len(args) + len(kwargs)
     if strays := [name for name in kwargs if name not in rest]:
         name = strays[0]
         cause = f"{name} is given twice" if name in names else f"there is no parameter {name!r}"
     else:
         name = next((name for name in rest if name not in kwargs), "")
-        cause = f"{count} given" + f", so {name} is missing" * bool(name)
-    takes = f"{len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
-    note = f"; {', '.join(plan.added)} cannot be found from the arrays" * bool(plan.added)
-    raise ArgumentError(
-        f"the call takes {takes}, but {cause}{note}", name or None, "count", len(names), count
-    )
+        cause = f"{count} given, so {name} is missing" if name else f"{count} given"
+    noun = "argument" if len(names) == 1 else "arguments"
+    message = f"the call takes {len(names)} {noun} ({', '.join(names)}), but {cause}"
+    if plan.added:
+        message += f"; {', '.join(plan.added)} cannot be found from the arrays"
+    raise ArgumentError(message, name or None, "count", len(names), count)
 
 
-def check_call(plan: Plan, args: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
+def check_call(plan: CallPlan, args: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
     """The arguments as arrays and Python numbers, and the sizes."""
     given = {
-        name: each._checked(name, value) if isinstance(each, Scalar) else _view(name, value)
+        name: each.checked(name, value) if isinstance(each, ScalarSpec) else _view(name, value)
         for (name, each), value in zip(plan.parameters.items(), args)
     }
     arrays = [(name, buffer, given[name]) for name, buffer in plan.buffers.items()]
@@ -53,8 +53,8 @@ def check_call(plan: Plan, args: Sequence[Any]) -> tuple[list[Any], dict[str, in
 
     check_each(_check_rank, _check_dtype)
     values = [_measured(plan, measure, given[measure.argument]) for measure in plan.measures]
-    idle = [k for k, each in enumerate(plan.measures) if _is_idle(each, given[each.argument])]
-    solution = CallSizes(plan, values, frozenset(idle))
+    unused = [k for k, m in enumerate(plan.measures) if _is_unused(m, given[m.argument])]
+    solution = CallSizes(plan, values, frozenset(unused))
     solution.check("value")
     solution.check("shape")
     check_each(_check_strides)
@@ -92,24 +92,26 @@ def _view(name: str, value: Any) -> ArrayView:
     return view
 
 
-def _check_rank(name: str, buffer: Buffer, view: ArrayView) -> None:
-    lane_axis = buffer._element.lane_axis
-    shape = buffer._geometry.shape + lane_axis
+def _check_rank(name: str, buffer: BufferSpec, view: ArrayView) -> None:
+    lane_axis = buffer.element.lane_axis
+    shape = buffer.geometry.shape + lane_axis
     if len(view.shape) != len(shape):
-        note = f", its last axis being the lanes of {buffer.dtype}" * bool(lane_axis)
-        note += "; its layout.pack makes that from a logical array" * (buffer._layout is not None)
         message = (
             f"{name}.ndim is {len(view.shape)}, but must be {len(shape)}: "
-            f"its shape is {view.shape}, and must be {tuple_text(shape)}{note}"
+            f"its shape is {view.shape}, and must be {tuple_text(shape)}"
         )
+        if lane_axis:
+            message += f", its last axis being the lanes of {buffer.element.name}"
+        if buffer.transforms:
+            message += "; its layout.pack makes that from a logical array"
         raise ArgumentError(message, name, "ndim", len(shape), len(view.shape))
 
 
-def _check_dtype(name: str, buffer: Buffer, view: ArrayView) -> None:
-    expected = buffer._element.item
+def _check_dtype(name: str, buffer: BufferSpec, view: ArrayView) -> None:
+    expected = buffer.element.item
     is_swapped = not getattr(view.array.dtype, "isnative", True)
-    if view.dtype != expected or (is_swapped and buffer._element.numpy is None):
-        note = " in a byte order that is not this machine's" * is_swapped
+    if view.dtype != expected or (is_swapped and buffer.element.numpy is None):
+        note = " in a byte order that is not this machine's" if is_swapped else ""
         message = f"{name}.dtype is {view.dtype}{note}, but must be {expected}"
         raise ArgumentError(message, name, "dtype", expected, view.dtype)
 
@@ -127,25 +129,28 @@ def _offset_in_bytes(view: ArrayView) -> int:
     return view.address - allocation_of(view.array).start
 
 
-def _measured(plan: Plan, measure: Measure, given: Any) -> Any:
-    if measure.field in ("value", "shape"):
-        return given if measure.field == "value" else given.shape[measure.axis]
+def _measured(plan: CallPlan, measure: Measure, given: Any) -> Any:
+    if measure.field == "value":
+        return given
+    if measure.field == "shape":
+        return given.shape[measure.axis]
     nbytes = given.strides[measure.axis] if measure.field == "strides" else _offset_in_bytes(given)
-    return _in_units(nbytes, plan.buffers[measure.argument]._element.nbytes)
+    return _in_units(nbytes, plan.buffers[measure.argument].element.nbytes)
 
 
-def _is_idle(measure: Measure, given: Any) -> bool:
+def _is_unused(measure: Measure, given: Any) -> bool:
     if measure.field in ("value", "shape"):
         return False
     return 0 in given.shape or (measure.field == "strides" and given.shape[measure.axis] == 1)
 
 
-def _check_strides(name: str, buffer: Buffer, view: ArrayView) -> None:
+def _check_strides(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     """What holds of strides whatever the sizes are."""
     actual = tuple([_in_units(stride, view.itemsize) for stride in view.strides])
     expected: object
-    if buffer._geometry.strides is None:
-        if same_strides(view.shape, actual, expected := row_major(view.shape)):
+    if buffer.geometry.strides is None:
+        expected = row_major(view.shape)
+        if same_strides(view.shape, actual, expected):
             return
         cause = (
             f"a C-contiguous {view.shape} array has {expected}; "
@@ -153,23 +158,23 @@ def _check_strides(name: str, buffer: Buffer, view: ArrayView) -> None:
         )
     elif 0 in view.shape:
         return
-    elif buffer._element.lane_axis and actual[-1] != 1:
-        expected, cause = 1, f"the lanes of {buffer.dtype} must lie side by side"
-    elif not buffer._geometry.offset and byte_span(view).start < view.address:
+    elif buffer.element.lane_axis and actual[-1] != 1:
+        expected, cause = 1, f"the lanes of {buffer.element.name} must lie side by side"
+    elif not buffer.geometry.offset and byte_span(view).start < view.address:
         expected = "no negative stride"
         cause = (
             "a negative stride needs a Buffer with an elem_offset, as its flat view starts there"
         )
     else:
         return
-    shown = f"({', '.join(map(str, actual))}{',' * (len(actual) == 1)})"
+    shown = f"({actual[0]},)" if len(actual) == 1 else f"({', '.join(map(str, actual))})"
     message = f"{name}.strides is {shown} in items of {view.dtype}, but {cause}"
     raise ArgumentError(message, name, "strides", expected, actual)
 
 
-def _check_stays_in_owner(name: str, buffer: Buffer, view: ArrayView) -> None:
+def _check_stays_in_owner(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     """Only `as_strided` or a storage that was shrunk gives an array that fails this."""
-    if (buffer._geometry.strides is None and not buffer._geometry.offset) or 0 in view.shape:
+    if (buffer.geometry.strides is None and not buffer.geometry.offset) or 0 in view.shape:
         return
     held, span = allocation_of(view.array), byte_span(view)
     if span.start < held.start or span.stop > held.stop:
@@ -181,19 +186,19 @@ def _check_stays_in_owner(name: str, buffer: Buffer, view: ArrayView) -> None:
         raise ArgumentError(message, name, "strides", (0, len(held)), ends)
 
 
-def _check_offset_factor(name: str, buffer: Buffer, view: ArrayView) -> None:
+def _check_offset_factor(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     factor = buffer.offset_factor
-    if factor > 1 and buffer._geometry.offset:
-        offset = _in_units(_offset_in_bytes(view), buffer._element.nbytes)
+    if factor > 1 and buffer.geometry.offset:
+        offset = _in_units(_offset_in_bytes(view), buffer.element.nbytes)
         if offset % factor:
             expected = f"a multiple of {factor}"
             message = f"the offset of {name} is {offset} in elements, but must be {expected}"
             raise ArgumentError(f"{message}, its offset_factor", name, "offset", expected, offset)
 
 
-def _check_alignment(name: str, buffer: Buffer, view: ArrayView) -> None:
-    needed = buffer.alignment or buffer._element.alignment
-    has_offset = bool(buffer._geometry.offset)
+def _check_alignment(name: str, buffer: BufferSpec, view: ArrayView) -> None:
+    needed = buffer.alignment or buffer.element.alignment
+    has_offset = bool(buffer.geometry.offset)
     start = view.address - (_offset_in_bytes(view) if has_offset else 0)
     if start % needed and 0 not in view.shape:
         subject = f"the allocation of {name}" if has_offset else name

@@ -1,8 +1,8 @@
-"""A plan as straight-line Python that accepts the usual call.
+"""The fast path: a plan compiled to straight-line Python that accepts the usual call.
 
 The function reads plain numpy arrays, contiguous tensors and Python numbers. It gives the sizes,
-or `None` for any call that it is not sure of; `checks` then decides, and finds the words. No name
-of the caller's is in its source: they reach it as constants.
+or `None` for any call that it is not sure of; the general path then decides, and words the error.
+No name of the caller's is in its source: they reach it as constants.
 """
 
 from __future__ import annotations
@@ -13,30 +13,32 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from indexalg.arrays.views import dtype_name, is_tensor
-from indexalg.buffers.buffer import Buffer
-from indexalg.buffers.call_plan import Plan, SizeCondition
-from indexalg.buffers.scalar import Scalar
+from indexalg.buffers.call_plan import CallPlan, SizeCondition
+from indexalg.buffers.scalar import ScalarSpec
+from indexalg.buffers.specs import BufferSpec
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Comparison, exprs_of
 from indexalg.expr.form import Expr, atoms_of, index, positions, size, uses
 from indexalg.expr.printing import clause_text, expr_text
 
-QuickCheck: TypeAlias = Callable[[Sequence[Any]], "dict[str, int] | None"]
+FastPath: TypeAlias = Callable[[Sequence[Any]], "dict[str, int] | None"]
 
-_MAX_DEPTH = 32  # Python reads only 200 brackets
+_MAX_DEPTH = 32  # of nested operators; Python's parser stops at 200 nested brackets
 
 
-def quick_check(plan: Plan) -> QuickCheck:
-    if not _has_straight_line(plan):
+def compile_fast_path(plan: CallPlan) -> FastPath:
+    if not _has_fast_path(plan):
         return lambda args: None
-    source = _Source(plan)
+    source = _SourceWriter(plan)
     exec(compile(source.text(), "<indexalg signature>", "exec"), source.constants)
-    check: QuickCheck = source.constants["check"]
+    check: FastPath = source.constants["check"]
     return check
 
 
-def _has_straight_line(plan: Plan) -> bool:
-    """An offset needs the array's owner, and a stride may be too idle to give an extent's size."""
+def _has_fast_path(plan: CallPlan) -> bool:
+    """Not with an offset, which takes a search for the array's owner, nor where an extent's size
+    is solved from a stride, since the stride of an axis of extent 1 is arbitrary.
+    """
     measures = plan.measures
     shaping = [step for step in plan.steps if step.name in plan.shaping_sizes]
     sources = [measures[k] for step in shaping for k in positions(uses(step.numerator))]
@@ -66,10 +68,10 @@ def _share_a_device(*arrays: Any) -> bool:
     return len({"cpu" if type(each) is np.ndarray else str(each.device) for each in arrays}) == 1
 
 
-class _Source:
+class _SourceWriter:
     """`a` names an argument, `v` a measure, `b` a stride in bytes, `s` a size, `c` a constant."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CallPlan) -> None:
         self.constants: dict[str, Any] = {
             "ndarray": np.ndarray,
             "dtype_name": dtype_name,
@@ -88,7 +90,7 @@ class _Source:
         self._lines.append(f"[{', '.join(f'a{k}' for k in range(len(plan.parameters)))}] = args")
         self._lines.append("only_numpy = True")
         for k, (name, parameter) in enumerate(plan.parameters.items()):
-            if isinstance(parameter, Scalar):
+            if isinstance(parameter, ScalarSpec):
                 self._read_scalar(f"a{k}", name, parameter)
             else:
                 self._read_array(f"a{k}", name, parameter)
@@ -114,20 +116,20 @@ class _Source:
     def _require(self, *conditions: str) -> None:
         self._lines.append(f"if not ({' and '.join(conditions)}): return None")
 
-    def _numbers(self, name: str, field: str) -> list[int]:
+    def _measures_of(self, name: str, field: str) -> list[int]:
         measures = enumerate(self._plan.measures)
         return [k for k, each in measures if (each.argument, each.field) == (name, field)]
 
-    def _read_scalar(self, local: str, name: str, scalar: Scalar) -> None:
-        least, most = map(self._constant, scalar._limits)
-        parts = [f"{local}.real", f"{local}.imag"] if scalar._kind is complex else [local]
+    def _read_scalar(self, local: str, name: str, scalar: ScalarSpec) -> None:
+        least, most = map(self._constant, scalar.limits)
+        parts = [f"{local}.real", f"{local}.imag"] if scalar.kind is complex else [local]
         in_range = [f"{least} <= {part} <= {most}" for part in parts]
-        self._require(f"type({local}) is {scalar._kind.__name__}", *in_range)
-        self._lines += [f"v{k} = {local}" for k in self._numbers(name, "value")]
+        self._require(f"type({local}) is {scalar.kind.__name__}", *in_range)
+        self._lines += [f"v{k} = {local}" for k in self._measures_of(name, "value")]
 
-    def _read_array(self, local: str, name: str, buffer: Buffer) -> None:
-        element, is_compact = buffer._element, buffer._geometry.strides is None
-        extents = ", ".join(f"v{k}" for k in self._numbers(name, "shape"))
+    def _read_array(self, local: str, name: str, buffer: BufferSpec) -> None:
+        element, is_compact = buffer.element, buffer.geometry.strides is None
+        extents = ", ".join(f"v{k}" for k in self._measures_of(name, "shape"))
         tensor = f"{local}, {self._constant(element.item)}, {buffer.alignment or element.alignment}"
         self._lines += [
             f"if type({local}) is ndarray:",
@@ -142,11 +144,11 @@ class _Source:
             ]
         self._lines.append("else: return None")
         if not is_compact:
-            self._read_strides(local, self._numbers(name, "strides"), buffer)
+            self._read_strides(local, self._measures_of(name, "strides"), buffer)
 
-    def _of_numpy(self, local: str, name: str, buffer: Buffer) -> Iterator[str]:
+    def _of_numpy(self, local: str, name: str, buffer: BufferSpec) -> Iterator[str]:
         """What must hold of a numpy array, whatever the sizes are."""
-        element, alignment = buffer._element, buffer.alignment
+        element, alignment = buffer.element, buffer.alignment
         if element.numpy is None:
             yield f"dtype_name({local}) == {self._constant(element.item)}"
             yield f"{local}.dtype.isnative"
@@ -157,11 +159,13 @@ class _Source:
         if name in self._plan.outputs:
             yield "flags.writeable"
         is_inside = f"({local}.base is None or is_plain_view({local}))"
-        yield "flags.c_contiguous" if buffer._geometry.strides is None else is_inside
+        yield "flags.c_contiguous" if buffer.geometry.strides is None else is_inside
 
-    def _read_strides(self, local: str, numbers: list[int], buffer: Buffer) -> None:
-        element = buffer._element
-        targets = [f"b{k}" for k in numbers] + ["lane"] * len(element.lane_axis)
+    def _read_strides(self, local: str, numbers: list[int], buffer: BufferSpec) -> None:
+        element = buffer.element
+        targets = [f"b{k}" for k in numbers]
+        if element.lane_axis:
+            targets.append("lane")
         self._lines.append(f"[{', '.join(targets)}] = {local}.strides")
         if element.lane_axis:
             self._require(f"lane == {element.item_bytes}")
@@ -174,7 +178,7 @@ class _Source:
         bound: set[str] = set()
         extents = [index(k) for k, each in enumerate(self._plan.measures) if each.field == "shape"]
         for k, (name, numerator, denominator) in enumerate(self._plan.steps):
-            divided = f" // ({self._expr(denominator)})" * (denominator != 1)
+            divided = "" if denominator == 1 else f" // ({self._expr(denominator)})"
             self._lines.append(f"s{k} = ({self._expr(numerator)}){divided}")
             bound.add(name)
             is_extent = denominator == 1 and numerator in extents
@@ -184,14 +188,15 @@ class _Source:
                     self._meet(guard)
 
     def _verify(self) -> None:
+        solved = [(size(s.name), s.numerator, s.denominator) for s in self._plan.steps]
         for k, measure in enumerate(self._plan.measures):
-            copies = [s for s in self._plan.steps if s[1:] == (index(k), 1)]
-            if not any(size(step.name) == measure.expr for step in copies):
+            if (measure.expr, index(k), 1) not in solved:  # else a size was set to this measure
                 self._require(f"v{k} == ({self._expr(measure.expr)})")
         for requirement in self._plan.requirements:
             self._meet(requirement)
-        for name in sorted({n for each in self._plan.transforms for n in each.positive_sizes}):
-            self._require(f"{self._expr(size(name))} > 0")
+        for transform in self._plan.transforms:
+            for name, least in transform.proved_from.items():
+                self._require(f"{self._expr(size(name))} >= {least}")
 
     def _meet(self, requirement: SizeCondition) -> None:
         exprs = substitute(exprs_of([requirement.clause]), self._locals)
