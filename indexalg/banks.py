@@ -47,14 +47,10 @@ def bank_conflicts(
     found = analysis_of(layout, "bank_conflicts")
     with found.refusals():
         found.check_is_static("bank_conflicts")
-        itemsize, vector = (
-            integer_at_least(1, itemsize, "itemsize"),
-            integer_at_least(1, vector, "vector"),
-        )
-        banks, bank_bytes = (
-            integer_at_least(1, banks, "banks"),
-            integer_at_least(1, bank_bytes, "bank_bytes"),
-        )
+        itemsize = integer_at_least(1, itemsize, "itemsize")
+        vector = integer_at_least(1, vector, "vector")
+        banks = integer_at_least(1, banks, "banks")
+        bank_bytes = integer_at_least(1, bank_bytes, "bank_bytes")
         width = _access_width(itemsize, vector)
         starts = [offset * itemsize for offset in _lane_offsets(found, accesses, vector)]
     words = [range(start // bank_bytes, (start + width - 1) // bank_bytes + 1) for start in starts]

@@ -23,6 +23,7 @@ from indexalg.maps.analysis import Analysis
 from indexalg.plotting import plot, text_grid
 from indexalg.version import __version__
 
+_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _EXAMPLES = """\
 examples:
   indexalg "n, c, h, w -> n, c // 16, h, w, c % 16" --shape 2,30,7,7
@@ -81,20 +82,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _outside_brackets(text: str, separator: str) -> list[str]:
-    """`text` cut at each match of `separator` that no bracket encloses."""
-    parts, depth, start = [], 0, 0
-    for match in re.finditer(rf"([(\[{{])|([)\]}}])|{separator}", text):
-        depth += bool(match[1]) - bool(match[2])
-        if not depth and not match[1] and not match[2]:
+def _depths(text: str) -> list[int]:
+    """How many brackets are open after each character."""
+    return list(itertools.accumulate(_BRACKETS.get(character, 0) for character in text))
+
+
+def _split_outside_brackets(text: str, separator: str) -> list[str]:
+    depths, parts, start = _depths(text), [], 0
+    for match in re.finditer(separator, text):
+        if depths[match.start()] == 0:
             parts.append(text[start : match.start()].strip())
             start = match.end()
     return [*parts, text[start:].strip()]
 
 
 def _is_enclosed(text: str) -> bool:
-    depths = list(itertools.accumulate((c in "([{") - (c in ")]}") for c in text))
-    return len(depths) > 1 and not depths[-1] and all(depths[:-1])
+    depths = _depths(text)
+    return len(depths) > 1 and depths[-1] == 0 and 0 not in depths[:-1]
 
 
 def read_shape(text: str, rank: int) -> list[str]:
@@ -103,11 +107,11 @@ def read_shape(text: str, rank: int) -> list[str]:
     text = re.sub(r"^torch\.Size", "", text)
     for _ in range(2):
         text = text[1:-1].strip() if _is_enclosed(text) else text
-    extents = _outside_brackets(text, "[,;]")
+    extents = _split_outside_brackets(text, "[,;]")
     if len(extents) > 1 or not text:
         return extents if extents[-1] else extents[:-1]
     for separator in (r" x ", r"x", r"[xX]", r" "):
-        parts = _outside_brackets(text, separator)
+        parts = _split_outside_brackets(text, separator)
         if len(parts) > 1 and (all(map(str.isdigit, parts)) or (len(parts) == rank and all(parts))):
             return parts
     return extents
@@ -146,12 +150,12 @@ def _report(found: Analysis, results: Mapping[str, object]) -> str:
 
 
 def _index_map(options: argparse.Namespace) -> IndexMap:
-    given = [value is not None for value in (options.map, options.source, options.target)]
-    if given not in ([True, False, False], [False, True, True]):
-        _parser().error("give either a MAP, or both --from and --to")
-    if options.map is None:
-        return from_layout_strings(options.source, options.target)
-    return IndexMap.parse(options.map)
+    strings = options.source, options.target
+    if options.map is not None and strings == (None, None):
+        return IndexMap.parse(options.map)
+    if options.map is None and None not in strings:
+        return from_layout_strings(*strings)
+    _parser().error("give either a MAP, or both --from and --to")
 
 
 def _views(layout: Layout, options: argparse.Namespace) -> dict[str, str]:

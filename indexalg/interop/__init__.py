@@ -6,8 +6,7 @@ Only `from_tvm` and `to_tvm` need their tool to be installed.
 from indexalg.interop.cute import from_cute
 from indexalg.interop.einops_patterns import from_einops
 from indexalg.interop.layout_strings import from_layout_strings
-from indexalg.interop.mlir_reader import from_mlir
-from indexalg.interop.mlir_writer import to_mlir
+from indexalg.interop.mlir import from_mlir, to_mlir
 from indexalg.interop.tvm_maps import from_tvm, to_tvm
 
 __all__ = [

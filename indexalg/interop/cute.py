@@ -102,21 +102,29 @@ def _read_strides(scanner: Scanner, shape: _Shape) -> list[_Leaves]:
     scanner.expect(r"\(", "`(`, as the strides are nested as the shape is")
     modes = []
     for number, mode in enumerate(shape):
-        scanner.expect("," if number else "", f"`,` and a stride for each of {len(shape)} modes")
+        if number > 0:
+            scanner.expect(",", f"`,` and a stride for each of {len(shape)} modes")
         modes.append([leaf for leaves in _read_strides(scanner, mode) for leaf in leaves])
     scanner.expect(r",? ?\)", f"`)` after a stride for each of {len(shape)} modes")
     return modes
 
 
+def _is_bracketed(text: str) -> bool:
+    """Whether brackets enclose both the shape and the strides, as in `((2,4):(1,2))`."""
+    shape = text.partition(":")[0]
+    is_balanced = text.count("(") == text.count(")")
+    return is_balanced and text.endswith(")") and shape.count("(") > shape.count(")")
+
+
 def _read_modes(scanner: Scanner) -> list[_Leaves]:
-    before_colon = scanner.text[scanner.position :].partition(":")[0]
-    is_bracketed = before_colon.count("(") > before_colon.count(")") and scanner.text.endswith(")")
-    is_bracketed &= scanner.text.count("(") == scanner.text.count(")")
-    scanner.expect(r"\(" if is_bracketed else "", "`(`")
+    is_bracketed = _is_bracketed(scanner.text[scanner.position :])
+    if is_bracketed:
+        scanner.expect(r"\(", "`(`")
     shape = _read_shape(scanner)
     scanner.expect(":", "`:` and the strides")
     modes = _read_strides(scanner, shape)
-    scanner.expect(r"\)" if is_bracketed else "", "`)`")
+    if is_bracketed:
+        scanner.expect(r"\)", "`)`")
     scanner.finish()
     return modes
 
@@ -132,7 +140,7 @@ def _given_swizzle(swizzle: Sequence[int]) -> _Swizzle:
 
 
 def _mode_offset(coordinate: Expr, leaves: _Leaves) -> Expr:
-    # The stride of an extent of 1 is never taken, so it must not widen the shape.
+    # An extent of 1 adds nothing to the offset, so its stride must not widen the shape.
     moving = [(extent, stride) for extent, stride in reversed(leaves) if extent != 1]
     digits = split(coordinate, [extent for extent, _ in moving[1:]])
     return sum([digit * stride for digit, (_, stride) in zip(digits, moving)])

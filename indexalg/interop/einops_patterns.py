@@ -52,11 +52,15 @@ def _read_side(scanner: Scanner, end: str, what: str) -> tuple[list[_Group], dic
     groups: list[_Group] = []
     seen: dict[str, int] = {}
     while not scanner.accept(end):
-        position, is_bracketed = scanner.position, bool(scanner.accept(r"\("))
-        axes = [] if is_bracketed else _read_axis(scanner, seen, f"an axis, `(` or {what}")
-        while is_bracketed and not scanner.accept(r"\)"):
-            axes += _read_axis(scanner, seen, "an axis or `)`")
-        groups.append(_Group(axes, position, is_bracketed))
+        position = scanner.position
+        if scanner.accept(r"\("):
+            axes = []
+            while not scanner.accept(r"\)"):
+                axes += _read_axis(scanner, seen, "an axis or `)`")
+            groups.append(_Group(axes, position))
+        else:
+            axes = _read_axis(scanner, seen, f"an axis, `(` or {what}")
+            groups.append(_Group(axes, position, is_bracketed=False))
         if max(len(groups), len(seen)) > MAX_RANK:
             raise scanner.refusal(f"it has more axes than the limit of {MAX_RANK}", position)
     return groups, seen
@@ -71,13 +75,15 @@ def _read_pattern(scanner: Scanner, shape: Sequence[Expr]) -> tuple[list[_Group]
             raise scanner.refusal(f"{name} is on one side only", position)
     if any(group.is_bracketed and _ELLIPSIS in group.axes for group in left):
         raise scanner.refusal("on the left, ... cannot stand in brackets", on_left[_ELLIPSIS])
-    named = len(left) - (_ELLIPSIS in on_left)
-    if len(shape) < named or (len(shape) > named and _ELLIPSIS not in on_left):
-        rank = f"{'at least ' * (_ELLIPSIS in on_left)}{named}"
+    has_ellipsis = _ELLIPSIS in on_left
+    named = len(left) - 1 if has_ellipsis else len(left)
+    if len(shape) < named or (len(shape) > named and not has_ellipsis):
+        rank = f"at least {named}" if has_ellipsis else named
         raise scanner.refusal(f"it takes rank {rank}, and the shape is {tuple_text(shape)}", 0)
     if len(shape) > MAX_RANK:
         raise IndexAlgError(f"the shape has more axes than the limit of {MAX_RANK}")
-    unnamed = [str(number) for number in range(len(shape) - named)]  # no axis can be named so
+    # The axes of the ellipsis are numbered, so they cannot clash with a name.
+    unnamed = [str(number) for number in range(len(shape) - named)]
     return _written_out(left, unnamed), _written_out(right, unnamed)
 
 
@@ -85,10 +91,10 @@ def _written_out(groups: list[_Group], unnamed: list[str]) -> list[_Group]:
     written = []
     for axes, position, is_bracketed in groups:
         names = [name for axis in axes for name in (unnamed if axis == _ELLIPSIS else [axis])]
-        is_many = axes == [_ELLIPSIS] and not is_bracketed
-        written += [
-            _Group(each, position) for each in ([[n] for n in names] if is_many else [names])
-        ]
+        if axes == [_ELLIPSIS] and not is_bracketed:
+            written += [_Group([name], position) for name in names]
+        else:
+            written.append(_Group(names, position))
     return written
 
 
@@ -115,12 +121,14 @@ def _extents(
 
 
 def _digits(number: Expr, extents: list[Expr]) -> list[Expr]:
-    if 0 in extents:  # there is no index to split, so only the extent of each digit matters
+    if 0 in extents:
+        # The array is empty, so any digits will do that give each axis its extent.
         digits = iter(split(number, [extent for extent in extents if extent])[1:])
         return [next(digits) if extent else number for extent in extents]
     slowest, *others = split(number, extents[1:])
     if any(map(divisions, extents[1:])):
-        slowest = apply(MOD, slowest, extents[0])  # else its extent would read n // (n // 4)
+        # The remainder changes no value, but gives the extent 4 in place of n // (n // 4).
+        slowest = apply(MOD, slowest, extents[0])
     return [slowest, *others]
 
 

@@ -86,8 +86,9 @@ class _LayoutString:
         parts = self.axes[part.axis]
         if len(parts) == 1:
             return part.axis
-        role = "outer" if part == parts[0] else "inner" if part == parts[-1] else "middle"
-        return f"{part.axis}_{role}"
+        if part == parts[0]:
+            return f"{part.axis}_outer"
+        return f"{part.axis}_inner" if part == parts[-1] else f"{part.axis}_middle"
 
 
 def _radices(parts: list[_Part]) -> list[Expr]:
@@ -110,10 +111,11 @@ def from_layout_strings(source: str, target: str) -> IndexMap:
         given.update(zip(parts, split(index(position), _radices(parts))))
     wanted: dict[_Part, Expr] = {}
     for axis, parts in before.axes.items():
-        digits, old, new = [given[p] for p in parts], _radices(parts), _radices(after.axes[axis])
-        wanted.update(
-            zip(after.axes[axis], digits if old == new else split(fuse(digits, old), new))
-        )
+        digits = [given[part] for part in parts]
+        old, new = _radices(parts), _radices(after.axes[axis])
+        if old != new:
+            digits = split(fuse(digits, old), new)
+        wanted.update(zip(after.axes[axis], digits))
     names = ["_".join(map(before.name, parts)) for parts in before.dimensions]
     outputs = [fuse([wanted[p] for p in parts], _radices(parts)) for parts in after.dimensions]
     return index_map_of(Formula.of(names, outputs))

@@ -15,7 +15,7 @@ def split(number: Expr, radices: Sequence[Expr]) -> list[Expr]:
     place: Expr = 1
     quotient = number
     for radix in reversed(radices):
-        # Two digits `x % 1` would be like terms, and their sum would widen a shape.
+        # `x % 1` is written as 0: the shape rule would give `x % 1 + x % 1` an extent of 2.
         digits.append(0 if radix == 1 else apply(MOD, quotient, radix))
         place = within_limits(place * radix)
         quotient = number if place == 1 else apply(DIV, number, place)

@@ -26,7 +26,9 @@ class Scanner:
     def accept(self, pattern: str) -> re.Match[str] | None:
         match = re.compile(pattern).match(self.text, self.position)
         if match:
-            self.position = match.end() + self.text.startswith(" ", match.end())
+            self.position = match.end()
+            if self.text.startswith(" ", self.position):
+                self.position += 1
         return match
 
     def expect(self, pattern: str, what: str) -> re.Match[str]:

@@ -14,7 +14,7 @@ from indexalg.expr.from_text import Binary
 from indexalg.expr.operators import AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, SIZE, XOR
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import depth_limited
-from indexalg.expr.symbols import is_name, name_of, unique_names
+from indexalg.expr.symbols import name_of, unique_names
 from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.maps.formula import Formula
@@ -79,7 +79,7 @@ class _FromTvm:
 
     def _size(self, var: Any) -> Expr:
         name = name_of(str(var.name))
-        name = name if is_name(name) else unique_names([name], ())[0]
+        name = unique_names([name], ())[0]  # TVM's names need not be Python's
         if not self._sizes.setdefault(name, var).same_as(var):
             raise IndexAlgError(f"two different TVM variables are named {name!r}; rename one")
         return size(name)
@@ -107,7 +107,8 @@ class _ToTvm:
         first, *later = ordered_terms(expr)
         total = self._term(*first)
         for number, factors in later:
-            total = (tirx.Add if number > 0 else tirx.Sub)(total, self._term(abs(number), factors))
+            term = self._term(abs(number), factors)
+            total = tirx.Add(total, term) if number > 0 else tirx.Sub(total, term)
         return total
 
     def _term(self, number: int, factors: list[Expr]) -> Any:
@@ -127,13 +128,13 @@ class _ToTvm:
 
 
 def _to_tvm(tirx: Any, formula: Formula, sizes: dict[str, Any]) -> Any:
-    supplied = formula.supplied
     with Refusals(formula):
         if formula.separators:
             raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
         builder = _ToTvm(tirx, formula.names, sizes)
         outputs = [builder.expr(output) for output in formula.outputs]
-    return tirx.IndexMap(builder.indices, outputs, supplied and _to_tvm(tirx, supplied, sizes))
+    inverse = None if formula.supplied is None else _to_tvm(tirx, formula.supplied, sizes)
+    return tirx.IndexMap(builder.indices, outputs, inverse)
 
 
 @depth_limited

@@ -53,7 +53,8 @@ class Grid:
         self._is_wrapped = len(levels) == 1 and len(levels[0].values) > _LONGEST_LINE
         if self._is_wrapped:
             levels = _wrapped(levels[0], line)
-        cut = min(range(len(levels) > 1, max(len(levels), 1)), key=lambda k: _misfit(levels, k))
+        # The levels before the cut are rows, and the others columns; a lone level is columns.
+        cut = min(range(1, len(levels)), key=lambda k: _misfit(levels, k), default=0)
         self.row_levels, self.column_levels = levels[:cut], levels[cut:]
         self.rows, self.columns = _count(self.row_levels), _count(self.column_levels)
 

@@ -6,19 +6,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
-from indexalg.errors import Point
+from indexalg.errors import IndexAlgError, Point
+from indexalg.expr.arithmetic import apply, row_major_offset
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr
-from indexalg.plotting.colouring import Colouring
+from indexalg.expr.form import Expr, index, size_names
+from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.printing import expr_text
+from indexalg.expr.reader import Reader
 from indexalg.plotting.grid import Grid
 from indexalg.plotting.scene import Scene
-from indexalg.plotting.tiles import logical_tiles, transformed_tiles
+from indexalg.plotting.tiles import default_colouring, logical_tiles, transformed_tiles
 
 # Paul Tol's "light" scheme, made for colour-blind readers and for black text on top.
 DISTINCT = ("#77aadd", "#eedd88", "#ee8866", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00")
 SCALE = "viridis"  # for more values than that; its lightness rises steadily
+BANKS, BANK_BYTES = 32, 4
 _LONGEST_LINE = 6  # characters of a label
 
 Place = tuple[int, int]  # a row and a column
@@ -49,6 +54,46 @@ class Picture(NamedTuple):
     panels: tuple[Panel, Panel]
     key: list[tuple[str, str]]  # colours, and what each stands for
     notes: list[str]
+
+
+class Colouring(NamedTuple):
+    """What the colour of an element stands for, as an expression in its logical indices."""
+
+    expr: Expr
+    meaning: str
+    is_written: bool  # each cell shows the value too
+
+
+def read_colouring(color_by: Any, scene: Scene, itemsize: int) -> Colouring:
+    if color_by is None:
+        expr = default_colouring(scene.outputs, scene.logical.shown, scene.shape)
+        return Colouring(expr, expr_text(expr, scene.names), False)
+    count = len(scene.outputs)
+    if isinstance(color_by, int | np.integer) and not isinstance(color_by, bool):
+        if not -count <= color_by < count:
+            raise IndexAlgError(f"color_by is the axis {color_by}, but the map has {count} outputs")
+        return Colouring(scene.outputs[int(color_by)], scene.cell_names[int(color_by)], True)
+    if not isinstance(color_by, str):
+        raise IndexAlgError(f"color_by must be the number of an output, or text: {color_by!r:.100}")
+    if color_by in scene.cell_names and color_by not in scene.names:
+        return Colouring(scene.outputs[scene.cell_names.index(color_by)], color_by, True)
+    if color_by == "bank" and color_by not in scene.names:
+        return Colouring(_bank(scene, itemsize), "bank", True)
+    known = dict(zip(scene.cell_names, scene.outputs))
+    known.update({name: index(k) for k, name in enumerate(scene.names)})
+    expr = Reader(indices=known).expr(color_by)
+    if unknown := size_names([expr]):
+        raise IndexAlgError(
+            f"color_by names {unknown[0]!r}; it takes 'bank', the number of an output, "
+            f"or an expression in {', '.join(known)}"
+        )
+    return Colouring(expr, " ".join(color_by.split()), True)
+
+
+def _bank(scene: Scene, itemsize: int) -> Expr:
+    """The bank of an element's first byte, in row-major memory of the transformed shape."""
+    offset = row_major_offset(scene.outputs, scene.transformed_shape)
+    return apply(MOD, apply(DIV, offset * itemsize, BANK_BYTES), BANKS)
 
 
 def _palette(values: Sequence[int]) -> dict[int, str]:
@@ -88,8 +133,10 @@ def panels(scene: Scene, colouring: Colouring) -> Picture:
 
     def cell_mark(cell: Point) -> Mark:
         owners = scene.owners.get(cell)
+        if owners is None:
+            return Mark(label="?")
         if not owners:
-            return Mark(label="?") if owners is None else Mark(is_padding=True)
+            return Mark(is_padding=True)
         if len(owners) == 1:
             return mark(owners[0], scene.label(owners[0]))
         other = scene.label(owners[1]) if len(owners) == 2 else f"+{len(owners) - 1}"
@@ -115,7 +162,7 @@ def panels(scene: Scene, colouring: Colouring) -> Picture:
 
 
 def _key(palette: dict[int, str], colouring: Colouring) -> list[tuple[str, str]]:
-    """Every colour; or of a scale, whose values the cells show, the ends and the middle."""
+    """Every colour, or only the ends and the middle of a scale."""
     values = list(palette)
     if len(values) > len(DISTINCT):
         values = [values[0], values[len(values) // 2], values[-1]]

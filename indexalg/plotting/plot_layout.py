@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from indexalg.expr.reader import integer_at_least
 from indexalg.extras import require
 from indexalg.layout import Layout, analysis_of
-from indexalg.plotting.colouring import BANK_BYTES, BANKS, read_colouring
 from indexalg.plotting.scene import Scene
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def plot(
     found, itemsize = analysis_of(layout, "plot"), integer_at_least(1, itemsize, "itemsize")
     require("matplotlib", "plot", "plot")
     from indexalg.plotting.figure import draw
-    from indexalg.plotting.panel import panels
+    from indexalg.plotting.panel import BANK_BYTES, BANKS, panels, read_colouring
 
     with found.refusals():
         by_bank = isinstance(color_by, str) and color_by == "bank"

@@ -19,7 +19,7 @@ from indexalg.plotting.tiles import pitch
 
 _MAX_LISTED = 1 << 18  # indices that are listed where there is no inverse
 _WINDOW_CELLS = 512
-_SHRINK_FIRST = 16  # how much less there is to see along an index that passes through
+_SHRINK_FIRST = 16  # an index that the map only passes on shows little, so it is cut sooner
 
 
 class Scene:
@@ -33,10 +33,8 @@ class Scene:
         self.outputs = found.outputs
         self.names = found.formula.names
         self.cell_names = _read_names(axis_names, found.cell_names)
-        self.shape, self.transformed_shape = (
-            evaluate(found.shape),
-            evaluate(found.transformed_shape),
-        )
+        self.shape = evaluate(found.shape)
+        self.transformed_shape = evaluate(found.transformed_shape)
         self._points = found.domain.at({})
         self._line = line or pitch(self.outputs)
         self.logical, self.transformed = self._fitted(_read_window(window, self.shape))
@@ -70,7 +68,7 @@ class Scene:
         return first, second
 
     def notes(self) -> list[str]:
-        """What a reader must know, and cannot see."""
+        """Captions for what the grids do not show: the window, and a collision."""
         notes = []
         if not self.logical.is_whole:
             limits = [
@@ -91,13 +89,15 @@ class Scene:
         while True:
             lengths = [values.stop - values.start for values in window]
             if math.prod(lengths) <= most:
-                window = [values[:MAX_CELLS] for values in window]  # beside an extent of 0
+                # Where one extent is 0, the product says nothing about the others.
+                window = [values[:MAX_CELLS] for values in window]
                 logical = Grid(self.names, self.shape, window, _line_for(window))
                 transformed = self._around_the_image(window)
                 if (logical.fits and transformed.fits) or max(lengths, default=0) <= 1:
                     return logical, transformed
             axis = max(range(len(window)), key=lambda k: _spare(lengths[k], weights[k], lengths))
-            window[axis] = window[axis][: 1 << (lengths[axis] - 1).bit_length() - 1]
+            power_below = 2 ** ((lengths[axis] - 1).bit_length() - 1)
+            window[axis] = window[axis][:power_below]
             most = _WINDOW_CELLS
 
     def _around_the_image(self, window: Sequence[range]) -> Grid:
@@ -112,7 +112,8 @@ class Scene:
         for axis in sorted(range(len(shape)), key=shape.__getitem__):
             if shape[axis] <= (MAX_CELLS if is_whole else 2 * len(shown[axis]) - 1):
                 wider = [*grid.shown[:axis], range(shape[axis]), *grid.shown[axis + 1 :]]
-                grid = whole if (whole := self._cell_grid(wider)).fits else grid
+                if (whole := self._cell_grid(wider)).fits:
+                    grid = whole
         return grid
 
     def _cell_grid(self, shown: Sequence[Sequence[int]]) -> Grid:
@@ -142,7 +143,7 @@ class Scene:
 
 
 def _spare(length: int, weight: int, lengths: Sequence[int]) -> int:
-    """How readily an axis is halved. Two axes are a page's two sides, so both count alike."""
+    """How readily an axis is halved. With only two axes, the longer one is."""
     is_folded = sum(each > 1 for each in lengths) > 2
     return length * weight if is_folded and length > 1 else length
 
@@ -169,12 +170,10 @@ def _read_window(window: Any, shape: Point) -> list[range]:
 
 
 def _read_part(part: Any, extent: int) -> range:
+    if part is None:
+        part = slice(None)
     try:
-        chosen = (
-            part
-            if isinstance(part, range)
-            else range(extent)[slice(None) if part is None else part]
-        )
+        chosen = part if isinstance(part, range) else range(extent)[part]
     except (IndexError, TypeError, ValueError):
         chosen = range(0)
     if isinstance(chosen, int):

@@ -42,11 +42,12 @@ def text_grid(layout: Layout, *, window: Any = None) -> str:
 def _table(grid: Grid, content: Callable[[Point], str]) -> list[str]:
     tops = [[""] * grid.columns for _ in grid.column_levels]
     for depth, start, run, value in headers(grid.column_levels):
-        tops[depth][start : start + min(run, 1)] = [str(value)] * min(run, 1)
+        if run > 0:
+            tops[depth][start] = str(value)
     lefts = [[""] * len(grid.row_levels) for _ in range(grid.rows)]
     for depth, start, run, value in headers(grid.row_levels):
-        for row in lefts[start : start + min(run, 1)]:
-            row[depth] = str(value)
+        if run > 0:
+            lefts[start][depth] = str(value)
     body = [[""] * grid.columns for _ in range(grid.rows)]
     for (row_number, column), point in grid.places().items():
         body[row_number][column] = content(point)

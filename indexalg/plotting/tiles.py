@@ -51,7 +51,9 @@ def pitch(outputs: Sequence[Expr]) -> int | None:
     return stride if stride >= _SHORTEST_LINE else None
 
 
-def telling_class(outputs: Sequence[Expr], shown: Sequence[Sequence[int]], shape: Point) -> Expr:
+def default_colouring(
+    outputs: Sequence[Expr], shown: Sequence[Sequence[int]], shape: Point
+) -> Expr:
     """What to colour by: the first index that the map does not just pass on, in a few bands."""
     varying = [axis for axis in range(len(shape)) if len(shown[axis]) > 1]
     moved = [axis for axis in varying if index(axis) not in outputs]

@@ -1,4 +1,4 @@
-"""The one generator: a shape and a chain of steps, as a map in Python text.
+"""Draw a shape and a chain of steps, as a map in Python text.
 
 The first choice is always the simplest, and a step that does not fit is left out rather than
 rejected, so Hypothesis shrinks a case well.
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from indexalg.testing.moves import ALWAYS_PADDED, STEPS, Axis, Draft, Extent, NotApplicableError
+from indexalg.testing.moves import ALWAYS_PADDED, MOVES, Axis, Draft, Extent, NotApplicableError
 
 _ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 
@@ -33,16 +33,14 @@ class Options:
     max_size: int = 4096
     max_steps: int = 4
     padding: bool | None = None
-    kinds: tuple[str, ...] = tuple(STEPS)
+    kinds: tuple[str, ...] = tuple(MOVES)
     symbolic: bool = False
 
 
 def _names(letters: str, count: int) -> list[str]:
-    return (
-        list(letters[:count])
-        if count <= len(letters)
-        else [f"{letters[0]}{k}" for k in range(count)]
-    )
+    if count <= len(letters):
+        return list(letters[:count])
+    return [f"{letters[0]}{k}" for k in range(count)]
 
 
 def _cells(extents: Sequence[Extent]) -> int:
@@ -65,12 +63,13 @@ def _shapes(draw: st.DrawFn, options: Options) -> tuple[Extent, ...]:
     shape = _fitted(drawn, max(1, options.max_size // room))
     if not options.symbolic:
         return tuple(shape)
-    # The first extent is always a size, so that no layout is static.
-    spellings: list[list[Extent]] = [
-        [name, f"(4 * {name})", f"({name} + 1)", *([extent, extent] if axis else [])]
-        for axis, (name, extent) in enumerate(zip(_names("nmpq", len(shape)), shape))
-    ]
-    return tuple([draw(st.sampled_from(each)) for each in spellings])
+    symbolic: list[Extent] = []
+    for name, extent in zip(_names("nmpq", len(shape)), shape):
+        choices: list[Extent] = [name, f"(4 * {name})", f"({name} + 1)"]
+        if symbolic:  # the first extent is always a size, so that no layout is static
+            choices += [extent, extent]
+        symbolic.append(draw(st.sampled_from(choices)))
+    return tuple(symbolic)
 
 
 def unbounded_shapes(options: Options) -> st.SearchStrategy[tuple[Extent, ...]]:
@@ -80,13 +79,13 @@ def unbounded_shapes(options: Options) -> st.SearchStrategy[tuple[Extent, ...]]:
 @st.composite
 def _one_step_on(draw: st.DrawFn, axes: list[Axis], options: Options) -> list[Axis]:
     """The axes after one step, or as they were if it does not fit them or the options."""
-    if not draw(st.integers(0, 3)):
+    if draw(st.integers(0, 3)) == 0:  # no step, which is what a failure shrinks to
         return axes
     exact = options.padding is False
     draft = Draft(
         axes, lambda count: draw(st.integers(0, count - 1)), exact=exact, symbolic=options.symbolic
     )
-    steps = STEPS[draft.pick(options.kinds)]
+    steps = MOVES[draft.pick(options.kinds)]
     try:
         draft.pick([step for step in steps if not (exact and step in ALWAYS_PADDED)])(draft)
     except NotApplicableError:

@@ -1,7 +1,7 @@
 """The steps that real layouts are made of, on outputs that are Python text.
 
 A step takes axes out of a list and puts others in, and loses no information, so any chain of steps
-is injective. Nothing here uses the library's algebra: the text is a truth to test it against.
+is injective. Nothing here uses the library's algebra, so the text can be used to test it.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Draft:
         self.axes = list(axes)
         self.exact = exact  # no padding is wanted
         self.symbolic = symbolic
-        self._choose = choose  # a number below the one given
+        self._choose = choose  # draws a number below its argument
 
     def pick(self, options: Sequence[_T]) -> _T:
         """One of `options`, which lists the simplest first."""
@@ -82,8 +82,9 @@ def _blocks(extent: Extent, block: int | str) -> Extent:
 
 def split(draft: Draft) -> None:
     a = draft.take()
-    tiles = ["t"] * 3 * (draft.symbolic and not draft.exact)
-    factors: list[int | str] = [*draft.blocks_for(a.extent, (2, 3, 4, 5, 8, 16)), *tiles]
+    factors: list[int | str] = [*draft.blocks_for(a.extent, (2, 3, 4, 5, 8, 16))]
+    if draft.symbolic and not draft.exact:
+        factors += ["t", "t", "t"]  # so a third of the tile sizes are symbolic
     factor = draft.pick(factors)
     draft.put(f"{a.text} // {factor}", _blocks(a.extent, factor))
     draft.put(f"{a.text} % {factor}", factor)
@@ -133,7 +134,8 @@ def residues(draft: Draft) -> None:
     text, extent = draft.take_static()
     prime = draft.pick((2, 3, 5))
     other = max(2, -(-extent // prime))
-    other += other % prime == 0
+    if other % prime == 0:
+        other += 1  # the two moduli must be coprime
     draft.put(f"{text} % {prime}", prime)
     draft.put(f"{text} % {other}", other)
 
@@ -171,7 +173,7 @@ def xor_bits(draft: Draft) -> None:
 
 Move = Callable[[Draft], None]
 
-STEPS: dict[str, tuple[Move, ...]] = {
+MOVES: dict[str, tuple[Move, ...]] = {
     "blocked": (split, fuse),
     "strided": (offset, stride, flip, fuse_with_gap),
     "modular": (roll, rotate, skew, multiply, residues),

@@ -146,13 +146,20 @@ class _Checker:
             self._check_unpack("unpack=", _own("unpack=", own["unpack"], 1, sizes), self._dtype)
 
     def _check_own_pack(self, pack: Function, pad_value: Any) -> None:
-        others = [p for p in _parameters(pack, 1) if p.name not in self._sizes]
-        takers = [p.name for p in others if p.name == "pad_value" or p.default is p.empty][:1]
-        # A packer that is told its pad value must not get by with a zeroed array.
-        second = [int(pad_value != 1)] if takers and pad_value is not None else []
-        for value in [pad_value, *second]:
-            told = {**self._sizes, **dict.fromkeys(takers, 0 if value is None else value)}
-            self._check_pack("pack=", _own("pack=", pack, 1, told), value, self._dtype)
+        takers = [
+            parameter.name
+            for parameter in _parameters(pack, 1)
+            if parameter.name not in self._sizes
+            and (parameter.name == "pad_value" or parameter.default is parameter.empty)
+        ]
+        values = [pad_value]
+        if takers and pad_value is not None:
+            values.append(0 if pad_value == 1 else 1)  # catches a packer that ignores the argument
+        for value in values:
+            offered = dict(self._sizes)
+            if takers:
+                offered[takers[0]] = 0 if value is None else value
+            self._check_pack("pack=", _own("pack=", pack, 1, offered), value, self._dtype)
 
     def _by_map(self, inverse: IndexMap) -> list[Any]:
         known = size_names(formula_of(inverse).outputs)
@@ -174,7 +181,7 @@ class _Checker:
                 )
 
     def _check_padding(self, name: str, flags: Any) -> None:
-        for cell in first_true(flags != (self._table.owners == PADDING)):
+        if (cell := first_true(flags != (self._table.owners == PADDING))) is not None:
             raise AssertionError(
                 f"{name} is wrong at {self._table.describe(cell)}: it gives {flags[cell]}"
             )
@@ -201,10 +208,11 @@ class _Checker:
         result = pack(elements.reshape(table.shape).copy())
         found = _shaped(name, result, table.transformed_shape).ravel()
         expected = self._packed(elements, 0 if pad_value is None else pad_value)
-        is_wrong = (found != expected) & ((found == found) | (expected == expected))  # NaN pads
+        both_are_nan = (found != found) & (expected != expected)
+        is_wrong = (found != expected) & ~both_are_nan
         if pad_value is None:
             is_wrong &= table.owners != PADDING
-        for cell in first_true(is_wrong):
+        if (cell := first_true(is_wrong)) is not None:
             wanted = f", not the pad value {pad_value}" if table.owners[cell] == PADDING else ""
             raise AssertionError(
                 f"{name} is wrong at {table.describe(cell)}: "
@@ -215,14 +223,14 @@ class _Checker:
         table, elements = self._table, self._elements(0, dtype)
         result = unpack(self._packed(elements, 0).reshape(table.transformed_shape))
         found = _shaped(name, result, table.shape).ravel()
-        for k in first_true(found != elements):
+        if (k := first_true(found != elements)) is not None:
             raise AssertionError(
                 f"{name} is wrong at the index {as_point(table.indices[k])}, which is in the cell "
                 f"{as_point(table.targets[k])}: it has {self._value(found[k], elements, 0)}"
             )
 
     def _value(self, value: Any, elements: Any, pad_value: Any) -> str:
-        for k in first_true(elements == value):
+        if (k := first_true(elements == value)) is not None:
             return f"the element of the index {as_point(self._table.indices[k])}"
         return f"the pad value {value}" if value == pad_value else f"the value {value}"
 

@@ -14,14 +14,14 @@ from indexalg.expr.reader import integer_at_least, sequence
 from indexalg.extras import require
 from indexalg.index_map import IndexMap
 from indexalg.layout import Layout
-from indexalg.testing.moves import STEPS
+from indexalg.testing.moves import MOVES
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
     from indexalg.testing.generator import Case, Options
 
-KINDS = tuple(STEPS)
+KINDS = tuple(MOVES)
 
 
 def layouts(
@@ -73,13 +73,11 @@ def index_maps(
     """
     if shape is None and (max_size is not None or padding is not None):
         raise IndexAlgError("max_size and padding depend on a shape; pass one, or use layouts()")
-    extents = [
-        integer_at_least(1, n, "an extent")
-        for n in ([] if shape is None else sequence(shape, "a shape"))
-    ]
+    given = [] if shape is None else sequence(shape, "a shape")
+    extents = [integer_at_least(1, extent, "an extent") for extent in given]
     most = max(4096, 4 * math.prod(extents)) if max_size is None else max_size
     options = _options(min_rank, max_rank, 1, most, max_steps, padding, kinds, symbolic)
-    if math.prod(extents) + bool(padding) > most:
+    if math.prod(extents) > most or (padding and math.prod(extents) == most):
         raise IndexAlgError(f"max_size is {most}, too few cells for the shape {tuple(extents)}")
     from indexalg.testing.generator import cases, unbounded_shapes
 
@@ -110,8 +108,8 @@ def _options(
         integer_at_least(1, min_rank, "min_rank"),
         integer_at_least(min_rank, max_rank, "max_rank"),
         integer_at_least(1, max_extent, "max_extent"),
-        integer_at_least(1 + bool(padding), max_size, "max_size"),
-        integer_at_least(int(bool(padding)), max_steps, "max_steps"),
+        integer_at_least(2 if padding else 1, max_size, "max_size"),
+        integer_at_least(1 if padding else 0, max_steps, "max_steps"),
         padding,
         tuple(kind for kind in KINDS if kind in named),
         bool(symbolic),
@@ -132,7 +130,7 @@ def _layout(case: Case) -> Layout:
 
 
 def _meets(options: Options, layout: Layout) -> bool:
-    """The generator's extents are only bounds, so the layout itself has the last word."""
+    """The generator only bounds the extents, so the options are checked on the layout."""
     try:
         cells, _ = math.prod(layout.transformed_shape), layout.inverse
     except UndecidedError:

@@ -1,9 +1,8 @@
-"""A static layout listed in full. Only the map is evaluated, so it owes the solver nothing."""
+"""A static layout listed in full. Only the map is evaluated, so no solver is trusted."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ class Table:
                 f"{self.targets.shape[1]} outputs"
             )
         is_outside = ((self.targets < 0) | (self.targets >= self.transformed_shape)).any(axis=1)
-        for k in first_true(is_outside):
+        if (k := first_true(is_outside)) is not None:
             raise AssertionError(
                 f"transformed_shape is wrong: the index {as_point(self.indices[k])} lands in "
                 f"{as_point(self.targets[k])}, outside {self.transformed_shape}"
@@ -68,7 +67,7 @@ class Table:
 
     def _check_is_injective(self) -> None:
         owners = self.owners[self._offsets]
-        for k in first_true(owners != np.arange(len(owners))):
+        if (k := first_true(owners != np.arange(len(owners)))) is not None:
             raise AssertionError(
                 f"the map is not injective: the indices {as_point(self.indices[owners[k]])} and "
                 f"{as_point(self.indices[k])} both land in the cell {as_point(self.targets[k])}"
@@ -76,13 +75,12 @@ class Table:
 
     def describe(self, cell: int) -> str:
         """The cell with that number, and what belongs there."""
-        owner = self.owners[cell]
-        holds = (
-            "is padding" if owner == PADDING else f"holds the index {as_point(self.indices[owner])}"
-        )
-        return f"the cell {as_point(self.cells[cell])}, which {holds}"
+        owner, place = self.owners[cell], as_point(self.cells[cell])
+        if owner == PADDING:
+            return f"the cell {place}, which is padding"
+        return f"the cell {place}, which holds the index {as_point(self.indices[owner])}"
 
 
-def first_true(flags: Any) -> Iterator[int]:
+def first_true(flags: Any) -> int | None:
     """The position of the first true flag, if there is one."""
-    return map(int, np.flatnonzero(flags)[:1])
+    return int(flags.argmax()) if flags.any() else None

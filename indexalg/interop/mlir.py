@@ -1,0 +1,232 @@
+"""MLIR's affine and semi-affine maps, in and out."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from indexalg.algebra.domain import Domain
+from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply, ceiling_division, substitute, within_limits
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    atoms_of,
+    has_indices,
+    index,
+    index_atom,
+    lone_atom,
+    size,
+    size_atom,
+    size_names,
+)
+from indexalg.expr.from_text import limited
+from indexalg.expr.operators import DIV, MOD, Operator
+from indexalg.expr.printing import expr_text, ordered_terms, with_term
+from indexalg.expr.reader import depth_limited
+from indexalg.expr.symbols import is_name, unique_names
+from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.interop.scanner import Scanner
+from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
+from indexalg.maps.formula import Formula
+from indexalg.maps.refusals import Refusals
+
+_IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
+_ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")
+
+
+class _MapReader:
+    def __init__(self, text: str) -> None:
+        text = _ALIAS.sub("", _without_comments(text))
+        if "#" in text:  # the scanner would take the rest of its line for a comment
+            raise IndexAlgError(f"give one affine_map, without {text[text.index('#') :]!r:.60}")
+        self._scanner = Scanner(text, "affine_map")
+        self._values: dict[str, Expr] = {}
+
+    def formula(self) -> Formula:
+        scanner = self._scanner
+        is_attribute = scanner.accept("affine_map ?<")
+        scanner.expect(r"\(", "`(` and the dimensions")
+        dimensions = scanner.items(")", self._declaration)
+        symbols = scanner.items("]", self._declaration) if scanner.accept(r"\[") else []
+        self._values.update({name: index(k) for k, name in enumerate(dimensions)})
+        symbols.sort(key=lambda name: not is_name(name))  # so that only invalid names are changed
+        self._values.update(zip(symbols, map(size, unique_names(symbols, ()))))
+        scanner.expect("->", "`->`")
+        scanner.expect(r"\(", "`(` and the results")
+        outputs = scanner.items(")", self._sum)
+        if is_attribute:
+            scanner.expect(">", "`>`")
+        scanner.finish()
+        return Formula.of_items(dimensions, outputs, {})
+
+    def _declaration(self) -> str:
+        name = self._scanner.expect(_IDENTIFIER, "a name")
+        if name[0] in self._values:
+            raise self._scanner.refusal(f"{name[0]} is declared twice", name.start())
+        if len(self._values) == MAX_RANK:
+            raise self._scanner.refusal(f"it has more names than the limit of {MAX_RANK}")
+        self._values[name[0]] = 0
+        return name[0]
+
+    def _sum(self) -> Expr:
+        total = self._product()
+        while sign := self._scanner.accept("[+-]"):
+            total = within_limits(total + self._product() * (1 if sign[0] == "+" else -1))
+        if operator := self._scanner.accept("[/%]"):
+            cause = "division is written floordiv, ceildiv or mod"
+            raise self._scanner.refusal(cause, operator.start())
+        return total
+
+    def _product(self) -> Expr:
+        value = self._operand()
+        while operator := self._scanner.accept(r"\*|(?:floordiv|ceildiv|mod)\b"):
+            value = within_limits(self._applied(operator, value, self._operand()))
+        return value
+
+    def _applied(self, operator: re.Match[str], left: Expr, right: Expr) -> Expr:
+        if operator[0] == "*":
+            if has_indices(left) and has_indices(right):
+                cause = "a product of dimensions is not affine"
+                raise self._scanner.refusal(cause, operator.start())
+            return left * right
+        if has_indices(right) or (isinstance(right, int) and right < 1):
+            cause = f"{operator[0]} takes a positive constant or symbols on its right"
+            raise self._scanner.refusal(cause, operator.start())
+        if operator[0] == "ceildiv":
+            return ceiling_division(left, right)
+        return apply(DIV if operator[0] == "floordiv" else MOD, left, right)
+
+    def _operand(self) -> Expr:
+        scanner = self._scanner
+        if scanner.accept("-"):
+            return -self._operand()
+        if scanner.accept(r"\("):
+            value = self._sum()
+            scanner.expect(r"\)", "an operator or `)`")
+            return value
+        if number := scanner.accept("(0x[0-9A-Fa-f]+)|[0-9]+"):
+            return scanner.integer(number, base=16 if number[1] else 10)
+        name = scanner.expect(_IDENTIFIER, "a dimension, a symbol or an integer")
+        if name[0] not in self._values:
+            raise scanner.refusal(f"{name[0]} is not declared", name.start())
+        return self._values[name[0]]
+
+
+def _without_comments(text: str) -> str:
+    """`//` starts a comment. In `(d0 // 2)` it was meant to divide, so it stays for the error."""
+    depth, lines = 0, []
+    for line in limited(text).splitlines():
+        code, _, comment = line.partition("//")
+        depth += code.count("(") - code.count(")")
+        is_division = depth > 0 and comment.count(")") > comment.count("(")
+        lines.append(line if is_division else code)
+    return "\n".join(lines)
+
+
+@depth_limited
+def from_mlir(text: str) -> IndexMap:
+    """The map of an `affine_map`: its dimensions are the indices, and its symbols are sizes.
+
+    >>> print(from_mlir("#map = affine_map<(d0, d1)[s0] -> (d0 floordiv 4, d0 mod 4 + d1 * s0)>"))
+    lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
+    """
+    return index_map_of(_MapReader(text).formula())
+
+
+def _cannot_express(what: str) -> IndexAlgError:
+    return IndexAlgError(f"an affine_map cannot express {what}")
+
+
+def _check_is_affine(formula: Formula) -> None:
+    if formula.separators:
+        raise _cannot_express("AXIS_SEPARATOR")
+    for atom in atoms_of(formula.outputs):
+        if atom.args and atom.op not in (DIV, MOD):
+            raise _cannot_express(atom.operator.description)
+        if atom.args and has_indices(atom.args[1]):
+            raise _cannot_express("an index in a divisor")
+        if sum(has_indices(factor.form) for factor in atom.factors) > 1:
+            raise _cannot_express("a product of indices")
+
+
+def _with_positive_divisors(formula: Formula) -> tuple[Expr, ...]:
+    """MLIR needs positive divisors: `x // -d` is `-x // d`, and `x % -d` is `-(-x % d)`."""
+    sizes = Domain.of([], formula.outputs, formula.symbols).sizes.scope
+
+    def build(op: Operator, operand: Expr, divisor: Expr) -> Expr:
+        if not (sign := sizes.sign(divisor)):
+            raise _cannot_express(f"the divisor {expr_text(divisor)}, which may have either sign")
+        result = apply(op, operand * sign, divisor * sign)
+        return result * sign if op == MOD else result
+
+    return substitute(formula.outputs, {}, build)
+
+
+def _literal(number: int) -> str:
+    if abs(number) >= 1 << 63:
+        raise _cannot_express(f"the constant {number}, which does not fit 64 bits")
+    return str(number)
+
+
+class _Writer:
+    def __init__(self, names: dict[Atom, str]) -> None:
+        self._texts = dict(names)
+
+    def sum(self, expr: Expr) -> str:
+        if isinstance(expr, int):
+            return _literal(expr)
+        text = ""
+        for number, factors in ordered_terms(expr):
+            is_alone = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
+            parts = [self._factor(each) if is_alone else self._operand(each) for each in factors]
+            if abs(number) != 1 or not factors:
+                parts.append(_literal(abs(number)))
+            text = with_term(text, number, " * ".join(parts))
+            if len(text) > MAX_TEXT_LENGTH:
+                raise _cannot_express(
+                    f"this map within the limit of {MAX_TEXT_LENGTH} characters, as it has no "
+                    "names for what repeats; write each map of the chain by itself"
+                )
+        return text
+
+    def _factor(self, expr: Expr) -> str:
+        atom = lone_atom(expr)
+        if atom is None or atom.factors:
+            return self.sum(expr)
+        if atom not in self._texts:
+            operator = " floordiv " if atom.op == DIV else " mod "
+            self._texts[atom] = operator.join([self._operand(arg) for arg in atom.args])
+        return self._texts[atom]
+
+    def _operand(self, expr: Expr) -> str:
+        text = self._factor(expr)
+        return f"({text})" if " " in text or text.startswith("-") else text
+
+
+def _by_name(name: str) -> list[tuple[str, int, str]]:
+    """Symbols are bound by position, so `s2` has to stay before `s10`."""
+    return [(word, len(digits), digits) for word, digits in re.findall(r"(\D*)(\d*)", name)]
+
+
+def to_mlir(index_map: Any) -> str:
+    """The text of an `affine_map`. Its symbols are the sizes, in the order of their names.
+
+    >>> to_mlir("i, j -> i // 4, i % 4 * lda + j")
+    'affine_map<(d0, d1)[lda] -> (d0 floordiv 4, lda * (d0 mod 4) + d1)>'
+    """
+    formula = formula_of(index_map)
+    sizes = sorted(size_names(formula.outputs), key=_by_name)
+    kept = {name for name in sizes if re.fullmatch(_IDENTIFIER, name)}
+    spare = unique_names([f"s{position}" for position in range(len(sizes))], kept)
+    symbols = [name if name in kept else other for name, other in zip(sizes, spare)]
+    dimensions = unique_names([f"d{position}" for position in range(len(formula.names))], symbols)
+    atoms = [*map(index_atom, range(len(dimensions))), *map(size_atom, sizes)]
+    writer = _Writer(dict(zip(atoms, [*dimensions, *symbols])))
+    with Refusals(formula):
+        _check_is_affine(formula)
+        results = ", ".join([writer.sum(output) for output in _with_positive_divisors(formula)])
+    declared = f"({', '.join(dimensions)})"
+    if symbols:
+        declared += f"[{', '.join(symbols)}]"
+    return f"affine_map<{declared} -> ({results})>"
