@@ -1,8 +1,9 @@
-"""CuTe's layouts: `shape:stride`, perhaps after a swizzle and an offset."""
+"""CuTe's layouts: `shape:stride`, perhaps after a pointer, a swizzle and an offset."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, wit
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
-from indexalg.expr.reader import Reader, depth_limited, sequence
+from indexalg.expr.reader import Reader, depth_limited, integer_at_least, sequence
 from indexalg.expr.symbols import is_name, name_of
 from indexalg.index_map import index_map_of
 from indexalg.interop.radix import split
@@ -25,6 +26,8 @@ _Leaves: TypeAlias = list[tuple[Expr, Expr]]  # the extents and strides of a mod
 
 _INTEGER = r"_?(-?[0-9]+)\b"  # an underscore marks a compile-time constant
 _THEN = r"(?:o|\N{RING OPERATOR})"
+_POINTER = r"[a-z_]*ptr\[(?P<bits>[0-9]+)b\] ?\((?P<address>\(nil\)|[^()]*)\)"
+_NO_ADDRESS = re.compile(r"(?![0-9A-Fa-f]+$)[A-Za-z_]\w*|\(nil\)|(0x)?(\.\.\.|\u2026)")
 
 
 class _Swizzle(NamedTuple):
@@ -40,6 +43,26 @@ class _Swizzle(NamedTuple):
         if self.bits + self.base + abs(self.shift) > MAX_SHIFT:
             return f"the swizzle reaches past the limit of {MAX_SHIFT} bits"
         return None
+
+    @property
+    def period(self) -> int:
+        """After so many offsets, the pattern repeats."""
+        return 2 ** (self.base + self.bits + abs(self.shift)) if self.bits else 1
+
+    def on_elements(self, width: int) -> _Swizzle:
+        """This swizzle of byte addresses, as one of elements that are `width` bits wide."""
+        if not self.bits:
+            return self
+        if width.bit_count() != 1:
+            raise IndexAlgError(
+                f"a swizzle of bytes needs elements whose width is a power of 2, not {width} bits"
+            )
+        unmoved = 8 * 2**self.base  # bits that stay together
+        if width > unmoved:
+            raise IndexAlgError(
+                f"the swizzle moves units of {unmoved} bits, so it would split elements of {width}"
+            )
+        return self._replace(base=(unmoved // width).bit_length() - 1)
 
     def __call__(self, offset: Expr) -> Expr:
         if not self.bits:
@@ -61,14 +84,50 @@ def _read_swizzle(scanner: Scanner) -> _Swizzle | None:
         raise scanner.refusal("a swizzle is three integers: bits, base, shift", opening.start())
     if opening[1]:
         scanner.expect(r"\)", "`)`")
-    scanner.expect(_THEN, "`o` and a layout")
     swizzle = _Swizzle(*numbers)
-    if pointer := scanner.accept(rf"smem_ptr\[(1|2|4|8|16|32|64|128)b\] ?\(unset\) ?{_THEN}"):
-        # It swizzles the address of a byte, so for wider elements the fields lie lower.
-        swizzle = swizzle._replace(base=swizzle.base + 4 - int(pointer[1]).bit_length())
     if fault := swizzle.fault():
         raise scanner.refusal(fault, opening.start())
     return swizzle
+
+
+def _element_width(scanner: Scanner, pointer: re.Match[str], itemsize: int | None) -> int:
+    width = scanner.integer(pointer, 1)
+    if itemsize is not None and width != 8 * itemsize:
+        cause = f"the elements have {width} bits, but itemsize is {itemsize} bytes"
+        raise scanner.refusal(cause, pointer.start())
+    return width
+
+
+def _check_is_aligned(scanner: Scanner, pointer: re.Match[str], period: int) -> None:
+    """A swizzled pointer scrambles the whole address, so its low bits would shift the pattern."""
+    address, position = pointer["address"].strip(), pointer.start("address")
+    if _NO_ADDRESS.fullmatch(address):
+        return
+    if not re.fullmatch("(0x)?[0-9A-Fa-f]{1,16}", address):
+        raise scanner.refusal("expected an address, or `unset`", position)
+    if past := int(address, 16) % period:
+        raise scanner.refusal(
+            f"the address is {past} bytes past a multiple of {period}, where the swizzle starts; "
+            "write `(unset) o OFFSET o`, with that distance in elements, to count from there",
+            position,
+        )
+
+
+def _read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> _Swizzle | None:
+    """The swizzle in the text, if there is one, as it acts on the offsets of elements."""
+    if outer := scanner.accept(f"{_POINTER} ?{_THEN}"):
+        _element_width(scanner, outer, itemsize)
+    swizzle = _read_swizzle(scanner)
+    if swizzle is None:
+        return None
+    inner = scanner.accept(f"(?:_|{_THEN} ?){_POINTER}")
+    scanner.expect(_THEN, "`o` and a layout")
+    if inner:
+        _check_is_aligned(scanner, inner, swizzle.period)
+        return swizzle.on_elements(_element_width(scanner, inner, itemsize))
+    if outer or itemsize is None:  # what is added to a pointer counts in elements
+        return swizzle
+    return swizzle.on_elements(8 * itemsize)
 
 
 def _read_offset(scanner: Scanner) -> int:
@@ -147,22 +206,33 @@ def _mode_offset(coordinate: Expr, leaves: _Leaves) -> Expr:
 
 
 @depth_limited
-def from_cute(text: str, swizzle: Sequence[int] | None = None) -> Layout:
+def from_cute(
+    text: str, swizzle: Sequence[int] | None = None, *, itemsize: int | None = None
+) -> Layout:
     """The layout with one index for each top-level mode, and the offset as its one output.
 
-    `swizzle` is `(bits, base, shift)`, for a text that has none of its own.
+    `swizzle` is `(bits, base, shift)`, for a text that has none of its own. With `itemsize`, the
+    bytes in an element, a printed swizzle acts on bytes, as those of the CuTe DSL do.
 
     >>> from_cute("((2,4),8):((1,16),2)")
     Layout('lambda i0, i1: [16*(i0//2) + 2*i1 + i0 % 2]', (8, 8))
-    >>> from_cute("Sw<3,3,3> o _0 o (_8,_64):(_64,_1)") == from_cute("(8,64):(64,1)", (3, 3, 3))
+    >>> tile = from_cute("(8,64):(64,1)", swizzle=(3, 3, 3))
+    >>> tile == from_cute("S<3,4,3> o 0 o (8,64):(64,1)", itemsize=2)
     True
     """
     scanner = Scanner(text, "CuTe layout")
-    scramble = _read_swizzle(scanner)
+    if itemsize is not None:
+        itemsize = integer_at_least(1, itemsize, "itemsize")
+    scramble = _read_pointer_and_swizzle(scanner, itemsize)
     if swizzle is not None:
         if scramble is not None:
             raise scanner.refusal("it has a swizzle already; leave out swizzle=", 0)
         scramble = _given_swizzle(swizzle)
+        if itemsize not in (None, 1):
+            raise IndexAlgError(
+                "swizzle= acts on elements, and itemsize= makes a printed swizzle act on bytes; "
+                "leave out itemsize=, or start the text with `S<bits,base,shift> o`"
+            )
     offset: Expr = _read_offset(scanner)
     modes = _read_modes(scanner)
     names = [f"i{position}" for position in range(len(modes))]

@@ -62,12 +62,63 @@ def test_a_swizzled_tile_is_a_bijection_without_conflicts():
     assert ia.bank_conflicts(tile, [(row, 0) for row in range(8)], 2, vector=8) == 1
 
 
-@pytest.mark.parametrize("bits", [4, 8, 16, 32])
-def test_a_swizzle_on_a_pointer_acts_on_bytes(bits):
-    ours = from_cute(f"Sw<3,4,3> o smem_ptr[{bits}b](unset) o (_16,_128):(_128,_1)")
-    addresses = [divmod(offset * bits, 8) for offset in range(2048)]
-    expected = [(cute.Swizzle(3, 4, 3)(byte) * 8 + bit) // bits for byte, bit in addresses]
-    assert offsets(ours) == expected
+def swizzled_bytes(bits, start=0):
+    """Where each of 2048 elements lies, when `Swizzle(3, 4, 3)` scrambles their addresses."""
+    addresses = [divmod((start + offset) * bits, 8) for offset in range(2048)]
+    return [(cute.Swizzle(3, 4, 3)(byte) * 8 + bit) // bits for byte, bit in addresses]
+
+
+@pytest.mark.parametrize("bits", [1, 4, 8, 16, 32, 128])
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        " o smem_ptr[{}b](unset)",
+        "_smem_ptr[{}b](0x7f8800000400)",
+        "_smem_ptr[{}b](00007F8800000C00)",
+        "_smem_ptr[{}b](SMEM_ADDR_A)",
+        "_smem_ptr[{}b](0x...)",
+    ],
+)
+def test_a_swizzle_on_a_pointer_acts_on_bytes(bits, pointer):
+    text = f"Sw<3,4,3>{pointer.format(bits)} o\n  (_16,_128):(_128,_1)"
+    assert offsets(from_cute(text)) == swizzled_bytes(bits)
+    assert from_cute(text, itemsize=bits // 8 or None) == from_cute(text)
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8, np.int64(16)])
+@pytest.mark.parametrize("start", [0, 24])
+def test_with_itemsize_a_printed_swizzle_acts_on_bytes(itemsize, start):
+    ours = from_cute(f"S<3,4,3> o {start} o (16,128):(128,1)", itemsize=itemsize)
+    assert offsets(ours) == swizzled_bytes(8 * itemsize, start)
+
+
+def test_a_pointer_without_a_swizzle_of_its_own_changes_nothing():
+    plain = "(_8,_64):(_64,_1)"
+    for pointer in ("ptr[32b](0x7f42efc00004)", "gmem_ptr[32b]((nil))"):
+        assert from_cute(f"{pointer} o {plain}") == from_cute(plain)
+    assert from_cute(f"S<0,0,3> o 0 o {plain}", itemsize=12) == from_cute(plain)
+    tensor = f"smem_ptr[16b](0x7f8800000010) o Sw<3,3,3> o _0 o {plain}"
+    assert from_cute(tensor) == from_cute(tensor, itemsize=2) == from_cute(plain, (3, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("Sw<3,4,3>_smem_ptr[16b](0x7f8800000480) o 8:1", {}, "128 bytes past a multiple of 1024"),
+        ("Sw<3,4,3>_smem_ptr[16b](0x7f..480) o 8:1", {}, "expected an address"),
+        ("Sw<3,4,3> o smem_ptr[6b](unset) o 8:1", {}, "power of 2"),
+        ("Sw<3,4,3> o smem_ptr[16b](unset) o 8:1", {"itemsize": 4}, "have 16 bits"),
+        ("ptr[16b](0x10) o 8:1", {"itemsize": 4}, "have 16 bits"),
+        ("S<3,4,3> o 8:1", {"itemsize": 3}, "power of 2"),
+        ("S<3,2,3> o 8:1", {"itemsize": 8}, "would split elements"),
+        ("8:1", {"itemsize": 2, "swizzle": (3, 4, 3)}, "leave out itemsize"),
+        ("8:1", {"itemsize": 0}, "itemsize must be"),
+        ("8:1", {"itemsize": "float16"}, "itemsize must be"),
+    ],
+)
+def test_bytes_that_do_not_fit_the_elements_are_refused(text, options, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        from_cute(text, **options)
 
 
 def test_edge_cases():
