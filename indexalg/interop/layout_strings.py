@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from typing import NamedTuple
 
 from indexalg.expr.form import Expr, index
@@ -10,6 +11,8 @@ from indexalg.interop.radix import fuse, split
 from indexalg.interop.scanner import Scanner
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
+
+_NAMED_AXES = ({"n", "c"}, {"o", "i"}, {"g", "o", "i"})  # of activations and of weights
 
 
 class _Part(NamedTuple):
@@ -33,8 +36,7 @@ class _LayoutString:
         self.dimensions = [self._dimension()]
         while not self.scanner.accept("$"):
             self.dimensions.append(self._dimension())
-        self.parts = [part for dimension in self.dimensions for part in dimension]
-        if len(self.parts) > MAX_RANK:
+        if sum(map(len, self.dimensions)) > MAX_RANK:
             raise self.scanner.refusal(f"it has more axes than the limit of {MAX_RANK}", 0)
         self.axes = self._parts_by_axis()
         self._check_capitals()
@@ -59,7 +61,8 @@ class _LayoutString:
     def _parts_by_axis(self) -> dict[str, list[_Part]]:
         """For each axis, its letter and then its blocks, slowest first."""
         axes: dict[str, list[_Part]] = {}
-        for part in sorted(self.parts, key=lambda part: part.block > 0):
+        parts = [part for dimension in self.dimensions for part in dimension]
+        for part in sorted(parts, key=lambda part: part.block > 0):
             if part.block and part.axis not in axes:
                 cause = f"there is no axis {part.axis.upper()} for this block"
                 raise self.scanner.refusal(cause, part.position)
@@ -70,11 +73,42 @@ class _LayoutString:
         return axes
 
     def _check_capitals(self) -> None:
-        is_onednn = any(whole.letter.islower() for whole, *_ in self.axes.values())
-        for whole, *blocks in self.axes.values():
-            if is_onednn and whole.letter.isupper() and not blocks:
-                cause = f"among small letters a capital marks a blocked axis, and {whole.letter} "
-                raise self.scanner.refusal(cause + "has no block", whole.position)
+        """oneDNN has tags such as `OhwI32o`, but one like `nChw` has lost its block."""
+        letters = [parts[0] for parts in self.axes.values()]
+        capitals = [part for part in letters if part.letter.isupper()]
+        has_blocks = any(len(parts) > 1 for parts in self.axes.values())
+        if 0 < len(capitals) < len(letters) and not has_blocks:
+            cause = f"among small letters a capital marks a blocked axis, and {capitals[0].letter} "
+            raise self.scanner.refusal(cause + "has no block", capitals[0].position)
+
+    def meanings_of_x(self) -> list[str]:
+        """The axes that `x` may stand for in a tag such as `aBx16b`; none if it is a plain axis."""
+        others = set(self.axes) - {"x"}
+        if [part.letter for part in self.axes.get("x", [])] != ["x"] or not others:
+            return []
+        if others in _NAMED_AXES:
+            return ["", "w", "hw", "dhw"]
+        letters = string.ascii_lowercase[:12]  # oneDNN has at most 12 dimensions
+        if others == set(letters[: len(others)]):
+            return [letters[len(others) : rank] for rank in range(len(others), len(letters) + 1)]
+        return []
+
+    def write_out_x(self, other: _LayoutString) -> None:
+        """Replace oneDNN's `x` by the axes that only `other` names."""
+        if not (meanings := self.meanings_of_x()):
+            return
+        [x] = self.axes["x"]
+        if other.meanings_of_x():
+            raise self.scanner.refusal(
+                "oneDNN's x stands for any number of axes; write them out in one of the two "
+                f"strings, as in {self.scanner.text.replace('x', meanings[:3][-1])}",
+                x.position,
+            )
+        missing = "".join(sorted(set(other.axes) - set(self.axes)))
+        if missing in meanings and "x" not in other.axes:
+            place = self.dimensions.index([x])
+            self.dimensions[place : place + 1] = [[x._replace(letter=each)] for each in missing]
+            self.axes = self._parts_by_axis()
 
     def check_axes_are_in(self, other: _LayoutString) -> None:
         for axis, (whole, *_) in self.axes.items():
@@ -104,6 +138,8 @@ def from_layout_strings(source: str, target: str) -> IndexMap:
     lambda n, c_outer, h, w, c_inner: [n, h, w, 8*c_outer + c_inner]
     """
     before, after = _LayoutString(source), _LayoutString(target)
+    before.write_out_x(after)
+    after.write_out_x(before)
     before.check_axes_are_in(after)
     after.check_axes_are_in(before)
     given: dict[_Part, Expr] = {}

@@ -77,6 +77,44 @@ def test_an_axis_blocked_twice():
     assert np.array_equal(layout.pack(weights, engine="numpy"), expected)
 
 
+@pytest.mark.parametrize(
+    ("plain", "tag", "meant"),
+    [
+        ("ab", "aBx16b", "aB16b"),
+        ("abc", "axb", "acb"),
+        ("abcd", "aBx16b", "aBcd16b"),
+        ("acdeb", "xba", "cdeba"),
+        ("abcde", "xcab", "decab"),
+        ("ABCD", "ABx16a16b", "ABcd16a16b"),
+        ("NDHWC", "nCx8c", "nCdhw8c"),
+        ("oihw", "xio", "hwio"),
+        ("oihw", "OhwI32o", "Ohwi32o"),
+        ("abcd", "AcdB32a", "Acdb32a"),
+    ],
+)
+def test_onednn_tags_that_leave_something_out(plain, tag, meant):
+    assert from_layout_strings(plain, tag) == from_layout_strings(plain, meant)
+    assert from_layout_strings(tag, plain) == from_layout_strings(meant, plain)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "cause"),
+    [
+        ("abx", "aBx16b", "any number of axes.*abcd"),
+        ("ncx", "nxc", "any number of axes.*nchw"),
+        ("ncthw", "nxc", "t is not in nxc"),
+    ],
+)
+def test_an_x_whose_axes_are_not_known_is_refused(source, target, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        from_layout_strings(source, target)
+
+
+@pytest.mark.parametrize("source", ["xyz", "ABX", "NCX", "cyx"])
+def test_elsewhere_x_is_one_axis(source):
+    assert from_layout_strings(source, source[::-1]) == ia.IndexMap.parse("i, j, k -> k, j, i")
+
+
 def test_fused_blocks():
     pair = "OIHW", "OIHW[4i2o]"
     there, back = from_layout_strings(*pair), from_layout_strings(*pair[::-1])
