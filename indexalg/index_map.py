@@ -294,15 +294,24 @@ class IndexMap:
         sizes = [describe_symbol(symbol) for symbol in formula.symbols.values()]
         indices = formula.index_symbols and list(map(describe_symbol, formula.index_symbols))
         supplied = formula.supplied and index_map_of(formula.supplied)
-        return _unpickle, (str(self), sizes, indices, supplied)
+        arguments = str(self), sizes, indices, supplied
+        return _unpickle, (*arguments, formula.size_order) if formula.size_order else arguments
 
 
-def _unpickle(text: str, sizes: list[Any], indices: list[Any] | None, supplied: Any) -> IndexMap:
+def _unpickle(
+    text: str,
+    sizes: list[Any],
+    indices: list[Any] | None,
+    supplied: Any,
+    size_order: tuple[str, ...] = (),
+) -> IndexMap:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     initial = tuple(restore_symbol(*each) for each in indices) if indices else None
     formula = Formula.of_items(*read_map(text), restore_symbols(sizes))
     inverse = None if supplied is None else formula_of(supplied)
-    return index_map_of(formula._replace(index_symbols=initial, supplied=inverse))
+    return index_map_of(
+        formula._replace(index_symbols=initial, supplied=inverse, size_order=size_order)
+    )
 
 
 def index_map_of(formula: Formula, kind: type[IndexMap] = IndexMap) -> IndexMap:

@@ -50,15 +50,17 @@ class _MapReader:
         dimensions = scanner.items(")", self._declaration)
         symbols = scanner.items("]", self._declaration) if scanner.accept(r"\[") else []
         self._values.update({name: index(k) for k, name in enumerate(dimensions)})
-        symbols.sort(key=lambda name: not is_name(name))  # so that only invalid names are changed
-        self._values.update(zip(symbols, map(size, unique_names(symbols, ()))))
+        valid_first = sorted(symbols, key=lambda name: not is_name(name))  # those keep their names
+        sizes = dict(zip(valid_first, unique_names(valid_first, ())))
+        self._values.update({symbol: size(name) for symbol, name in sizes.items()})
         scanner.expect("->", "`->`")
         scanner.expect(r"\(", "`(` and the results")
         outputs = scanner.items(")", self._sum)
         if is_attribute:
             scanner.expect(">", "`>`")
         scanner.finish()
-        return Formula.of_items(dimensions, outputs, {})
+        order = tuple([sizes[symbol] for symbol in symbols])
+        return Formula.of_items(dimensions, outputs, {})._replace(size_order=order)
 
     def _declaration(self) -> str:
         name = self._scanner.expect(_IDENTIFIER, "a name")
@@ -205,18 +207,21 @@ class _Writer:
 
 
 def _by_name(name: str) -> list[tuple[str, int, str]]:
-    """Symbols are bound by position, so `s2` has to stay before `s10`."""
+    """A key that sorts `s2` before `s10`."""
     return [(word, len(digits), digits) for word, digits in re.findall(r"(\D*)(\d*)", name)]
 
 
 def to_mlir(index_map: Any) -> str:
-    """The text of an `affine_map`. Its symbols are the sizes, in the order of their names.
+    """The text of an `affine_map`. Its symbols are the sizes.
+
+    Those that `from_mlir` read come first, in their positions, and any others by name.
 
     >>> to_mlir("i, j -> i // 4, i % 4 * lda + j")
     'affine_map<(d0, d1)[lda] -> (d0 floordiv 4, lda * (d0 mod 4) + d1)>'
     """
     formula = formula_of(index_map)
-    sizes = sorted(size_names(formula.outputs), key=_by_name)
+    used = sorted(size_names(formula.outputs), key=_by_name)
+    sizes = list(dict.fromkeys([*formula.size_order, *used]))
     kept = {name for name in sizes if re.fullmatch(_IDENTIFIER, name)}
     spare = unique_names([f"s{position}" for position in range(len(sizes))], kept)
     symbols = [name if name in kept else other for name, other in zip(sizes, spare)]

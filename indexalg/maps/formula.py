@@ -39,6 +39,7 @@ class Formula(NamedTuple):
     index_symbols: tuple[Sympy, ...] | None = None  # the caller's own, if the map was built of them
     supplied: Formula | None = None  # an inverse, not yet verified
     stages: tuple[Formula, Formula] | None = None  # the two halves, if `then` made it
+    size_order: tuple[str, ...] = ()  # as declared, unused ones too; MLIR binds them by position
 
     @classmethod
     def of(
@@ -110,6 +111,7 @@ class Formula(NamedTuple):
     ) -> Formula:
         """Another map of the same indices, in the caller's own symbols unless one was renamed."""
         made = Formula.of(self.names, outputs, separators, symbols)
+        made = made._replace(size_order=self.size_order)
         return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
 
     def then(self, other: Formula) -> Formula:
@@ -119,12 +121,25 @@ class Formula(NamedTuple):
         outputs = substitute(other.outputs, for_indices(self.outputs))
         both = self.with_outputs(list(map(within_limits, outputs)), other.separators, symbols)
         supplied = self.supplied and other.supplied and other.supplied.then(self.supplied)
-        return both._replace(supplied=supplied, stages=(self, other))
+        order = tuple(dict.fromkeys([*self.size_order, *other.size_order]))
+        return both._replace(supplied=supplied, stages=(self, other), size_order=order)
 
     def with_sizes(self, sizes: Mapping[str, Expr], symbols: Symbols) -> Formula:
         outputs = substitute(self.outputs, for_sizes(sizes))
         supplied = self.supplied and self.supplied.with_sizes(sizes, symbols)
-        return self.with_outputs(outputs, self.separators, symbols)._replace(supplied=supplied)
+        made = self.with_outputs(outputs, self.separators, symbols)
+        return made._replace(supplied=supplied, size_order=self._size_order_with(sizes))
+
+    def _size_order_with(self, sizes: Mapping[str, Expr]) -> tuple[str, ...]:
+        """A size that is bound gives its position to the new sizes in its value."""
+        staying = set(self.size_order).difference(sizes)
+        order = []
+        for name in self.size_order:
+            if name in staying:
+                order.append(name)
+            else:
+                order += [new for new in size_names([sizes[name]]) if new not in staying]
+        return tuple(dict.fromkeys(order))
 
     def at(self, indices: Any) -> tuple[Any, ...]:
         """The outputs at integers, arrays or expressions."""

@@ -1,6 +1,7 @@
 """Affine maps, against xdsl."""
 
 import itertools
+import pickle
 
 import pytest
 import sympy
@@ -44,11 +45,11 @@ def test_reading_and_writing_agree_with_xdsl(results, s0):
     text = f"affine_map<(d0, d1)[s0] -> ({', '.join(results)})>"
     theirs, ours = in_xdsl(text), from_mlir(text)
     written = in_xdsl(to_mlir(ours))
-    bound = ours.subs({"s0": s0}) if written.num_symbols else ours
+    bound = ours.subs({"s0": s0}) if "s0" in str(ours) else ours
     for point in POINTS:
         expected = tuple(theirs.eval(point, [s0]))
         assert bound.map_indices(point) == expected
-        assert tuple(written.eval(point, [s0] * written.num_symbols)) == expected
+        assert tuple(written.eval(point, [s0])) == expected
     assert from_mlir(to_mlir(ours)) == ours
 
 
@@ -77,10 +78,29 @@ def test_negative_divisors_are_turned_round():
     assert all(tuple(theirs.eval((i, j), [])) == (i // -3, (i + j) % -4) for i, j in POINTS)
 
 
-def test_symbols_keep_their_positions():
-    names = [f"s{k}" for k in range(12)]
-    text = f"affine_map<()[{', '.join(names)}] -> ({', '.join(names)})>"
-    assert to_mlir(from_mlir(text)) == text
+@given(st.permutations(["N", "M", "s10", "s2", "unused", "a.b", "lambda"]))
+def test_symbols_keep_their_positions(names):
+    results = ", ".join(f"d0 + {name}" for name in sorted(names) if name != "unused")
+    text = f"affine_map<(d0)[{', '.join(names)}] -> ({results})>"
+    read, values = from_mlir(text), range(10, 80, 10)
+    stored = pickle.loads(pickle.dumps(ia.Layout(read, [4]))).index_map
+    for ours in (read, stored, read.simplify([4]), ia.IndexMap.parse("i -> i").then(read)):
+        assert in_xdsl(to_mlir(ours)).eval([1], values) == in_xdsl(text).eval([1], values)
+        assert in_xdsl(to_mlir(ours)).num_symbols == len(names)
+
+
+def declared(index_map):
+    return to_mlir(index_map).partition("[")[2].partition("]")[0]
+
+
+def test_positions_after_a_change():
+    read = from_mlir("(d0)[Z, unused, N, M] -> (d0 * N + M + Z)")
+    assert declared(read.subs({"N": 4})) == "Z, unused, M"
+    assert declared(read.subs({"Z": "2 * A"})) == "A, unused, N, M"
+    assert declared(read.subs({"Z": "M"})) == "unused, N, M"
+    assert declared(read.then("i -> i + B")) == "Z, unused, N, M, B"
+    assert declared(read.then(from_mlir("(d0)[T, M, S] -> (d0 + S)"))) == "Z, unused, N, M, T, S"
+    assert declared("i -> s10 + s2 + lda") == "lda, s2, s10"
 
 
 def test_names_that_one_side_lacks():
