@@ -6,8 +6,9 @@ group of lanes takes as many turns as the most distinct words that it asks of an
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.reader import Reader, integer_at_least, sequence
 from indexalg.layout import Layout, analysis_of
+from indexalg.limits import MAX_ENUMERATED
 from indexalg.maps.analysis import Analysis
 
 _WARP = 32  # lanes
@@ -35,8 +37,9 @@ def bank_conflicts(
     """The worst conflict degree, 1 for none, when lane `k` reads at the index `accesses[k]`.
 
     Each lane reads `vector` elements of `itemsize` bytes along the last logical axis, from
-    row-major memory of the transformed shape. Lanes that read the same word share it. Accesses of
-    two and four words are served by half and quarter warps, and each 32 lanes are a warp.
+    row-major memory of the transformed shape. Lanes that read the same word share it. Each 32 lanes
+    are a warp, which is served in halves, or smaller parts, where it wants more words than there
+    are banks.
 
     >>> column = [(lane, 0) for lane in range(32)]
     >>> bank_conflicts(Layout("i, j -> i, j", (32, 32)), column, 4)
@@ -54,9 +57,16 @@ def bank_conflicts(
         width = _access_width(itemsize, vector)
         starts = [offset * itemsize for offset in _lane_offsets(found, accesses, vector)]
     words = [range(start // bank_bytes, (start + width - 1) // bank_bytes + 1) for start in starts]
-    together = _WARP >> ((width - 1) // bank_bytes).bit_length()
+    together = _lanes_served_together(-(-width // bank_bytes), banks)
     groups = (words[first : first + together] for first in range(0, len(words), together))
     return max((_turns(group, banks) for group in groups), default=1)
+
+
+def _lanes_served_together(words_per_lane: int, banks: int) -> int:
+    lanes = _WARP
+    while lanes > 1 and lanes * words_per_lane > banks:
+        lanes //= 2
+    return lanes
 
 
 def _turns(lanes: Sequence[range], banks: int) -> int:
@@ -76,7 +86,11 @@ def _access_width(itemsize: int, vector: int) -> int:
 def _lane_offsets(found: Analysis, accesses: Any, vector: int) -> list[int]:
     """Where in memory each lane starts to read, in elements."""
     offset, shape = row_major_offset(found.outputs, found.transformed_shape), evaluate(found.shape)
-    lanes = list(accesses) if isinstance(accesses, range) else sequence(accesses, "accesses")
+    if isinstance(accesses, range | Iterator):
+        accesses = itertools.islice(accesses, MAX_ENUMERATED + 1)  # it may have no end
+    lanes = sequence(accesses, "accesses")
+    if len(lanes) > MAX_ENUMERATED:
+        raise IndexAlgError(f"accesses has more lanes than the limit of {MAX_ENUMERATED}")
     offsets = []
     for lane, access in enumerate(lanes):
         points = _points_read(lane, access, shape, vector)

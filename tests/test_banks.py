@@ -1,5 +1,7 @@
 """Bank conflicts, against tensor-layouts and against the bytes of a packed array."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensor_layouts as cute
@@ -47,6 +49,28 @@ def test_wide_accesses_are_served_by_parts_of_a_warp(vector, lanes_together):
     assert ia.bank_conflicts(PLAIN, COLUMN, 4 * vector) == lanes_together
 
 
+@pytest.mark.parametrize(
+    ("banks", "bank_bytes", "itemsize", "lanes_together"),
+    [
+        (16, 4, 1, 16),
+        (16, 4, 4, 16),
+        (16, 4, 8, 8),
+        (16, 8, 16, 8),
+        (24, 4, 4, 16),
+        (32, 8, 8, 32),
+        (64, 4, 4, 32),
+        (64, 4, 8, 32),
+        (64, 4, 16, 16),
+        (1, 4, 4, 1),
+    ],
+)
+def test_the_banks_decide_how_many_lanes_go_together(banks, bank_bytes, itemsize, lanes_together):
+    line, device = ia.Layout("i -> i", [1 << 20]), {"banks": banks, "bank_bytes": bank_bytes}
+    in_one_bank = [lane * banks * bank_bytes for lane in range(64)]
+    assert ia.bank_conflicts(line, range(64), itemsize, **device) == 1
+    assert ia.bank_conflicts(line, in_one_bank, itemsize, **device) == lanes_together
+
+
 def test_warps_do_not_conflict_with_each_other():
     line = ia.Layout("i -> i", [2048])
     assert ia.bank_conflicts(line, range(128), 4) == 1
@@ -87,10 +111,13 @@ def test_agrees_with_tensor_layouts(pitch, swizzle, itemsize, width, lanes):
 def test_agrees_with_the_packed_array(accesses, itemsize, banks, bank_bytes):
     layout = ia.Layout("i, j -> j // 8, i + 1, (i + j) % 8", (20, 30))
     memory = layout.pack(np.arange(600).reshape(20, 30), -1, engine="numpy").ravel()
-    wanted = np.isin(memory, [30 * i + j for i, j in accesses])
-    words = np.unique(np.flatnonzero(wanted) * itemsize // bank_bytes)
+    degrees = []
+    for first in range(0, len(accesses), banks):  # a lane wants one word, so `banks` go together
+        wanted = np.isin(memory, [30 * i + j for i, j in accesses[first : first + banks]])
+        words = np.unique(np.flatnonzero(wanted) * itemsize // bank_bytes)
+        degrees.append(np.bincount(words % banks).max())
     degree = ia.bank_conflicts(layout, accesses, itemsize, banks=banks, bank_bytes=bank_bytes)
-    assert degree == np.bincount(words % banks).max()
+    assert degree == max(degrees)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +136,8 @@ def test_agrees_with_the_packed_array(accesses, itemsize, banks, bank_bytes):
         (PLAIN, [3], {}, "no index of 2 integers"),
         (PLAIN, [(0, "n")], {}, "no index of 2 integers"),
         (PLAIN, [(0, 0.5)], {}, "float"),
+        (PLAIN, range(10**30), {}, "more lanes than the limit"),
+        (PLAIN, itertools.repeat((0, 0)), {}, "more lanes than the limit"),
         (PLAIN, 7, {}, "accesses must be"),
         (ia.Layout("i -> i", ["n"]), [0], {}, "bind"),
         (PLAIN.index_map, COLUMN, {}, "needs a Layout"),
