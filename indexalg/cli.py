@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -96,25 +96,57 @@ def _split_outside_brackets(text: str, separator: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
-def _is_enclosed(text: str) -> bool:
-    depths = _depths(text)
-    return len(depths) > 1 and depths[-1] == 0 and 0 not in depths[:-1]
+def _unwrapped(text: str) -> str:
+    """Without the brackets of `(2, 3)`, `[2, 3]` or `torch.Size([2, 3])`."""
+    text = text.removeprefix("torch.Size")
+    for _ in range(2):
+        depths = _depths(text)
+        if len(depths) > 1 and depths[-1] == 0 and 0 not in depths[:-1]:
+            text = text[1:-1].strip()
+    return text
+
+
+def _is_times(left: str, letter: str, right: str) -> bool:
+    """Whether an `x` multiplies, as in `MxN`, or is in a name, as in `max_len` and `pixels`."""
+    if not re.search(r"[\w)]$", left) or not re.match(r"[^\W_]|\(", right):
+        return False
+    around = left[-1] + letter + right[0]
+    could_be_word = around.isalpha() and (around.islower() or around.isupper())
+    return not could_be_word or all(re.fullmatch(r"\w\d*", part) for part in (left, right))
+
+
+def _readings(text: str) -> Iterator[list[str]]:
+    """The ways to cut a shape that has no commas, the likeliest first."""
+    yield _split_outside_brackets(text, " [xX] ")
+    if not re.fullmatch(r"\S+( [xX] (?![yY]\b)\S+)+", text):  # `M x N` is a product, `t x y` not
+        yield _split_outside_brackets(text, " ")
+    is_small = text.replace("X", "").islower()  # then a capital stands out, as in `nxXny`
+    for letter in "Xx" if is_small else "xX":
+        parts = _split_outside_brackets(text, letter)
+        if all(_is_times(left, letter, right) for left, right in itertools.pairwise(parts)):
+            yield parts
 
 
 def read_shape(text: str, rank: int) -> list[str]:
     """The extents in a shape as people type it. The rank settles what an `x` or a space means."""
-    text = clean(limited(text).replace("\N{MULTIPLICATION SIGN}", " x "))
-    text = re.sub(r"^torch\.Size", "", text)
-    for _ in range(2):
-        text = text[1:-1].strip() if _is_enclosed(text) else text
-    extents = _split_outside_brackets(text, "[,;]")
-    if len(extents) > 1 or not text:
+    # The multiplication sign may stand within an extent, or between two.
+    pieces = limited(text).split("\N{MULTIPLICATION SIGN}")
+    starred, crossed = [_unwrapped(clean(sign.join(pieces))) for sign in ("*", " x ")]
+    if not starred:
+        return []
+    if len(extents := _split_outside_brackets(starred, "[,;]")) > 1:
         return extents if extents[-1] else extents[:-1]
-    for separator in (r" x ", r"x", r"[xX]", r" "):
-        parts = _split_outside_brackets(text, separator)
-        if len(parts) > 1 and (all(map(str.isdigit, parts)) or (len(parts) == rank and all(parts))):
+    if re.fullmatch(r"\d+(( ?[xX] ?| )\d+)+", crossed):
+        return re.findall(r"\d+", crossed)
+    if rank == 1 and " x " not in starred:
+        return [starred]
+    for parts in _readings(crossed):
+        if len(parts) == rank:
             return parts
-    return extents
+    raise IndexAlgError(
+        f"the map has rank {rank}, and --shape {text!r:.100} does not plainly have so many "
+        "extents; put commas between them"
+    )
 
 
 def _results(found: Analysis) -> dict[str, object]:
