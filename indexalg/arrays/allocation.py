@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -31,22 +32,54 @@ def allocation_of(array: Any) -> range:
     """
     owner = outermost = array
     while not is_tensor(owner):
-        base = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+        if isinstance(owner, np.ndarray):
+            outermost = owner
+            if owner.flags.owndata:
+                return _span_of(owner)
+        try:
+            base = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+        except ValueError:  # a memoryview that was released
+            return range(0)
         if base is None:
-            return byte_span(view_of(_bytes_of(owner, otherwise=outermost)))
+            return _held_by(owner, outermost)
         owner = base
-        outermost = base if isinstance(base, np.ndarray) else outermost
     storage = owner.untyped_storage()
     return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
-def _bytes_of(owner: Any, otherwise: Any) -> Any:
-    if isinstance(owner, np.ndarray):
-        return owner.view(np.ndarray)
+def _held_by(owner: Any, outermost: Any) -> range:
+    """The buffer of an `owner` that is no array, or else the span of the array made from it."""
     try:
-        return np.frombuffer(owner, np.uint8)
+        held = _span_of(np.frombuffer(owner, np.uint8))
     except (BufferError, TypeError, ValueError):
-        return otherwise
+        held = range(0)
+    if isinstance(owner, mmap.mmap | bytearray):  # these can be closed or resized under an array
+        return held
+    span = _span_of(outermost)
+    return held if span.start in held else span
+
+
+def _span_of(array: Any) -> range:
+    if array.flags.forc:  # contiguous, which is much quicker to measure
+        address = array.ctypes.data
+        return range(address, address + array.nbytes)
+    return byte_span(view_of(array.view(np.ndarray)))
+
+
+def stays_in_allocation(array: Any) -> bool:
+    """False where the owner has freed or moved its memory, or `as_strided` reaches past it."""
+    span = byte_span(view_of(array)) if is_tensor(array) else _span_of(array)
+    held = allocation_of(array)
+    return not span or (held.start <= span.start and span.stop <= held.stop)
+
+
+def byte_offset(view: ArrayView) -> int:
+    """From the start of the allocation to the first element."""
+    if 0 in view.shape:
+        return 0
+    if is_tensor(view.array):
+        return int(view.array.storage_offset() * view.itemsize)
+    return view.address - allocation_of(view.array).start
 
 
 def restrided(array: Any, shape: Sequence[int], strides: Sequence[int], lead: int = 0) -> Any:

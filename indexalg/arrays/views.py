@@ -1,4 +1,4 @@
-"""One view of numpy, torch and DLPack arrays."""
+"""One view of numpy arrays, tensors, DLPack arrays and objects with the buffer protocol."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.arrays.dlpack import from_dlpack
 from indexalg.errors import IndexAlgError
 
 
@@ -29,8 +30,25 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_wrapper(tensor: Any) -> bool:
+    """Whether a tensor has no memory of its own that holds its values.
+
+    Such are masked, fake and distributed tensors, and those inside a `torch.func` transform.
+    """
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return True
+    try:
+        tensor.untyped_storage().data_ptr()
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
 def shared_array(value: Any) -> Any:
-    """A numpy array or a torch tensor over the memory of `value`, never a copy."""
+    """A numpy array or a torch tensor over the memory of `value`.
+
+    Only a DLPack producer can hand over a copy instead, and that is then read-only.
+    """
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ma.MaskedArray):
@@ -41,15 +59,32 @@ def shared_array(value: Any) -> Any:
         if str(value.layout) != "torch.strided" or value.is_quantized or value.is_nested:
             raise IndexAlgError("a sparse, nested or quantized tensor must be made dense first")
         return value
-    if not hasattr(value, "__dlpack__"):
-        kind = type(value).__name__
-        raise IndexAlgError(f"expected a numpy, torch or DLPack array, not {kind}")
+    if hasattr(value, "__dlpack__"):
+        return from_dlpack(value)
+    return _from_buffer(value)
+
+
+def _from_buffer(value: Any) -> Any:
+    kind = type(value).__name__
+    expected = f"expected a numpy, torch, DLPack or buffer-protocol array, not {kind}"
+    if isinstance(value, np.generic):  # a number, though it has the protocol
+        raise IndexAlgError(expected)
     try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise IndexAlgError(
-            f"numpy cannot view this DLPack array ({error}); pass torch.from_dlpack(array)"
-        ) from None
+        return np.asarray(memoryview(value))
+    except TypeError:
+        raise IndexAlgError(expected) from None
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise IndexAlgError(f"numpy cannot view this {kind} ({error})") from None
+
+
+def read_only_note(value: Any) -> str:
+    """What to add to an error that says that `value`, as the caller passed it, is read-only."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return ""
+    return (
+        f"; writing to a DLPack array needs numpy 2.2.5 or later (this is {np.__version__}), "
+        "and a producer of DLPack 1.0 that hands over its own memory, not a copy"
+    )
 
 
 def as_array(value: Any) -> Any:
@@ -73,11 +108,14 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def dtype_name(array: Any) -> str:
-    return _name_of(array.dtype)
+    dtype = array.dtype
+    if not getattr(dtype, "isbuiltin", True):
+        return str(dtype)  # not cached, since records that are equal may print differently
+    return _builtin_name(dtype)
 
 
-@functools.lru_cache(maxsize=128)
-def _name_of(dtype: Any) -> str:
+@functools.lru_cache(maxsize=128, typed=True)
+def _builtin_name(dtype: Any) -> str:
     """Numpy takes several microseconds to print a dtype."""
     return str(dtype).removeprefix("torch.")
 

@@ -17,7 +17,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
-from indexalg.expr.reader import ExprLike, Reader, depth_limited, sequence
+from indexalg.expr.reader import ExprLike, Reader, depth_limited, integer_at_least, sequence
 from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import call_on_traced
@@ -71,7 +71,7 @@ class Buffer(Description[BufferSpec]):
             geometry,
             element_type(dtype),
             _read_offset_factor(offset_factor, geometry.offset),
-            _read_alignment(alignment),
+            None if alignment is None else _read_alignment(alignment),
         )
 
     def _results(self, exprs: Sequence[Expr]) -> tuple[Sympy, ...]:
@@ -282,9 +282,7 @@ def _integer(value: Any, what: str) -> int:
 
 
 def _read_offset_factor(value: Any, offset: Expr) -> int:
-    factor = _integer(value, "offset_factor")
-    if factor < 1:
-        raise IndexAlgError(f"offset_factor must be at least 1, not {factor}")
+    factor = integer_at_least(1, value, "offset_factor")
     const = offset if isinstance(offset, int) else offset.const
     scales = () if isinstance(offset, int) else offset.terms.values()
     if const % math.gcd(factor, *scales):
@@ -294,9 +292,7 @@ def _read_offset_factor(value: Any, offset: Expr) -> int:
     return factor
 
 
-def _read_alignment(value: Any) -> int | None:
-    if value is None:
-        return None
+def _read_alignment(value: Any) -> int:
     alignment = _integer(value, "alignment")
     if alignment < 1 or alignment & (alignment - 1):
         raise IndexAlgError(f"alignment counts bytes and must be a power of two, not {alignment}")

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from indexalg.arrays.views import dtype_name, is_tensor
+from indexalg.arrays.allocation import stays_in_allocation
+from indexalg.arrays.views import dtype_name, is_tensor, is_wrapper
 from indexalg.buffers.call_plan import CallPlan, SizeCondition
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.specs import BufferSpec
@@ -51,21 +52,19 @@ def _has_fast_path(plan: CallPlan) -> bool:
     )
 
 
-def _is_plain_view(array: Any) -> bool:
-    """Whether numpy's own indexing made `array` from its owner, so that it lies within it."""
-    return type(array.base) is np.ndarray and array.base.base is None
-
-
 def _tensor_shape(value: Any, dtype: str, alignment: int) -> Sequence[int] | None:
-    """The shape of a dense, contiguous and aligned tensor of `dtype`."""
-    is_dense = is_tensor(value) and str(value.layout) == "torch.strided" and not value.is_nested
-    if not is_dense or dtype_name(value) != dtype or value.is_conj() or value.is_neg():
+    """The shape of a plain, contiguous and aligned tensor of `dtype` that its storage holds."""
+    if not is_tensor(value) or is_wrapper(value) or value.is_nested or not value.is_contiguous():
         return None
-    return value.shape if value.is_contiguous() and not value.data_ptr() % alignment else None
+    if dtype_name(value) != dtype or value.is_conj() or value.is_neg():
+        return None
+    end = (value.storage_offset() + value.numel()) * value.element_size()
+    fits = end <= value.untyped_storage().nbytes() and not value.data_ptr() % alignment
+    return value.shape if fits else None
 
 
 def _share_a_device(*arrays: Any) -> bool:
-    return len({"cpu" if type(each) is np.ndarray else str(each.device) for each in arrays}) == 1
+    return len({"cpu" if type(a) is np.ndarray or a.is_cpu else a.device for a in arrays}) == 1
 
 
 class _SourceWriter:
@@ -74,8 +73,7 @@ class _SourceWriter:
     def __init__(self, plan: CallPlan) -> None:
         self.constants: dict[str, Any] = {
             "ndarray": np.ndarray,
-            "dtype_name": dtype_name,
-            "is_plain_view": _is_plain_view,
+            "stays_in_allocation": stays_in_allocation,
             "tensor_shape": _tensor_shape,
             "share_a_device": _share_a_device,
         }
@@ -150,16 +148,20 @@ class _SourceWriter:
         """What must hold of a numpy array, whatever the sizes are."""
         element, alignment = buffer.element, buffer.alignment
         if element.numpy is None:
-            yield f"dtype_name({local}) == {self._constant(element.item)}"
-            yield f"{local}.dtype.isnative"
+            yield f"{self._constant(element.is_dtype_of)}({local})"
         else:
             dtype = self._constant(element.numpy)
             yield f"({local}.dtype is {dtype} or {local}.dtype == {dtype})"
+            if element.numpy.isalignedstruct:  # an equal dtype may ask for no alignment
+                alignment = alignment or element.alignment
         yield f"not {local}.ctypes.data % {alignment}" if alignment else "flags.aligned"
         if name in self._plan.outputs:
             yield "flags.writeable"
-        is_inside = f"({local}.base is None or is_plain_view({local}))"
-        yield "flags.c_contiguous" if buffer.geometry.strides is None else is_inside
+        if buffer.geometry.strides is None:
+            yield "flags.c_contiguous"
+        # Numpy keeps a slice within its owner, and reading an address takes a microsecond.
+        is_slice = f"type(base) is ndarray and base.base is None and {local}.nbytes <= base.nbytes"
+        yield f"((base := {local}.base) is None or {is_slice} or stays_in_allocation({local}))"
 
     def _read_strides(self, local: str, numbers: list[int], buffer: BufferSpec) -> None:
         element = buffer.element

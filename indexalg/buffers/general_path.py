@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
-from indexalg.arrays.allocation import allocation_of, byte_span
-from indexalg.arrays.views import ArrayView, is_tensor, view_of
+from indexalg.arrays.allocation import allocation_of, byte_offset, byte_span, stays_in_allocation
+from indexalg.arrays.dlpack import other_device
+from indexalg.arrays.views import ArrayView, is_tensor, is_wrapper, read_only_note, view_of
 from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.call_sizes import CallSizes
 from indexalg.buffers.geometry import row_major, same_strides
@@ -16,7 +17,8 @@ from indexalg.buffers.specs import BufferSpec
 from indexalg.errors import ArgumentError, IndexAlgError
 from indexalg.expr.printing import tuple_text
 
-_DLPACK_CPU = 1
+# The arguments in call order, as arrays and Python numbers, and the sizes.
+CheckedCall: TypeAlias = tuple[Sequence[Any], dict[str, int]]
 
 
 def in_call_order(plan: CallPlan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -38,11 +40,10 @@ def in_call_order(plan: CallPlan, args: Sequence[Any], kwargs: Mapping[str, Any]
     raise ArgumentError(message, name or None, "count", len(names), count)
 
 
-def check_call(plan: CallPlan, args: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
-    """The arguments as arrays and Python numbers, and the sizes."""
+def check_call(plan: CallPlan, args: Sequence[Any]) -> CheckedCall:
     given = {
-        name: each.checked(name, value) if isinstance(each, ScalarSpec) else _view(name, value)
-        for (name, each), value in zip(plan.parameters.items(), args)
+        name: spec.checked(name, value) if isinstance(spec, ScalarSpec) else _view(name, value)
+        for (name, spec), value in zip(plan.parameters.items(), args)
     }
     arrays = [(name, buffer, given[name]) for name, buffer in plan.buffers.items()]
 
@@ -59,37 +60,36 @@ def check_call(plan: CallPlan, args: Sequence[Any]) -> tuple[list[Any], dict[str
     solution.check("shape")
     check_each(_check_strides)
     solution.check("strides")
-    check_each(_check_stays_in_owner, _check_offset_factor)
+    check_each(_check_allocation, _check_offset_factor)
     solution.check("offset")
     check_each(_check_alignment)
     _check_one_device({name: view.device for name, _, view in arrays})
-    for name in plan.outputs:
-        if not given[name].writable:
-            message = f"{name} is read-only, but an output must be writable"
+    for name, value in zip(plan.parameters, args):
+        if name in plan.outputs and not given[name].writable:
+            message = f"{name} is read-only, but an output must be writable{read_only_note(value)}"
             raise ArgumentError(message, name, "writable", True, False)
     plain = [each.array if isinstance(each, ArrayView) else each for each in given.values()]
     return plain, {name: solution.sizes[name] for name in plan.sizes}
 
 
 def _view(name: str, value: Any) -> ArrayView:
-    try:
-        view = view_of(value)
-    except IndexAlgError as error:
-        is_foreign = hasattr(value, "__dlpack_device__") and not isinstance(value, type)
-        device = tuple(value.__dlpack_device__()) if is_foreign and not is_tensor(value) else ()
-        if device and device[0] != _DLPACK_CPU:
-            message = f"{name} is on the DLPack device {device}, not on the CPU: {error}"
-            raise ArgumentError(message, name, "device", "cpu", device) from None
-        raise ArgumentError(
-            f"{name}: {error}", name, "type", "array", type(value).__name__
-        ) from None
+    kind = type(value).__name__
+    if is_tensor(value) and is_wrapper(value):
+        message = f"{name} is a sparse, traced or wrapping {kind}; pass a plain, dense tensor"
+        raise ArgumentError(message, name, "type", "array", kind)
     if is_tensor(value) and (value.is_conj() or value.is_neg()):
         message = (
             f"{name} is a lazy conjugate or negation, so its memory does not hold its values; "
             f"pass {name}.resolve_conj().resolve_neg()"
         )
         raise ArgumentError(message, name, "type", "array", "lazy tensor")
-    return view
+    try:
+        return view_of(value)
+    except IndexAlgError as error:
+        if not is_tensor(value) and (device := other_device(value)):
+            message = f"{name} is on the DLPack device {device}, not on the CPU: {error}"
+            raise ArgumentError(message, name, "device", "cpu", device) from None
+        raise ArgumentError(f"{name}: {error}", name, "type", "array", kind) from None
 
 
 def _check_rank(name: str, buffer: BufferSpec, view: ArrayView) -> None:
@@ -108,9 +108,8 @@ def _check_rank(name: str, buffer: BufferSpec, view: ArrayView) -> None:
 
 
 def _check_dtype(name: str, buffer: BufferSpec, view: ArrayView) -> None:
-    expected = buffer.element.item
-    is_swapped = not getattr(view.array.dtype, "isnative", True)
-    if view.dtype != expected or (is_swapped and buffer.element.numpy is None):
+    if not buffer.element.is_dtype_of(view.array):
+        expected, is_swapped = buffer.element.item, not getattr(view.array.dtype, "isnative", True)
         note = " in a byte order that is not this machine's" if is_swapped else ""
         message = f"{name}.dtype is {view.dtype}{note}, but must be {expected}"
         raise ArgumentError(message, name, "dtype", expected, view.dtype)
@@ -120,21 +119,12 @@ def _in_units(nbytes: int, unit: int) -> Any:
     return Fraction(nbytes, unit) if nbytes % unit else nbytes // unit
 
 
-def _offset_in_bytes(view: ArrayView) -> int:
-    """From the start of the allocation to the first element."""
-    if 0 in view.shape:
-        return 0
-    if is_tensor(view.array):
-        return int(view.array.storage_offset() * view.itemsize)
-    return view.address - allocation_of(view.array).start
-
-
 def _measured(plan: CallPlan, measure: Measure, given: Any) -> Any:
     if measure.field == "value":
         return given
     if measure.field == "shape":
         return given.shape[measure.axis]
-    nbytes = given.strides[measure.axis] if measure.field == "strides" else _offset_in_bytes(given)
+    nbytes = given.strides[measure.axis] if measure.field == "strides" else byte_offset(given)
     return _in_units(nbytes, plan.buffers[measure.argument].element.nbytes)
 
 
@@ -162,9 +152,7 @@ def _check_strides(name: str, buffer: BufferSpec, view: ArrayView) -> None:
         expected, cause = 1, f"the lanes of {buffer.element.name} must lie side by side"
     elif not buffer.geometry.offset and byte_span(view).start < view.address:
         expected = "no negative stride"
-        cause = (
-            "a negative stride needs a Buffer with an elem_offset, as its flat view starts there"
-        )
+        cause = "a negative stride needs a Buffer with an elem_offset, where its flat view starts"
     else:
         return
     shown = f"({actual[0]},)" if len(actual) == 1 else f"({', '.join(map(str, actual))})"
@@ -172,24 +160,19 @@ def _check_strides(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     raise ArgumentError(message, name, "strides", expected, actual)
 
 
-def _check_stays_in_owner(name: str, buffer: BufferSpec, view: ArrayView) -> None:
-    """Only `as_strided` or a storage that was shrunk gives an array that fails this."""
-    if (buffer.geometry.strides is None and not buffer.geometry.offset) or 0 in view.shape:
-        return
-    held, span = allocation_of(view.array), byte_span(view)
-    if span.start < held.start or span.stop > held.stop:
+def _check_allocation(name: str, buffer: BufferSpec, view: ArrayView) -> None:
+    if not stays_in_allocation(view.array):
+        held, span = allocation_of(view.array), byte_span(view)
         ends = span.start - held.start, span.stop - held.start
-        message = (
-            f"{name} reaches from byte {ends[0]} to byte {ends[1]} of an allocation "
-            f"that holds {len(held)}"
-        )
-        raise ArgumentError(message, name, "strides", (0, len(held)), ends)
+        reach = f"reaches from byte {ends[0]} to byte {ends[1]} of an allocation that holds"
+        cause = f"{reach} {len(held)}" if held else "has elements, but its memory was freed"
+        raise ArgumentError(f"{name} {cause}", name, "strides", (0, len(held)), ends)
 
 
 def _check_offset_factor(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     factor = buffer.offset_factor
     if factor > 1 and buffer.geometry.offset:
-        offset = _in_units(_offset_in_bytes(view), buffer.element.nbytes)
+        offset = _in_units(byte_offset(view), buffer.element.nbytes)
         if offset % factor:
             expected = f"a multiple of {factor}"
             message = f"the offset of {name} is {offset} in elements, but must be {expected}"
@@ -199,7 +182,7 @@ def _check_offset_factor(name: str, buffer: BufferSpec, view: ArrayView) -> None
 def _check_alignment(name: str, buffer: BufferSpec, view: ArrayView) -> None:
     needed = buffer.alignment or buffer.element.alignment
     has_offset = bool(buffer.geometry.offset)
-    start = view.address - (_offset_in_bytes(view) if has_offset else 0)
+    start = view.address - (byte_offset(view) if has_offset else 0)
     if start % needed and 0 not in view.shape:
         subject = f"the allocation of {name}" if has_offset else name
         actual = start & -start

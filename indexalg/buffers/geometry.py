@@ -82,22 +82,16 @@ class Geometry:
         pitch = common_factor(moving)
         if all(self._known.proves(exact_quotient(stride, pitch) or 0) for stride in moving):
             return pitch
-        # Were a symbolic pitch and a step both negative, the index would be too.
-        return math.gcd(
-            *[s if isinstance(s, int) else math.gcd(content(s), s.const) for s in moving]
-        )
+        # A symbolic pitch of unknown sign could make an index negative, so take a constant one.
+        constants = [s if isinstance(s, int) else math.gcd(content(s), s.const) for s in moving]
+        return math.gcd(*constants)
 
     @lazy
     def steps(self) -> tuple[Expr, ...]:
         if self.strides is None:
             return tuple([step for group in self.groups for step in row_major(self.shape[group])])
-        return tuple(
-            [
-                exact_quotient(stride, pitch) or 0
-                for group, pitch in zip(self.groups, self.pitches)
-                for stride in self.strides[group]
-            ]
-        )
+        pitches = [p for group, p in zip(self.groups, self.pitches) for _ in self.strides[group]]
+        return tuple([exact_quotient(s, pitch) or 0 for s, pitch in zip(self.strides, pitches)])
 
     @lazy
     def flattening(self) -> Formula:
@@ -123,7 +117,7 @@ class Geometry:
         return Geometry(extents, strides, 0, tuple(range(1, len(extents))), self.symbols)
 
     def _larger(self, step: Expr, zero: Expr) -> Expr:
-        """A product of extents is never negative, whether or not that can be proved."""
+        """`max(step, 0)`. Without strides a step is a product of extents, so never negative."""
         return step if self.strides is None else maximum(self._known, step, zero)
 
     def check(self) -> None:
@@ -177,10 +171,9 @@ class Geometry:
         fixed = divisor_sizes(indices).union(size_names(self.exprs))
         loops = [atom for atom in domain.sizes.limits if atom.name not in fixed]
         as_index: dict[Atom, Atom] = {atom: index_atom(k) for k, atom in enumerate(loops)}
-        known = Scope(
-            {as_index.get(atom, atom): ends for atom, ends in domain.sizes.limits.items()}
-        )
+        limits = {as_index.get(atom, atom): ends for atom, ends in domain.sizes.limits.items()}
         outputs = substitute(outputs, {atom: new.form for atom, new in as_index.items()})
+        known = Scope(limits)
         simple = readable([shortest(known, output) for output in outputs])
         return substitute(simple, for_indices([atom.form for atom in loops]))
 

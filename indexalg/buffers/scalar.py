@@ -38,8 +38,8 @@ class ScalarSpec(NamedTuple):
             message = f"{name} is of type {actual}, but must be {wanted} ({self.dtype})"
             raise ArgumentError(message, name, "type", self.dtype, actual)
         if not self._holds(number):
-            is_huge = isinstance(number, int) and number.bit_length() > 256
-            shown = f"an integer of {number.bit_length()} bits" if is_huge else number
+            bits = int(value).bit_length() if isinstance(number, numbers.Rational) else 0
+            shown = f"a number of {bits} bits" if bits > 256 else number
             least, most = self.limits
             ends = f" ({least} to {most})" if self.kind is int else ""
             message = f"{name} is {shown}, which is out of the range of {self.dtype}{ends}"
@@ -63,7 +63,10 @@ class Scalar(Description[ScalarSpec]):
 
     def __init__(self, dtype: Any = "int64") -> None:
         element = element_type(dtype)
-        kind = float if element.numpy is None else _KINDS.get(element.numpy.kind)
+        if element.numpy is None:
+            kind: type | None = float if element.item in EXTRA_FLOATS else None
+        else:
+            kind = _KINDS.get(element.numpy.kind)
         if kind is None or element.lanes > 1:
             raise IndexAlgError(
                 f"a Scalar is one number or one bool, not {element.name}; "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from indexalg.buffers.buffer import Buffer
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.fast_path import FastPath, compile_fast_path
-from indexalg.buffers.general_path import check_call, in_call_order
+from indexalg.buffers.general_path import CheckedCall, check_call, in_call_order
 from indexalg.buffers.scalar import Scalar
 from indexalg.buffers.specs import BufferSpec, Description, spec_of
 from indexalg.errors import IndexAlgError
@@ -34,10 +34,7 @@ class SignatureSpec(NamedTuple):
     plan: CallPlan
     fast_path: FastPath
 
-    def checked(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Sequence[Any], dict[str, int]]:
-        """The arguments in call order, as arrays and Python numbers, and the sizes."""
+    def checked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
         if kwargs or len(args) != len(self.plan.parameters):
             args = in_call_order(self.plan, args, kwargs)
         sizes = self.fast_path(args)

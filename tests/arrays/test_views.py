@@ -1,12 +1,10 @@
 import subprocess
 import sys
 
-import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
-from indexalg.arrays.views import as_array, on_host, shape_of, shared_array, view_of
+from indexalg.arrays.views import as_array, shape_of, shared_array, view_of
 from indexalg.errors import IndexAlgError
 
 
@@ -18,38 +16,25 @@ class OnlyDlpack:
 def test_every_kind_of_array_gives_the_same_view():
     base = np.zeros((4, 6), "int16")
     array = base[1:, ::2].T
-    for value in (array, torch.from_numpy(array), OnlyDlpack(array)):
+    for value in (array, memoryview(array), OnlyDlpack(array)):
         view = view_of(value)
         assert (view.shape, view.strides, view.itemsize) == ((3, 3), (4, 12), 2)
         assert (view.dtype, view.device) == ("int16", "cpu")
         assert view.address == base.ctypes.data + 12
 
 
-def test_dtype_names_agree_between_libraries():
-    ours, theirs = np.zeros(1, ml_dtypes.bfloat16), torch.zeros(1, dtype=torch.bfloat16)
-    assert view_of(ours).dtype == view_of(theirs).dtype == "bfloat16"
-
-
-def test_read_only_arrays_and_other_devices_are_reported():
+def test_read_only_arrays_are_reported():
     assert view_of(np.zeros(2)).writable
     assert not view_of(np.broadcast_to(0, (2,))).writable
-    assert view_of(torch.zeros(2, device="meta")).device == "meta"
 
 
 @pytest.mark.parametrize(
     ("value", "shape"),
-    [(5, ()), ([], (0,)), (torch.zeros(2, 3), (2, 3)), (OnlyDlpack(np.zeros((1, 2))), (1, 2))],
+    [(5, ()), ([], (0,)), (OnlyDlpack(np.zeros((1, 2))), (1, 2))],
 )
 def test_shape_of(value, shape):
     assert shape_of(value) == shape
     assert type(shape_of(value)) is tuple
-
-
-@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.complex64, torch.complex128])
-def test_a_tensor_on_the_host_shares_its_memory(dtype):
-    tensor = torch.ones(2, 3, dtype=dtype).T
-    on_host(tensor)[2, 1] = 0
-    assert (tensor == 0).nonzero().tolist() == [[2, 1]]
 
 
 @pytest.mark.parametrize(
@@ -57,8 +42,7 @@ def test_a_tensor_on_the_host_shares_its_memory(dtype):
     [
         ([[1], [2, 3]], "cannot read a list"),
         (np.ma.masked_array([1, 2], [True, False]), "mask"),
-        (torch.eye(2).to_sparse(), "dense"),
-        (OnlyDlpack(torch.zeros(2, dtype=torch.bfloat16)), "DLPack"),
+        (OnlyDlpack(np.zeros(2, "M8[s]")), "DLPack"),
     ],
 )
 def test_what_is_not_a_dense_array_is_refused(value, cause):

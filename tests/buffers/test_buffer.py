@@ -5,11 +5,9 @@ import itertools
 import math
 import pickle
 
-import ml_dtypes
 import numpy as np
 import pytest
 import sympy
-import torch
 
 import indexalg as ia
 from indexalg import AXIS_SEPARATOR, Buffer
@@ -163,9 +161,8 @@ def test_a_bad_transform_is_refused(buffer, index_map, error, words):
         (" complex64 ", "complex64", 8),
         (">f4", ">f4", 4),
         ("bfloat16", "bfloat16", 2),
-        (ml_dtypes.bfloat16, "bfloat16", 2),
-        (torch.bfloat16, "bfloat16", 2),
-        (np.dtype(ml_dtypes.float8_e5m2), "float8_e5m2", 1),
+        ("ml_dtypes.int4x2", "ml_dtypes.int4x2", 2),
+        ("float4_e2m1fn_x2", "float4_e2m1fn_x2", 1),
         ("torch.float8_e4m3fn", "float8_e4m3fn", 1),
         ("float8_e4m3fnuzx4", "float8_e4m3fnuzx4", 4),
         ("complex128x2", "complex128x2", 32),
@@ -181,10 +178,8 @@ def test_dtypes(given, name, nbytes):
     assert buffer == Buffer((), name)
 
 
-@pytest.mark.parametrize(
-    "dtype", ["int4", "uint1", "int4x2", "float4_e2m1fn", ml_dtypes.int4, torch.uint4]
-)
-def test_a_type_narrower_than_a_byte_is_refused(dtype):
+@pytest.mark.parametrize("dtype", ["int4", "uint1", "int4x2", "float4_e2m1fn"])
+def test_the_bare_name_of_a_type_narrower_than_a_byte_is_refused(dtype):
     with pytest.raises(ia.IndexAlgError, match="narrower than a byte"):
         Buffer((8,), dtype)
 
@@ -197,6 +192,7 @@ def test_a_type_narrower_than_a_byte_is_refused(dtype):
         ({"shape": "n"}, "list or a tuple"),
         ({"dtype": "flaot32"}, "no dtype"),
         ({"dtype": None}, "no dtype"),
+        ({"dtype": "[" + "-" * 10**5 + "1]"}, "no dtype"),
         ({"dtype": "float8"}, "no dtype"),
         ({"dtype": "float32x0"}, "no lanes"),
         ({"dtype": object}, "plain value"),

@@ -19,6 +19,8 @@ from indexalg.expr.form import size
 from indexalg.testing import layouts
 from tests.oracle import function, value
 
+byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # it moved in numpy 2
+
 
 class Placed(NamedTuple):
     """A buffer, an array that fits it, and the allocation that the array lies in."""
@@ -83,7 +85,7 @@ def test_writes_through_the_flat_view_appear_in_a_strided_array(placed):
     extents = tuple(value(n, **sizes) for n in buffer.flatten().shape)
     assert view.shape == extents + tuple(array.shape[rank:])
     assert np.min(places) >= 0 and tuple(np.max(places, axis=0) + 1) == extents
-    (low, high), (start, stop) = map(np.lib.array_utils.byte_bounds, (view, owner))
+    (low, high), (start, stop) = map(byte_bounds, (view, owner))
     assert start <= low and high <= stop
     for number, (point, place) in enumerate(zip(points, places), 1):
         view[place] = written = 10 * number + np.arange(owner.shape[1]).reshape(array.shape[rank:])

@@ -3,23 +3,18 @@
 import gc
 import inspect
 
-import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature, packed_api
+from tests.buffers.calls import Producer, as_input, as_output
 
 PADDED = Signature(
     {"x": Buffer(("(n + 3) // 4", "m"), "int8"), "gain": Scalar("float32")},
     {"y": Buffer((), "int8")},
 )
 X, Y = np.full((2, 3), 7, "int8"), np.array(9, "int8")
-
-
-def view_of(buffer, array):
-    return packed_api(Signature({}, {"x": buffer}))(lambda x: x)(array)
 
 
 def test_the_wrapper_looks_like_what_the_caller_passes():
@@ -83,40 +78,17 @@ def test_the_kernel_does_not_run_after_a_failed_check():
     assert not calls
 
 
-@pytest.mark.parametrize("array", [np.zeros((2, 3), bool), torch.zeros((2, 3), dtype=torch.bool)])
-def test_bool_is_seen_as_int8(array):
-    flat = view_of(Buffer((2, 3), "bool").flatten(), array)
+def test_bool_is_seen_as_int8():
+    array = np.zeros((2, 3), bool)
+    flat = as_output(Buffer((2, 3), "bool").flatten(), array)
     flat[5] = 1
     assert str(flat.dtype).endswith("int8")
     assert array.tolist() == [[False] * 3, [False, False, True]]
 
 
-@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2", "float8_e4m3fn"])
-def test_floats_that_numpy_lacks(name):
-    buffer = Buffer((2, 2), name, strides=("s", "t"), elem_offset="k")
-    for owner in (
-        np.zeros(6, getattr(ml_dtypes, name)),
-        torch.zeros(6, dtype=getattr(torch, name)),
-    ):
-        flat = view_of(buffer, owner[2:].reshape(2, 2).T)
-        flat[3] = 2.0
-        assert (flat.dtype, flat.shape, float(owner[3])) == (owner.dtype, (6,), 2.0)
-
-
-def test_a_tensor_that_needs_a_gradient_is_detached():
-    weights = torch.zeros(2, 3, requires_grad=True)
-    view_of(Buffer((2, 3)), weights)[4] = 1
-    assert weights.tolist() == [[0, 0, 0], [0, 1, 0]]
-
-
 def test_a_dlpack_array_is_not_copied():
     array = np.zeros((2, 3), "float32")
-
-    class Producer:
-        __dlpack__ = staticmethod(array.__dlpack__)
-        __dlpack_device__ = staticmethod(array.__dlpack_device__)
-
-    flat = packed_api(Signature({"x": Buffer((2, 3))}))(lambda x: x)(Producer())
+    flat = as_input(Buffer((2, 3)), Producer(array))
     array[1, 2] = 8
     assert flat.tolist() == [0, 0, 0, 0, 0, 8]
 
@@ -131,10 +103,9 @@ def test_a_view_keeps_its_owner_alive_and_a_read_only_input_read_only():
     assert flat.tolist() == list(range(1000)) and not flat.flags.writeable
 
 
-@pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
-def test_an_empty_array_has_an_empty_view(zeros):
-    array = zeros((0, 3, 2))
+def test_an_empty_array_has_an_empty_view():
+    array = np.zeros((0, 3, 2))
     dtype = f"{array.dtype}x2"
-    assert view_of(Buffer(("n", 3), dtype), array).shape == (0, 2)
-    assert view_of(Buffer(("n", 3), dtype, strides=(9, 2), elem_offset=5), array).shape == (0, 2)
-    assert view_of(Buffer(("n", 3), dtype, axis_separators=[1]), array).shape == (0, 3, 2)
+    assert as_output(Buffer(("n", 3), dtype), array).shape == (0, 2)
+    assert as_output(Buffer(("n", 3), dtype, strides=(9, 2), elem_offset=5), array).shape == (0, 2)
+    assert as_output(Buffer(("n", 3), dtype, axis_separators=[1]), array).shape == (0, 3, 2)

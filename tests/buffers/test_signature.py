@@ -4,42 +4,20 @@ import mmap
 import pickle
 import subprocess
 import sys
+from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 import pytest
 import sympy
-import torch
 from numpy.lib.stride_tricks import as_strided
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature
-
-
-def zeros(*shape):
-    return np.zeros(shape, "float32")
+from tests.buffers.calls import Producer, of_x, refusal, zeros
 
 
 def of_shapes(*shapes, **keywords):
     return Signature({name: Buffer(shape) for name, shape in zip("xyz", shapes)}, **keywords)
-
-
-def of_x(*args, assume=(), **keywords):
-    return Signature({"x": Buffer(*args, **keywords)}, assume=assume)
-
-
-def refusal(signature, *args, **kwargs):
-    with pytest.raises(ia.ArgumentError) as caught:
-        signature.validate(*args, **kwargs)
-    return caught.value
-
-
-class Producer:
-    """Speaks DLPack and nothing else."""
-
-    def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
 
 
 class OnAnotherDevice:
@@ -50,7 +28,7 @@ class OnAnotherDevice:
         return 2, 0
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, Producer])
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview, Producer])
 @pytest.mark.parametrize(
     ("shapes", "actual", "sizes"),
     [
@@ -128,12 +106,6 @@ SLICED = of_x(("n",), elem_offset="k", offset_factor=4)
         ),
         (ROWS, [zeros(7, 3).T, zeros(3)], ("x", "strides", (7, 1), (1, 3)), "C-contiguous"),
         (
-            ROWS,
-            [torch.zeros(3, 7), torch.zeros(3, device="meta")],
-            ("y", "device", "cpu", "meta"),
-            "but x is on cpu",
-        ),
-        (
             of_shapes(("n + m", "n - m")),
             [zeros(4, 1)],
             ("x", "shape", "n - m", 1),
@@ -190,11 +162,6 @@ def test_an_error_says_what_was_expected_and_why(signature, args, blamed, words)
         (of_x((2,)), np.ndarray, "type"),
         (of_x((2,)), OnAnotherDevice(), "device"),
         (of_x((2,)), np.ma.zeros(2, "float32"), "type"),
-        (of_x((2,)), torch.zeros(2).to_sparse(), "type"),
-        (of_x((2,), "complex64"), torch.ones(2, dtype=torch.complex64).conj(), "type"),
-        (of_x((2,), "bfloat16"), torch.zeros(2, dtype=torch.float16), "dtype"),
-        (of_x((2,), "bfloat16"), np.zeros(2, np.dtype(ml_dtypes.bfloat16).newbyteorder()), "dtype"),
-        (of_x((2,), "bfloat16"), Producer(torch.zeros(2, dtype=torch.bfloat16)), "type"),
     ],
 )
 def test_memory_that_a_kernel_would_misread_is_refused(signature, array, field):
@@ -231,7 +198,7 @@ def test_a_stride_that_places_no_element_is_not_checked(stride):
 
 
 def test_an_offset_counts_from_the_owner():
-    owner, tensor = zeros(12), torch.zeros(12)
+    owner = zeros(12)
     for array in (
         owner[4:],
         owner.reshape(3, 4)[1],
@@ -239,8 +206,6 @@ def test_an_offset_counts_from_the_owner():
         np.asarray(memoryview(owner[4:])),
         np.frombuffer(bytes(48), "float32", offset=16),
         np.frombuffer(mmap.mmap(-1, 48), "float32")[4:],
-        tensor[4:],
-        tensor[4:].numpy(),
     ):
         assert SLICED.validate(array)["k"] == 4
     assert SLICED.validate(Producer(owner[4:]))["k"] == 0
@@ -253,8 +218,13 @@ def test_an_offset_counts_from_the_owner():
     [
         ("int32", [-(2**31), np.uint64(7)], [3.0, True, "3", None, np.ones(1)], [2**32 + 3, 2**31]),
         ("uint8", [0, 255], [np.float32(1), np.timedelta64(1)], [-1, 256, 10**5000]),
-        ("float32", [1, 3.4028235e38, np.inf, np.nan], [1j, False], [3.5e38, -(10**400)]),
-        ("bfloat16", [ml_dtypes.bfloat16(2), 0.1], ["1"], [1e39]),
+        (
+            "float32",
+            [1, 3.4028235e38, np.inf, np.nan],
+            [1j, False],
+            [3.5e38, -(10**400), Fraction(10**5000)],
+        ),
+        ("bfloat16", [2, 0.1], ["1"], [1e39]),
         ("complex64", [1j, 2], [None], [1e39j]),
         ("bool", [True, np.False_], [1], []),
     ],
@@ -310,7 +280,7 @@ def test_signatures_are_values():
 def test_no_call_runs_sympy():
     n = sympy.Symbol("n", nonnegative=True)
     signature = of_x((n, "2*m + 1"), strides=("lda", 1), assume="lda > m")
-    arrays = [zeros(3, 7), torch.zeros(3, 7), zeros(7)[None], zeros(0, 7)]
+    arrays = [zeros(3, 7), Producer(zeros(3, 7)), zeros(7)[None], zeros(0, 7)]
     files = set()
     sys.setprofile(lambda frame, event, arg: files.add(frame.f_code.co_filename))
     try:
@@ -358,6 +328,13 @@ def test_a_size_of_0_passes_only_where_the_layout_still_holds(shape, text, holds
         error = refusal(signature, 0, at_0)
         assert (error.argument, error.field) == ("x", "shape")
         assert "m = 0 from the argument m: the map is not injective" in str(error)
+
+
+def test_an_error_quotes_the_callers_own_map_whatever_came_before():
+    for first, second in ("ij", "pq"):
+        text = f"{first}, {second} -> {first}, {second}*m"
+        signature = Signature({"m": Scalar(), "x": Buffer(("m + 1", 2)).transform_layout(text)})
+        assert f"lambda {first}, {second}:" in str(refusal(signature, 0, zeros(1, 0)))
 
 
 def test_a_complex_scalar_is_in_range_where_both_its_parts_are():
