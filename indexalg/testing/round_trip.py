@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,20 +11,18 @@ import sympy
 
 from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import size_names
 from indexalg.expr.printing import sizes_text
+from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Sympy, name_of
 from indexalg.index_map import IndexMap, formula_of
 from indexalg.layout import Layout, analysis_of
+from indexalg.testing.filling import Filling
 from indexalg.testing.table import PADDING, Table, as_point, first_true, mapped
+from indexalg.testing.trials import choose_sizes
 
 Sizes = Mapping[str, int]
 Function = Callable[..., Any]
-
-_SAMPLED_SIZES = 40
-_CHECKED_SIZES = 8
-_CELLS_PER_SAMPLE = 1 << 16
 
 
 def assert_round_trip(
@@ -44,8 +41,8 @@ def assert_round_trip(
     An `AssertionError` names the first index or cell that is wrong. Functions of your own are
     checked too: `inverse(*cell)` gives a logical index, `padding(*cell)` a truth value,
     `pack(array)` an array padded with `pad_value` (`None`: with anything), and `unpack(packed)` the
-    logical array. A symbolic layout is checked at `sizes`, or at several small ones; a function
-    that has a parameter named after a size, or `pad_value`, is passed it.
+    logical array. A symbolic layout is checked at `sizes`, or else below, at and above each of its
+    tiles. A function that has a parameter named after a size, or `pad_value`, is passed it.
 
     >>> layout = Layout("i -> i // 4, i % 4", [6])
     >>> assert_round_trip(layout, inverse=lambda outer, inner: [4 * outer + inner])
@@ -63,11 +60,12 @@ def assert_round_trip(
         is_misplaced = isinstance(given, IndexMap) and name != "inverse"
         if given is not None and (is_misplaced or not callable(given)):
             raise IndexAlgError(f"{name}= must be a function, not {given!r:.100}")
+    filling = Filling.of(dtype, pad_value)
     for chosen in _sizes_to_check(layout, sizes):
         try:
-            checker = _Checker(layout, chosen, dtype)
+            checker = _Checker(layout, chosen, may_repeat=sizes is None and bool(chosen))
             checker.check_derived()
-            checker.check_own(own, pad_value)
+            checker.check_own(own, filling)
         except AssertionError as failure:
             when = f" at {sizes_text(chosen)}" if chosen else ""
             message = f"{failure}\n  layout: {layout!r:.600}{when}"
@@ -78,22 +76,25 @@ def _sizes_to_check(layout: Layout, sizes: Sizes | None) -> list[Sizes]:
     if sizes is not None:
         if not isinstance(sizes, Mapping):
             raise IndexAlgError(f"sizes must be a dict such as {{'n': 50}}, not {sizes!r:.100}")
-        named = {str(name): value for name, value in sizes.items()}
+        named = {name_of(str(name)): _size_value(name, value) for name, value in sizes.items()}
         if missing := analysis_of(layout.bind(**named)).size_names:
             raise IndexAlgError(f"sizes= needs a value for {', '.join(missing)}")
         return [named]
     found = analysis_of(layout)
     if not found.size_names:
         return [{}]
-    _ = layout.transformed_shape  # a refusal here says which layout it is about
-    small: list[Sizes] = [
-        {name: sample.get(name, 1) for name in found.size_names}
-        for sample in found.domain.sample_sizes(found.formula.outputs, _SAMPLED_SIZES)
-        if math.prod(evaluate(found.transformed_shape, (), sample)) <= _CELLS_PER_SAMPLE
-    ]
-    if not small:
-        raise IndexAlgError(f"no small sizes suit {layout!r:.400}; choose some with sizes=")
-    return small[:: -(-len(small) // _CHECKED_SIZES)]
+    with found.refusals():
+        _ = found.transformed_shape  # a layout that has none is refused for that reason
+        if not (chosen := choose_sizes(found)):
+            raise IndexAlgError("no small sizes suit this layout; choose some with sizes=")
+    return [*chosen]
+
+
+def _size_value(name: object, given: Any) -> int:
+    value = Reader().expr(given)
+    if not isinstance(value, int):
+        raise IndexAlgError(f"sizes= needs an integer for {name}, not {given!r:.100}")
+    return value
 
 
 def _at(result: Sympy, sizes: Sizes) -> Sympy:
@@ -107,8 +108,9 @@ def _at(result: Sympy, sizes: Sizes) -> Sympy:
 class _Checker:
     """Compares one layout, at one choice of its sizes, with its table."""
 
-    def __init__(self, layout: Layout, sizes: Sizes, dtype: Any) -> None:
-        self._layout, self._sizes, self._dtype = layout, sizes, dtype
+    def __init__(self, layout: Layout, sizes: Sizes, may_repeat: bool) -> None:
+        """Elements `may_repeat` in a narrow dtype if it was not the caller who chose the sizes."""
+        self._layout, self._sizes, self._may_repeat = layout, sizes, may_repeat
         self._bound = layout.bind(**sizes) if sizes else layout
         shape = tuple([max(int(_at(extent, sizes)), 0) for extent in layout.transformed_shape])
         self._table = Table(self._bound, shape)
@@ -128,10 +130,12 @@ class _Checker:
             raise AssertionError(f"layout.padding_count is {count}, but {listed} cells are padding")
         mask = _shaped("layout.padding_mask", bound.padding_mask(), table.transformed_shape)
         self._check_padding("layout.padding_mask", mask.ravel())
-        self._check_pack("layout.pack", lambda array: bound.pack(array, -1), -1, np.int64)
-        self._check_unpack("layout.unpack", bound.unpack, np.int64)
+        filling = Filling(np.dtype(np.int64), -1)
+        elements = filling.numbered(len(table.indices), may_repeat=False)
+        self._check_pack("layout.pack", lambda array: bound.pack(array, -1), elements, filling)
+        self._check_unpack("layout.unpack", bound.unpack, elements, filling)
 
-    def check_own(self, own: Mapping[str, Any], pad_value: Any) -> None:
+    def check_own(self, own: Mapping[str, Any], filling: Filling) -> None:
         table, sizes = self._table, self._sizes
         if isinstance(inverse := own["inverse"], IndexMap):
             self._check_inverse("inverse=", self._by_map(inverse))
@@ -139,27 +143,31 @@ class _Checker:
             self._check_inverse("inverse=", self._at_cells("inverse=", inverse, table.targets))
         if own["padding"] is not None:
             flags = self._at_cells("padding=", own["padding"], table.cells)
-            self._check_padding("padding=", np.array([bool(flag) for flag in flags], dtype=bool))
+            self._check_padding("padding=", np.array([_truth(flag) for flag in flags], dtype=bool))
         if own["pack"] is not None:
-            self._check_own_pack(own["pack"], pad_value)
+            self._check_own_pack(own["pack"], filling)
         if own["unpack"] is not None:
-            self._check_unpack("unpack=", _own("unpack=", own["unpack"], 1, sizes), self._dtype)
+            unpack = _own("unpack=", own["unpack"], 1, sizes)
+            for elements in filling.arrays(len(table.indices), self._may_repeat):
+                self._check_unpack("unpack=", unpack, elements, filling)
 
-    def _check_own_pack(self, pack: Function, pad_value: Any) -> None:
+    def _check_own_pack(self, pack: Function, filling: Filling) -> None:
         takers = [
             parameter.name
             for parameter in _parameters(pack, 1)
             if parameter.name not in self._sizes
             and (parameter.name == "pad_value" or parameter.default is parameter.empty)
         ]
-        values = [pad_value]
-        if takers and pad_value is not None:
-            values.append(0 if pad_value == 1 else 1)  # catches a packer that ignores the argument
-        for value in values:
+        fillings = [filling]
+        if takers and filling.pad_value is not None:
+            # A second pad value catches a packer that ignores its argument.
+            fillings.append(filling._replace(pad_value=0 if filling.pad_value == 1 else 1))
+        for each in fillings:
             offered = dict(self._sizes)
             if takers:
-                offered[takers[0]] = 0 if value is None else value
-            self._check_pack("pack=", _own("pack=", pack, 1, offered), value, self._dtype)
+                offered[takers[0]] = 0 if each.pad_value is None else each.pad_value
+            for elements in each.arrays(len(self._table.indices), self._may_repeat):
+                self._check_pack("pack=", _own("pack=", pack, 1, offered), elements, each)
 
     def _by_map(self, inverse: IndexMap) -> list[Any]:
         known = size_names(formula_of(inverse).outputs)
@@ -172,12 +180,11 @@ class _Checker:
 
     def _check_inverse(self, name: str, results: list[Any]) -> None:
         table = self._table
-        for cell, index, result in zip(table.targets, table.indices.tolist(), results):
-            found = np.atleast_1d(result).tolist() if type(result) is not list else result
-            if found != index:
+        for k, (index, result) in enumerate(zip(table.indices.tolist(), results)):
+            if (found := _as_index(result)) != index:
                 raise AssertionError(
-                    f"{name} is wrong at the cell {as_point(cell)}, which holds the index "
-                    f"{tuple(index)}: it gives {tuple(found)}"
+                    f"{name} is wrong at the cell {as_point(table.targets[k])}, which holds the "
+                    f"index {tuple(index)}: it gives {tuple(found)}"
                 )
 
     def _check_padding(self, name: str, flags: Any) -> None:
@@ -186,53 +193,59 @@ class _Checker:
                 f"{name} is wrong at {self._table.describe(cell)}: it gives {flags[cell]}"
             )
 
-    def _elements(self, pad_value: Any, dtype: Any) -> Any:
-        """A value for each index, all different, and none of them 0 or the pad value."""
-        count = len(self._table.indices)
-        numbers = np.arange(1, count + 2)
-        numbers = numbers[numbers != pad_value][:count]
-        try:
-            with np.errstate(over="ignore"):
-                elements = numbers.astype(dtype)
-        except TypeError as error:
-            raise IndexAlgError(f"dtype= is no dtype: {error}") from None
-        if (elements != numbers).any():
-            raise IndexAlgError(f"{elements.dtype} cannot tell {count} elements apart")
-        return elements
-
-    def _packed(self, elements: Any, pad_value: Any) -> Any:
-        return np.append(elements, np.array(pad_value).astype(elements.dtype))[self._table.owners]
-
-    def _check_pack(self, name: str, pack: Function, pad_value: Any, dtype: Any) -> None:
-        table, elements = self._table, self._elements(pad_value, dtype)
+    def _check_pack(self, name: str, pack: Function, elements: Any, filling: Filling) -> None:
+        table = self._table
         result = pack(elements.reshape(table.shape).copy())
         found = _shaped(name, result, table.transformed_shape).ravel()
-        expected = self._packed(elements, 0 if pad_value is None else pad_value)
-        both_are_nan = (found != found) & (expected != expected)
-        is_wrong = (found != expected) & ~both_are_nan
-        if pad_value is None:
+        is_wrong = _differs(found, table.packed(elements, filling.pad))
+        if filling.pad_value is None:
             is_wrong &= table.owners != PADDING
         if (cell := first_true(is_wrong)) is not None:
-            wanted = f", not the pad value {pad_value}" if table.owners[cell] == PADDING else ""
-            raise AssertionError(
-                f"{name} is wrong at {table.describe(cell)}: "
-                f"it has {self._value(found[cell], elements, pad_value)}{wanted}"
-            )
+            has = self._describe(found[cell], elements, filling)
+            if table.owners[cell] == PADDING:
+                has += f", not the pad value {filling.pad_value}"
+            raise AssertionError(f"{name} is wrong at {table.describe(cell)}: it has {has}")
 
-    def _check_unpack(self, name: str, unpack: Function, dtype: Any) -> None:
-        table, elements = self._table, self._elements(0, dtype)
-        result = unpack(self._packed(elements, 0).reshape(table.transformed_shape))
+    def _check_unpack(self, name: str, unpack: Function, elements: Any, filling: Filling) -> None:
+        table = self._table
+        # Where the padding may hold anything, an unpacker must not count on zeros.
+        pad = np.ones((), filling.dtype) if filling.pad_value is None else filling.pad
+        result = unpack(table.packed(elements, pad).reshape(table.transformed_shape))
         found = _shaped(name, result, table.shape).ravel()
-        if (k := first_true(found != elements)) is not None:
+        if (k := first_true(_differs(found, elements))) is not None:
+            has = self._describe(found[k], elements, filling)
             raise AssertionError(
                 f"{name} is wrong at the index {as_point(table.indices[k])}, which is in the cell "
-                f"{as_point(table.targets[k])}: it has {self._value(found[k], elements, 0)}"
+                f"{as_point(table.targets[k])}: it has {has}"
             )
 
-    def _value(self, value: Any, elements: Any, pad_value: Any) -> str:
-        if (k := first_true(elements == value)) is not None:
-            return f"the element of the index {as_point(self._table.indices[k])}"
-        return f"the pad value {value}" if value == pad_value else f"the value {value}"
+    def _describe(self, value: Any, elements: Any, filling: Filling) -> str:
+        if value == filling.pad_value:
+            return f"the pad value {value}"
+        if len(owners := np.flatnonzero(elements == value)) == 1:
+            return f"the element of the index {as_point(self._table.indices[owners[0]])}"
+        return f"the value {value}"
+
+
+def _differs(found: Any, expected: Any) -> Any:
+    both_are_nan = (found != found) & (expected != expected)
+    return (found != expected) & ~both_are_nan
+
+
+def _as_index(result: Any) -> list[Any]:
+    """What an inverse gives, as a list; of one index it may give the bare number."""
+    if isinstance(result, np.ndarray):
+        result = result.tolist()
+    if not isinstance(result, list | tuple):
+        return list(result) if np.iterable(result) else [result]
+    return [each.tolist() if isinstance(each, np.ndarray) else each for each in result]
+
+
+def _truth(flag: Any) -> bool:
+    try:
+        return bool(flag)
+    except (TypeError, ValueError):
+        raise AssertionError(f"padding= gives {flag!r:.100}, which is no truth value") from None
 
 
 def _shaped(name: str, result: Any, shape: tuple[int, ...]) -> Any:
@@ -241,6 +254,8 @@ def _shaped(name: str, result: Any, shape: tuple[int, ...]) -> Any:
     array = np.asarray(as_array(result))
     if array.shape != shape:
         raise AssertionError(f"{name} gives the shape {array.shape}, not {shape}")
+    if array.dtype.names:
+        raise AssertionError(f"{name} gives records of {array.dtype}, not numbers")
     return array
 
 

@@ -16,7 +16,12 @@ PADDING = -1
 
 def _every_point(shape: Point) -> Any:
     """One row per point, in row-major order."""
-    return np.indices(shape).reshape(len(shape), math.prod(shape)).T
+    if 0 in shape:  # the other extents may be enormous
+        return np.zeros((0, len(shape)), np.int64)
+    try:
+        return np.indices(shape).reshape(len(shape), math.prod(shape)).T
+    except ValueError as error:
+        raise IndexAlgError(f"numpy cannot list a shape of rank {len(shape)}: {error}") from None
 
 
 def mapped(index_map: Any, points: Any) -> Any:
@@ -72,6 +77,10 @@ class Table:
                 f"the map is not injective: the indices {as_point(self.indices[owners[k]])} and "
                 f"{as_point(self.indices[k])} both land in the cell {as_point(self.targets[k])}"
             )
+
+    def packed(self, elements: Any, pad: Any) -> Any:
+        """What each cell holds. The owner `PADDING` picks the last value, which is `pad`."""
+        return np.append(elements, pad)[self.owners]
 
     def describe(self, cell: int) -> str:
         """The cell with that number, and what belongs there."""

@@ -1,0 +1,273 @@
+"""Choose the sizes at which a symbolic layout is checked.
+
+Index code goes wrong where a digit carries. For `i -> i // 32, i % 32` that is at the multiples of
+32, so the extent is tried at 31, 32 and 33, at 63, 64 and 65, and so on. Symbolic tile sizes get
+their values first, as they say where those places are. Each trial is then moved to nearby sizes
+that meet the layout's assumptions.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from indexalg.errors import IndexAlgError
+from indexalg.expr.conditions import Clause, exprs_of, holds
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import Expr, Form, atoms_of, index_atom, linear, positions, size_names
+from indexalg.expr.operators import DIV, MOD
+from indexalg.iterators.digits import digit_of
+from indexalg.lazy import lazy
+from indexalg.maps.analysis import Analysis
+
+Values: TypeAlias = dict[str, int]  # one for each size
+Extents: TypeAlias = dict[int, int]  # by axis
+
+MAX_TRIALS = 160
+MAX_CELLS_IN_ALL = 1 << 22
+MAX_CELLS_PER_TRIAL = 1 << 20
+MAX_CELLS_OF_SMALLEST = 1 << 17  # so that several tiles fit in one trial
+
+_TILE_SIZES = ((4, 3, 5), (3, 8, 2), (1,))  # each is dealt out to the symbolic tile sizes
+_GROWTH = (1, 2, 3)  # of short axes; neighbours differ, which shows if they are swapped
+_SAMPLES = 8
+_MAX_CANDIDATES = 1000
+_MAX_TILES = 16  # in the search for an extent that is a whole number of tiles
+_MAX_REPAIRS = 8
+
+
+class _Place(NamedTuple):
+    """A digit of `source` carries at each multiple of `value`."""
+
+    source: Form
+    value: Expr
+
+
+def _value(expr: Expr, sizes: Values) -> int:
+    return evaluate([expr], (), sizes)[0]
+
+
+def _places(found: Analysis) -> list[_Place]:
+    places = []
+    for atom in atoms_of(found.outputs):
+        if atom.op in (DIV, MOD):
+            digit = digit_of(atom, found.scope)
+            places += [_Place(digit.source, n) for n in (digit.lower, digit.upper) if n is not None]
+        else:  # `min(i, 100)` and `i ^ 64` change at their constants
+            places += [_Place(atom.form, abs(arg)) for arg in atom.args if isinstance(arg, int)]
+    return [place for place in dict.fromkeys(places) if place.value != 1]
+
+
+def _fixes(clause: Clause, sizes: Values, name: str) -> list[int]:
+    """Changes to one size that may make `clause` hold; the least increase comes first."""
+    exprs = exprs_of([clause])
+    steps = set(range(-2, _MAX_TILES))
+    for expr in exprs:
+        now = _value(expr, sizes)
+        if slope := _value(expr, {**sizes, name: sizes[name] + 1}) - now:
+            steps.update([-now // slope, -now // slope + 1])  # to where a line crosses 0
+    moduli = [_value(atom.args[1], sizes) for atom in atoms_of(exprs) if atom.op == MOD]
+    steps.update([step % modulus for step in steps for modulus in moduli])
+    return sorted(steps, key=lambda step: (step < 0, abs(step)))
+
+
+def _holds(clause: Clause, sizes: Values) -> bool:
+    try:
+        return bool(holds([clause], evaluate(exprs_of([clause]), (), sizes)))
+    except IndexAlgError:
+        return False  # it divides by zero
+
+
+class _Trials:
+    """Those of one layout at one choice of tile sizes. Some may be too large, or not allowed."""
+
+    def __init__(self, found: Analysis, tile_values: Sequence[int]) -> None:
+        self._found = found
+        self._places = _places(found)
+        in_tiles = size_names([place.value for place in self._places])
+        in_extents = size_names(found.shape)
+        self._offsets = [name for name in found.size_names if name not in in_tiles + in_extents]
+        # Offsets and pitches give way to an assumption first, and tile sizes last.
+        self._by_freedom = sorted(found.size_names, key=lambda n: (n in in_tiles, n in in_extents))
+        self._size_of_axis = {
+            axis: min(names, key=self._by_freedom.index)
+            for axis, extent in enumerate(found.shape)
+            if (names := size_names([extent]))
+        }
+        self._start = dict.fromkeys(found.size_names, 1)
+        self._start.update(zip(in_tiles, itertools.cycle(tile_values)))
+
+    @lazy
+    def _least(self) -> Values:
+        return self._allowed(self._start)
+
+    @lazy
+    def _tiles(self) -> list[tuple[int, int]]:
+        """Each symbolic axis with each of its tiles, smallest first."""
+        tiles = {
+            (axis, _value(place.value, self._least))
+            for place in self._places
+            for axis in positions(place.source.uses)
+            if axis in self._size_of_axis
+        }
+        return sorted((axis, tile) for axis, tile in tiles if 1 < tile < MAX_CELLS_PER_TRIAL)
+
+    @lazy
+    def _small(self) -> Extents:
+        extents = evaluate(self._found.shape, (), self._least)
+        growth = zip(self._size_of_axis, itertools.cycle(_GROWTH))
+        return {axis: extents[axis] + more for axis, more in growth}
+
+    def first_tiles(self) -> Iterator[Values]:
+        """One axis is a full tile, one more, or short, and the others are as short as can be."""
+        yield self._least
+        for axis, tile in self._tiles:
+            full = self._whole_tiles(axis, tile)
+            yield self._with_extents({axis: full})
+            yield self._with_extents({axis: full + 1})
+        for axis, extent in self._small.items():
+            yield self._with_extents({axis: extent})
+
+    def several_tiles(self) -> Iterator[Values]:
+        """On all axes at once. The grid of tiles is not square, which shows if it is transposed."""
+        whole, ragged = dict(self._small), dict(self._small)
+        for number, (axis, tile) in enumerate(dict(self._tiles).items()):  # the largest of each
+            start = self._whole_tiles(axis, tile) + number % 2 * tile
+            whole[axis] = self._whole_tiles(axis, tile, start + 1)
+            ragged[axis] = start + 1 + number % 2
+        for extents in (self._small, whole, ragged):
+            sizes = self._with_extents(extents)
+            yield sizes
+            yield self._allowed({**sizes, **{name: sizes[name] + 3 for name in self._offsets}})
+        for axis in self._size_of_axis:
+            yield self._with_extents({**whole, axis: ragged[axis]})
+            yield self._with_extents({**ragged, axis: whole[axis]})
+            yield self._with_extents({**ragged, axis: 1})
+
+    def around_tiles(self) -> Iterator[Values]:
+        """One axis is below, at and above one tile and two, and then longer."""
+        for axis, tile in self._tiles:
+            once = self._whole_tiles(axis, tile)
+            twice = self._whole_tiles(axis, tile, once + 1)
+            for extent in (once - 1, once, once + 1, twice - 1, twice, twice + 1):
+                yield self._with_extents({**self._small, axis: extent})
+            for extent in (once - tile // 2, twice + tile, twice + 2 * tile + tile // 2):
+                yield self._with_extents({axis: extent})
+
+    def shifted_tiles(self) -> Iterator[Values]:
+        """The first tile of `(i + 3) // 8` is full at 5; that of `(i + k) // 8` depends on k."""
+        sizes = self._with_extents(self._small)
+        for place in self._places:
+            strides, base = linear(place.source)
+            tile, shift = evaluate([place.value, base], (), sizes)
+            for axis in self._size_of_axis:
+                stride = _value(strides.get(index_atom(axis), 0), sizes)
+                if stride > 0 and tile > 1:
+                    full = -(-(tile - shift % tile) // stride)
+                    for extent in (full - 1, full, full + 1):
+                        yield self._with_extents({**self._small, axis: extent})
+            for name in size_names([base]):
+                if name in self._offsets:
+                    for value in (0, tile - 1, tile, tile + 1):
+                        yield self._allowed({**sizes, name: value})
+
+    def _whole_tiles(self, axis: int, tile: int, at_least: int = 1) -> int:
+        """The next multiple of `tile` from `at_least` on; if possible, one that is allowed."""
+        formula = self._found.shape[axis]
+        first = -(-max(at_least, _value(formula, self._least)) // tile) * tile
+        for extent in range(first, first + _MAX_TILES * tile, tile):
+            if _value(formula, self._with_extents({axis: extent})) == extent:
+                return extent
+        return first
+
+    def _with_extents(self, extents: Extents) -> Values:
+        """The least sizes, changed so that these axes have these extents, or the next above."""
+        sizes = dict(self._least)
+        for axis, extent in extents.items():
+            sizes[self._size_of_axis[axis]] = self._size_that_reaches(sizes, axis, extent)
+        return self._allowed(sizes)
+
+    def _size_that_reaches(self, sizes: Values, axis: int, extent: int) -> int:
+        name = self._size_of_axis[axis]
+
+        def extent_at(value: int) -> int:
+            return _value(self._found.shape[axis], {**sizes, name: value})
+
+        most = 1
+        while extent_at(most) < extent:
+            if most > MAX_CELLS_PER_TRIAL or extent_at(2 * most) < extent_at(most):
+                return sizes[name]  # the extent does not grow that far with this size
+            most *= 2
+        return bisect.bisect_left(range(most), extent, lo=1, key=extent_at)
+
+    def _allowed(self, sizes: Values) -> Values:
+        """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
+        condition = self._found.domain.sizes.condition
+        for _ in range(_MAX_REPAIRS):
+            broken = [clause for clause in condition if not _holds(clause, sizes)]
+            if not broken:
+                break
+            sizes = next(self._repairs(broken[0], sizes), sizes)
+        return sizes
+
+    def _repairs(self, clause: Clause, sizes: Values) -> Iterator[Values]:
+        named = size_names(exprs_of([clause]))
+        for name in sorted(named, key=self._by_freedom.index):
+            for step in _fixes(clause, sizes, name):
+                changed = {**sizes, name: sizes[name] + step}
+                if changed[name] >= min(sizes[name], 1) and _holds(clause, changed):
+                    yield changed
+
+
+def _cells(found: Analysis, sizes: Values) -> float:
+    """How many cells or indices a trial lists; infinite if the sizes are not allowed."""
+    try:
+        shapes = [evaluate(shape, (), sizes) for shape in (found.shape, found.transformed_shape)]
+    except IndexAlgError:
+        return math.inf  # a shift is past its limit, or a divisor is zero
+    if not found.domain.sizes.allows(sizes) or min(shapes[0], default=0) < 0:
+        return math.inf
+    return max(math.prod(shape) for shape in shapes)
+
+
+def _candidates(found: Analysis) -> Iterator[Values]:
+    """Those that matter most come first, as the limits may cut off the rest."""
+    has_symbolic_tiles = size_names([place.value for place in _places(found)])
+    tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
+    families = [_Trials(found, values) for values in tile_sizes]
+    for kind in (
+        _Trials.first_tiles,
+        _Trials.several_tiles,
+        _Trials.around_tiles,
+        _Trials.shifted_tiles,
+    ):
+        for family in families:
+            with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
+                yield from kind(family)
+
+
+def _samples(found: Analysis) -> list[Values]:
+    """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
+    samples = found.domain.sample_sizes(found.formula.outputs, 5 * _SAMPLES)
+    full = [{name: sample.get(name, 1) for name in found.size_names} for sample in samples]
+    small = [sizes for sizes in full if _cells(found, sizes) <= MAX_CELLS_OF_SMALLEST]
+    return small[:: len(small) // _SAMPLES or 1]
+
+
+def choose_sizes(found: Analysis) -> list[Values]:
+    """The trials that fit the limits, smallest first; none if even one tile is too large."""
+    chosen: list[Values] = []
+    room: float = MAX_CELLS_IN_ALL
+    for sizes in [*itertools.islice(_candidates(found), _MAX_CANDIDATES), *_samples(found)]:
+        cells = _cells(found, sizes)
+        if cells <= min(room, MAX_CELLS_PER_TRIAL) and sizes not in chosen:
+            chosen.append(sizes)
+            room -= cells
+        if len(chosen) == MAX_TRIALS:
+            break
+    chosen.sort(key=lambda sizes: (_cells(found, sizes), *sizes.values()))
+    return chosen if chosen and _cells(found, chosen[0]) <= MAX_CELLS_OF_SMALLEST else []
