@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError, UndecidedError
@@ -14,6 +15,7 @@ from indexalg.expr.reader import integer_at_least, sequence
 from indexalg.extras import require
 from indexalg.index_map import IndexMap
 from indexalg.layout import Layout
+from indexalg.limits import MAX_RANK
 from indexalg.testing.moves import MOVES
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from indexalg.testing.generator import Case, Options
 
 KINDS = tuple(MOVES)
+_MOST_STEPS = 64  # each nests the map deeper, and Python reads only so many brackets
 
 
 def layouts(
@@ -99,17 +102,23 @@ def _options(
     require("hypothesis", "testing", "generating layouts")
     from indexalg.testing.generator import Options
 
-    named = [kinds] if isinstance(kinds, str) or not isinstance(kinds, Iterable) else list(kinds)
-    if not named or any(kind not in KINDS for kind in named):
-        raise IndexAlgError(f"kinds are chosen from {', '.join(KINDS)}; got {named!r}")
+    is_one = isinstance(kinds, str | range) or not np.iterable(kinds)
+    named = [kinds] if is_one else list(kinds)
+    if not named or not all(isinstance(kind, str) and kind in KINDS for kind in named):
+        raise IndexAlgError(f"kinds are chosen from {', '.join(KINDS)}; got {kinds!r:.100}")
     if padding is not None and not isinstance(padding, bool):
-        raise IndexAlgError(f"padding must be True, False or None, not {padding!r}")
+        raise IndexAlgError(f"padding must be True, False or None, not {padding!r:.100}")
+    if not isinstance(symbolic, int | np.bool_ | None):
+        raise IndexAlgError(f"symbolic must be True or False, not {symbolic!r:.100}")
+    min_rank = integer_at_least(1, min_rank, "min_rank")
+    if min_rank > MAX_RANK:
+        raise IndexAlgError(f"min_rank is past the limit of {MAX_RANK} axes")
     return Options(
-        integer_at_least(1, min_rank, "min_rank"),
-        integer_at_least(min_rank, max_rank, "max_rank"),
+        min_rank,
+        min(integer_at_least(min_rank, max_rank, "max_rank"), MAX_RANK),
         integer_at_least(1, max_extent, "max_extent"),
         integer_at_least(2 if padding else 1, max_size, "max_size"),
-        integer_at_least(1 if padding else 0, max_steps, "max_steps"),
+        min(integer_at_least(1 if padding else 0, max_steps, "max_steps"), _MOST_STEPS),
         padding,
         tuple(kind for kind in KINDS if kind in named),
         bool(symbolic),

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import sympy
 from hypothesis import find, given, settings
@@ -104,6 +105,9 @@ def test_a_failure_shrinks_to_the_simplest_layout(options, fails, text, shape):
         (layouts, {"kinds": ["tiled"]}, "kinds are chosen from blocked, strided"),
         (layouts, {"kinds": []}, "kinds are chosen"),
         (layouts, {"min_rank": 3, "max_rank": 2}, "max_rank must be an integer of at least 3"),
+        (layouts, {"kinds": np.zeros((2, 2))}, "kinds are chosen"),
+        (layouts, {"symbolic": "no"}, "symbolic must be True or False"),
+        (layouts, {"min_rank": 300, "max_rank": 300}, "limit of 256 axes"),
         (layouts, {"max_size": 1.5}, "max_size must be an integer"),
         (layouts, {"padding": "yes"}, "padding must be True, False or None"),
         (layouts, {"padding": True, "max_steps": 0}, "max_steps"),
@@ -115,6 +119,12 @@ def test_a_failure_shrinks_to_the_simplest_layout(options, fails, text, shape):
 def test_bad_options_are_refused_at_once(strategy, options, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         strategy(**options)
+
+
+@FEW
+@given(index_maps(max_steps=10**9, kinds="swizzle", max_rank=1))
+def test_a_long_chain_stays_readable(index_map):
+    assert ia.IndexMap.parse(str(index_map)) == index_map
 
 
 def test_only_the_strategies_need_hypothesis():
