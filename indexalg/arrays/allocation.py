@@ -73,6 +73,13 @@ def stays_in_allocation(array: Any) -> bool:
     return not span or (held.start <= span.start and span.stop <= held.stop)
 
 
+def has_fixed_owner(array: Any) -> bool:
+    """Whether `array` was sliced from `bytes`, or from a tensor, which torch then never resizes."""
+    while type(array) is np.ndarray:
+        array = array.base
+    return is_tensor(array) or type(array) is bytes
+
+
 def byte_offset(view: ArrayView) -> int:
     """From the start of the allocation to the first element."""
     if 0 in view.shape:

@@ -59,10 +59,8 @@ class SizeCondition(NamedTuple):
 
 
 def tiers_of(measures: Sequence[Measure], left_out: frozenset[int] = frozenset()) -> Tiers:
-    kept = [(k, measure) for k, measure in enumerate(measures) if k not in left_out]
-    return tuple(
-        [tuple([equation(m.expr, k) for k, m in kept if m.field == field]) for field in FIELDS]
-    )
+    kept = [(m.field, equation(m.expr, k)) for k, m in enumerate(measures) if k not in left_out]
+    return tuple([tuple([each for field, each in kept if field == tier]) for tier in FIELDS])
 
 
 def _measures_of(name: str, parameter: BufferSpec | ScalarSpec) -> Iterator[Measure]:

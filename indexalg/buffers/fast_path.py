@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from indexalg.arrays.allocation import stays_in_allocation
+from indexalg.arrays.allocation import has_fixed_owner, stays_in_allocation
 from indexalg.arrays.views import dtype_name, is_tensor, is_wrapper
 from indexalg.buffers.call_plan import CallPlan, SizeCondition
 from indexalg.buffers.scalar import ScalarSpec
@@ -73,6 +73,7 @@ class _SourceWriter:
     def __init__(self, plan: CallPlan) -> None:
         self.constants: dict[str, Any] = {
             "ndarray": np.ndarray,
+            "has_fixed_owner": has_fixed_owner,
             "stays_in_allocation": stays_in_allocation,
             "tensor_shape": _tensor_shape,
             "share_a_device": _share_a_device,
@@ -154,14 +155,17 @@ class _SourceWriter:
             yield f"({local}.dtype is {dtype} or {local}.dtype == {dtype})"
             if element.numpy.isalignedstruct:  # an equal dtype may ask for no alignment
                 alignment = alignment or element.alignment
-        yield f"not {local}.ctypes.data % {alignment}" if alignment else "flags.aligned"
-        if name in self._plan.outputs:
-            yield "flags.writeable"
+        aligned = f"not {local}.ctypes.data % {alignment}" if alignment else "flags.aligned"
+        flags = f"{aligned} and flags.writeable" if name in self._plan.outputs else aligned
         if buffer.geometry.strides is None:
-            yield "flags.c_contiguous"
+            flags += " and flags.c_contiguous"
+            if not alignment:
+                flags = f"(flags.carray or {flags})"  # `carray` is all three in one read
+        yield flags
         # Numpy keeps a slice within its owner, and reading an address takes a microsecond.
         is_slice = f"type(base) is ndarray and base.base is None and {local}.nbytes <= base.nbytes"
-        yield f"((base := {local}.base) is None or {is_slice} or stays_in_allocation({local}))"
+        is_inside = f"{is_slice} or has_fixed_owner(base) or stays_in_allocation({local})"
+        yield f"((base := {local}.base) is None or {is_inside})"
 
     def _read_strides(self, local: str, numbers: list[int], buffer: BufferSpec) -> None:
         element = buffer.element
