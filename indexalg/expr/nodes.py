@@ -43,7 +43,7 @@ class IntegerNode(sympy.Function):  # type: ignore[misc]
 
     def __init_subclass__(cls) -> None:
         record = cls.record
-        cls.nargs, cls.op = record.arity, record.symbol
+        cls.op = record.symbol
         cls.precedence = _PRECEDENCES.get(record.text.binding, PRECEDENCE["Add"])
         cls.python = fill(record.text.template, ["{}"] * record.arity)
         cls.tex = fill(record.latex.template, ["%s"] * record.arity)
@@ -117,7 +117,7 @@ class FloorDiv(IntegerNode):
     (2*((n + 3)//4), -1)
     """
 
-    record = DIV
+    record, nargs = DIV, DIV.arity
 
 
 class FloorMod(IntegerNode):
@@ -127,49 +127,49 @@ class FloorMod(IntegerNode):
     ((2*i) % 8, 3)
     """
 
-    record = MOD
+    record, nargs = MOD, MOD.arity
 
 
 class BitXor(IntegerNode):
     """Python's `a ^ b` on integers."""
 
-    record = XOR
+    record, nargs = XOR, XOR.arity
 
 
 class BitOr(IntegerNode):
     """Python's `a | b` on integers."""
 
-    record = OR
+    record, nargs = OR, OR.arity
 
 
 class BitAnd(IntegerNode):
     """Python's `a & b` on integers. A mask that is a constant of at least 0 reads as digits."""
 
-    record = AND
+    record, nargs = AND, AND.arity
 
 
 class Minimum(IntegerNode):
     """Python's `min(a, b)`."""
 
-    record, numpy = MIN, "numpy.minimum"
+    record, nargs, numpy = MIN, MIN.arity, "numpy.minimum"
 
 
 class Maximum(IntegerNode):
     """Python's `max(a, b)`."""
 
-    record, numpy = MAX, "numpy.maximum"
+    record, nargs, numpy = MAX, MAX.arity, "numpy.maximum"
 
 
 class PowerOfTwo(IntegerNode):
     """`1 << k`, for a shift by an amount that is not constant."""
 
-    record = POW2
+    record, nargs = POW2, POW2.arity
 
 
 class BitLength(IntegerNode):
     """`a.bit_length()`, in the shape of a xor whose operands both have symbolic bounds."""
 
-    record = BIT_LENGTH
+    record, nargs = BIT_LENGTH, BIT_LENGTH.arity
 
 
 NODES: dict[Kind, Any] = {op: globals()[op.node] for op in OPERATORS}

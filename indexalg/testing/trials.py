@@ -56,7 +56,7 @@ def _places(found: Analysis) -> list[_Place]:
     for atom in atoms_of(found.outputs):
         if atom.op in (DIV, MOD):
             digit = digit_of(atom, found.scope)
-            places += [_Place(digit.source, n) for n in (digit.lower, digit.upper) if n is not None]
+            places += [_Place(digit.source, n) for n in (digit.place, digit.upper) if n is not None]
         else:  # `min(i, 100)` and `i ^ 64` change at their constants
             places += [_Place(atom.form, abs(arg)) for arg in atom.args if isinstance(arg, int)]
     return [place for place in dict.fromkeys(places) if place.value != 1]
