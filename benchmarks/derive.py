@@ -1,4 +1,4 @@
-"""Time deriving a shape, an inverse and a padding predicate beside TVM, in one run.
+"""Time a `Layout`'s shape, inverse and padding predicate beside TVM, in one run.
 
 Needs the `bench` and `testing` extras. Each map is seen once by each engine, in turn; only the
 maps that TVM inverts are counted. Our results are built as sympy, as a caller gets them.
@@ -40,9 +40,16 @@ def generated(count, symbolic, chosen_seed):
     return [(*case, sizes) for case, sizes in cases.items()]
 
 
-def seconds(build, source, shape):
+def our_seconds(source, shape):
     start = time.perf_counter()
-    index_map = build(source)
+    layout = ia.Layout(source, shape)
+    _ = layout.transformed_shape, layout.inverse.final_indices, layout.padding
+    return time.perf_counter() - start
+
+
+def tvm_seconds(function, shape):
+    start = time.perf_counter()
+    index_map = tirx.IndexMap.from_func(function)
     inverse, _padding = index_map.non_surjective_inverse(shape)
     index_map.map_shape(shape), list(inverse.final_indices)
     return time.perf_counter() - start
@@ -53,13 +60,10 @@ def time_pairs(cases):
         variables = {name: tirx.Var(name, "int64") for name in sizes}
         extents = [eval(str(extent), dict(variables)) for extent in shape]
         try:
-            theirs = seconds(tirx.IndexMap.from_func, eval(text, variables), extents)
+            theirs = tvm_seconds(eval(text, variables), extents)
         except Exception:
             continue
-        if sizes:
-            yield theirs, seconds(ia.IndexMap.parse, text, shape)
-        else:
-            yield theirs, seconds(ia.IndexMap.from_func, eval(text), shape)
+        yield theirs, our_seconds(text if sizes else eval(text), shape)
 
 
 def main():

@@ -88,8 +88,9 @@ class Layout:
     @property
     def transformed_shape(self) -> tuple[Sympy, ...]:
         """The shape to allocate."""
-        with self._found.refusals():
-            return SympyBuilder(self._found.symbols).results(self._found.transformed_shape)
+        found = self._found
+        with found.refusals():
+            return SympyBuilder(found.symbols).results(found.transformed_shape)
 
     @lazy
     def _results(self) -> tuple[IndexMap, Sympy]:

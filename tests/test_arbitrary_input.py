@@ -3,10 +3,10 @@
 For a long run: pytest tests/test_arbitrary_input.py --hypothesis-profile=long
 """
 
-import contextlib
 import pickle
+import random
 
-from hypothesis import given
+from hypothesis import event, given
 from hypothesis import strategies as st
 
 import indexalg as ia
@@ -30,10 +30,13 @@ def test_simplify_ranges_and_inverse_on_trees(problem, relation, keep_first):
     _check_simplify(
         outputs[0], ranges, bindings, assume + [f"{outputs[-1]} {relation}"] * bool(relation)
     )
-    text, box = oracle.map_text(len(ranges), outputs + ["i"] * keep_first), list(ranges.values())
-    with contextlib.suppress(ia.UndecidedError):
+    kept = [*outputs, "i"] if keep_first else outputs
+    text, box = oracle.map_text(len(ranges), kept), list(ranges.values())
+    try:
         oracle.check_ranges(text, box, bindings, assume)
         oracle.check_inverse(text, box, bindings, assume, max_cells=2000)
+    except ia.UndecidedError:
+        event("undecided")  # a refusal to answer, which only the library's own calls raise
 
 
 @given(problems())
@@ -56,11 +59,47 @@ _TOKENS = [
 ]
 
 
+def _check_parse(text):
+    """Whether `text` is read. If so, the map survives its own text."""
+    try:
+        m = ia.IndexMap.parse(text)
+    except ia.IndexAlgError:
+        return False
+    assert ia.IndexMap.parse(str(m)) == m
+    return True
+
+
 @given(
     st.sampled_from(["", "lambda i, j: ", "lambda i: [", "i, j -> "]),
     st.text() | st.lists(st.sampled_from(_TOKENS), max_size=12).map("".join),
 )
-def test_parse_gives_a_map_or_a_refusal(head, tail):
-    with contextlib.suppress(ia.IndexAlgError):
-        m = ia.IndexMap.parse(head + tail + "]" * head.endswith("["))
-        assert ia.IndexMap.parse(str(m)) == m
+def test_any_text_gives_a_map_or_a_refusal(head, tail):
+    _check_parse(head + tail + ("]" if head.endswith("[") else ""))
+
+
+_OPERANDS = ["i", "j", "n", "0", "1", "3", "16", "0x1F", "(i + 1)", "min(i, j)", "-j", "~i"]
+_OPERATORS = ["+", "-", "*", "//", "%", "^", "&", "|", " >> 1 +", " << 2 -", "**2 +", ","]
+
+
+def _mutated_map(rng):
+    """A good map, in which one token in sixteen is replaced by any other."""
+    tokens = [
+        rng.choice(each) for _ in range(rng.randint(1, 4)) for each in (_OPERANDS, _OPERATORS)
+    ]
+    tokens = [rng.choice(_TOKENS) if rng.random() < 1 / 16 else token for token in tokens[:-1]]
+    return " ".join(tokens)
+
+
+def test_nearly_good_text_is_read_as_python_reads_it():
+    rng, values, compared = random.Random(0), {"i": 5, "j": 3, "n": 7}, 0
+    for body in [_mutated_map(rng) for _ in range(1000)]:
+        if not _check_parse(f"lambda i, j: [{body}]"):
+            continue
+        m = ia.IndexMap.parse(f"lambda i, j: [{body}]")
+        try:
+            expected = eval(f"[{body}]", {}, values)
+        except (ZeroDivisionError, NameError, SyntaxError, ValueError):
+            continue  # at these values, or with a name of its own
+        assert eval(str(m), dict(values))(5, 3) == expected
+        compared += 1
+    assert compared > 600

@@ -78,3 +78,8 @@ def test_importing_loads_no_optional_dependency():
     optional = ["hypothesis", "llvmlite", "matplotlib", "ml_dtypes", "torch", "tvm", "einops", "z3"]
     code = f"import sys, indexalg; print(set({optional}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_no_file_name_occurs_twice():
+    names = [path.name for path in (ROOT / "indexalg").rglob("*.py") if path.name != "__init__.py"]
+    assert [name for name in names if names.count(name) > 1] == []

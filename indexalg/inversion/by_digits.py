@@ -16,8 +16,8 @@ from indexalg.algebra.polynomials import exact_quotient
 from indexalg.algebra.recombine import recombine
 from indexalg.algebra.scope import Scope
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import Expr, divisions, index, is_index, linear, node
-from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.form import Expr, divisions, index, is_index, linear, lone_atom, node
+from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.expr.printing import stride_rank
 from indexalg.inversion.state import Fact, Requirement
 from indexalg.iterators.digit_map import DigitMap, Row, Source
@@ -120,11 +120,17 @@ class DigitReading:
         last = exact_quotient(stop, radix) or floordiv(self._sizes, stop - 1, radix) + 1
         if last - first == 1:
             return (first, first, last), _moved(number, 1, -first * radix)
-        if is_index(value):
+        atom = lone_atom(value)
+        quotient: Expr
+        remainder: Expr
+        if atom is not None and atom.op == INDEX:
             quotient, remainder = node(DIV, value, radix), node(MOD, value, radix)
-            return (quotient, first, last), (remainder, 0, radix)
-        box = self.box
-        return (floordiv(box, value, radix), first, last), (floormod(box, value, radix), 0, radix)
+        elif atom is not None and atom.op == DIV and is_index(atom.args[0]):
+            quotient = node(DIV, atom.args[0], atom.args[1] * radix)
+            remainder = node(MOD, value, radix)
+        else:
+            quotient, remainder = floordiv(self.box, value, radix), floormod(self.box, value, radix)
+        return (quotient, first, last), (remainder, 0, radix)
 
     def _add_digit(self, row: Row, fact: Fact, bounded: _Bounded) -> None:
         """Once all the digits of a source are there, go on with that source."""
@@ -159,10 +165,10 @@ class DigitReading:
             is_exact = bounded[1:] == (0, extent)
             if extent is not None and not is_exact and not self._is_implied(row.digit, known):
                 bounded = self._require(fact, bounded, 0, extent)
-            if extent != 1:
-                value = place * bounded[0] + value
-                start += place * bounded[1]
-                most += place * (bounded[2] - 1)
+            own, first, stop = bounded
+            value = place * (first if stop - first == 1 else own) + value
+            start += place * first
+            most += place * (stop - 1)
         if divisions(value) > 1:
             value = recombine(self.box, value)
         return Fact(source.expr, value, "join", facts), (
@@ -182,13 +188,18 @@ class DigitReading:
     def _require(self, fact: Fact, bounded: _Bounded, start: Expr, stop: Expr) -> _Bounded:
         """One comparison for each end at which the value is wider. Returns it within those ends."""
         value, own_start, own_stop = bounded
-        if own_start != start and not self._sizes.proves(own_start - start):
+        if own_start != start and not self._is_never_negative(own_start - start):
             self.requirements.append(Requirement(Comparison(value - start), "range", fact))
             own_start = start
-        if own_stop != stop and not self._sizes.proves(stop - own_stop):
+        if own_stop != stop and not self._is_never_negative(stop - own_stop):
             self.requirements.append(Requirement(Comparison(stop - 1 - value), "range", fact))
             own_stop = stop
         return value, own_start, own_stop
+
+    def _is_never_negative(self, slack: Expr) -> bool:
+        """Digits span at least what their source does. Only an assumption hides a slack of 0."""
+        sizes = self._sizes
+        return sizes.proves(slack) if sizes.assumed else bool(sizes.interval(slack)[0] >= 0)
 
 
 def _moved(bounded: _Bounded, sign: int, offset: Expr) -> _Bounded:

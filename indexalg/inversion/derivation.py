@@ -18,7 +18,7 @@ from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import expr_text, sizes_text
 from indexalg.inversion.by_digits import DigitReading
 from indexalg.inversion.collisions import Collision, find_collision
-from indexalg.inversion.padding import essential
+from indexalg.inversion.padding import are_plain_edges, essential
 from indexalg.inversion.piecewise import SolvedCase, solve_piecewise
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement
@@ -113,9 +113,11 @@ def derive(table: DigitMap, rule: ShapeRule, cells: Domain) -> Derivation:
     if reading.left or len(reading.indices) < len(domain.starts):
         return _solve_the_rest(table.outputs, reading, rule, cells)
     indices = tuple(map(reading.indices.__getitem__, range(len(reading.indices))))
-    if not reading.requirements or not may_be_padded(domain, cells):
-        return Derivation(Solution(indices, ()))
-    requirements = essential(reading.requirements, reading.box, cells, by_proof=False)
+    requirements = reading.requirements
+    if requirements and not may_be_padded(domain, cells):
+        requirements = []
+    elif not are_plain_edges(requirements, cells):
+        requirements = essential(requirements, reading.box, cells, by_proof=False)
     return Derivation(Solution(indices, tuple(requirements)))
 
 

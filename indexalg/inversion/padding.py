@@ -7,13 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.polynomials import common_factor, divides
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.rewriting import simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import USES_SIZES, Expr, divisions, index, is_index, terms_of, uses
+from indexalg.expr.form import USES_SIZES, Expr, divisions, index, is_index, linear, terms_of, uses
+from indexalg.expr.operators import INDEX
 from indexalg.inversion.state import Requirement
 from indexalg.iterators.digits import digit_of
 from indexalg.limits import MAX_COMPARED_REQUIREMENTS, MAX_LISTED_FOR_PADDING
@@ -120,3 +122,23 @@ def _by_proof(group: list[Requirement], scope: Scope) -> list[Requirement]:
         if follows(narrower, requirement.comparison) or follows(narrower, simpler):
             kept.remove(requirement)
     return kept
+
+
+def are_plain_edges(requirements: Sequence[Requirement], cells: Domain) -> bool:
+    """Whether each bounds a sum of its own indices, in which every one of them matters.
+
+    That is the usual ragged last tile, which `essential` would leave as it is.
+    """
+    seen = 0
+    for (expr, relation), _, _ in requirements:
+        if isinstance(expr, int) or relation != ">=" or expr.uses & seen:
+            return False
+        seen |= expr.uses & ~USES_SIZES
+        strides, base = linear(expr)
+        for atom in strides:
+            if atom.op != INDEX or cells.extents[atom.position] == 1:
+                return False
+        larger = [stride for stride in strides.values() if stride != -1]
+        if len(larger) != len(strides) - 1 or (larger and divides(common_factor(larger), base + 1)):
+            return False
+    return True

@@ -79,3 +79,18 @@ def test_a_predicate_is_made_of_sympys_own_parts():
 
 def test_latex_is_mathematics():
     assert sympy.latex(ia.ceildiv("n", 4)) == r"\left\lfloor \frac{n + 3}{4} \right\rfloor"
+
+
+def test_an_or_is_assembled_as_sympy_itself_does():
+    """`to_sympy` fills in a private field of `Or`. A sympy that keeps other fields fails here."""
+    padding = ia.Layout("i, j -> i // 4, i % 4, j // 3, j % 3", [6, 7]).padding
+    own = sympy.Or(*padding.args)
+
+    def fields(value):
+        slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+        return {name for name in slots if hasattr(value, name)} | set(vars(value))
+
+    assert fields(padding) == fields(own)
+    assert (padding, hash(padding), padding.args) == (own, hash(own), own.args)
+    extra = sympy.Symbol("x") > 0
+    assert (padding | extra, ~padding, padding.simplify()) == (own | extra, ~own, own.simplify())

@@ -60,7 +60,7 @@ def _prove(text, layout):
     def same(first, second):
         return z3.And(*[smt.lift(a) == smt.lift(b) for a, b in zip(first, second)])
 
-    assert smt.decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is not False
+    assert smt.decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is True
     back = backward(*y.values())
     is_taken = z3.And(inside(back, layout.shape), same(forward(*back), y.values()))
     parts = [
@@ -68,7 +68,7 @@ def _prove(text, layout):
         for c in analysis_of(layout).inverse.padding
     ]
     box = inside(y.values(), layout.transformed_shape)
-    assert smt.decide(z3.Or(*parts, False) != is_taken, [box]) is not False
+    assert smt.decide(z3.Or(*parts, False) != is_taken, [box]) is True
 
 
 @pytest.mark.parametrize(("rule", "outputs", "shape"), CASES)

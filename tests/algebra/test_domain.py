@@ -1,0 +1,53 @@
+"""A domain's membership, count, enumeration and sampling, against plain Python."""
+
+import itertools
+
+import pytest
+
+from indexalg.algebra import static_domain
+from indexalg.algebra.domain import Domain
+from indexalg.expr.form import index
+from indexalg.expr.reader import Reader
+
+READER = Reader(indices={"i": index(0), "j": index(1)})
+BOX = list(itertools.product(range(-2, 7), range(9)))
+
+
+def domain_of(where, stop=7):
+    return Domain.of([(-2, READER.expr(stop)), (0, 9)], (), None, READER.conditions(where))
+
+
+@pytest.mark.parametrize("where", ["True", "j <= i", "(i + j) % 2 == 0 or i < 0", "i > 9"])
+def test_the_points_are_those_that_meet_the_condition(where, monkeypatch):
+    monkeypatch.setattr(static_domain, "MAX_POINTS_PER_CHUNK", 10)
+    members = [(i, j) for i, j in BOX if eval(where)]
+    domain, expr = domain_of(where), READER.expr("10*i + j")
+    points = domain.at({})
+    assert domain.count == len(members)
+    assert [
+        point for point in itertools.product(range(-4, 11), repeat=2) if point in points
+    ] == members
+    assert points.values([expr])[0].tolist() == [10 * i + j for i, j in members]
+    assert [points.point(k) for k in range(len(members))] == members
+    chunks = list(points.chunks())
+    assert max(chunk.size for chunk in chunks) <= 10
+    assert [chunk.point(k) for chunk in chunks for k in range(chunk.count)] == members
+    assert set(points.sample(20)) <= set(members)
+    drawn, (values,) = points.sample_values([expr], 500)
+    assert set(map(tuple, drawn.T.tolist())) <= set(members)
+    assert (
+        values.tolist() == (10 * drawn[0] + drawn[1]).tolist() and len(values) >= len(members) // 2
+    )
+    only_i = points.restricted_to([index(0)]).values([index(0)])[0]
+    assert set(only_i.tolist()) == {i for i, _ in members}
+
+
+def test_instances_meet_the_conditions_on_sizes():
+    instances = list(domain_of("n % 3 == 1 and j < n", "n").instances([READER.expr("i + n")], 5))
+    assert len(instances) == 5
+    for sizes, points, (expr,) in instances:
+        n = sizes["n"]
+        assert n % 3 == 1
+        assert points.values([expr])[0].tolist() == [
+            i + n for i in range(-2, n) for j in range(9) if j < n
+        ]

@@ -1,0 +1,113 @@
+"""Every operator of the table, through every back end, against Python's own arithmetic."""
+
+import copy
+import dataclasses
+import itertools
+import operator
+import pickle
+
+import numpy as np
+import pytest
+import sympy
+
+import indexalg as ia
+from indexalg.expr.bounds import Intervals, magnitude
+from indexalg.expr.evaluate import evaluate, evaluate_arrays
+from indexalg.expr.form import index, node
+from indexalg.expr.latex import expr_latex
+from indexalg.expr.operators import OPERATORS, Operator
+from indexalg.expr.printing import expr_text
+from indexalg.expr.reader import Reader
+from indexalg.expr.to_sympy import SympyBuilder
+from indexalg.layout import layout_of
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.formula import Formula
+from tests.codegen import compiled
+
+SIGNED = range(-9, 10)
+# symbol: what it means, the range of each operand, and its LaTeX on x and y
+TRUTH = {
+    "//": (operator.floordiv, [SIGNED, range(-4, 0)], r"\left\lfloor \frac{x}{y} \right\rfloor"),
+    "%": (operator.mod, [SIGNED, range(1, 6)], r"x \bmod y"),
+    "^": (operator.xor, [SIGNED, SIGNED], r"x \oplus y"),
+    "|": (operator.or_, [SIGNED, SIGNED], r"x \mathbin{|} y"),
+    "&": (operator.and_, [SIGNED, SIGNED], r"x \mathbin{\&} y"),
+    "min": (min, [SIGNED, SIGNED], r"\min\left(x,\ y\right)"),
+    "max": (max, [SIGNED, SIGNED], r"\max\left(x,\ y\right)"),
+    "1 <<": (lambda k: 2**k, [range(9)], "2^{x}"),
+    "bit_length": (
+        lambda x: len(f"{abs(x):b}".lstrip("0")),
+        [range(-20, 21)],
+        r"\operatorname{bitlength}\left(x\right)",
+    ),
+}
+NAMES = ["x", "y"]
+
+
+@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.node)
+def test_an_operator_through_every_back_end(op, tmp_path):
+    meaning, ranges, latex = TRUTH[op.symbol]
+    names, points = NAMES[: op.arity], list(itertools.product(*ranges))
+    expr = node(op, *map(index, range(op.arity)))
+    truth, columns = [meaning(*point) for point in points], list(np.array(points).T)
+
+    assert [evaluate([expr], point)[0] for point in points] == truth
+    assert evaluate_arrays([expr], columns)[0].tolist() == truth
+    huge = [column.astype(object) + 0 for column in columns]
+    assert evaluate_arrays([expr + 2**70], huge)[0].tolist() == [2**70 + v for v in truth]
+
+    for box in itertools.product(*[_subranges(each) for each in ranges]):
+        known = Intervals.of_indices([(each[0], each[-1]) for each in box])
+        values = [meaning(*point) for point in itertools.product(*box)]
+        lo, hi = known.interval(expr)
+        assert lo <= min(values) and max(values) <= hi
+        assert magnitude(known, [expr]).largest >= max(map(abs, values))
+
+    text = expr_text(expr, names)
+    assert [eval(text, dict(zip(names, point))) for point in points] == truth
+
+    symbols = sympy.symbols(names)
+    result = SympyBuilder({}, symbols).result(expr)
+    assert Reader(indices={name: index(k) for k, name in enumerate(names)}).expr(result) == expr
+    assert pickle.loads(pickle.dumps(result)) == result and copy.deepcopy(expr) == expr
+    assert [result.subs(dict(zip(symbols, point))) for point in points] == truth
+    assert [eval(str(result), dict(zip(names, point))) for point in points] == truth
+    assert sympy.lambdify(symbols, result, "numpy")(*columns).tolist() == truth
+    assert list(itertools.starmap(sympy.lambdify(symbols, result, "math"), points)) == truth
+
+    assert expr_latex(expr, names) == sympy.latex(result) == latex
+
+    case = compiled.Case(_with_operands_shifted(op, ranges))
+    compiled.check_python(case)
+    compiled.check_c([case], tmp_path)
+
+
+def _subranges(values):
+    ends = sorted({0, 1, len(values) // 2, len(values) // 2 + 1, len(values) - 1, len(values)})
+    return [values[a:b] for a, b in itertools.combinations(ends, 2)]
+
+
+def _with_operands_shifted(op, ranges):
+    """A layout that keeps its indices, and has the operator's value as its last output."""
+    indices = [index(k) for k in range(op.arity)]
+    value = node(op, *[x + each.start for x, each in zip(indices, ranges)])
+    formula = Formula.of(NAMES[: op.arity], [*indices, value + 40])
+    return layout_of(Analysis(formula, [(0, len(each)) for each in ranges]))
+
+
+def test_an_operator_that_is_half_defined_is_refused():
+    fields = {
+        field.name: getattr(OPERATORS[0], field.name) for field in dataclasses.fields(Operator)
+    }
+    for missing in fields:
+        with pytest.raises(TypeError, match=missing):
+            Operator(**{name: value for name, value in fields.items() if name != missing})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("i * i * 4", 2**64), ("1 << i // 2**25", 2**64), ("(i << 40) % 7", 2**71 % 7)],
+)
+def test_what_would_overflow_is_computed_exactly(text, value):
+    (result,) = ia.IndexMap.parse(f"i -> {text}").map_indices([np.array([2**31])])
+    assert result.tolist() == [value]
