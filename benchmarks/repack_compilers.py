@@ -10,9 +10,10 @@ import timeit
 
 import numpy as np
 
-from indexalg.repack import compiled_engine
 from indexalg.repack.blocks import block_count, block_counts
-from indexalg.repack.memory import Memory
+from indexalg.repack.engines import compiled_engine
+from indexalg.repack.engines.memory import Memory
+from indexalg.repack.engines.threads import share, thread_limit
 from indexalg.repack.pieces import (
     Piece,
     all_loops,
@@ -21,7 +22,6 @@ from indexalg.repack.pieces import (
     row_major,
     stride_of,
 )
-from indexalg.repack.threads import share, thread_limit
 
 TRANSPOSES = [  # shape, order of the axes, item size: the dense workloads of repack.py
     ((4096, 4096), (1, 0), 4),

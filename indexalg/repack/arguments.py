@@ -13,10 +13,9 @@ from indexalg.arrays.values import in_dtype_of
 from indexalg.arrays.views import as_array, dtype_name, is_tensor, view_of
 from indexalg.errors import IndexAlgError
 from indexalg.extras import missing_extra
-from indexalg.repack import compiled_engine
-from indexalg.repack.blocks import Shape
-from indexalg.repack.memory import Array
-from indexalg.repack.torch_engine import needs_gradient
+from indexalg.repack.blocks import Array, Shape
+from indexalg.repack.engines import compiled_engine
+from indexalg.repack.engines.torch_engine import needs_gradient
 
 ENGINES = ("auto", "numpy", "compiled")
 

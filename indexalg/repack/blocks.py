@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
+
+Array: TypeAlias = "np.ndarray[Any, Any]"
 Shape = tuple[int, ...]
 
 

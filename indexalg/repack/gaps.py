@@ -110,7 +110,10 @@ def _tile_of(piece: Piece, loops: Sequence[int]) -> tuple[int, list[tuple[int, i
 def _complement(
     taken: list[_Lattice], start: int, stop: int, steps: Iterator[int]
 ) -> list[_Lattice]:
-    """Read the cells as rows of the largest stride: like rows have like gaps."""
+    """The gaps in `range(start, stop)`, read as rows of the largest stride.
+
+    Rows that hold the same parts have the same gaps, so each band of such rows is solved once.
+    """
     if sum([lattice.size for lattice in taken]) == stop - start:
         return []
     if next(steps) > MAX_GAP_STEPS:

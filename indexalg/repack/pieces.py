@@ -13,7 +13,7 @@ from indexalg.expr.arithmetic import substitute
 from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
 from indexalg.expr.form import Expr, atoms_of, index, index_atom, positions
 from indexalg.expr.operators import INDEX
-from indexalg.repack.memory import Array
+from indexalg.repack.blocks import Array
 
 
 class Piece(NamedTuple):
@@ -68,8 +68,10 @@ def offsets_in(offset: Expr, starts: Sequence[int], sizes: Sequence[int]) -> Arr
 
 def irregular_uses(offset: Expr) -> int:
     """The `uses` mask of the terms that are not a plain loop."""
+    if isinstance(offset, int):
+        return 0
     mask = 0
-    for atom in () if isinstance(offset, int) else offset.terms:
+    for atom in offset.terms:
         if atom.op != INDEX:
             mask |= atom.uses
     return mask
@@ -80,7 +82,7 @@ def slopes_of(offset: Expr, extents: Sequence[int]) -> tuple[int, ...]:
     slopes = [abs(stride) for stride in strides_of(offset, len(extents))]
     for loop in positions(irregular_uses(offset)):
         points = [
-            [step * (k == loop) for k in range(len(extents))]
+            [step if k == loop else 0 for k in range(len(extents))]
             for step in range(min(3, extents[loop]))
         ]
         values = [evaluate([offset], point)[0] for point in points]

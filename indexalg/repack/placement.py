@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.expr.form import Expr, atoms_of
-from indexalg.repack.blocks import Shape, chunks_of
+from indexalg.repack.blocks import Array, Shape, chunks_of
 from indexalg.repack.gaps import gaps_between
-from indexalg.repack.memory import Array
 from indexalg.repack.pieces import Piece, all_loops, offset_of, offsets_in, row_major
 from indexalg.repack.plan import plan
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
-from indexalg.repack import compiled_engine, numpy_engine
-from indexalg.repack.blocks import Shape
-from indexalg.repack.memory import Array, Memory
+from indexalg.repack.blocks import Array, Shape
+from indexalg.repack.engines import compiled_engine, numpy_engine
+from indexalg.repack.engines.memory import Memory
 from indexalg.repack.pieces import Piece, offset_of, row_major
 from indexalg.repack.placement import Placement, padding_boxes
 from indexalg.repack.plan import plan

@@ -9,8 +9,7 @@ import numpy as np
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Expr
 from indexalg.lazy import lazy
-from indexalg.repack.blocks import Shape
-from indexalg.repack.memory import Array
+from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.placement import Placement
 from indexalg.repack.transfer import Transfer, allocate, transfer
 

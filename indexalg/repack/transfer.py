@@ -13,12 +13,12 @@ from indexalg.arrays.overlap import may_overlap
 from indexalg.arrays.views import is_tensor, on_host
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
-from indexalg.repack import arguments, program, scatter_engine, torch_engine
-from indexalg.repack.blocks import Shape
-from indexalg.repack.memory import Array
+from indexalg.repack import arguments, program
+from indexalg.repack.blocks import Array, Shape
+from indexalg.repack.engines import numpy_engine, torch_engine
+from indexalg.repack.engines.threads import thread_limit
 from indexalg.repack.pieces import offsets_in
 from indexalg.repack.placement import Placement, padding_indices
-from indexalg.repack.threads import thread_limit
 
 SMALL_CELLS = 1 << 12  # up to here one lookup table beats even a plan that is already made
 
@@ -109,7 +109,7 @@ class Transfer:
             if fill is None:
                 target[...] = pad
         if target.dtype.hasobject:
-            scatter_engine.copy(source, self.reading, target, self.writing)
+            numpy_engine.copy_objects(source, self.reading, target, self.writing)
             return
         copy = program.copying(self.reading, source.strides, self.writing, target.strides, width)
         copy.run(source, target, engine, threads)

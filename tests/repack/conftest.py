@@ -1,6 +1,7 @@
 import pytest
 
-from indexalg.repack import compiled_engine, numpy_engine, placement, program, threads, transfer
+from indexalg.repack import placement, program, transfer
+from indexalg.repack.engines import compiled_engine, numpy_engine, threads
 
 
 def _forget_programs():

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 import indexalg as ia
-from indexalg.repack import compiled_engine, program, threads
+from indexalg.repack import program
+from indexalg.repack.engines import compiled_engine, threads
 from tests.repack.truth import ENGINES, assert_same, layout_of, random_bytes, scattered
 
 SPLIT = "i -> i // 4, i % 4"

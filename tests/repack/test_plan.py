@@ -7,20 +7,21 @@ import pytest
 
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import index
+from indexalg.expr.operators import DIV, MOD, XOR
+from indexalg.repack.engines.shuffles import register_tile, shuffle_network, vectors_of
 from indexalg.repack.gaps import gaps_between
 from indexalg.repack.pieces import Piece, offsets_in
 from indexalg.repack.plan import plan
-from indexalg.repack.shuffles import register_tile, shuffle_network, vectors_of
 
 I, J = index(0), index(1)
 
 
 def div(x, d):
-    return apply("//", x, d)
+    return apply(DIV, x, d)
 
 
 def mod(x, d):
-    return apply("%", x, d)
+    return apply(MOD, x, d)
 
 
 def tiled(x, y, rows):
@@ -64,8 +65,8 @@ def test_digits_become_a_few_strided_pieces_and_the_gaps_fill_the_rest(name):
 @pytest.mark.parametrize(
     ("column", "table"),
     [
-        (apply("^", div(J, 8), mod(I, 8)) * 8 + mod(J, 8), 64),
-        (apply("^", J, mod(I, 4) * 16), 16),
+        (apply(XOR, div(J, 8), mod(I, 8)) * 8 + mod(J, 8), 64),
+        (apply(XOR, J, mod(I, 4) * 16), 16),
         (div(J, 32) * 32 + mod(I + J, 32), 1024),
     ],
 )

@@ -7,8 +7,7 @@ from typing import Any
 
 from indexalg.arrays.views import as_integers
 from indexalg.expr.form import Expr
-from indexalg.repack.blocks import Shape, chunks_of
-from indexalg.repack.memory import Array
+from indexalg.repack.blocks import Array, Shape, chunks_of
 from indexalg.repack.pieces import (
     Piece,
     base_of,
@@ -54,7 +53,8 @@ def _copy_strided(source: Any, target: Any, piece: Piece) -> None:
 def _forward_view(tensor: Any, offset: Expr, starts: Shape, sizes: Shape) -> Any:
     strides = strides_of(offset, len(sizes))
     first = [
-        start + (size - 1) * (stride < 0) for start, size, stride in zip(starts, sizes, strides)
+        start + size - 1 if stride < 0 else start
+        for start, size, stride in zip(starts, sizes, strides)
     ]
     lowest = offset_of(first, strides, tensor.storage_offset() + base_of(offset))
     return tensor.as_strided(sizes, [abs(stride) for stride in strides], lowest)

@@ -10,8 +10,10 @@ from typing import Any
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import atoms_of
 from indexalg.repack.blocks import Shape, block_count, grown_block
-from indexalg.repack.kernel_source import COMPILED_KINDS, kernel_source
-from indexalg.repack.memory import Memory
+from indexalg.repack.engines.kernel_source import COMPILED_KINDS, kernel_source
+from indexalg.repack.engines.memory import Memory
+from indexalg.repack.engines.shuffles import register_tile
+from indexalg.repack.engines.threads import share
 from indexalg.repack.pieces import (
     Piece,
     base_of,
@@ -20,8 +22,6 @@ from indexalg.repack.pieces import (
     strides_of,
     widened,
 )
-from indexalg.repack.shuffles import register_tile
-from indexalg.repack.threads import share
 
 BLOCK_BYTES = 1 << 18
 LINE_TILE_BYTES = 1 << 12

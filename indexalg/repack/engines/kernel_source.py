@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom
 from indexalg.expr.operators import AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR, Operator
 from indexalg.repack.blocks import Shape, block_counts
+from indexalg.repack.engines.shuffles import Vector, lane_count, shuffle_network, vectors_of
 from indexalg.repack.pieces import Piece, strides_of
-from indexalg.repack.shuffles import Vector, lane_count, shuffle_network, vectors_of
 
 COMPILED_KINDS = frozenset({AND, DIV, INDEX, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR})
 _INSTRUCTIONS = {AND: "and", OR: "or", XOR: "xor"}
@@ -105,7 +105,8 @@ class _Function:
             return product
         operands = [self._sum(arg) for arg in atom.args]
         if atom.op in (DIV, MOD):
-            return self._divmod(*operands)[atom.op == MOD]
+            quotient, remainder = self._divmod(*operands)
+            return quotient if atom.op == DIV else remainder
         if atom.op in _COMPARISONS:
             return self.choose(atom.operator, *operands)
         if atom.op == POW2:

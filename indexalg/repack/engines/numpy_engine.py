@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from indexalg.expr.form import Expr, atoms_of, from_terms, index, positions
 from indexalg.expr.operators import INDEX
-from indexalg.repack.blocks import Shape, block_count, blocks_of, grown_block
-from indexalg.repack.memory import Array, Memory
+from indexalg.repack.blocks import Array, Shape, block_count, blocks_of, chunks_of, grown_block
+from indexalg.repack.engines.memory import Memory
+from indexalg.repack.engines.threads import share
 from indexalg.repack.pieces import (
     Piece,
     base_of,
@@ -24,10 +26,10 @@ from indexalg.repack.pieces import (
     strides_of,
     widened,
 )
-from indexalg.repack.threads import share
+from indexalg.repack.placement import Placement
 
 BLOCK_BYTES = 1 << 19
-WIDEST_ITEM = 1 << 9  # numpy keeps the interpreter lock through a block of few items
+WIDEST_ITEM = 1 << 9  # with wider items a block has so few that numpy does not release the GIL
 TABLE_ITEMS = 1 << 16
 TABLE_WORK_BYTES = 4 << 20  # for the arrays that one thread makes in evaluating a table
 # Each thread has scratch memory, and all wait for one interpreter lock.
@@ -68,7 +70,7 @@ def prepare(piece: Piece, width: int) -> StridedCopy | TableCopy:
 
 
 def _dot(starts: Shape, strides: Shape) -> int:
-    return sum(map(int.__mul__, starts, strides))
+    return sum(map(operator.mul, starts, strides))
 
 
 class StridedCopy:
@@ -101,7 +103,7 @@ class StridedCopy:
     def _copy_blocks(self, source: Memory, target: Memory, numbers: range) -> None:
         item, read_strides, write_strides = self.item, self.read_strides, self.write_strides
         if self.staging:
-            scratch = Memory(np.empty(max(map(int.__mul__, self.block, self.staging)), np.uint8))
+            scratch = Memory(np.empty(max(map(operator.mul, self.block, self.staging)), np.uint8))
         for starts, sizes in blocks_of(self.extents, self.block, numbers):
             at = self.read_base + _dot(starts, read_strides)
             read = source.view(item, at, sizes, read_strides)
@@ -190,7 +192,7 @@ class TableCopy:
             if self.scatters:
                 write, places = writer.table(target, starts, sizes)
                 write[places] = read[picks]
-            elif read.flags.c_contiguous:  # else `take` would copy all of it
+            elif read.flags.c_contiguous:  # `take` first copies an array that is not
                 # In any mode but "raise", it writes straight to `out`.
                 read.take(picks.reshape(sizes), out=writer.view(target, starts, sizes), mode="clip")
             else:
@@ -227,3 +229,16 @@ def _table(offset: Expr, starts: Shape, sizes: Shape) -> tuple[Array, int, int]:
     offsets = offsets_in(offset, starts, sizes)
     lowest = int(offsets.min())
     return offsets - lowest, lowest, int(offsets.max()) - lowest + 1
+
+
+def copy_objects(source: Array, reading: Placement, target: Array, writing: Placement) -> None:
+    """For dtypes that hold references, which may not be moved as bytes."""
+    items = min(reading.chunk_items, writing.chunk_items)
+    for chunk in chunks_of(reading.shape, max(1, items // max(1, source.itemsize // 32))):
+        values = source[np.newaxis][_indices(reading, *chunk)]
+        target[np.newaxis][_indices(writing, *chunk)] = values
+
+
+def _indices(placement: Placement, starts: Shape, sizes: Shape) -> tuple[Any, ...]:
+    """With an axis in front, so that even rank 0 is indexed by arrays and gives an array."""
+    return tuple([offsets_in(output, starts, sizes) for output in (0, *placement.outputs)])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 from indexalg.repack.blocks import Shape
@@ -52,7 +53,7 @@ def _filling(extents: Shape, strides: Shape, width: int, exact: bool) -> list[in
 def vectors_of(tile: Shape, strides: Shape, width: int) -> dict[Vector, int]:
     """Vectors that cover the tile in one array, each with its offset in bytes."""
     points = itertools.product(*map(range, tile))
-    offsets = [sum(map(int.__mul__, point, strides)) for point in points]
+    offsets = [sum(map(operator.mul, point, strides)) for point in points]
     lanes, vectors = lane_count(width), {}
     for run in _runs(offsets, width):
         for start in range(0, len(run), lanes):
