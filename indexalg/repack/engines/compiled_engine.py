@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import threading
+import weakref
 from typing import Any
 
 from indexalg.expr.evaluate import fits_int64
@@ -13,7 +15,7 @@ from indexalg.repack.blocks import Shape, block_count, grown_block
 from indexalg.repack.engines.kernel_source import COMPILED_KINDS, kernel_source
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.shuffles import register_tile
-from indexalg.repack.engines.threads import share
+from indexalg.repack.engines.threads import on_own_thread, share
 from indexalg.repack.pieces import (
     Piece,
     base_of,
@@ -31,13 +33,24 @@ OLDEST_LLVM = (20,)  # that of llvmlite 0.45
 _SIGNATURE = ctypes.CFUNCTYPE(
     None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
 )
-_LLVM_LOCK = threading.Lock()
+
+# Every use of llvmlite, its import included, is under this lock, and a fork waits for it.
+# Otherwise a child could inherit llvmlite's own lock from a thread that it does not have.
+_LLVM_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(
+        before=_LLVM_LOCK.acquire,
+        after_in_parent=_LLVM_LOCK.release,
+        after_in_child=_LLVM_LOCK.release,
+    )
+_unused_code: list[Any] = []  # of dropped kernels; the next compile frees it, under the lock
 
 
 def is_installed() -> bool:
     """An older llvmlite, such as an old numba brings along, cannot read our kernels."""
     try:
-        from llvmlite import binding as llvm
+        with _LLVM_LOCK:
+            from llvmlite import binding as llvm
     except ImportError:
         return False
     return bool(llvm.llvm_version_info >= OLDEST_LLVM)
@@ -63,15 +76,16 @@ class CompiledCopy:
         levels = tiling(piece, width)
         self.count = block_count(piece.extents, levels[0])
         self.nbytes = piece.size * width
-        self.kernel = _compile(kernel_source(piece, width, levels))
+        self.kernel = _kernel(kernel_source(piece, width, levels))
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
+        share(
+            functools.partial(self._copy_blocks, source, target), self.count, self.nbytes, threads
+        )
+
+    def _copy_blocks(self, source: Memory, target: Memory, numbers: range) -> None:
         read, write = source.address + self.read_base, target.address + self.write_base
-
-        def work(numbers: range) -> None:
-            self.kernel(read, write, numbers.start, numbers.stop)
-
-        share(work, self.count, self.nbytes, threads)
+        self.kernel(read, write, numbers.start, numbers.stop)
 
 
 def tiling(piece: Piece, width: int) -> list[Shape]:
@@ -89,10 +103,16 @@ def tiling(piece: Piece, width: int) -> list[Shape]:
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(source: str) -> Any:
-    from llvmlite import binding as llvm
+def _kernel(source: str) -> Any:
+    # An interrupt inside llvmlite can leave its lock held, or make it free an object twice.
+    return on_own_thread(lambda: _compile(source))
 
+
+def _compile(source: str) -> Any:
     with _LLVM_LOCK:
+        from llvmlite import binding as llvm
+
+        _unused_code.clear()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         machine = llvm.Target.from_default_triple().create_target_machine(
@@ -101,5 +121,6 @@ def _compile(source: str) -> Any:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
         engine.finalize_object()
         kernel: Any = _SIGNATURE(engine.get_function_address("copy"))
-    kernel.engine = engine  # the machine code lives only as long as this does
+    # This keeps the machine code for as long as the kernel lives, also while Python exits.
+    weakref.finalize(kernel, _unused_code.append, engine).atexit = False
     return kernel
