@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import datetime
 import numbers
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.views import as_array, dtype_name, is_tensor
+from indexalg.arrays.views import as_array, as_integers, dtype_name, is_tensor
 from indexalg.errors import IndexAlgError
 
 _Array = np.ndarray[Any, Any]
 
+NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
+_WITHIN_A_SECOND = ("ms", "us", "ns", "ps", "fs", "as")
+
 
 def in_dtype_of(array: Any, values: Any) -> Any:
-    """`values` as an array on the host, of the library and the dtype of `array`.
+    """A copy of `values` on the host, of the library and the dtype of `array`.
 
     A float may round. Nothing may wrap, overflow, be cut short or lose its fraction. The integer 0
     is the zero of any dtype, such as the empty string.
@@ -27,13 +32,13 @@ def in_dtype_of(array: Any, values: Any) -> Any:
     """
     try:
         with np.errstate(all="ignore"):  # a lossy cast is refused, not warned of
-            if is_tensor(values):
-                values = values.tolist()
-            return (
-                _for_torch(values, array.dtype) if is_tensor(array) else _cast(values, array.dtype)
-            )
+            if is_tensor(array):
+                return _for_torch(values, array.dtype)
+            return _cast(values, array.dtype)
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         shown = error.args[0] if isinstance(error, _LossError) else values
+        if isinstance(shown, int) and shown.bit_length() > 1024:  # Python may refuse to print it
+            shown = f"an integer of {shown.bit_length()} bits"
         raise IndexAlgError(f"{dtype_name(array)} cannot hold the value {shown!r}") from None
 
 
@@ -44,20 +49,54 @@ class _LossError(ValueError):
 def _cast(values: Any, dtype: np.dtype[Any]) -> _Array:
     if type(values) is int and values == 0:
         return np.zeros((), dtype)
+    if is_tensor(values):
+        values = values.tolist()
     if dtype.names:
         return _cast_records(values, dtype)
     if dtype.kind == "O":
         return values.astype(dtype) if isinstance(values, np.ndarray) else _boxed(values)
     given: _Array = as_array(values)
+    if isinstance(values, list | tuple) and dtype.kind in "iuMm" and given.dtype.kind in "fMm":
+        given = np.array(values, object)  # numpy's common type for a list may round or wrap
     if given.dtype == dtype:
-        return given
-    if dtype.kind in "Mm" and given.dtype.kind in "iu":
-        return _cast(given, np.dtype(np.int64)).astype(dtype)
-    if dtype.kind in "MmSUT" or dtype.type is np.void:
+        return given.copy().view(dtype)  # the caller's array may be a view of `out`
+    if dtype.kind in "Mm":
+        return _cast_times(given, dtype)
+    if dtype.kind in "SUT" or dtype.type is np.void:
         held = np.array(values, dtype)
-        kept = np.array(values, dtype.kind)  # with a length or a unit that fits
+        kept = np.array(values, dtype.kind)  # with a length that fits
         return _unless_lost(given, held, (held == kept) | (held != held))
     return _cast_numbers(given, lambda array: array.astype(dtype), dtype.kind == "c")
+
+
+def _cast_times(given: _Array, dtype: np.dtype[Any]) -> _Array:
+    """Numpy wraps a time that a unit cannot count, even in a comparison, so cast it back."""
+    if given.dtype.kind in "iubf":
+        return _cast(given, np.dtype(np.int64)).astype(dtype)
+    if given.dtype.kind in "OSUT":
+        times = [_cast_times(_as_time(value, dtype), dtype) for value in given.flat]
+        return np.array(times, dtype).reshape(given.shape)
+    held = given.astype(dtype, casting="same_kind")
+    return _unless_lost(given, held, (held.astype(given.dtype) == given) | np.isnat(given))
+
+
+def _as_time(value: Any, dtype: np.dtype[Any]) -> _Array:
+    """One Python value, in a unit of its own that holds it."""
+    if isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64):
+        return _cast(value, np.dtype(np.int64))
+    if isinstance(value, datetime.timedelta):
+        for unit, step in (("s", datetime.timedelta(seconds=1)), ("us", value.resolution)):
+            if not value % step:
+                return np.array(value // step, np.int64).astype(f"m8[{unit}]")
+    time = np.array(dtype.type(value))
+    if isinstance(value, str | bytes) and not np.isnat(time):
+        # Text can wrap as it is read. A date does not when it is read in a coarser unit.
+        if dtype.kind == "m":
+            return _cast(int(value), np.dtype(np.int64))
+        coarse = "M8[s]" if np.datetime_data(time.dtype)[0] in _WITHIN_A_SECOND else "M8[Y]"
+        if time.astype(coarse) != np.array(value, coarse):
+            raise _LossError(value)
+    return time
 
 
 def _boxed(value: Any) -> _Array:
@@ -107,20 +146,37 @@ def _widest(array: _Array) -> _Array:
 
 def _unless_lost(given: _Array, held: _Array, kept: Any) -> _Array:
     if not np.all(kept):
-        raise _LossError(given.item(int(np.argmin(kept))))
+        first = int(np.argmin(kept))
+        raise _LossError(given.flat[first] if given.dtype.kind in "Mm" else given.item(first))
     return held
 
 
 def _for_torch(values: Any, dtype: Any) -> Any:
     torch = sys.modules["torch"]
+    if type(values) is int and values == 0:
+        return torch.zeros((), dtype=dtype, device="cpu")
+    if is_tensor(values):
+        if values.dtype == dtype:  # bit for bit, since torch cannot read the values of every dtype
+            bits = as_integers(values.resolve_conj().resolve_neg())
+            return bits.to("cpu", copy=True).view(dtype)
+        values = values.tolist()
     if not (dtype.is_floating_point or dtype.is_complex):
-        return torch.from_numpy(_cast(values, np.dtype(str(dtype).removeprefix("torch."))).copy())
+        return torch.from_numpy(_cast_integers(values, str(dtype).removeprefix("torch."))).view(
+            dtype
+        )
     wide = np.dtype(complex if dtype.is_complex else float)
 
     def rounded(array: _Array) -> Any:
         exact = torch.from_numpy(array.astype(wide))
         return exact.to(dtype).to(exact.dtype).numpy()
 
-    if type(values) is int and values == 0:
-        return torch.zeros((), dtype=dtype, device="cpu")
     return torch.from_numpy(_cast_numbers(as_array(values), rounded, dtype.is_complex)).to(dtype)
+
+
+def _cast_integers(values: Any, name: str) -> _Array:
+    narrow = NARROW_INTEGER.fullmatch(name)
+    if narrow is None:
+        return _cast(values, np.dtype(name))
+    kind, count = narrow[1], 2 ** int(narrow[2])
+    held, least = _cast(values, np.dtype(f"{kind}8")), 0 if kind == "uint" else -count // 2
+    return _unless_lost(held, held, (held >= least) & (held < least + count))
