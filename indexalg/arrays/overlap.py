@@ -3,59 +3,126 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from indexalg.arrays.allocation import byte_span
-from indexalg.arrays.views import ArrayView, on_host, view_of
+from indexalg.arrays.views import is_tensor, view_of
 
+MAPPINGS = Path("/proc/self/maps")  # on Linux, the file and offset behind each range of addresses
+COPY_IS_CHEAPER = 1 << 20  # up to so many bytes, copying an array is faster than reading that
 _MOST_WORK: Any = 10_000  # for numpy's exact test, which then answers that they may overlap
 
 
-def overlaps_itself(view: ArrayView) -> bool:
+def overlaps_itself(array: Any) -> bool:
     """False for every slice and transpose of a dense array; true where cells may coincide."""
-    span = view.itemsize
-    for stride, extent in sorted(zip(map(abs, view.strides), view.shape)):
+    strides, span = (array.stride(), 1) if is_tensor(array) else (array.strides, array.itemsize)
+    for stride, extent in sorted(zip(map(abs, strides), array.shape)):
         if extent > 1 and stride < span:
-            return 0 not in view.shape
+            return 0 not in array.shape
         span += stride * (extent - 1)
     return False
 
 
-def may_overlap(first: Any, second: Any) -> bool:
-    """Whether writing one of two arrays on the same device could change the other."""
-    if not isinstance(first, np.ndarray) and first.device.type != "cpu":
-        return _intersect(byte_span(view_of(first)), byte_span(view_of(second)))
-    first, second = on_host(first), on_host(second)
-    return np.may_share_memory(first, second, _MOST_WORK) or _share_a_file(first, second)
+def as_numpy(array: Any) -> np.ndarray[Any, Any]:
+    """`array` if it is numpy's, or else a view of the bytes of a tensor on the CPU.
+
+    `Tensor.numpy` lacks many dtypes, and leaves the tensor's storage unable to resize.
+    """
+    if isinstance(array, np.ndarray):
+        return array
+    width, shape = array.element_size(), tuple(array.shape)
+    if 0 in shape:  # it may have no address
+        return np.empty(shape, f"V{width}")
+    interface = {
+        "data": (array.data_ptr(), False),
+        "shape": shape,
+        "strides": tuple([stride * width for stride in array.stride()]),
+        "typestr": f"|V{width}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array.untyped_storage()))
+
+
+def may_overlap(source: Any, target: Any) -> bool:
+    """Whether writing `target` could change `source`, which is on the same device."""
+    if is_tensor(source) and source.device.type != "cpu":
+        return _intersect(_addresses(source), _addresses(target))
+    read, write = as_numpy(source), as_numpy(target)
+    if np.may_share_memory(read, write, _MOST_WORK):
+        return True
+    if _is_private(source) or _is_private(target):
+        return False
+    # Two mappings of one file have different addresses, but the same bytes.
+    if read.nbytes <= COPY_IS_CHEAPER:
+        return True
+    return _share_a_file(read, write) if MAPPINGS.exists() else _share_a_named_file(read, write)
+
+
+def _is_private(array: Any) -> bool:
+    """Whether numpy or torch allocated the memory, which then has no second address."""
+    if is_tensor(array):
+        storage = array.untyped_storage()
+        return bool(storage.resizable() and not storage.is_shared())
+    return bool(_outermost(array).flags.owndata)
+
+
+def _outermost(array: Any) -> Any:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def _share_a_file(first: Any, second: Any) -> bool:
-    """Two mappings of one file have different addresses, but the same bytes."""
-    one, other = _mapping_under(first), _mapping_under(second)
-    if one is None or other is None or one is other or not _may_be_one_file(one, other):
+    """By inode, so it holds for files that were renamed, deleted or never had a name."""
+    lines = MAPPINGS.read_bytes().splitlines()
+    ours, theirs = (list(_parts_of_files(_addresses(array), lines)) for array in (first, second))
+    return any(
+        file == other_file and _intersect(part, other_part)
+        for file, part in ours
+        for other_file, other_part in theirs
+    )
+
+
+def _parts_of_files(addresses: range, lines: list[bytes]) -> Iterator[tuple[object, range]]:
+    """Each file that is mapped at `addresses`, with the offsets in it that they cover."""
+    for line in lines:
+        mapped, _, offset, device, inode = line.split()[:5]
+        start, stop = [int(end, 16) for end in mapped.split(b"-")]
+        first, last = max(start, addresses.start), min(stop, addresses.stop)
+        if first < last and device != b"00:00":
+            shift = int(offset, 16) - start
+            yield (device, inode), range(first + shift, last + shift)
+
+
+def _share_a_named_file(first: Any, second: Any) -> bool:
+    """Where the system lists no mappings, only an `np.memmap` tells of its file."""
+    one, other = _outermost(first), _outermost(second)
+    if not (isinstance(one, np.memmap) and isinstance(other, np.memmap)):
+        return False
+    if _are_different_files(one.filename, other.filename):
         return False
     return _intersect(_span_in_file(first, one), _span_in_file(second, other))
 
 
-def _may_be_one_file(one: Any, other: Any) -> bool:
-    """A file has many names: a `str`, a `Path`, and its links."""
+def _are_different_files(one: Any, other: Any) -> bool:
     try:
-        return os.path.samefile(one.filename, other.filename)
-    except OSError:  # deleted since it was mapped
-        return str(one.filename) == str(other.filename)
-
-
-def _mapping_under(array: Any) -> Any:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array if isinstance(array, np.memmap) and array.filename else None
+        return bool(one and other) and not os.path.samefile(one, other)
+    except OSError:  # renamed or deleted since it was mapped
+        return False
 
 
 def _span_in_file(array: Any, mapping: Any) -> range:
-    span, shift = byte_span(view_of(array)), mapping.offset - mapping.ctypes.data
+    span, shift = _addresses(array), mapping.offset - mapping.ctypes.data
     return range(span.start + shift, span.stop + shift)
+
+
+def _addresses(array: Any) -> range:
+    return byte_span(view_of(array))
 
 
 def _intersect(first: range, second: range) -> bool:

@@ -10,12 +10,13 @@ import numpy as np
 
 from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.values import in_dtype_of
-from indexalg.arrays.views import as_array, dtype_name, is_tensor, view_of
+from indexalg.arrays.views import as_array, dtype_name, is_tensor, shared_array
 from indexalg.errors import IndexAlgError
 from indexalg.extras import missing_extra
 from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.torch_engine import needs_gradient
+from indexalg.repack.engines.tensor_kinds import is_traced, is_wrapper, needs_gradient
+from indexalg.repack.engines.threads import on_own_thread
 
 ENGINES = ("auto", "numpy", "compiled")
 
@@ -31,8 +32,20 @@ def checked_input(value: Any, shape: Shape) -> Any:
     array = as_array(value)
     if array.shape != shape:
         raise IndexAlgError(f"the array has shape {tuple(array.shape)}, but must have {shape}")
-    # Such a tensor's bytes are not its values.
-    return array.resolve_conj().resolve_neg() if is_tensor(array) else array
+    if is_tensor(array):
+        _check_storage("the array", array)
+        if array.is_conj() or array.is_neg():  # such a tensor's bytes are not its values
+            return array.resolve_conj().resolve_neg()
+    return array
+
+
+def _check_storage(name: str, tensor: Any) -> None:
+    """FSDP frees a parameter by shrinking its storage, and the tensor keeps its shape."""
+    if not is_traced(tensor) and tensor.numel():
+        reaches = [stride * (extent - 1) for stride, extent in zip(tensor.stride(), tensor.shape)]
+        needed = (tensor.storage_offset() + sum(reaches) + 1) * tensor.element_size()
+        if tensor.untyped_storage().nbytes() < needed:
+            raise IndexAlgError(f"the storage of {name} was freed or shrunk")
 
 
 def is_plain_out(out: Any, shape: Shape, source: Array) -> bool:
@@ -44,62 +57,103 @@ def is_plain_out(out: Any, shape: Shape, source: Array) -> bool:
 def checked_out(out: Any, shape: Shape, source: Any) -> Any:
     """`out` as a numpy array or a tensor that can take the items of `source`."""
     try:
-        view = view_of(out)
+        target = shared_array(out)
     except IndexAlgError as error:
         raise IndexAlgError(f"out: {error}") from None
-    target = view.array
-    if view.shape != shape:
-        raise IndexAlgError(f"out has shape {view.shape}, but must have {shape}")
-    mixed = is_tensor(source) != is_tensor(target)
-    if view.dtype != dtype_name(source) if mixed else target.dtype != source.dtype:
+    if target.shape != shape:
+        raise IndexAlgError(f"out has shape {tuple(target.shape)}, but must have {shape}")
+    if not _have_one_dtype(source, target):
         raise IndexAlgError(
-            f"out has dtype {view.dtype}, but the array has {dtype_name(source)}; cast it first"
+            f"out has dtype {dtype_name(target)}, but the array has {dtype_name(source)}; "
+            "cast it first"
         )
-    if view.device != (device := str(source.device) if is_tensor(source) else "cpu"):
-        raise IndexAlgError(f"out is on {view.device}, but the array is on {device}")
-    if not view.writable:
+    if _device(target) != _device(source):
+        raise IndexAlgError(f"out is on {_device(target)}, but the array is on {_device(source)}")
+    if is_tensor(target):
+        _check_tensor_is_writable(target)
+    elif not target.flags.writeable:
         raise IndexAlgError("out is read-only")
-    if overlaps_itself(view):
+    if overlaps_itself(target):
         raise IndexAlgError("cells of out overlap each other, as those of a broadcast array do")
-    if is_tensor(target) and (target.is_conj() or target.is_neg()):
-        raise IndexAlgError("out is a conjugated or negated view; pass a plain tensor")
-    if is_tensor(target) and needs_gradient(target):
-        raise IndexAlgError("out requires a gradient; write to it under torch.no_grad()")
     return target
+
+
+def _have_one_dtype(source: Any, target: Any) -> bool:
+    if is_tensor(source) == is_tensor(target):
+        return bool(source.dtype == target.dtype)
+    return dtype_name(source) == dtype_name(target)
+
+
+def _device(array: Any) -> str:
+    return str(array.device) if is_tensor(array) else "cpu"
+
+
+def _check_tensor_is_writable(tensor: Any) -> None:
+    _check_storage("out", tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        raise IndexAlgError("out is a conjugated or negated view; pass a plain tensor")
+    if needs_gradient(tensor):
+        raise IndexAlgError("out requires a gradient; write to it under torch.no_grad()")
 
 
 def checked_constant(pad_value: Any, target: Any) -> Any:
     """`pad_value` as an array of rank 0 in the dtype of `target`."""
     if type(pad_value) in (int, float) and type(target) is np.ndarray:
-        return _held_number(pad_value, target.dtype, "" if pad_value else repr(pad_value))
-    held = _held(pad_value, target)
-    if held.ndim:
-        raise IndexAlgError(f"pad_value must be one value or a function, not {pad_value!r}")
-    return held
+        zero = repr(pad_value) if pad_value == 0 else None  # as keys, 0.0 and -0.0 are equal
+        return _held_number(pad_value, zero, target.dtype)
+    return one_value(checked_values(pad_value, target))
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _held_number(number: float, dtype: np.dtype[Any], _which_zero: str) -> Any:
+def _held_number(number: float, _zero: str | None, dtype: np.dtype[Any]) -> Any:
     """Checking a number takes longer than packing a small array."""
-    return _held(number, np.empty(0, dtype))
+    return checked_values(number, np.empty(0, dtype))
 
 
-def checked_results(function: Callable[..., Any], indices: tuple[Array, ...], target: Any) -> Any:
-    """What a `pad_value` function gives for these cells, in the dtype of `target`."""
+def one_value(held: Any) -> Any:
+    if held.ndim:
+        raise IndexAlgError(
+            f"pad_value must be one value or a function, but has shape {tuple(held.shape)}"
+        )
+    return held
+
+
+def checked_results(
+    function: Callable[..., Any], indices: tuple[Array, ...], cast: Callable[[Any], Any]
+) -> Any:
+    """What a `pad_value` function gives for these cells, passed through `cast`."""
     try:
         results = function(*[axis.copy() for axis in indices])
     except (TypeError, ValueError) as error:
         raise IndexAlgError(
             f"pad_value failed on {len(indices)} arrays of transformed indices: {error}"
         ) from error
-    held, cells = _held(results, target), np.broadcast_shapes(*[axis.shape for axis in indices])
+    held, cells = cast(results), np.broadcast_shapes(*[axis.shape for axis in indices])
     if tuple(held.shape) not in ((), cells):
         raise IndexAlgError(f"pad_value gave shape {tuple(held.shape)} for indices of {cells}")
     return held
 
 
-def _held(values: Any, target: Any) -> Any:
+def checked_values(values: Any, target: Any) -> Any:
+    """A copy of pad values on the host, in the library and the dtype of `target`."""
+    if is_tensor(values):
+        _check_storage("pad_value", shared_array(values))
     try:
         return in_dtype_of(target, values)
     except IndexAlgError as error:
         raise IndexAlgError(f"pad_value: {error}") from None
+
+
+def checked_tensor(values: Any, target: Any) -> Any:
+    """A tensor of pad values, cast by torch itself, so that gradients and tracers follow it."""
+    _check_storage("pad_value", shared_array(values))
+    if values.is_meta and not target.is_meta:
+        raise IndexAlgError(f"pad_value is on meta, but the array is on {target.device}")
+    if values.dtype != target.dtype:
+        if is_wrapper(values):
+            raise IndexAlgError(
+                f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
+                f"here; cast it to {dtype_name(target)} first"
+            )
+        on_own_thread(lambda: checked_values(values, target))  # where no tracer sees it
+    return values.resolve_conj().resolve_neg().to(target.device, target.dtype)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import sys
 from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.overlap import may_overlap
-from indexalg.arrays.views import is_tensor, on_host
+from indexalg.arrays.overlap import as_numpy, may_overlap
+from indexalg.arrays.views import as_integers, is_tensor
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
-from indexalg.repack import arguments, program
+from indexalg.repack import arguments, program, traced
 from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import numpy_engine, torch_engine
+from indexalg.repack.engines.memory import field_views
+from indexalg.repack.engines.tensor_kinds import needs_gradient
 from indexalg.repack.engines.threads import thread_limit
 from indexalg.repack.pieces import offsets_in
 from indexalg.repack.placement import Placement, padding_indices
@@ -34,7 +37,12 @@ class Transfer:
 
     def run(self, array: Any, pad_value: Any, out: Any, engine: str) -> Any:
         is_small = type(array) is np.ndarray and array.shape == self.small_shape
-        if is_small and engine in ("auto", "numpy") and not callable(pad_value):
+        if (
+            is_small
+            and type(engine) is str
+            and engine in ("auto", "numpy")
+            and not callable(pad_value)
+        ):
             if out is None:
                 return self._look_up(array, pad_value)
             if pad_value is not None and arguments.is_plain_out(
@@ -42,20 +50,30 @@ class Transfer:
             ):
                 out[...] = self._look_up(array, pad_value)
                 return out
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            # A graph break: `torch.compile` would take many seconds to trace the planner.
+            return torch.compiler.disable(self._run_by_plan)(array, pad_value, out, engine)
+        return self._run_by_plan(array, pad_value, out, engine)
+
+    def _run_by_plan(self, array: Any, pad_value: Any, out: Any, engine: str) -> Any:
         arguments.check_engine(engine)
         source = arguments.checked_input(array, self.reading.array_shape)
         if out is None:
+            target = None
             pad_value = 0 if pad_value is None else pad_value  # never hand out stale memory
-            target = allocate(self.writing.array_shape, source)
         else:
             target = arguments.checked_out(out, self.writing.array_shape, source)
-            source = source.detach() if is_tensor(source) else source
-        if callable(pad_value):
-            self._pad_by_function(source, target, pad_value, engine, is_new=out is None)
-        else:
-            pad = None if pad_value is None else arguments.checked_constant(pad_value, target)
-            self._copy(source if out is None else _apart(source, target), target, pad, engine)
-        return target if out is None else out
+        if traced.is_needed(source, pad_value, target):
+            result = traced.run(source, pad_value, target, self.writing, self._move_numbers)
+            return result if out is None else out
+        if out is None:
+            return self._to_new(source, pad_value, engine)
+        self._to_out(source.detach() if is_tensor(source) else source, target, pad_value, engine)
+        return out
+
+    def _move_numbers(self, numbers: Array) -> Any:
+        return self.run(numbers, -1, None, "numpy")
 
     def _look_up(self, array: Array, pad_value: Any) -> Array:
         picks, padding = self._tables
@@ -75,35 +93,50 @@ class Transfer:
         picks[offsets_in(self.writing.cell, *whole)] = offsets_in(self.reading.cell, *whole)
         return picks.reshape(self.writing.array_shape), np.flatnonzero(picks < 0)
 
-    def _pad_by_function(
-        self, source: Any, target: Any, function: Any, engine: str, is_new: bool
-    ) -> None:
-        if not is_new:
+    def _to_new(self, source: Any, pad_value: Any, engine: str) -> Any:
+        target = allocate(self.writing.array_shape, source)
+        pad = None if callable(pad_value) else arguments.checked_constant(pad_value, target)
+        self._copy(source, target, pad, engine)
+        if callable(pad_value):
+            cast = functools.partial(_keeping_gradients, target=target)
+            for indices in padding_indices(self.writing):
+                _put(target, indices, arguments.checked_results(pad_value, indices, cast))
+        return target
+
+    def _to_out(self, source: Any, target: Any, pad_value: Any, engine: str) -> None:
+        cast, pad = functools.partial(arguments.checked_values, target=target), None
+        if callable(pad_value):
             # The values are not kept, so that memory stays bounded: a dry run finds a bad one.
             for indices in padding_indices(self.writing):
-                arguments.checked_results(function, indices, target)
-            source = _apart(source, target)
-        self._copy(source, target, None, engine)
-        for indices in padding_indices(self.writing):
-            _put(target, indices, arguments.checked_results(function, indices, target))
+                arguments.checked_results(pad_value, indices, cast)
+        elif pad_value is not None:
+            pad = arguments.checked_constant(pad_value, target)
+        source = _apart(source, target)
+        if isinstance(target, np.ndarray) and target.dtype.names:
+            pads = itertools.repeat(None) if pad is None else field_views(pad)
+            for parts in zip(field_views(source), field_views(target), pads):
+                self._copy(*parts, engine)
+        else:
+            self._copy(source, target, pad, engine)
+        if callable(pad_value):
+            for indices in padding_indices(self.writing):
+                _put(target, indices, arguments.checked_results(pad_value, indices, cast))
 
     def _copy(self, source: Any, target: Any, pad: Any, engine: str) -> None:
         pad = pad if self.is_padded else None
-        if _goes_through_torch(source, target):
-            if pad is not None:
-                target.copy_(pad)
-            torch_engine.copy(source, self.reading, target, self.writing)
+        if is_tensor(source) and (source.device.type != "cpu" or needs_gradient(source)):
+            torch_engine.copy(source, self.reading, target, self.writing, pad)
             return
-        self._copy_on_host(on_host(source), on_host(target), pad, engine)
         if is_tensor(target):  # autograd cannot see a write through numpy
             sys.modules["torch"].autograd.graph.increment_version(target)
+        self._copy_on_host(as_numpy(source), as_numpy(target), pad, engine)
 
     def _copy_on_host(self, source: Array, target: Array, pad: Any, engine: str) -> None:
         if not target.nbytes:
             return
         threads, width, fill = thread_limit(target.nbytes), target.itemsize, None
         if pad is not None:
-            pad = on_host(pad)
+            pad = as_numpy(pad)
             if not target.dtype.hasobject:
                 fill = program.filling(self.writing, target.strides, width)
             if fill is None:
@@ -125,7 +158,9 @@ def transfer(reading: Placement, writing: Placement) -> Transfer:
 def allocate(shape: Shape, like: Any) -> Any:
     try:
         return like.new_empty(shape) if is_tensor(like) else np.empty(shape, like.dtype)
-    except (TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, RuntimeError) and "overflow" not in str(error).lower():
+            raise  # torch is out of memory
         raise IndexAlgError(f"no array can have the shape {shape}: {error}") from None
 
 
@@ -133,17 +168,19 @@ def _apart(source: Any, target: Any) -> Any:
     """`source`, copied if writing `target` could change it."""
     if not may_overlap(source, target):
         return source
-    return source.clone() if is_tensor(source) else source.copy()
+    # As integers, since torch cannot clone every dtype.
+    return as_integers(source).clone().view(source.dtype) if is_tensor(source) else source.copy()
 
 
-def _goes_through_torch(source: Any, target: Any) -> bool:
-    if not (is_tensor(source) and is_tensor(target)):
-        return False
-    return source.device.type != "cpu" or torch_engine.needs_gradient(source)
+def _keeping_gradients(values: Any, target: Any) -> Any:
+    if is_tensor(values) and is_tensor(target):
+        return arguments.checked_tensor(values, target)
+    return arguments.checked_values(values, target)
 
 
 def _put(target: Any, indices: tuple[Array, ...], values: Any) -> None:
     if is_tensor(target):
         torch_engine.put(target, indices, values)
-    else:
-        target[indices] = values
+        return
+    for part, part_values in zip(field_views(target), field_views(values)):
+        part[indices] = part_values

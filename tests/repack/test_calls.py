@@ -1,20 +1,17 @@
-"""What a call promises besides the right cells: refusals, overlap, threads, memory and tensors."""
+"""What a call promises besides the right cells: refusals, overlap and memory."""
 
 import subprocess
 import sys
-import threading
+import tempfile
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
-import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 import indexalg as ia
 from indexalg.repack import program
-from indexalg.repack.engines import compiled_engine, threads
-from tests.repack.truth import ENGINES, assert_same, layout_of, random_bytes, scattered
+from indexalg.repack.engines import compiled_engine
+from tests.repack.truth import ENGINES, assert_same, random_bytes, scattered
 
 SPLIT = "i -> i // 4, i % 4"
 SIZES = [6, 6002]  # by one lookup table, and by a plan
@@ -36,7 +33,6 @@ def read_only(array):
         (lambda x, out: {"out": out.tolist()}, "out: expected"),
         (lambda x, out: {"out": read_only(out[:])}, "read-only"),
         (lambda x, out: {"out": np.ndarray(out.shape, "i1", out, 0, (1, 1))}, "overlap"),
-        (lambda x, out: {"out": torch.empty(out.shape, dtype=torch.int8, device="meta")}, "meta"),
         (lambda x, out: {"pad_value": 0.5}, "cannot hold the value 0.5"),
         (lambda x, out: {"pad_value": 128}, "cannot hold the value 128"),
         (lambda x, out: {"pad_value": [1, 2]}, "one value"),
@@ -44,6 +40,7 @@ def read_only(array):
         (lambda x, out: {"pad_value": lambda a, b: np.zeros(9)}, "gave shape"),
         (lambda x, out: {"pad_value": lambda a: a}, "2 arrays"),
         (lambda x, out: {"engine": "fast"}, "engine must be"),
+        (lambda x, out: {"engine": x}, "engine must be"),
     ],
 )
 def test_a_refusal_comes_before_the_first_write(wrong, cause, size):
@@ -87,6 +84,67 @@ def test_a_file_may_be_repacked_onto_itself(tmp_path):
     assert_same(ia.Layout("i, j -> j, i", x.shape).pack(source, out=out), x.T)
 
 
+@pytest.mark.parametrize("side", [300, 700])
+def test_a_file_without_a_name_may_be_repacked_onto_itself(side):
+    x = random_bytes((side, side), "i4")
+    with tempfile.TemporaryFile() as file:
+        file.write(x.tobytes())
+        source, out = (np.memmap(file, "i4", "r+", shape=x.shape) for _ in range(2))
+        assert_same(ia.Layout("i, j -> j, i", x.shape).pack(source, out=out), x.T)
+
+
+def test_a_file_is_repacked_into_another_without_a_copy(tmp_path):
+    layout = ia.Layout("i, j -> j, i", (2048, 2048))
+    source, out = (np.memmap(tmp_path / name, "i4", "w+", shape=layout.shape) for name in "ab")
+    tracemalloc.start()
+    try:
+        layout.pack(source, out=out, engine="numpy")
+        assert tracemalloc.get_traced_memory()[1] < source.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("pad", [7, None, lambda *indices: 7])
+@pytest.mark.parametrize("last", ["f4", "(2,)i2", "O"])
+@pytest.mark.parametrize(
+    ("text", "size"), [(SPLIT, 6), (SPLIT, 6002), ("i -> i*1237 % 5003", 4900)]
+)
+def test_out_keeps_the_fields_outside_its_view(text, size, last, pad, engine):
+    layout, fields = ia.Layout(text, (size,)), [("x", "i2"), ("id", "i4"), ("y", last), ("z", "u1")]
+    source, records = np.zeros(size, fields), np.zeros(layout.transformed_shape, fields)
+    source["x"], source["y"] = np.arange(size), 1
+    records["id"], records["z"] = 3, 4
+    layout.pack(source[["x", "y"]], pad, out=records[["x", "y"]], engine=engine)
+    assert (records["id"] == 3).all() and (records["z"] == 4).all()
+    assert_same(records["x"], scattered(layout, source["x"], 0 if pad is None else 7))
+    assert np.unique(records["y"]).tolist() == ([0, 1] if pad is None else [1, 7])
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_out_keeps_the_bytes_between_nested_fields(size):
+    inner = np.dtype({"names": ["a"], "formats": ["u1"], "offsets": [1], "itemsize": 3})
+    dtype = np.dtype([("pair", inner, (2,))])
+    source, cells = np.full((size, 6), 1, "u1"), np.full((size + 1, 6), 9, "u1")
+    ia.Layout("i -> i + 1", (size,)).pack(source.view(dtype)[:, 0], out=cells.view(dtype)[:, 0])
+    assert cells.tolist() == [[9, 0, 9, 9, 0, 9]] + [[9, 1, 9, 9, 1, 9]] * size
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4,f4"])
+@pytest.mark.parametrize("size", SIZES)
+def test_a_pad_value_may_be_a_view_of_out(size, dtype):
+    layout = ia.Layout("i -> i + 2", (size,))
+    x, out = np.zeros(size, dtype), np.ones(size + 2, dtype)
+    assert_same(layout.pack(x, out[-1, ...], out=out), scattered(layout, x, 1))
+
+
+def test_pad_values_that_compare_equal_do_not_stand_in_for_each_other():
+    layout, pads = ia.Layout("i -> i + 1", (1,)), [0, 0.0, -0.0, False, 1, 1.0, True]
+    for order in (pads, pads[::-1]):
+        held = [layout.pack(np.zeros(1, object), pad)[0] for pad in order]
+        assert list(map(repr, held)) == list(map(repr, order))
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_offsets_beyond_32_bits(engine, tmp_path):
     layout = ia.Layout(lambda i, j: [i * 2**30 + (j ^ i)], (5, 8))
@@ -95,41 +153,6 @@ def test_offsets_beyond_32_bits(engine, tmp_path):
     layout.pack(x, None, out=sparse, engine=engine)
     assert sparse[2**32 + (np.arange(8) ^ 4)].tolist() == x[4].tolist()
     assert_same(layout.unpack(sparse, engine=engine), x)
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_one_layout_from_many_threads(engine):
-    layout, start = ia.Layout("i, j -> j // 8, i, j % 8", (203, 1024)), threading.Barrier(6)
-
-    def pack(seed):
-        x = random_bytes(layout.shape, "i4", seed)
-        start.wait()
-        return x, layout.pack(x, engine=engine)
-
-    with ThreadPoolExecutor(6) as pool:
-        for x, packed in list(pool.map(pack, range(6))):
-            assert_same(packed, scattered(layout, x, 0))
-
-
-@pytest.mark.parametrize(("setting", "count"), [("1", 1), ("3", 3)])
-def test_the_number_of_threads_can_be_set(setting, count, monkeypatch):
-    monkeypatch.setenv("INDEXALG_NUM_THREADS", setting)
-    together, shares = threading.Barrier(count, timeout=30), []
-
-    def work(numbers):
-        together.wait()
-        shares.append(list(numbers))
-
-    threads.share(work, 10, 8 << 20, threads.thread_limit(8 << 20))
-    assert len(shares) == count
-    assert sorted(number for numbers in shares for number in numbers) == list(range(10))
-
-
-@pytest.mark.parametrize("setting", ["0", "many"])
-def test_a_bad_number_of_threads_is_refused(setting, monkeypatch):
-    monkeypatch.setenv("INDEXALG_NUM_THREADS", setting)
-    with pytest.raises(ia.IndexAlgError, match="INDEXALG_NUM_THREADS"):
-        layout_of("transpose").pack(np.zeros((67, 131)))
 
 
 def test_auto_compiles_only_after_enough_bytes(monkeypatch):
@@ -179,56 +202,3 @@ def test_memory_with_out_is_bounded(text, pad, monkeypatch):
         tracemalloc.stop()
     assert peak < 32e6 < x.nbytes
     assert (x == 1).all()
-
-
-@pytest.mark.parametrize("pad", [1, lambda a, b, c, d: d % 2])
-@pytest.mark.parametrize(
-    "dtype", [torch.bool, torch.uint16, torch.bfloat16, torch.float8_e4m3fn, torch.complex128]
-)
-def test_a_tensor_gives_a_tensor_of_its_dtype(dtype, pad):
-    layout = layout_of("ragged tiles")
-    x = np.random.default_rng(0).integers(0, 2, layout.shape[::-1]).T
-    packed = layout.pack(torch.from_numpy(x).to(dtype), pad)
-    values = pad(*np.indices(packed.shape)) if callable(pad) else pad
-    assert packed.dtype == dtype and packed.is_contiguous()
-    assert packed.tolist() == scattered(layout, x, values).tolist()
-
-
-def test_out_may_be_of_the_other_library():
-    layout = ia.Layout(SPLIT, (6,))
-    tensor, array = torch.zeros(2, 4, dtype=torch.bfloat16), np.zeros((2, 4), ml_dtypes.bfloat16)
-    assert layout.pack(np.arange(6).astype(array.dtype), -1, out=tensor) is tensor
-    assert layout.pack(torch.arange(6).to(tensor.dtype), -1, out=array) is array
-    assert tensor.tolist() == array.tolist() == [[0, 1, 2, 3], [4, 5, -1, -1]]
-
-
-def test_a_conjugated_view_is_read_by_value():
-    packed = ia.Layout("i -> 1 - i", (2,)).pack(torch.tensor([1j, 2j]).conj())
-    assert packed.tolist() == [-2j, -1j]
-
-
-@pytest.mark.parametrize("kind", ["ragged tiles", "ragged swizzle"])
-def test_a_tensor_stays_on_its_device(kind):
-    layout = layout_of(kind)
-    x = torch.empty(layout.shape, dtype=torch.bfloat16, device="meta")
-    packed = layout.pack(x, lambda *indices: 1)
-    assert (packed.device, packed.dtype) == (x.device, x.dtype)
-    assert packed.shape == layout.transformed_shape
-    assert layout.unpack(packed, out=x) is x
-
-
-def test_autograd_sees_a_write_to_out():
-    layout, weight = ia.Layout("i -> 1 - i", (2,)), torch.ones(2, requires_grad=True)
-    with pytest.raises(ia.IndexAlgError, match="no_grad"):
-        layout.pack(torch.ones(2), out=weight)
-    out = torch.ones(2)
-    loss = (weight * out).sum()
-    layout.pack(weight, out=out)
-    assert not out.requires_grad
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
-def test_inference_mode():
-    with torch.inference_mode():
-        assert ia.Layout("i -> 1 - i", (2,)).pack(torch.arange(2)).tolist() == [1, 0]

@@ -5,7 +5,6 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 import indexalg as ia
 from tests.repack.truth import (
@@ -152,6 +151,7 @@ def test_convert(first, second, engine):
 @pytest.mark.parametrize("kind", KINDS)
 def test_torchs_own_operations(kind):
     """A tensor that needs a gradient takes the path of a tensor on another device."""
+    torch = pytest.importorskip("torch")
     layout = layout_of(kind)
     x = np.asfortranarray(np.random.default_rng(0).random(layout.shape))
     weights = np.random.default_rng(1).random(layout.transformed_shape)

@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,6 +47,7 @@ def test_convert(engine, first, data):
 
 @given(layout=layouts())
 def test_torchs_own_operations(layout):
+    torch = pytest.importorskip("torch")
     x = np.random.default_rng(0).random(layout.shape)
     packed = layout.pack(torch.from_numpy(x).requires_grad_(), lambda *indices: sum(indices))
     expected = scattered(layout, x, np.indices(layout.transformed_shape).sum(0))

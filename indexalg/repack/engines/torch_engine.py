@@ -1,13 +1,15 @@
-"""The plan run by torch's own operations, for other devices and for tensors that need gradients."""
+"""The plan run by torch's own operations, for plain tensors on a device or with a gradient."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
+from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.views import as_integers
 from indexalg.expr.form import Expr
 from indexalg.repack.blocks import Array, Shape, chunks_of
+from indexalg.repack.engines.tensor_kinds import is_plain, needs_gradient
 from indexalg.repack.pieces import (
     Piece,
     base_of,
@@ -22,13 +24,14 @@ from indexalg.repack.plan import plan
 FLIPPED_ITEMS = 1 << 20  # torch has no negative strides, so a reversed chunk is a copy
 
 
-def needs_gradient(tensor: Any) -> bool:
-    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
-
-
-def copy(source: Any, reading: Placement, target: Any, writing: Placement) -> None:
+def copy(source: Any, reading: Placement, target: Any, writing: Placement, pad: Any) -> None:
     if not needs_gradient(source):  # torch indexes every signed integer, but not every dtype
         source, target = as_integers(source), as_integers(target)
+        pad = None if pad is None else as_integers(pad)
+    elif overlaps_itself(source):  # `as_strided` would average the gradients of shared cells
+        source = source.contiguous()
+    if pad is not None:
+        target.copy_(pad)
     whole = Piece(
         reading.shape,
         offset_of(reading.outputs, source.stride()),
@@ -74,7 +77,7 @@ def _flat(tensor: Any) -> Any:
 
 def put(target: Any, indices: tuple[Array, ...], values: Any) -> None:
     """`target[indices] = values`, from indices and values on the host."""
-    if not needs_gradient(target):
+    if is_plain(values) and not needs_gradient(values) and not target.requires_grad:
         target, values = as_integers(target), as_integers(values)
     target[tuple([_on_device(axis, target) for axis in indices])] = values.to(target.device)
 
