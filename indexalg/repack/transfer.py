@@ -95,8 +95,7 @@ class Transfer:
 
     def _to_new(self, source: Any, pad_value: Any, engine: str) -> Any:
         target = allocate(self.writing.array_shape, source)
-        pad = None if callable(pad_value) else arguments.checked_constant(pad_value, target)
-        self._copy(source, target, pad, engine)
+        self._copy(source, target, self._constant(pad_value, target), engine)
         if callable(pad_value):
             cast = functools.partial(_keeping_gradients, target=target)
             for indices in padding_indices(self.writing):
@@ -104,13 +103,12 @@ class Transfer:
         return target
 
     def _to_out(self, source: Any, target: Any, pad_value: Any, engine: str) -> None:
-        cast, pad = functools.partial(arguments.checked_values, target=target), None
+        cast = functools.partial(arguments.checked_values, target=target)
         if callable(pad_value):
             # The values are not kept, so that memory stays bounded: a dry run finds a bad one.
             for indices in padding_indices(self.writing):
                 arguments.checked_results(pad_value, indices, cast)
-        elif pad_value is not None:
-            pad = arguments.checked_constant(pad_value, target)
+        pad = self._constant(pad_value, target)
         source = _apart(source, target)
         if isinstance(target, np.ndarray) and target.dtype.names:
             pads = itertools.repeat(None) if pad is None else field_views(pad)
@@ -122,8 +120,16 @@ class Transfer:
             for indices in padding_indices(self.writing):
                 _put(target, indices, arguments.checked_results(pad_value, indices, cast))
 
+    def _constant(self, pad_value: Any, target: Any) -> Any:
+        """What to fill the padding with, or None. A bad value is refused even without padding."""
+        if pad_value is None or callable(pad_value):
+            return None
+        if not self.is_padded and type(pad_value) is int and pad_value == 0:
+            return None  # every dtype holds the default
+        pad = arguments.checked_constant(pad_value, target)
+        return pad if self.is_padded else None
+
     def _copy(self, source: Any, target: Any, pad: Any, engine: str) -> None:
-        pad = pad if self.is_padded else None
         if is_tensor(source) and (source.device.type != "cpu" or needs_gradient(source)):
             torch_engine.copy(source, self.reading, target, self.writing, pad)
             return
