@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.errors import IndexAlgError, Point
+from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.reader import Reader, integer_at_least, sequence
@@ -106,7 +106,7 @@ def _points_read(lane: int, access: Any, shape: Point, vector: int) -> list[Poin
     first = tuple([expr for expr in exprs if isinstance(expr, int)])
     if not len(first) == len(exprs) == len(shape):
         raise IndexAlgError(
-            f"lane {lane} reads at {access!r:.100}, which is no index of {len(shape)} integers"
+            f"lane {lane} reads at {quoted(access)}, which is no index of {len(shape)} integers"
         )
     if not all(0 <= value < extent for value, extent in zip(first, shape)):
         raise IndexAlgError(f"lane {lane} reads at {first}, which is outside the shape")

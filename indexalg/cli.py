@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from indexalg.codegen import LANGUAGES, emit
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import Expr
 from indexalg.expr.from_text import clean, limited
 from indexalg.expr.printing import clause_text, expr_text, int_or_text, tuple_text
@@ -24,6 +24,7 @@ from indexalg.plotting import plot, text_grid
 from indexalg.version import __version__
 
 _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_SHORTEST_WORD = 3  # on each side of the x in `rowsxcols`
 _EXAMPLES = """\
 examples:
   indexalg "n, c, h, w -> n, c // 16, h, w, c % 16" --shape 2,30,7,7
@@ -112,7 +113,9 @@ def _is_times(left: str, letter: str, right: str) -> bool:
         return False
     around = left[-1] + letter + right[0]
     could_be_word = around.isalpha() and (around.islower() or around.isupper())
-    return not could_be_word or all(re.fullmatch(r"\w\d*", part) for part in (left, right))
+    are_letters = all(re.fullmatch(r"\w\d*", part) for part in (left, right))
+    are_words = min(len(left), len(right)) >= _SHORTEST_WORD
+    return not could_be_word or are_letters or are_words
 
 
 def _readings(text: str) -> Iterator[list[str]]:
@@ -144,19 +147,22 @@ def read_shape(text: str, rank: int) -> list[str]:
         if len(parts) == rank:
             return parts
     raise IndexAlgError(
-        f"the map has rank {rank}, and --shape {text!r:.100} does not plainly have so many "
+        f"the map has rank {rank}, and --shape {quoted(text)} does not plainly have so many "
         "extents; put commas between them"
     )
 
 
 def _results(found: Analysis) -> dict[str, object]:
     inverse = found.inverse
-    return {
+    results: dict[str, object] = {
         "transformed_shape": [int_or_text(extent) for extent in found.transformed_shape],
         "inverse": inverse.formula.text,
         "padding": clause_text(inverse.padding, inverse.formula.names),
         "padding_count": int_or_text(found.padding_count),
     }
+    if found.assumptions:
+        results["assumptions"] = list(found.assumptions)
+    return results
 
 
 def _share(padded: Expr, cells: Expr) -> str:
@@ -178,6 +184,8 @@ def _report(found: Analysis, results: Mapping[str, object]) -> str:
         "padding": "none" if results["padding"] == "False" else results["padding"],
         "share of padding": _share(found.padding_count, found.cells.count),
     }
+    if found.assumptions:
+        rows["assuming"] = "; ".join(found.assumptions)
     return "\n".join(f"{label:<19}{value}" for label, value in rows.items())
 
 

@@ -65,3 +65,11 @@ class ArgumentError(IndexAlgError):
         self.field = field
         self.expected = expected
         self.actual = actual
+
+
+def quoted(value: object, length: int = 100) -> str:
+    """A caller's value for a message, cut short."""
+    try:
+        return repr(value)[:length]
+    except (ValueError, RecursionError):  # Python refuses to print an enormous integer
+        return f"a {type(value).__name__} too large to print"

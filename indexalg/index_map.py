@@ -10,7 +10,8 @@ import sympy
 
 from indexalg.algebra.sizes import Span
 from indexalg.arrays.views import shape_of
-from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError
+from indexalg.budget import budgeted
+from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
 from indexalg.expr.form import index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
@@ -59,7 +60,9 @@ class IndexMap:
         given = sequence(initial_indices, "initial_indices")
         symbols: Symbols = {}
         if not all(isinstance(each, sympy.Symbol | str) for each in given):
-            raise IndexAlgError(f"initial_indices must be sympy symbols or names, not {given!r}")
+            raise IndexAlgError(
+                f"initial_indices must be sympy symbols or names, not {quoted(given)}"
+            )
         names = [name_of(each) if isinstance(each, str) else adopt(symbols, each) for each in given]
         check_index_names(names)
         reader = Reader(symbols, {name: index(k) for k, name in enumerate(names)})
@@ -92,6 +95,7 @@ class IndexMap:
 
     @classmethod
     @depth_limited
+    @budgeted
     def parse(cls, text: str) -> IndexMap:
         """Read `"lambda i, j: [j, i // t, i % t]"` or `"i, j -> j, i // t, i % t"`."""
         return index_map_of(Formula.of_items(*read_map(limited(text)), {}), cls)
@@ -118,7 +122,7 @@ class IndexMap:
 
     def map_indices(self, indices: Sequence[Any]) -> tuple[Any, ...]:
         """The outputs at integers, numpy arrays (broadcast together) or expressions."""
-        with Refusals(self._formula):
+        with Refusals(self._formula, is_budgeted=False):
             return self._formula.at(indices)
 
     def __call__(self, *indices: Any) -> tuple[Any, ...]:
@@ -192,6 +196,7 @@ class IndexMap:
             if found.domain.sizes:
                 names = ", ".join(found.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
+        with found.refusals(is_budgeted=False):
             return found.repacker.pack(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
@@ -326,7 +331,7 @@ def formula_of(value: Any, rank: int | None = None) -> Formula:
         value = IndexMap.parse(value)
     elif not isinstance(value, IndexMap):
         if not callable(value):
-            raise IndexAlgError(f"a map is an IndexMap, a function or text, not {value!r:.100}")
+            raise IndexAlgError(f"a map is an IndexMap, a function or text, not {quoted(value)}")
         value = IndexMap.from_func(value, rank if takes_any_rank(value) else None)
     formula: Formula = value._formula  # noqa: SLF001 (the one way from the front to its formula)
     return formula

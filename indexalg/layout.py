@@ -8,7 +8,7 @@ from typing import Any
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.views import shape_of
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.explanation.explainer import explain
 from indexalg.explanation.steps import Explanation
 from indexalg.explanation.titles import layout_latex
@@ -92,6 +92,16 @@ class Layout:
         with found.refusals():
             return SympyBuilder(found.symbols).results(found.transformed_shape)
 
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """All that the results take for granted about the sizes, the defaults included.
+
+        >>> Layout("i -> i // t, i % t", ["n"], assume="n >= 0").assumptions
+        ('n >= 0', 't >= 1')
+        """
+        with self._found.refusals():
+            return self._found.assumptions
+
     @lazy
     def _results(self) -> tuple[IndexMap, Sympy]:
         with self._found.refusals():
@@ -161,9 +171,11 @@ class Layout:
 
     def _fitted(self, formulas: Sequence[Expr], actual: Sequence[int], what: str) -> Analysis:
         """The static layout at the sizes that make `formulas` equal `actual`."""
-        static = self._bound_to(tuple(sorted(sizes_that_fit(formulas, actual, what).items())))
-        static.check_is_static(what)
-        return static
+        with self._found.refusals():
+            sizes = sizes_that_fit(self._found, formulas, actual, what)
+            static = self._bound_to(tuple(sorted(sizes.items())))
+            static.check_is_static(what)
+            return static
 
     def _for_logical(self, shape: Sequence[int], what: str) -> Analysis:
         found = self._found
@@ -171,10 +183,11 @@ class Layout:
 
     def _for_packed(self, array: Any, logical: Sequence[int] | None, what: str) -> Analysis:
         """A logical shape, where there is one, gives the sizes that padding hides."""
-        found = self._found
+        with self._found.refusals():
+            transformed = self._found.transformed_shape
         if logical is None:
-            return self._fitted(found.transformed_shape, shape_of(array), what)
-        formulas = found.shape + found.transformed_shape
+            return self._fitted(transformed, shape_of(array), what)
+        formulas = self._found.shape + transformed
         return self._fitted(formulas, (*logical, *shape_of(array)), what)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
@@ -184,29 +197,35 @@ class Layout:
         padding of `out` as it is. Symbolic sizes are bound from the shape of `array`.
         """
         found = self._found
-        with found.refusals():
+        try:
             if found.size_names:
                 found = self._for_logical(shape_of(array), "pack")
             return found.repacker.pack(array, pad_value, out=out, engine=engine)
+        except IndexAlgError:
+            with self._found.refusals():  # only now, as entering it costs what a small array does
+                raise
 
     def unpack(self, array: Any, *, out: Any = None, engine: str = "auto") -> Any:
         """The logical array: a new one, or `out`."""
         found = self._found
-        with found.refusals():
+        try:
             if found.size_names and out is None:
                 found = self._for_packed(array, None, "unpack")
             elif found.size_names:
                 found = self._for_packed(array, shape_of(out), "unpack, with out first,")
             return found.repacker.unpack(array, out=out, engine=engine)
+        except IndexAlgError:
+            with self._found.refusals():
+                raise
 
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
     ) -> Any:
         """`array`, which is in this layout, in the layout `to` of the same logical shape."""
         source = self._found
-        with source.refusals():
+        with source.refusals(is_budgeted=False):
             if not isinstance(to, Layout):
-                raise IndexAlgError(f"convert needs a Layout to convert to, not {to!r:.100}")
+                raise IndexAlgError(f"convert needs a Layout to convert to, not {quoted(to)}")
             if source.size_names:
                 wanted = analysis_of(to).shape
                 is_known = not size_names(wanted) and len(wanted) == len(source.shape)
@@ -216,13 +235,13 @@ class Layout:
                 raise IndexAlgError(
                     f"the layouts have different logical shapes: {source.shape} and {target.shape}"
                 )
-            with target.refusals():
-                writer = target.repacker
-            return source.repacker.convert(array, writer, pad_value, out=out, engine=engine)
+            return source.repacker.convert(
+                array, target.repacker, pad_value, out=out, engine=engine
+            )
 
     def padding_mask(self) -> Any:
         """A boolean array of the transformed shape, true on the padding."""
-        with self._found.refusals():
+        with self._found.refusals(is_budgeted=False):
             self._found.check_is_static("padding_mask")
             return self._found.repacker.padding_mask()
 
@@ -236,7 +255,8 @@ class Layout:
             return explain(self._found)
 
     def _repr_latex_(self) -> str:
-        return rf"$\displaystyle {layout_latex(self._found)}$"
+        with self._found.refusals():
+            return rf"$\displaystyle {layout_latex(self._found)}$"
 
     def _key(self) -> tuple[object, ...]:
         found = self._found
@@ -275,7 +295,7 @@ class Layout:
 def analysis_of(layout: Layout, caller: str = "this") -> Analysis:
     """What all that is built on a layout reads. `caller` is named if `layout` is none."""
     if not isinstance(layout, Layout):
-        raise IndexAlgError(f"{caller} needs a Layout, a map with a shape, not {layout!r:.100}")
+        raise IndexAlgError(f"{caller} needs a Layout, a map with a shape, not {quoted(layout)}")
     return layout._found  # noqa: SLF001 (the one way from the front to its analysis)
 
 

@@ -12,6 +12,8 @@ MAX_RANK = 256
 
 # Past one of the rest, an answer is undecided, or is exact but longer.
 
+MAX_WORK = 1_600_000  # steps of any kind in one call; see `budget`
+
 # Rewriting and proving
 MAX_RESIDUE_TERMS = 4  # of a numerator whose coefficients are reduced; each doubles the choices
 MAX_WINDOWS = 12  # assumed bounds on sums that are tried together; each doubles the work

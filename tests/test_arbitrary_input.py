@@ -98,7 +98,7 @@ def test_nearly_good_text_is_read_as_python_reads_it():
         m = ia.IndexMap.parse(f"lambda i, j: [{body}]")
         try:
             expected = eval(f"[{body}]", {}, values)
-        except (ZeroDivisionError, NameError, SyntaxError, ValueError):
+        except (ZeroDivisionError, NameError, SyntaxError, TypeError, ValueError):
             continue  # at these values, or with a name of its own
         assert eval(str(m), dict(values))(5, 3) == expected
         compared += 1

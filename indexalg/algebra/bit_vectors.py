@@ -12,6 +12,7 @@ from __future__ import annotations
 from indexalg.algebra.bitwise import possible_bits
 from indexalg.algebra.polynomials import scaled_down
 from indexalg.algebra.scope import Scope
+from indexalg.budget import spend
 from indexalg.expr.form import Expr, Form, from_terms, lone_atom
 from indexalg.expr.operators import DIV, MOD, OR, XOR
 from indexalg.limits import MAX_BITS
@@ -53,6 +54,7 @@ class BitVectors:
         return bit
 
     def _bit(self, expr: Form, place: int) -> int:
+        spend(12)
         if self.is_zero(expr, place):
             return 0
         atom = lone_atom(expr)
@@ -80,6 +82,7 @@ class BitVectors:
         """`expr` as a sum of shifted parts between which nothing carries."""
         twos = [k & -k for k in expr.terms.values()]
         for radix in sorted(set(twos), reverse=True):
+            spend(3 * len(expr.terms))
             high = {atom: k for atom, k in expr.terms.items() if not k % radix}
             low = from_terms({a: k for a, k in expr.terms.items() if k % radix}, expr.const)
             lo, hi = self._scope.interval(low)

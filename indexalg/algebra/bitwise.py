@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.knowledge import Knowledge
+from indexalg.budget import spend
 from indexalg.expr.arithmetic import bit_runs
 from indexalg.expr.form import Expr, Form, lone_atom, node
 from indexalg.expr.operators import AND, MAX, MIN, OR, XOR
@@ -21,6 +22,7 @@ def possible_bits(known: Knowledge, x: Expr) -> int:
 
 
 def _possible_bits(known: Knowledge, x: Form) -> int:
+    spend(10 * len(x.terms))
     mask, is_disjoint = x.const, True
     for atom, coefficient in x.terms.items():
         if atom.op in (XOR, OR) and not coefficient & (coefficient - 1):

@@ -21,6 +21,7 @@ from indexalg.algebra.polynomials import (
     split_multiples,
 )
 from indexalg.algebra.prover import residue
+from indexalg.budget import spend
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import (
@@ -35,6 +36,7 @@ from indexalg.expr.form import (
     lone_atom,
     monomial,
     node,
+    terms_of,
 )
 from indexalg.expr.operators import DIV, INDEX, MOD, XOR, Operator
 from indexalg.limits import MAX_RESIDUE_TERMS
@@ -62,6 +64,7 @@ def _divide(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
                 return node(op, x, d)  # no rule applies to an index that spans a period
     key = op, x, d
     if key not in known.rewritten:
+        spend(30 + 12 * len(terms_of(x)))
         known.rewritten[key] = None  # so that rules which undo each other stop here
         known.rewritten[key] = _rewrite(known, op, x, d)
     result = known.rewritten.get(key)

@@ -77,9 +77,10 @@ class Domain:
         where = [clause for clause in condition if any(map(has_indices, exprs_of([clause])))]
         sizes = Sizes.of(
             [*ranges, *from_zero(more_extents)],
-            [*exprs, *exprs_of(where)],
+            exprs,
             symbols,
             [clause for clause in condition if clause not in where],
+            where,
         )
         if symbols or condition or not all(itertools.starmap(_is_plain_extent, ranges)):
             for start, stop in ranges:

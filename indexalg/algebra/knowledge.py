@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from indexalg.algebra.polynomials import content, monomial_factor, multiple_within, scaled_down
+from indexalg.budget import spend
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Atom, Expr, Form, linear, lone_atom
@@ -47,6 +48,7 @@ class Knowledge(Intervals):
 
     def _in_windows(self, expr: Form, lo: int, hi: int, first: int) -> Interval:
         for position, (part, least) in enumerate(self.windows[first:MAX_WINDOWS], first):
+            spend(4 + len(expr.terms))
             multiple = multiple_within(expr, part)
             if not isinstance(multiple, int):
                 continue
@@ -58,6 +60,7 @@ class Knowledge(Intervals):
         return lo, hi
 
     def _from_operands(self, atom: Atom) -> Interval:
+        spend(8)
         if atom.op in (DIV, MOD):
             lo, hi = self._of_division(atom)
         elif atom.op in (INDEX, SIZE):
@@ -169,6 +172,7 @@ class Knowledge(Intervals):
 
     def _narrow_terms(self, fact: Form) -> bool:
         """Bound each term of `fact` by what the others leave it; whether any bound moved."""
+        spend(10 + 4 * len(fact.terms) ** 2)
         moved = False
         self._forget()
         for atom, coefficient in fact.terms.items():

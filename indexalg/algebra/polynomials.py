@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from indexalg.budget import spend
 from indexalg.expr.form import Atom, Expr, Form, factors_of, from_terms, linear, monomial, terms_of
 
 
@@ -48,6 +49,7 @@ def exact_quotient(expr: Expr, divisor: Expr) -> Expr | None:
     lead = max(divisor.terms, key=_rank)
     quotient: Expr = 0
     while not isinstance(expr, int):
+        spend(4 * len(expr.terms))
         top = max(expr.terms, key=_rank)
         rest = _other_factors(top, lead)
         if rest is None or expr.terms[top] % divisor.terms[lead]:

@@ -18,6 +18,7 @@ from indexalg.algebra.polynomials import (
     monomial_factor,
     scaled_down,
 )
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, atoms_of, factors_of, node
@@ -113,6 +114,7 @@ class Prover:
         if lo >= 0 or self._settled.get(goal) or goal in self._knowledge.facts:
             return True
         self._steps += 1
+        spend(60 + 25 * len(goal.terms))
         if (
             hi < 0
             or self._steps > MAX_PROOF_STEPS

@@ -10,7 +10,7 @@ import sympy
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.conditions import Comparison, comparisons_of
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.from_text import check_index_names
@@ -25,7 +25,7 @@ class Question:
 
     def __init__(self, exprs: Sequence[ExprLike], ranges: Mapping[Any, Any], assume: Any) -> None:
         if not isinstance(ranges, Mapping):
-            raise IndexAlgError(f"ranges must map each index to its range, not be {ranges!r:.100}")
+            raise IndexAlgError(f"ranges must map each index to its range, not be {quoted(ranges)}")
         self.reader = reader = Reader()
         self.names = [self.name(key) for key in ranges]
         check_index_names(self.names)
@@ -47,7 +47,7 @@ class Question:
         if isinstance(key, sympy.Symbol):
             return adopt(self.reader.symbols, key)
         if not isinstance(key, str):
-            raise IndexAlgError(f"an index is a sympy symbol or its name, not {key!r:.100}")
+            raise IndexAlgError(f"an index is a sympy symbol or its name, not {quoted(key)}")
         return name_of(key.strip())
 
     def scope(self) -> Scope:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.polynomials import divides
+from indexalg.budget import spend
 from indexalg.expr.form import Atom, Expr, Form, divisions, linear
 from indexalg.expr.operators import MOD
 
@@ -14,6 +15,7 @@ def recombine(known: Knowledge, expr: Expr) -> Expr:
     while not isinstance(expr, int) and len(expr.terms) > 1 and divisions(expr) > 1:
         strides = linear(expr)[0] or expr.terms
         dividing = [atom for atom in strides if atom.divisions]
+        spend(10 + len(strides) + 2 * len(dividing) ** 2)
         for low in dividing:
             if low.op != MOD:
                 continue
@@ -34,6 +36,7 @@ def recombine(known: Knowledge, expr: Expr) -> Expr:
 def whole_number(known: Knowledge, expr: Form, low: Atom) -> Expr | None:
     """`c*(x // c) + x % c = x`."""
     stride = (linear(expr)[0] or expr.terms)[low]
+    spend(25 + 3 * len(expr.terms))
     x, c = low.args
     joined = expr + stride * (x - c * floordiv(known, x, c) - low.form)
     return joined if divisions(joined) < divisions(expr) - 1 else None
@@ -45,6 +48,7 @@ def wider_digit(known: Knowledge, expr: Form, low: Atom, high: Atom) -> Expr | N
     (x, c), (z, d) = low.args, high.args
     if high is low or not known.proves(d - 1):
         return None
+    spend(40 + 3 * len(expr.terms))
     wide = floormod(known, x + c * (z - floordiv(known, x, c)), c * d)
     joined = expr + stride * (wide - c * high.form - low.form)
     return joined if divisions(joined) < divisions(expr) else None

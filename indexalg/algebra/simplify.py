@@ -7,6 +7,7 @@ from typing import Any
 
 from indexalg.algebra.question import Question
 from indexalg.algebra.rewriting import readable, shortest
+from indexalg.budget import budgeted
 from indexalg.expr.form import Expr, divisions, node
 from indexalg.expr.operators import GROUP
 from indexalg.expr.reader import ExprLike, Reader, depth_limited
@@ -27,6 +28,7 @@ def _not_multiplied_out(left: Expr, right: Expr) -> Expr:
 
 
 @depth_limited
+@budgeted
 def simplify(expr: ExprLike, ranges: Mapping[Any, Any], *, assume: Any = ()) -> Sympy:
     """An expression equal to `expr` on `ranges`, never with more `//` and `%`.
 

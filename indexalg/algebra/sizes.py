@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from indexalg.algebra.knowledge import Bounds
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Clause, Comparison, comparisons_of, exprs_of, holds
+from indexalg.expr.conditions import Clause, Comparison, Condition, comparisons_of, exprs_of, holds
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     USES_SIZES,
     Atom,
     Expr,
+    Form,
     atoms_of,
     factors_of,
+    has_indices,
+    index_atom,
     node,
     size_atom,
     size_names,
+    terms_of,
     uses,
 )
+from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import DIV, MOD, POW2, SIZE
 from indexalg.expr.printing import clause_text
 from indexalg.expr.symbols import Symbols, Sympy
@@ -31,6 +37,10 @@ from indexalg.lazy import lazy
 from indexalg.limits import MAX_SIZE_CANDIDATES
 
 Span: TypeAlias = tuple[Expr, Expr]  # a start and a stop
+
+# Where an extent is tried, to see whether a size makes it smaller.
+_GROWING_SIZE = (*range(10), 16, 33, 64, 129, 1000, 1 << 20)
+_OTHER_SIZES = (3, 64)
 
 
 class Sizes:
@@ -48,30 +58,51 @@ class Sizes:
         exprs: Sequence[Expr],
         symbols: Symbols | None = None,
         condition: Sequence[Clause] = (),
+        where: Sequence[Clause] = (),
     ) -> Sizes:
-        """The sizes in `ranges` and `exprs`, where one in an extent or a divisor is at least 1."""
-        everything = [*itertools.chain(*ranges), *exprs, *exprs_of(condition)]
+        """The sizes in `ranges` and `exprs`. `where` is about the indices of the first ranges."""
+        everything = [*itertools.chain(*ranges), *exprs, *exprs_of([*condition, *where])]
         names = size_names(everything)
         if not names and not condition:
             return NO_SIZES
-        positive = divisor_sizes(everything).union(*map(_extent_sizes, ranges))
+        divisors = _divisors(everything)
+        defaults = _defaults(ranges, divisors)
         limits: dict[Atom, Bounds] = {}
         clauses = list(condition)
         for name in names:
             atom = size_atom(name)
-            limits[atom] = 1 if name in positive else None, None
+            limits[atom] = defaults.get(name), None
             if symbols and name in symbols:
-                declared = _declared_limits(symbols[name])
-                limits[atom] = limits[atom] if declared == (None, None) else declared
                 clauses += _declared_conditions(atom, symbols[name])
+                if (declared := _declared_limits(symbols[name])) != (None, None):
+                    limits[atom] = declared
+                    defaults.pop(name, None)
+        if clauses or where:
+            _give_way(limits, [size_atom(name) for name in defaults], clauses, ranges, where)
         sizes = cls(limits, clauses)
-        if clauses and sizes.scope.is_impossible:
+        if may_be_zero := [d for d in divisors if not has_indices(d) and not sizes.is_nonzero(d)]:
+            sizes = cls(limits, [*clauses, *[(Comparison(d, "!="),) for d in may_be_zero]])
+        if sizes.condition and sizes.scope.is_impossible:
             if not names:
                 raise IndexAlgError("a condition in assume= is false")
-            written = " and ".join(map(clause_text, clauses))
-            default = "; a size in an extent or a divisor is at least 1" if positive else ""
-            raise IndexAlgError(f"no sizes meet the assumption {written}{default}")
+            raise IndexAlgError(f"no sizes meet the assumptions {' and '.join(sizes.texts())}")
         return sizes
+
+    def is_nonzero(self, expr: Expr) -> bool:
+        return self.scope.proves(expr - 1) or self.scope.proves(-1 - expr)
+
+    def clauses(self) -> Condition:
+        """All that is assumed, the limits included."""
+        clauses: Condition = []
+        for atom, (least, most) in self.limits.items():
+            if least is not None:
+                clauses.append((Comparison(atom.form - least),))
+            if most is not None:
+                clauses.append((Comparison(most - atom.form),))
+        return list(dict.fromkeys([*clauses, *self.condition]))
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(map(clause_text, self.clauses()))
 
     def __bool__(self) -> bool:
         return bool(self.limits)
@@ -108,12 +139,15 @@ class Sizes:
 NO_SIZES = Sizes({})
 
 
-def divisor_sizes(exprs: Sequence[Expr]) -> set[str]:
-    """The sizes that occur in a divisor. The amount of a shift does not count: it may be 0."""
-    names = set()
+def _divisors(exprs: Sequence[Expr]) -> list[Form]:
+    """Those that hold a size."""
     sized = [expr for expr in exprs if uses(expr) & USES_SIZES]
-    pending = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
-    seen = set()
+    found = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
+    return [d for d in dict.fromkeys(found) if isinstance(d, Form) and d.uses & USES_SIZES]
+
+
+def _sizes_outside_shifts(exprs: Sequence[Expr]) -> set[str]:
+    names, seen, pending = set(), set(), list(exprs)
     while pending:
         expr = pending.pop()
         if isinstance(expr, int) or expr in seen:
@@ -127,11 +161,79 @@ def divisor_sizes(exprs: Sequence[Expr]) -> set[str]:
     return names
 
 
-def _extent_sizes(span: Span) -> set[str]:
-    """The sizes in an extent, but not the `a` of `Range(a, b)`, which may well be 0."""
-    start, stop = span
-    names = set(size_names([stop - start]))
-    return names.intersection(size_names([stop])) if start else names
+def divisor_sizes(exprs: Sequence[Expr]) -> set[str]:
+    """The sizes that occur in a divisor. The amount of a shift does not count: it may be 0."""
+    return _sizes_outside_shifts(_divisors(exprs))
+
+
+def _defaults(ranges: Sequence[Span], divisors: Sequence[Expr]) -> dict[str, int]:
+    """The least value of each size that has one by default."""
+    least = dict.fromkeys(_sizes_outside_shifts(divisors), 1)
+    for start, stop in ranges:
+        extent = stop - start
+        for name in size_names([extent]):
+            if start and name not in size_names([stop]):
+                continue  # the `a` of `Range(a, b)` may be any integer
+            least[name] = 0 if _makes_smaller(name, extent) else least.get(name, 1)
+    return least
+
+
+def _makes_smaller(name: str, extent: Expr) -> bool:
+    """Whether the extent can fall as that size grows, as `min(8, n - 8*io)` does with `io`."""
+    sums = [extent]
+    if any(atom.depth for atom in terms_of(extent)):
+        sums += [arg for atom in atoms_of(sums) for arg in atom.args]
+    signs = {k > 0 for each in sums for atom, k in terms_of(each).items() if name in atom.sizes}
+    if False not in signs or name in divisor_sizes([extent]):
+        return False
+    if len(sums) == len(signs) == 1:
+        return True
+    # The signs do not tell: `n - n // 2` and `-(-n // t)` only ever grow.
+    for others in _OTHER_SIZES:
+        sizes = dict.fromkeys(size_names([extent]), others)
+        with contextlib.suppress(IndexAlgError):
+            values = [evaluate([extent], (), sizes | {name: size})[0] for size in _GROWING_SIZE]
+            if values != sorted(values):
+                return True
+    return False
+
+
+def _give_way(
+    limits: dict[Atom, Bounds],
+    defaulted: Sequence[Atom],
+    condition: Sequence[Clause],
+    ranges: Sequence[Span],
+    where: Sequence[Clause],
+) -> None:
+    """Take from `limits` each default that the conditions replace or contradict."""
+    named = size_names(exprs_of([*condition, *where]))
+    kept = {atom: limits[atom] for atom in defaulted if atom.name in named}
+    for atom in list(kept):
+        bounds = [_least_by(atom, clause) for clause in condition]
+        if stated := [bound for bound in bounds if bound is not None]:
+            del kept[atom]
+            limits[atom] = (max(stated) if isinstance(max(stated), int) else None), None
+    indices = {index_atom(k): (start, stop - 1) for k, (start, stop) in enumerate(ranges) if where}
+    free = limits | indices | dict.fromkeys(kept, (None, None))
+
+    def is_impossible(defaults: Mapping[Atom, Bounds]) -> bool:
+        return Scope(free | dict(defaults), comparisons_of([*condition, *where])).is_impossible
+
+    if kept and is_impossible(kept) and not is_impossible({}):
+        # Each default that is contradicted by itself goes; if that is not enough, they all do.
+        rest = {atom: ends for atom, ends in kept.items() if not is_impossible({atom: ends})}
+        dropped = kept.keys() if is_impossible(rest) else kept.keys() - rest.keys()
+        for atom in dropped:
+            limits[atom] = None, None
+
+
+def _least_by(size: Atom, clause: Clause) -> Any:
+    """The least value that `clause` leaves `size`, if it states one, or allows values below 1."""
+    own = [each for each in clause if size_names([each.expr]) == [size.name]]
+    ends = [Scope({}, [each]).atom_interval(size) for each in own]
+    if not any(isinstance(lo, int) or (hi < 1 and len(clause) > 1) for lo, hi in ends):
+        return None
+    return min(lo for lo, _ in ends) if len(own) == len(clause) else NEGATIVE_INFINITY
 
 
 def _declared_limits(symbol: Sympy) -> Bounds:

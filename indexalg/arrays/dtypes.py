@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.arrays.views import dtype_name
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 
 # The floats that numpy lacks, each with its largest finite value.
 _FLOAT8 = {
@@ -119,7 +119,7 @@ def _from_numpy(given: Any) -> ElementType:
         dtype = np.dtype(ast.literal_eval(given) if is_record else given)
     except (MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError):
         raise IndexAlgError(
-            f"{given!r:.100} is no dtype; give one of numpy's, bfloat16, or a float8 kind such as "
+            f"{quoted(given)} is no dtype; give one of numpy's, bfloat16, or a float8 kind such as "
             "float8_e4m3fn, with any lanes written as in float32x4"
         ) from None
     if dtype.hasobject or not dtype.itemsize or dtype.ndim > 1:

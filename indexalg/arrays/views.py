@@ -104,7 +104,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
     >>> shape_of([[1, 2, 3], [4, 5, 6]])
     (2, 3)
     """
-    return tuple(as_array(value).shape)
+    return tuple(map(int, as_array(value).shape))
 
 
 def dtype_name(array: Any) -> str:
@@ -145,8 +145,3 @@ def as_integers(tensor: Any) -> Any:
     if width > 8:
         return tensor.detach()
     return tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * width}"))
-
-
-def on_host(array: Any) -> np.ndarray[Any, Any]:
-    """A numpy array with the bytes of `array`, which is one already or is a tensor on the CPU."""
-    return array if isinstance(array, np.ndarray) else as_integers(array).numpy()

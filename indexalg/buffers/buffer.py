@@ -11,9 +11,10 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.dtypes import element_type
+from indexalg.budget import budgeted
 from indexalg.buffers.geometry import Geometry, row_major, same_strides
 from indexalg.buffers.specs import BufferSpec, Description, spec_of
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
@@ -46,6 +47,7 @@ class Buffer(Description[BufferSpec]):
     _flattened_from: Buffer | None = None
 
     @depth_limited
+    @budgeted
     def __init__(
         self,
         shape: Sequence[ExprLike],
@@ -142,6 +144,7 @@ class Buffer(Description[BufferSpec]):
         return layout_of(Analysis(identity, from_zero(shape), (), self._spec.geometry.symbols))
 
     @depth_limited
+    @budgeted
     def transform_layout(self, index_map: Any) -> Buffer:
         """The buffer in which this one's elements lie where an injective map puts them.
 
@@ -201,6 +204,7 @@ class Buffer(Description[BufferSpec]):
         return call_on_traced(values, geometry.flatten_index)
 
     @depth_limited
+    @budgeted
     def flatten(self) -> Buffer:
         """The physical buffer over the same memory, just large enough for every `flatten_index`.
 
@@ -277,7 +281,7 @@ def _unpickle(shape: Any, dtype: str, keywords: dict[str, Any], sizes: Any) -> B
 
 def _integer(value: Any, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise IndexAlgError(f"{what} must be an integer, not {value!r:.100}")
+        raise IndexAlgError(f"{what} must be an integer, not {quoted(value)}")
     return int(value)
 
 

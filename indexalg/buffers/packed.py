@@ -15,7 +15,7 @@ from indexalg.arrays.allocation import as_int8, restrided
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.signature import Signature
 from indexalg.buffers.specs import BufferSpec, spec_of
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.evaluate import evaluate
 
 _T = TypeVar("_T")
@@ -88,7 +88,7 @@ def _kernel_slots(kernel: Callable[..., Any], plan: CallPlan) -> tuple[list[int]
     try:
         wanted = list(inspect.signature(kernel).parameters.values())
     except (TypeError, ValueError):
-        raise IndexAlgError(f"the kernel must be a Python function, not {kernel!r:.100}") from None
+        raise IndexAlgError(f"the kernel must be a Python function, not {quoted(kernel)}") from None
     arguments = {name: k for k, name in enumerate(plan.parameters)}
     sizes = {name: len(arguments) + k for k, name in enumerate(plan.sizes)}
     kinds = {each.kind for each in wanted}

@@ -12,7 +12,7 @@ from indexalg.buffers.fast_path import FastPath, compile_fast_path
 from indexalg.buffers.general_path import CheckedCall, check_call, in_call_order
 from indexalg.buffers.scalar import Scalar
 from indexalg.buffers.specs import BufferSpec, Description, spec_of
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.conditions import Condition
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
 from indexalg.expr.printing import clause_text
@@ -134,13 +134,13 @@ def _unpickle(inputs: Parameters, outputs: Parameters, assume: list[str], sizes:
 def _read_parameters(given: Any, what: str) -> dict[str, Buffer | Scalar]:
     """A flattened buffer is read as its original, which is what callers pass."""
     if not isinstance(given, Mapping):
-        raise IndexAlgError(f"{what} must be a dict of Buffers and Scalars, not {given!r:.100}")
+        raise IndexAlgError(f"{what} must be a dict of Buffers and Scalars, not {quoted(given)}")
     parameters: dict[str, Buffer | Scalar] = {}
     for key, value in given.items():
         if not isinstance(key, str) or not is_name(name := name_of(key)):
-            raise IndexAlgError(f"the name of a parameter must be a Python name, not {key!r:.100}")
+            raise IndexAlgError(f"the name of a parameter must be a Python name, not {quoted(key)}")
         if not isinstance(value, Buffer | Scalar):
-            raise IndexAlgError(f"{name} must be a Buffer or a Scalar, not {value!r:.100}")
+            raise IndexAlgError(f"{name} must be a Buffer or a Scalar, not {quoted(value)}")
         if name in parameters:
             raise IndexAlgError(f"Python reads two of the names in {what} as {name!r}")
         parameters[name] = value.preflattened if isinstance(value, Buffer) else value

@@ -9,13 +9,13 @@ from sympy.printing.c import C99CodePrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from indexalg.codegen.c_names import c_name
-from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, infix
+from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, call, infix
 from indexalg.codegen.routines import Namespace, Routine, description, routines
 from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.form import Atom, Expr, atoms_of, lone_atom
 from indexalg.expr.operators import DIV, MOD, OPERATORS, POW2, Operator
-from indexalg.expr.spelling import Helper, call
+from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy
 from indexalg.maps.analysis import Analysis
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from indexalg.codegen.c_source import c_source
 from indexalg.codegen.python_source import python_source
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.layout import Layout, analysis_of
 
 LANGUAGES = {"c": c_source, "python": python_source}
@@ -23,11 +23,11 @@ def emit(layout: Layout, language: str, name: str = "layout") -> str:
     found = analysis_of(layout, "emit")
     if not isinstance(language, str) or language.strip().lower() not in LANGUAGES:
         raise IndexAlgError(
-            f"the language is 'c' (also for C++ and CUDA) or 'python', not {language!r:.100}"
+            f"the language is 'c' (also for C++ and CUDA) or 'python', not {quoted(language)}"
         )
     if not isinstance(name, str) or not name.isascii() or not name.isidentifier():
         raise IndexAlgError(
-            f"the name {name!r:.100} is no identifier; use ASCII letters, digits and underscores"
+            f"the name {quoted(name)} is no identifier; use ASCII letters, digits and underscores"
         )
     with found.refusals():
         return LANGUAGES[language.strip().lower()](found, name)

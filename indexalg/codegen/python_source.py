@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, infix
+from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, call, infix
 from indexalg.codegen.routines import Namespace, Routine, description, routines
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.form import Atom, atoms_of, has_indices
 from indexalg.expr.operators import OPERATORS
 from indexalg.expr.printing import as_tuple
-from indexalg.expr.spelling import Helper, call
+from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy, name_of, unique_names
 from indexalg.maps.analysis import Analysis
 

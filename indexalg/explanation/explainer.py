@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from indexalg.algebra.rewriting import readable
+from indexalg.budget import OutOfBudgetError
 from indexalg.errors import UndecidedError
 from indexalg.explanation.facts import add_digits, add_facts, needed_for
 from indexalg.explanation.notation import (
@@ -42,6 +43,8 @@ def explain(found: Analysis) -> Explanation:
         if derivation.collision or not (derivation.solution or is_supplied):
             return _Explainer(found).unsolved()
         return _Explainer(found).solved(found.inverse, found.padding_count, is_supplied)
+    except OutOfBudgetError:
+        raise  # the inverse may be known, and only too long to explain
     except UndecidedError as refusal:  # it was given up on before there was a record of steps
         steps, show = Steps(), Notation(found.formula.names, r"\tau")
         unknown = say("still unknown: the inverse and the padding")

@@ -30,6 +30,7 @@ _REASONS = {
     "linear": "eliminate a shared term",
     "remainders": "the Chinese remainder theorem",
     "round": "the steps are too long to share a quotient",
+    "guard": "the same, but defined on the padding too",
     "cases": "choose the case whose image holds the cell",
 }
 

@@ -29,7 +29,7 @@ def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Ph
 
 def layout_title(found: Analysis, show: Notation) -> Phrase:
     title = say("{} on the shape {}", mapping(found.formula, show), show.row(found.domain.stops))
-    return _assuming(title, found.domain.sizes.condition, show)
+    return _assuming(title, found.domain.sizes.clauses(), show)
 
 
 def layout_latex(found: Analysis) -> str:

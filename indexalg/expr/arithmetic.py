@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import (
     Atom,
@@ -117,6 +118,7 @@ def combine(expr: Expr, values: Mapping[Atom, Expr]) -> Expr:
                 terms[inner] = total
             else:
                 del terms[inner]
+    spend(4 + len(expr.terms) + len(terms))
     return from_terms(terms, const)
 
 

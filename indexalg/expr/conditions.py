@@ -70,6 +70,18 @@ def compare(left: Expr, relation: str, right: Expr) -> Comparison:
     return Comparison(left - right, relation)
 
 
+def tidied(condition: Iterable[Clause]) -> Condition:
+    """Without what is plainly true or false, and with each equation as it prints."""
+    clauses = []
+    for clause in condition:
+        if not any(isinstance(each.expr, int) and each.test(each.expr) for each in clause):
+            unsettled = [
+                compare(*each.sides()) for each in clause if not isinstance(each.expr, int)
+            ]
+            clauses.append(tuple(dict.fromkeys(unsettled)))
+    return list(dict.fromkeys(clauses))
+
+
 def any_of(conditions: Sequence[Condition]) -> Condition:
     if math.prod(map(len, conditions)) > MAX_TERMS:
         raise IndexAlgError(f"a condition has more than the limit of {MAX_TERMS} cases")

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import Intervals, magnitude
-from indexalg.expr.form import Atom, Expr, atoms_of, index
+from indexalg.expr.form import Atom, Expr, atoms_of, index, terms_of
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import INDEX, SIZE
+
+# How many elements numpy takes through one operation in a unit of the budget.
+_FIXED_WIDTH_PER_UNIT, _EXACT_PER_UNIT = 300, 10
 
 
 def _sum(expr: Expr, values: Mapping[Atom, Any]) -> Any:
@@ -63,7 +67,12 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     """
     arrays = [np.asarray(axis) for axis in point]
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
-    if fits_int64([*exprs, *map(index, range(len(arrays)))], ranges):
+    fits = fits_int64([*exprs, *map(index, range(len(arrays)))], ranges)
+    sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
+    passes = sum([1 + len(terms_of(each)) for each in sums])
+    points = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))
+    spend(100 + passes * (10 + points // (_FIXED_WIDTH_PER_UNIT if fits else _EXACT_PER_UNIT)))
+    if fits:
         return _run(exprs, [a.astype(np.int64, copy=False) for a in arrays], {})
     return _run(exprs, [a.astype(object) if a.ndim else int(a) for a in arrays], {})
 
@@ -80,3 +89,32 @@ def open_grid(starts: Sequence[int], extents: Sequence[int]) -> list[Any]:
         dtype = np.int64 if abs(start) + extent < 1 << 62 else object
         grid.append(np.arange(start, start + extent, dtype=dtype).reshape(-1, *[1] * trailing))
     return grid
+
+
+def at_arrays(exprs: Sequence[Expr], indices: Sequence[Any]) -> tuple[Any, ...]:
+    """`exprs` at a caller's arrays of indices, each result in their common shape."""
+    try:
+        arrays = [_integer_array(each) for each in indices]
+        shape = np.broadcast_shapes(*[array.shape for array in arrays])
+    except IndexAlgError:
+        raise
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise IndexAlgError(
+            f"the arrays of indices are ragged or do not broadcast: {error}"
+        ) from None
+    values = evaluate_arrays(exprs, arrays)
+    return tuple([np.broadcast_to(each, shape).copy() if shape else int(each) for each in values])
+
+
+def _integer_array(indices: Any) -> Any:
+    if np.ma.is_masked(indices):
+        raise IndexAlgError("an array of indices must not have masked entries")
+    array = np.asarray(indices)
+    if array.dtype.kind == "f" and not isinstance(indices, np.ndarray):
+        array = np.asarray(indices, object)  # numpy takes [2**63, -1] for floats
+    is_exact = array.dtype == object and all(isinstance(v, int) for v in array.flat)
+    if array.size and array.dtype.kind not in "iu" and not is_exact:
+        raise IndexAlgError(
+            f"an array of indices must hold integers, not {np.asarray(indices).dtype}"
+        )
+    return array

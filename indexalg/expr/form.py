@@ -18,6 +18,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
 
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.operators import DIV, INDEX, MOD, PRODUCT, SIZE, Kind, Operator
 from indexalg.limits import MAX_DEGREE, MAX_DEPTH, MAX_RANK, MAX_TERMS
@@ -289,6 +290,7 @@ def _combine(left: Form, right: Form, sign: int) -> Expr:
 def _multiply(left: Form, right: Form) -> Expr:
     if len(left.terms) * len(right.terms) > MAX_TERMS:
         raise IndexAlgError(f"a product multiplies out to more than the limit of {MAX_TERMS} terms")
+    spend(6 * len(left.terms) * len(right.terms))
     terms = {atom: k * right.const for atom, k in left.terms.items()} if right.const else {}
     for second, k in right.terms.items():
         if left.const:
@@ -391,6 +393,7 @@ def atoms_of(exprs: Iterable[Expr]) -> list[Atom]:
     for expr in exprs:
         if not isinstance(expr, int):
             _collect(expr.terms, found)
+    spend(2 * len(found))
     return list(found)
 
 

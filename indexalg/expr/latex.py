@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,7 @@ def _escaped(text: str) -> str:
     return "".join(_ESCAPES.get(c, c) if c.isprintable() else r"\ " for c in text)
 
 
+@functools.lru_cache(maxsize=256)
 def name_latex(name: str) -> str:
     r"""A name in math mode. Whatever it holds stays text, and no two names print alike.
 

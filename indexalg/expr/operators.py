@@ -16,7 +16,7 @@ import numpy as np
 from indexalg.errors import IndexAlgError
 from indexalg.expr import intervals
 from indexalg.expr.intervals import Interval
-from indexalg.expr.spelling import CLOSED, QUOTIENT, REMAINDER, Helper, Spelling, bitwise, call
+from indexalg.expr.spelling import CLOSED, QUOTIENT, REMAINDER, Helper, Spelling, bitwise, enclosing
 from indexalg.limits import MAX_SHIFT
 
 
@@ -76,7 +76,8 @@ def _powers_of_two(shifts: Any) -> Any:
 
 
 def _bit_lengths(values: Any) -> Any:
-    return np.vectorize(lambda value: int(value).bit_length(), otypes=[np.int64])(values)
+    each = np.vectorize(lambda value: int(value).bit_length(), otypes=[np.asarray(values).dtype])
+    return each(values)
 
 
 INDEX = Kind("index")
@@ -93,7 +94,7 @@ DIV = Operator(
     node="FloorDiv",
     # `i % 16//4` would read as if the division came first, so only a quotient goes unbracketed.
     text=Spelling("$a//$b", QUOTIENT, (QUOTIENT, CLOSED)),
-    latex=call(r"\left\lfloor \frac{$a}{$b} \right\rfloor", 2),
+    latex=enclosing(r"\left\lfloor \frac{$a}{$b} \right\rfloor", 2),
     python="$a // $b",
     c=Helper("floordiv", ("return a / b - (a % b != 0 && (a < 0) != (b < 0));",)),
 )
@@ -152,8 +153,8 @@ MIN = Operator(
     on_arrays=np.minimum,
     interval=intervals.smaller,
     node="Minimum",
-    text=call("min($a, $b)", 2),
-    latex=call(r"\min\left($a,\ $b\right)", 2),
+    text=enclosing("min($a, $b)", 2),
+    latex=enclosing(r"\min\left($a,\ $b\right)", 2),
     python=Helper("min", ("return a * (a < b) + b * (a >= b)",)),
     c=Helper("min", ("return a < b ? a : b;",)),
 )
@@ -164,8 +165,8 @@ MAX = Operator(
     on_arrays=np.maximum,
     interval=intervals.larger,
     node="Maximum",
-    text=call("max($a, $b)", 2),
-    latex=call(r"\max\left($a,\ $b\right)", 2),
+    text=enclosing("max($a, $b)", 2),
+    latex=enclosing(r"\max\left($a,\ $b\right)", 2),
     python=Helper("max", ("return b * (a < b) + a * (a >= b)",)),
     c=Helper("max", ("return a < b ? b : a;",)),
 )
@@ -177,7 +178,7 @@ POW2 = Operator(
     interval=intervals.power_of_two,
     node="PowerOfTwo",
     text=Spelling("(1 << $a)", CLOSED, (CLOSED,)),
-    latex=call("2^{$a}", 1),
+    latex=enclosing("2^{$a}", 1),
     python="1 << $a",
     c=Helper("pow2", ("return ($integer)1 << a;",)),
 )
@@ -189,8 +190,8 @@ BIT_LENGTH = Operator(
     on_arrays=_bit_lengths,
     interval=intervals.bit_length,
     node="BitLength",
-    text=call("($a).bit_length()", 1),
-    latex=call(r"\operatorname{bitlength}\left($a\right)", 1),
+    text=enclosing("($a).bit_length()", 1),
+    latex=enclosing(r"\operatorname{bitlength}\left($a\right)", 1),
     python=Helper("bit_length", ("return int(a).bit_length()",)),
     c=Helper(
         "bit_length",

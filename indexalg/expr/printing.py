@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from indexalg.budget import spend
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, factors_of, linear, lone_atom, size_names
 from indexalg.expr.operators import INDEX
@@ -89,6 +90,7 @@ class Printer:
     def __init__(self, names: Sequence[str], exprs: Sequence[Expr]) -> None:
         self._names = names
         self._atoms = atoms_of(exprs)
+        spend(30 * len(self._atoms))
         self._taken = {*names, *size_names(exprs)}
         self._defined: dict[Expr, str] = {}
         self._uses = Counter([*exprs, *(arg for atom in self._atoms for arg in atom.args)])

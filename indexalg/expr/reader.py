@@ -11,9 +11,9 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 import sympy
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import within_limits
-from indexalg.expr.conditions import Condition
+from indexalg.expr.conditions import Condition, tidied
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, limited
@@ -54,13 +54,16 @@ def sequence(values: Any, what: str) -> list[Any]:
     if not isinstance(values, (list, tuple)) and (
         isinstance(values, str | bytes | Mapping | Set | range) or not np.iterable(values)
     ):
-        raise IndexAlgError(f"{what} must be a list or a tuple, not {values!r}")
-    return list(values)
+        raise IndexAlgError(f"{what} must be a list or a tuple, not {quoted(values)}")
+    try:
+        return list(values)
+    except (RuntimeError, TypeError) as error:  # as from an array that cannot be iterated
+        raise IndexAlgError(f"{what} must be a list or a tuple: {error}") from None
 
 
 def integer_at_least(least: int, value: Any, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise IndexAlgError(f"{what} must be an integer of at least {least}, not {value!r:.100}")
+        raise IndexAlgError(f"{what} must be an integer of at least {least}, not {quoted(value)}")
     return int(value)
 
 
@@ -92,7 +95,7 @@ class Reader:
             return self.expr(value.item())
         if isinstance(value, float | np.floating):
             raise IndexAlgError(f"{value} is a float, and index arithmetic is on integers")
-        raise IndexAlgError(f"{value!r} is no integer, sympy expression or text")
+        raise IndexAlgError(f"{quoted(value)} is no integer, sympy expression or text")
 
     @depth_limited
     def conditions(self, values: Any) -> Condition:
@@ -108,10 +111,10 @@ class Reader:
             return []
         if isinstance(values, str):
             text = TextReader(limited(values), self.indices)
-            return text.condition(text.tree)
+            return tidied(text.condition(text.tree))
         if isinstance(values, sympy.Basic):
-            return SympyReader(self.symbols, self.indices).condition(values)
-        items = values if isinstance(values, Set) else sequence(values, "assume")
+            return tidied(SympyReader(self.symbols, self.indices).condition(values))
+        items = sorted(values, key=str) if isinstance(values, Set) else sequence(values, "assume")
         return [clause for item in items for clause in self.conditions(item)]
 
     def extent(self, value: ExprLike) -> Expr:
@@ -136,7 +139,9 @@ class Reader:
                 raise IndexAlgError(f"{value} has a step; write the stride into the map")
             return value.start, value.start + self.extent(value.stop - value.start)
         if isinstance(value, list | tuple):
-            raise IndexAlgError(f"{value!r} is no range; write Range(start, stop) or an extent")
+            raise IndexAlgError(
+                f"{quoted(value)} is no range; write Range(start, stop) or an extent"
+            )
         return 0, self.extent(value)
 
     def results(self, exprs: Iterable[Expr]) -> tuple[Sympy, ...]:

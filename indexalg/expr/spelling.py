@@ -48,7 +48,7 @@ def fill(template: str, operands: Sequence[str]) -> str:
     return Template(template).substitute(dict(zip("abc", operands)))
 
 
-def call(template: str, count: int) -> Spelling:
+def enclosing(template: str, count: int) -> Spelling:
     """A spelling that encloses its operands, so that nothing needs brackets."""
     return Spelling(template, CLOSED, (BITWISE,) * count)
 

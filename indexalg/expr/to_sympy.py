@@ -49,6 +49,19 @@ def _tree_size(expr: Sympy) -> int:
     return 1 + sum([_tree_size(arg) for arg in expr.args])
 
 
+def _broadcasting(junction: Sympy, operator: str) -> Sympy:
+    """Have `lambdify` join the parts with `operator`.
+
+    sympy stacks them into one array, which fails unless they all have the same shape. The hook is
+    on the instance, so that the result's type stays sympy's own.
+    """
+    parts = junction.args
+    junction.__dict__["_numpycode"] = lambda printer: (
+        f"({operator.join(f'({printer.doprint(part)})' for part in parts)})"
+    )
+    return junction
+
+
 class SympyBuilder:
     """Builds results over the given index symbols, sharing their common subexpressions."""
 
@@ -81,10 +94,12 @@ class SympyBuilder:
                 relations = list(sympy.ordered(relations))
         result = _new(sympy.Or, *relations)
         result._argset = frozenset(relations)  # noqa: SLF001 (a test holds this to sympy's own)
-        return result
+        result.nargs = sympy.S.Naturals0
+        return _broadcasting(result, " | ")
 
     def all_of(self, clauses: Iterable[Clause]) -> Sympy:
-        return sympy.And(*map(self.any_of, clauses))
+        result = sympy.And(*map(self.any_of, clauses))
+        return _broadcasting(result, " & ") if isinstance(result, sympy.And) else result
 
     def _relation(self, comparison: Comparison) -> Sympy:
         left, relation, right = comparison.sides()

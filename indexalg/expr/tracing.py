@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import sympy
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import (
     apply,
     ceiling_division,
@@ -21,6 +21,7 @@ from indexalg.expr.arithmetic import (
     shift_right,
     within_limits,
 )
+from indexalg.expr.evaluate import at_arrays
 from indexalg.expr.form import Expr, Form, index, node
 from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR, Operator
@@ -154,7 +155,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], int, bool]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        raise IndexAlgError(f"{function!r} is no function of indices") from None
+        raise IndexAlgError(f"{quoted(function)} is no function of indices") from None
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     is_variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
     return [p.name for p in named], sum(p.default is p.empty for p in named), is_variadic
@@ -174,7 +175,7 @@ def trace(
             raise IndexAlgError("the function takes *args, so pass its rank as ndim")
         ndim = required
     elif not isinstance(ndim, int | np.integer) or not 0 <= ndim <= MAX_RANK:
-        raise IndexAlgError(f"ndim must be an integer from 0 to {MAX_RANK}, not {ndim!r}")
+        raise IndexAlgError(f"ndim must be an integer from 0 to {MAX_RANK}, not {quoted(ndim)}")
     elif ndim < required or (ndim > len(names) and not is_variadic):
         raise IndexAlgError(f"ndim is {ndim}, but the function has rank {required}")
     names = names[:ndim]
@@ -200,10 +201,18 @@ def call_on_traced(
     return reader.results(exprs) if traced is None else tuple(Traced(e, reader) for e in exprs)
 
 
-def _fold(binary: Binary, on_arrays: Callable[[Any, Any], Any], values: list[Any]) -> Any:
-    if any(isinstance(value, np.ndarray) for value in values):
-        return functools.reduce(on_arrays, values)
-    return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
+def _fold(binary: Binary, values: list[Any]) -> Any:
+    if not any(isinstance(value, np.ndarray) for value in values):
+        return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
+    operands: list[Expr] = [index(position) for position in range(len(values))]
+    (exact,) = at_arrays([functools.reduce(binary, operands)], values)
+    # The result keeps the arrays' own type wherever that holds it.
+    own = np.result_type(*[value.dtype for value in values if isinstance(value, np.ndarray)])
+    if own.kind not in "iu":
+        return exact
+    ends = np.iinfo(own)
+    fits = not np.size(exact) or ends.min <= int(np.min(exact)) <= int(np.max(exact)) <= ends.max
+    return np.asarray(exact).astype(own)[()] if fits else exact
 
 
 def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
@@ -212,7 +221,7 @@ def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> minimum(3, 5), minimum("n", 8)
     (3, min(n, 8))
     """
-    return _fold(functools.partial(apply, MIN), np.minimum, [first, second, *more])
+    return _fold(functools.partial(apply, MIN), [first, second, *more])
 
 
 def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
@@ -221,14 +230,7 @@ def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> maximum(3, 5), maximum("n - 2", 0)
     (5, max(n - 2, 0))
     """
-    return _fold(functools.partial(apply, MAX), np.maximum, [first, second, *more])
-
-
-def _ceildiv_arrays(numerator: Any, divisor: Any) -> Any:
-    if not np.all(divisor):
-        raise IndexAlgError("the divisor of a ceildiv is zero")
-    quotient, remainder = np.divmod(numerator, divisor)
-    return quotient + (remainder != 0)
+    return _fold(functools.partial(apply, MAX), [first, second, *more])
 
 
 def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
@@ -237,4 +239,4 @@ def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
     >>> ceildiv(50, 32), ceildiv("n", 4)
     (2, (n + 3)//4)
     """
-    return _fold(ceiling_division, _ceildiv_arrays, [numerator, divisor])
+    return _fold(ceiling_division, [numerator, divisor])

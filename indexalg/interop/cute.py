@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, within_limits
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import check_index_names
@@ -192,7 +192,7 @@ def _given_swizzle(swizzle: Sequence[int]) -> _Swizzle:
     values = [Reader().expr(value) for value in sequence(swizzle, "swizzle")]
     numbers = [value for value in values if isinstance(value, int)]
     if not len(numbers) == len(values) == 3:
-        raise IndexAlgError(f"swizzle is three integers (bits, base, shift), not {swizzle!r:.100}")
+        raise IndexAlgError(f"swizzle is three integers (bits, base, shift), not {quoted(swizzle)}")
     if fault := _Swizzle(*numbers).fault():
         raise IndexAlgError(f"{fault}, and (bits, base, shift) is {tuple(numbers)}")
     return _Swizzle(*numbers)

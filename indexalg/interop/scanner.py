@@ -19,7 +19,7 @@ class Scanner:
 
     def __init__(self, text: str, notation: str) -> None:
         text = clean(limited(text))
-        self.text = quoted[1] if (quoted := _QUOTED.fullmatch(text)) else text
+        self.text = inner[1] if (inner := _QUOTED.fullmatch(text)) else text
         self.position = 0
         self._notation = notation
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, shift_left, shift_right, within_limits
 from indexalg.expr.form import Atom, Expr, index, lone_atom, size
 from indexalg.expr.from_text import Binary
@@ -144,7 +144,7 @@ def from_tvm(index_map: Any) -> IndexMap:
     An inverse that it carries comes along, and is verified when it is asked for.
     """
     if not isinstance(index_map, require("tvm", "tvm", "from_tvm").tirx.IndexMap):
-        raise IndexAlgError(f"from_tvm needs a tvm.tirx.IndexMap, not {index_map!r:.100}")
+        raise IndexAlgError(f"from_tvm needs a tvm.tirx.IndexMap, not {quoted(index_map)}")
     return index_map_of(_FromTvm().formula(index_map))
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.polynomials import exact_quotient
+from indexalg.algebra.polynomials import divides, exact_quotient
 from indexalg.algebra.recombine import recombine
 from indexalg.algebra.scope import Scope
 from indexalg.expr.conditions import Comparison
@@ -75,7 +75,11 @@ class DigitReading:
         for k in range(1, len(rows)):
             firsts.append(ends[k][0] if signs[k] == flip else ends[k][1])
             origin += rows[k].stride * firsts[k]
-        *counts, (rest, _, _) = self._in_radix(_moved(bounded, flip, -flip * origin), steps)
+        value, start, stop = _moved(bounded, flip, -flip * origin)
+        if start and steps[-1] != 1 and all(divides(steps[-1], step) for step in steps):
+            # The cells before the first whole step are padding as they lie between the strides.
+            start = -floordiv(self._sizes, -start, steps[-1]) * steps[-1]
+        *counts, (rest, _, _) = self._in_radix((value, start, stop), steps)
         rule = "decode" if len(rows) > 1 else "subtract" if rows[0].stride == 1 else "scale"
         for row, sign, first, count in zip(rows, signs, firsts, counts):
             own = _moved(count, sign * flip, first)

@@ -13,6 +13,7 @@ import numpy as np
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
@@ -47,6 +48,7 @@ def _repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
         return None
     if not columns:
         return 0, 1
+    spend(count * len(columns) // 8)  # for sorting
     keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
     order = np.lexsort(keys)
     repeats = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
@@ -193,6 +195,7 @@ def list_all_for_collision(
 
 def _shared_cell(cell: Expr, points: StaticDomain, cell_count: int) -> int | None:
     """It takes a byte for each cell or a word for each index, whichever is less."""
+    spend(points.size // 8 + min(cell_count, 8 * points.size) // 300)  # sorting, and new memory
     chunks = (chunk.values([cell])[0] for chunk in points.chunks())
     if 8 * points.size < cell_count:
         return next(iter(_repeats(np.concatenate(list(chunks)))), None)

@@ -18,7 +18,7 @@ from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import expr_text, sizes_text
 from indexalg.inversion.by_digits import DigitReading
 from indexalg.inversion.collisions import Collision, find_collision
-from indexalg.inversion.padding import are_plain_edges, essential
+from indexalg.inversion.padding import are_plain_edges, defined_everywhere, essential
 from indexalg.inversion.piecewise import SolvedCase, solve_piecewise
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement
@@ -92,10 +92,16 @@ def may_be_padded(domain: Domain, cells: Domain) -> bool:
 
 
 def padding_requirements(
-    requirements: Sequence[Requirement], domain: Domain, cells: Domain, box: Scope
+    requirements: Sequence[Requirement], domain: Domain, cells: Domain
 ) -> tuple[Requirement, ...]:
     """The few that matter, for an injective map that `may_be_padded`."""
-    kept = essential(requirements, box, cells)
+    box = cells.scope()
+    exprs = defined_everywhere([each.comparison.expr for each in requirements], box, domain.scope())
+    defined = [
+        each._replace(comparison=Comparison(expr, each.comparison.relation))
+        for each, expr in zip(requirements, exprs)
+    ]
+    kept = essential(defined, box, cells)
     # No value is within an empty range, unless computing it divides by that extent of 0.
     unsure = [Comparison(extent - 1) for extent in domain.extents if not box.proves(extent - 1)]
     if unsure and divisor_sizes([each.comparison.expr for each in requirements]):
@@ -150,10 +156,13 @@ def _solve_the_rest(
             solution, cases = by_cases
         else:
             return failure
-    requirements = (
-        padding_requirements(solution.requirements, domain, cells, box) if is_padded else ()
-    )
-    return Derivation(Solution(solution.indices, requirements), cases)
+    values = defined_everywhere([fact.value for fact in solution.indices], box, logical)
+    indices = [
+        fact if value == fact.value else Fact(fact.expr, value, "guard", [fact])
+        for fact, value in zip(solution.indices, values)
+    ]
+    requirements = padding_requirements(solution.requirements, domain, cells) if is_padded else ()
+    return Derivation(Solution(tuple(indices), requirements), cases)
 
 
 def _derive_for_empty(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Derivation:

@@ -9,6 +9,7 @@ from indexalg.algebra.bit_vectors import ONE, BitVectors
 from indexalg.algebra.bitwise import bit_xor, masked
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.rewriting import simplify_one
+from indexalg.budget import spend
 from indexalg.expr.arithmetic import bit_runs
 from indexalg.expr.form import Expr, Form, atoms_of
 from indexalg.expr.operators import DIV, MOD, OR, XOR
@@ -44,6 +45,7 @@ class _System:
         self.used: list[Fact] = []
 
     def add(self, bit: int, value: Expr, place: int) -> None:
+        spend(5 + len(self.pivots) // 2)
         self.given.append((value, place))
         row = _Row(bit & ~ONE, 1 << len(self.given) | bit & ONE)
         for pivot, other in self.pivots.items():

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from indexalg.algebra.bitwise import maximum, minimum
+from indexalg.algebra.bitwise import minimum
 from indexalg.algebra.cases import either_side, find_split, split_into_cases, split_on_few_values
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.polynomials import common_factor
-from indexalg.algebra.predicates import follows, normalized
+from indexalg.algebra.predicates import follows, indicator, normalized
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import for_indices, substitute
@@ -21,15 +21,6 @@ from indexalg.inversion.state import Fact, Requirement, State
 from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
 SolvedCase = tuple[tuple[Comparison, ...], Solution]  # the case, over the logical indices
-
-
-def indicator(scope: Scope, comparison: Comparison) -> Expr:
-    """An expression that is 1 where `comparison` holds, and 0 elsewhere."""
-    expr, relation = comparison
-    if relation == ">=":
-        return minimum(scope, maximum(scope, expr + 1, 0), 1)
-    differs = minimum(scope, maximum(scope, expr, -expr), 1)
-    return differs if relation == "!=" else 1 - differs
 
 
 def _overlap(scope: Scope, expr: Expr) -> Comparison | None:

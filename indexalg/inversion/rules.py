@@ -17,6 +17,7 @@ from indexalg.algebra.polynomials import (
     modular_inverse,
 )
 from indexalg.algebra.recombine import recombine
+from indexalg.budget import spend
 from indexalg.expr.form import Atom, Expr, from_linear, has_indices, linear, node
 from indexalg.expr.operators import DIV, MOD, OR, XOR
 from indexalg.inversion.state import Fact, State
@@ -90,6 +91,7 @@ def join(state: State, fact: Fact) -> bool:
     """From neighbouring or overlapping digits of one number, the wider digit."""
     if fact.digit is None:
         return False
+    spend(4 * len(state.digits[fact.digit.source]))
     for other in state.digits[fact.digit.source]:
         if other in state.stuck and (_join(state, other, fact) or _join(state, fact, other)):
             state.stuck.remove(other)
@@ -191,6 +193,7 @@ def remainders(state: State, fact: Fact) -> bool:
     """From `e % a` and `e % b`, `e % lcm(a, b)`: the Chinese remainder theorem."""
     if (mine := remainder_parts(fact)) is None:
         return False
+    spend(6 * len(state.stuck))
     for other in state.stuck:
         theirs = remainder_parts(other)
         if theirs is None or theirs[0] != mine[0]:

@@ -143,6 +143,7 @@ class Solver:
             if not fired:
                 state.stuck.append(fact)
         state.fresh.clear()
+        state.computed.clear()
 
     def _retry(self) -> bool:
         """Take up a stuck fact again, now that more may be known."""
@@ -156,6 +157,7 @@ class Solver:
                 if fact.digit is not None:
                     # It now rests on another fact, which must not be checked against it in turn.
                     state.digits[fact.digit.source].remove(fact)
+                    state.computed.clear()
             else:
                 fired = rules.undo_xor(state, fact)
             if fired:

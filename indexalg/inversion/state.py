@@ -10,6 +10,7 @@ from indexalg.algebra.polynomials import divides, exact_quotient
 from indexalg.algebra.recombine import recombine
 from indexalg.algebra.rewriting import rewrite
 from indexalg.algebra.scope import Scope
+from indexalg.budget import spend
 from indexalg.errors import UndecidedError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear
@@ -64,9 +65,12 @@ class State:
         self.digits: dict[Form, list[Fact]] = {}  # by source
         self.requirements: list[Requirement] = []
         self.steps = 0
+        # Values that follow from the facts above. The solver clears this when it changes those.
+        self.computed: dict[Atom, tuple[Expr | None, list[Fact]]] = {}
         self._sums_by_terms: dict[Expr, Fact] = {}
 
     def learn(self, expr: Expr, value: Expr, rule: str, used: Sequence[Fact] = ()) -> None:
+        spend(40 + 2 * len(self.stuck))
         self.steps += 1
         if self.steps > MAX_SOLVER_STEPS:
             raise UndecidedError(f"the solver reached its limit of {MAX_SOLVER_STEPS} steps")
@@ -142,11 +146,19 @@ class State:
         return None
 
     def atom_value(self, atom: Atom, used: list[Fact]) -> Expr | None:
+        spend(5)
         fact = self.known.get(atom)
         if fact is not None:
             used.append(fact)
             return fact.value
-        return None if atom.op == INDEX else self.computed_value(atom, used)
+        if atom.op == INDEX:
+            return None
+        if atom not in self.computed:
+            needed: list[Fact] = []
+            self.computed[atom] = self.computed_value(atom, needed), list(dict.fromkeys(needed))
+        value, needed = self.computed[atom]
+        used += needed
+        return value
 
     def computed_value(self, atom: Atom, used: list[Fact]) -> Expr | None:
         """The value of `atom` from those of its operands, or of a wider digit."""

@@ -11,7 +11,8 @@ from indexalg.algebra.polynomials import divides
 from indexalg.algebra.question import Question
 from indexalg.algebra.rewriting import shortest, simplify_all, simplify_sizes
 from indexalg.algebra.scope import Scope
-from indexalg.errors import IndexAlgError
+from indexalg.budget import budgeted
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Expr, Form, atoms_of, has_indices, is_index, linear, node
 from indexalg.expr.operators import DIV, MOD
@@ -178,6 +179,7 @@ def _check_bijective(found: Detection, question: Question) -> None:
 
 
 @depth_limited
+@budgeted
 def detect_iter_map(
     indices: Sequence[ExprLike],
     ranges: Mapping[Any, Any],
@@ -197,7 +199,7 @@ def detect_iter_map(
     IterSplit(source=IterMark(source=i, extent=12), lower_factor=1, extent=4, scale=2)
     """
     if level not in LEVELS:
-        raise IndexAlgError(f"level must be one of {', '.join(LEVELS)}, not {level!r}")
+        raise IndexAlgError(f"level must be one of {', '.join(LEVELS)}, not {quoted(level)}")
     question = Question(sequence(indices, "indices"), ranges, assume)
     try:
         found = _detect(question, level)

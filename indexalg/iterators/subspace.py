@@ -12,6 +12,7 @@ from indexalg.algebra.predicates import normalized, without_constants
 from indexalg.algebra.question import Question
 from indexalg.algebra.rewriting import shortest, simplify_one
 from indexalg.algebra.scope import Scope
+from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.form import USES_SIZES, Expr, Form, from_linear, index, linear, uses
@@ -100,6 +101,7 @@ def _carry(scope: Scope, start: Expr, extent: Expr) -> Expr:
 
 
 @depth_limited
+@budgeted
 def subspace_divide(
     indices: Sequence[ExprLike],
     ranges: Mapping[Any, Any],

@@ -71,8 +71,8 @@ class Analysis:
         if formula.supplied is not None:
             adopt_all(self.symbols, formula.supplied.symbols)
 
-    def refusals(self) -> Refusals:
-        return Refusals(self.formula, self.ranges)
+    def refusals(self, is_budgeted: bool = True) -> Refusals:
+        return Refusals(self.formula, self.ranges, None, is_budgeted)
 
     @lazy
     def shape(self) -> tuple[Expr, ...]:
@@ -105,6 +105,10 @@ class Analysis:
                     "narrow its range instead"
                 )
         return domain
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return self.domain.sizes.texts()
 
     @lazy
     def shape_rule(self) -> ShapeRule:
@@ -219,7 +223,7 @@ class Analysis:
         else:
             box = cells.scope()
             exact = round_trip_requirements(self.outputs, supplied.outputs, self.domain, box)
-            requirements = padding_requirements(exact, self.domain, cells, box)
+            requirements = padding_requirements(exact, self.domain, cells)
         names = unique_names(self.axis_names or supplied.names, self.domain.sizes.names)
         formula = Formula.of(names, supplied.outputs, supplied.separators, self.symbols)
         if formula.names == supplied.names:
@@ -228,13 +232,20 @@ class Analysis:
 
     def check_is_injective(self) -> None:
         """Without an inverse, a static map is listed in full."""
-        derivation = self.derivation
-        if derivation.solution is not None:
-            return
-        can_list = derivation.collision is None and not self.domain.sizes
-        if not can_list or math.prod(cells := evaluate(self.transformed_shape)) > MAX_LISTED_CELLS:
-            raise derivation.refusal(self.formula.names, self.cell_names)
-        if collision := list_all_for_collision(self.outputs, self.domain.at({}), cells):
+        try:
+            with self.refusals():
+                derivation = self.derivation
+                if derivation.solution is not None:
+                    return
+                raise derivation.refusal(self.formula.names, self.cell_names)
+        except UndecidedError:
+            if self.domain.sizes:
+                raise
+            with self.refusals():
+                points, cells = self.domain.at({}), evaluate(self.transformed_shape)
+            if min(math.prod(cells), 8 * points.size) > MAX_LISTED_CELLS:
+                raise
+        if collision := list_all_for_collision(self.outputs, points, cells):
             raise not_injective(collision)
 
     @lazy

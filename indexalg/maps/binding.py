@@ -9,16 +9,18 @@ from typing import Any
 import sympy
 
 from indexalg.algebra.cases import proves_by_cases
+from indexalg.algebra.division import floormod
 from indexalg.algebra.domain import from_zero
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.size_solving import solve_sizes
 from indexalg.algebra.sizes import Sizes, divisor_sizes
-from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute
-from indexalg.expr.conditions import Comparison, Condition, substituted
+from indexalg.expr.conditions import Comparison, Condition, comparisons_of, substituted, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr
+from indexalg.expr.form import Atom, Expr, atoms_of, size
 from indexalg.expr.from_text import check_index_names
+from indexalg.expr.operators import DIV
 from indexalg.expr.printing import clause_text, expr_text, sizes_text, tuple_text
 from indexalg.expr.reader import sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
@@ -51,14 +53,34 @@ def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analy
     return made
 
 
-def sizes_that_fit(formulas: Sequence[Expr], actual: Sequence[int], what: str) -> dict[str, int]:
-    """The sizes that follow from `formulas` being equal to `actual`."""
+def sizes_that_fit(
+    found: Analysis, formulas: Sequence[Expr], actual: Sequence[int], what: str
+) -> dict[str, int]:
+    """The sizes that follow from `formulas` being equal to `actual`, and from the assumptions."""
     sizes = solve_sizes(formulas, actual)
+    if len(sizes) < len(found.size_names) and len(formulas) == len(actual):
+        exprs, zeros = _with_assumed_equations(found.domain.sizes, formulas)
+        more = solve_sizes([*exprs, *zeros], [*actual, *[0] * len(zeros)])
+        sizes = {name: more[name] for name in found.size_names if name in more} | sizes
     fitted = substitute(formulas, for_sizes(sizes))
     differs = any(isinstance(n, int) and n != extent for n, extent in zip(fitted, actual))
     if differs or len(fitted) != len(actual):
         raise IndexAlgError(f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}")
     return sizes
+
+
+def _with_assumed_equations(
+    allowed: Sizes, formulas: Sequence[Expr]
+) -> tuple[Sequence[Expr], list[Expr]]:
+    """`formulas` with a new size for each quotient whose remainder is known, and what must be 0."""
+    zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
+    quotients: dict[Atom, Expr] = {}
+    for atom in atoms_of(formulas):
+        if atom.op == DIV and isinstance(rest := floormod(allowed.scope, *atom.args), int):
+            numerator, divisor = substitute(atom.args, quotients)
+            quotients[atom] = size(f"quotient {len(quotients)}")
+            zeros.append(numerator - divisor * quotients[atom] - rest)
+    return substitute(formulas, quotients), zeros
 
 
 def _condition_at(
@@ -78,15 +100,12 @@ def _condition_at(
             required.append((Comparison(atom.form - least),))
         if most is not None:
             required.append((Comparison(most - atom.form),))
-    left: Condition = []
-    for clause, at_sizes in zip(required, substituted(required, for_sizes(sizes))):
-        if any(isinstance(each.expr, int) and each.test(each.expr) for each in at_sizes):
-            continue
-        if not (unsettled := tuple(each for each in at_sizes if not isinstance(each.expr, int))):
+    left = substituted(required, for_sizes(sizes))
+    for clause, at_sizes in zip(required, left):
+        if tidied([at_sizes]) == [()]:
             given = sizes_text({name: expr_text(value) for name, value in sizes.items()})
             raise IndexAlgError(f"the layout assumes {clause_text(clause)}, but {given}")
-        left.append(unsettled)
-    return left, has_zero
+    return tidied(left), has_zero
 
 
 def check_allocation(found: Analysis, allocated: Sequence[Expr]) -> None:
@@ -114,7 +133,7 @@ def read_axis_names(given: Any) -> tuple[str, ...]:
     items = given.replace(",", " ").split() if isinstance(given, str) else sequence(given, "names")
     for item in items:
         if not isinstance(item, str | sympy.Symbol) or not is_name(name_of(item).strip()):
-            raise IndexAlgError(f"each of names must be a Python name, and {item!r:.100} is none")
+            raise IndexAlgError(f"each of names must be a Python name, and {quoted(item)} is none")
     return tuple([name_of(item).strip() for item in items])
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_indices, for_sizes, substitute, within_limits
-from indexalg.expr.evaluate import evaluate_arrays
+from indexalg.expr.evaluate import at_arrays
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import map_text
 from indexalg.expr.reader import Reader, sequence
@@ -146,7 +146,9 @@ class Formula(NamedTuple):
         values = sequence(indices, "the index")
         self.check_rank(len(values), "the index")
         if any(isinstance(value, np.ndarray | list | range) for value in values):
-            return self._at_arrays([np.asarray(value) for value in values])
+            if sizes := ", ".join(size_names(self.outputs)):
+                raise IndexAlgError(f"arrays of indices need a value for {sizes}; use subs")
+            return at_arrays(self.outputs, values)
 
         def at_exprs(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
             adopt_all(reader.symbols, self.symbols)
@@ -154,27 +156,13 @@ class Formula(NamedTuple):
 
         return call_on_traced(values, at_exprs)
 
-    def _at_arrays(self, arrays: list[Any]) -> tuple[Any, ...]:
-        if sizes := size_names(self.outputs):
-            raise IndexAlgError(f"arrays of indices need a value for {', '.join(sizes)}; use subs")
-        for array in arrays:
-            is_exact = array.dtype == object and all(isinstance(v, int) for v in array.flat)
-            if array.size and array.dtype.kind not in "iu" and not is_exact:
-                raise IndexAlgError(f"an array of indices must hold integers, not {array.dtype}")
-        try:
-            shape = np.broadcast_shapes(*[array.shape for array in arrays])
-        except ValueError as error:
-            raise IndexAlgError(f"the arrays of indices do not broadcast: {error}") from None
-        values = evaluate_arrays(self.outputs, arrays)
-        return tuple(
-            [np.broadcast_to(value, shape).copy() if shape else int(value) for value in values]
-        )
-
 
 def read_bindings(bindings: Any, known: Sequence[str], reader: Reader) -> dict[str, Expr]:
     """The values that a caller gives to sizes, by name or by symbol."""
     if not isinstance(bindings, Mapping):
-        raise IndexAlgError(f"sizes are bound with a dict such as {{'t': 16}}, not {bindings!r}")
+        raise IndexAlgError(
+            f"sizes are bound with a dict such as {{'t': 16}}, not {quoted(bindings)}"
+        )
     values = {}
     for key, value in bindings.items():
         name = adopt(reader.symbols, key) if isinstance(key, sympy.Symbol) else name_of(str(key))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from indexalg.algebra.sizes import Span
-from indexalg.errors import IndexAlgError
+from indexalg.budget import close_budget, open_budget
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.printing import as_tuple, expr_text
 from indexalg.expr.reader import too_deep
 from indexalg.maps.formula import Formula
@@ -24,21 +25,29 @@ def _subject(formula: Formula, ranges: Sequence[Span] | None) -> str:
 
 
 class Refusals:
-    """A context in which each refusal is told which map and shape it is about."""
+    """The context of one call: it has a budget, and tells each refusal what it is about.
 
-    __slots__ = ("formula", "given", "ranges")
+    A call that moves an array has no budget, as its work is in proportion to that array.
+    """
 
     def __init__(
-        self, formula: Formula, ranges: Sequence[Span] | None = None, given: object = None
+        self,
+        formula: Formula,
+        ranges: Sequence[Span] | None = None,
+        given: object = None,
+        is_budgeted: bool = True,
     ) -> None:
         self.formula = formula
         self.ranges = ranges
         self.given: Any = given  # the shape as the caller passed it, until it is read
+        self._is_budgeted = is_budgeted
 
     def __enter__(self) -> Refusals:
+        self._budget = open_budget() if self._is_budgeted else None
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        close_budget(self._budget)
         if error is None:
             return
         if isinstance(error, RecursionError):
@@ -46,5 +55,5 @@ class Refusals:
         if isinstance(error, IndexAlgError) and "\n  map: " not in str(error):
             subject = _subject(self.formula, self.ranges)
             if self.ranges is None and self.given is not None:
-                subject += f"\n  shape: {self.given!r:.200}"
+                subject += f"\n  shape: {quoted(self.given, 200)}"
             error.about(subject)

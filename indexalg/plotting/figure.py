@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.plotting.drawing import COLLISION, FONT, GLYPH, PADDING, PLAIN, Box, Pen, measure
 from indexalg.plotting.panel import Panel, Picture
 
@@ -35,7 +35,7 @@ def draw(picture: Picture, heading: str, ax: Any) -> Figure:
         return _own_figure(picture, heading)
     given = list(np.ravel(np.asarray(ax, dtype=object)))
     if len(given) not in (1, 2) or not all(isinstance(each, Axes) for each in given):
-        raise IndexAlgError(f"ax must be a matplotlib Axes or a pair of them, not {ax!r:.100}")
+        raise IndexAlgError(f"ax must be a matplotlib Axes or a pair of them, not {quoted(ax)}")
     if len(given) == 1:
         _draw_together(given[0], picture)
     else:

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
-from indexalg.errors import IndexAlgError, Point
+from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import apply, row_major_offset
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
@@ -74,7 +74,9 @@ def read_colouring(color_by: Any, scene: Scene, itemsize: int) -> Colouring:
             raise IndexAlgError(f"color_by is the axis {color_by}, but the map has {count} outputs")
         return Colouring(scene.outputs[int(color_by)], scene.cell_names[int(color_by)], True)
     if not isinstance(color_by, str):
-        raise IndexAlgError(f"color_by must be the number of an output, or text: {color_by!r:.100}")
+        raise IndexAlgError(
+            f"color_by must be the number of an output, or text: {quoted(color_by)}"
+        )
     if color_by in scene.cell_names and color_by not in scene.names:
         return Colouring(scene.outputs[scene.cell_names.index(color_by)], color_by, True)
     if color_by == "bank" and color_by not in scene.names:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.errors import IndexAlgError, Point
+from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
 from indexalg.expr.printing import tuple_text
@@ -180,7 +180,7 @@ def _read_part(part: Any, extent: int) -> range:
         return range(chosen, chosen + 1)
     if chosen.step != 1 or not 0 <= chosen.start < chosen.stop <= extent:
         raise IndexAlgError(
-            f"{part!r:.100} is no window on an axis of {extent}; give an index, None, or a range "
+            f"{quoted(part)} is no window on an axis of {extent}; give an index, None, or a range "
             "or a slice that is not empty and has no step"
         )
     return chosen

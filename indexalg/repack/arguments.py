@@ -10,8 +10,8 @@ import numpy as np
 
 from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.values import in_dtype_of
-from indexalg.arrays.views import as_array, dtype_name, is_tensor, shared_array
-from indexalg.errors import IndexAlgError
+from indexalg.arrays.views import as_array, dtype_name, is_tensor, read_only_note, shared_array
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.extras import missing_extra
 from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import compiled_engine
@@ -23,7 +23,7 @@ ENGINES = ("auto", "numpy", "compiled")
 
 def check_engine(engine: object) -> None:
     if not isinstance(engine, str) or engine not in ENGINES:
-        raise IndexAlgError(f"engine must be 'auto', 'numpy' or 'compiled', not {engine!r}")
+        raise IndexAlgError(f"engine must be 'auto', 'numpy' or 'compiled', not {quoted(engine)}")
     if engine == "compiled" and not compiled_engine.is_installed():
         raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
 
@@ -72,7 +72,7 @@ def checked_out(out: Any, shape: Shape, source: Any) -> Any:
     if is_tensor(target):
         _check_tensor_is_writable(target)
     elif not target.flags.writeable:
-        raise IndexAlgError("out is read-only")
+        raise IndexAlgError(f"out is read-only{read_only_note(out)}")
     if overlaps_itself(target):
         raise IndexAlgError("cells of out overlap each other, as those of a broadcast array do")
     return target

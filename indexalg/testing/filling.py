@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 
 _FEWEST_VALUES = 15  # that a dtype must hold, where the elements cannot all differ
 
@@ -34,7 +34,7 @@ class Filling(NamedTuple):
         with contextlib.suppress(TypeError, ValueError, ArithmeticError):
             if filling.pad.shape == ():
                 return filling
-        raise IndexAlgError(f"pad_value= is no value of {filling.dtype}: {pad_value!r:.100}")
+        raise IndexAlgError(f"pad_value= is no value of {filling.dtype}: {quoted(pad_value)}")
 
     @property
     def pad(self) -> Any:

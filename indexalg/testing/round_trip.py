@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from indexalg.arrays.views import as_array
-from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.form import size_names
 from indexalg.expr.printing import sizes_text
 from indexalg.expr.reader import Reader
@@ -59,7 +59,7 @@ def assert_round_trip(
     for name, given in own.items():
         is_misplaced = isinstance(given, IndexMap) and name != "inverse"
         if given is not None and (is_misplaced or not callable(given)):
-            raise IndexAlgError(f"{name}= must be a function, not {given!r:.100}")
+            raise IndexAlgError(f"{name}= must be a function, not {quoted(given)}")
     filling = Filling.of(dtype, pad_value)
     for chosen in _sizes_to_check(layout, sizes):
         try:
@@ -75,7 +75,7 @@ def assert_round_trip(
 def _sizes_to_check(layout: Layout, sizes: Sizes | None) -> list[Sizes]:
     if sizes is not None:
         if not isinstance(sizes, Mapping):
-            raise IndexAlgError(f"sizes must be a dict such as {{'n': 50}}, not {sizes!r:.100}")
+            raise IndexAlgError(f"sizes must be a dict such as {{'n': 50}}, not {quoted(sizes)}")
         named = {name_of(str(name)): _size_value(name, value) for name, value in sizes.items()}
         if missing := analysis_of(layout.bind(**named)).size_names:
             raise IndexAlgError(f"sizes= needs a value for {', '.join(missing)}")
@@ -93,7 +93,7 @@ def _sizes_to_check(layout: Layout, sizes: Sizes | None) -> list[Sizes]:
 def _size_value(name: object, given: Any) -> int:
     value = Reader().expr(given)
     if not isinstance(value, int):
-        raise IndexAlgError(f"sizes= needs an integer for {name}, not {given!r:.100}")
+        raise IndexAlgError(f"sizes= needs an integer for {name}, not {quoted(given)}")
     return value
 
 
@@ -245,7 +245,7 @@ def _truth(flag: Any) -> bool:
     try:
         return bool(flag)
     except (TypeError, ValueError):
-        raise AssertionError(f"padding= gives {flag!r:.100}, which is no truth value") from None
+        raise AssertionError(f"padding= gives {quoted(flag)}, which is no truth value") from None
 
 
 def _shaped(name: str, result: Any, shape: tuple[int, ...]) -> Any:

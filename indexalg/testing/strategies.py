@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 
-from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.reader import integer_at_least, sequence
 from indexalg.extras import require
 from indexalg.index_map import IndexMap
@@ -105,11 +105,11 @@ def _options(
     is_one = isinstance(kinds, str | range) or not np.iterable(kinds)
     named = [kinds] if is_one else list(kinds)
     if not named or not all(isinstance(kind, str) and kind in KINDS for kind in named):
-        raise IndexAlgError(f"kinds are chosen from {', '.join(KINDS)}; got {kinds!r:.100}")
+        raise IndexAlgError(f"kinds are chosen from {', '.join(KINDS)}; got {quoted(kinds)}")
     if padding is not None and not isinstance(padding, bool):
-        raise IndexAlgError(f"padding must be True, False or None, not {padding!r:.100}")
+        raise IndexAlgError(f"padding must be True, False or None, not {quoted(padding)}")
     if not isinstance(symbolic, int | np.bool_ | None):
-        raise IndexAlgError(f"symbolic must be True or False, not {symbolic!r:.100}")
+        raise IndexAlgError(f"symbolic must be True or False, not {quoted(symbolic)}")
     min_rank = integer_at_least(1, min_rank, "min_rank")
     if min_rank > MAX_RANK:
         raise IndexAlgError(f"min_rank is past the limit of {MAX_RANK} axes")

@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature
-from indexalg.arrays.views import on_host, shape_of, view_of
+from indexalg.arrays.views import as_integers, shape_of, view_of
 from tests.buffers.calls import Producer, as_input, as_output, of_x, refusal
 
 PLACEMENTS = [{}, {"strides": ["s"]}, {"elem_offset": "k"}]
@@ -27,7 +27,7 @@ def test_a_tensor_is_viewed_as_its_numpy_array_is():
 @pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.complex64, torch.complex128])
 def test_a_tensor_on_the_host_shares_its_memory(dtype):
     tensor = torch.ones(2, 3, dtype=dtype).T
-    on_host(tensor)[2, 1] = 0
+    as_integers(tensor).numpy()[2, 1] = 0
     assert (tensor == 0).nonzero().tolist() == [[2, 1]]
 
 

@@ -105,7 +105,8 @@ def test_a_map_that_goes_negative_has_no_shape(text, shape):
 
 def test_assumptions_that_cannot_be_used_are_refused():
     m = parse("i -> i")
-    assert "no sizes meet" in str(oracle.refusal(m.map_shape, ["n"], assume=["n < 0"]))
+    assert "n is negative" in str(oracle.refusal(m.map_shape, ["n"], assume=["n < 0"]))
+    assert "no sizes meet" in str(oracle.refusal(m.map_shape, ["n"], assume=["3 < n < 2"]))
     assert "is false" in str(oracle.refusal(m.map_shape, [8], assume=["1 > 2"]))
     assert "negative" in str(oracle.refusal(m.map_shape, ["-n"]))
     assert "is an index" in str(oracle.refusal(m.map_shape, [8], assume=["i < 4"]))
