@@ -10,6 +10,7 @@ import sympy
 from sympy.printing.precedence import PRECEDENCE
 from sympy.simplify.cse_main import tree_cse
 
+from indexalg.budget import spend
 from indexalg.codegen.routines import Namespace
 from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, lone_atom
 from indexalg.expr.operators import POW2
@@ -89,6 +90,7 @@ def body(
         return sympy.Add(*[sympy.Mul(number, *map(translate, rest)) for number, rest in terms])
 
     operators = [atom for atom in atoms_of(exprs) if atom.args]
+    spend(300 * len(operators))  # building and printing sympy trees is slow
     for atom in operators:
         trees[atom] = operator(atom, translate)
     values = [translate(expr) for expr in exprs]

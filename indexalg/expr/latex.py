@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from indexalg.budget import spend
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Atom, Expr, Form, lone_atom
 from indexalg.expr.operators import INDEX, Operator
@@ -98,6 +99,7 @@ class LatexPrinter:
             name = self.names[atom.position] if atom.op == INDEX else atom.name
             return Printed(name_latex(name), CLOSED)
         if atom not in self._atoms:
+            spend(30)
             printed = operator_latex(atom.operator, [self._printed(arg) for arg in atom.args])
             self._atoms[atom] = self._named(printed.text) if len(printed.text) > _LONG else printed
         return self._atoms[atom]

@@ -90,7 +90,7 @@ class Printer:
     def __init__(self, names: Sequence[str], exprs: Sequence[Expr]) -> None:
         self._names = names
         self._atoms = atoms_of(exprs)
-        spend(30 * len(self._atoms))
+        spend(70 * len(self._atoms))
         self._taken = {*names, *size_names(exprs)}
         self._defined: dict[Expr, str] = {}
         self._uses = Counter([*exprs, *(arg for atom in self._atoms for arg in atom.args)])

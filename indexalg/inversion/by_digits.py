@@ -98,7 +98,8 @@ class DigitReading:
         terms.sort(key=_rank_of_term)
         reach: Expr = 0
         for row, _, step, (least, most) in terms:
-            if not self._sizes.proves(step - 1 - reach):
+            # Where an extent is 0 the reach is negative, and a step of 0 would pass the first test.
+            if not (self._sizes.proves(step - 1 - reach) and self._sizes.proves(step - 1)):
                 return None
             if row is not terms[-1][0]:
                 reach += step * (most - least)

@@ -189,6 +189,7 @@ class State:
 
     def _from_wider_digit(self, atom: Atom, digit: Digit, used: list[Fact]) -> Expr | None:
         for fact in self.digits.get(digit.source, ()):
+            spend(1)
             wide = fact.digit
             assert wide is not None
             if wide.extent is None or (

@@ -15,7 +15,7 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.extras import missing_extra
 from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.tensor_kinds import is_traced, is_wrapper, needs_gradient
+from indexalg.repack.engines.tensor_kinds import is_traced, is_virtual, needs_gradient
 from indexalg.repack.engines.threads import on_own_thread
 
 ENGINES = ("auto", "numpy", "compiled")
@@ -150,7 +150,7 @@ def checked_tensor(values: Any, target: Any) -> Any:
     if values.is_meta and not target.is_meta:
         raise IndexAlgError(f"pad_value is on meta, but the array is on {target.device}")
     if values.dtype != target.dtype:
-        if is_wrapper(values):
+        if is_virtual(values):
             raise IndexAlgError(
                 f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
                 f"here; cast it to {dtype_name(target)} first"

@@ -20,7 +20,7 @@ from indexalg.arrays.views import as_integers, dtype_name, is_tensor
 from indexalg.errors import IndexAlgError
 from indexalg.repack import arguments
 from indexalg.repack.blocks import Array
-from indexalg.repack.engines.tensor_kinds import is_plain, is_traced, is_wrapper, needs_gradient
+from indexalg.repack.engines.tensor_kinds import is_plain, is_traced, is_virtual, needs_gradient
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.placement import Placement, padding_indices
 
@@ -57,7 +57,7 @@ def _gather(
     like = source if target is None else target
     if not is_tensor(source):
         source = _constant(lambda: _from_numpy(source, like.dtype), like.device)
-    if target is not None and is_wrapper(source) and needs_gradient(source):
+    if target is not None and is_virtual(source) and needs_gradient(source):
         raise IndexAlgError("a write to out records no gradient; detach the array, or pass no out")
     shape = [int(extent) for extent in source.shape]
     count = math.prod(shape)

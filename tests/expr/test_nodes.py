@@ -94,3 +94,22 @@ def test_an_or_is_assembled_as_sympy_itself_does():
     assert (padding, hash(padding), padding.args) == (own, hash(own), own.args)
     extra = sympy.Symbol("x") > 0
     assert (padding | extra, ~padding, padding.simplify()) == (own | extra, ~own, own.simplify())
+
+
+@pytest.mark.parametrize(
+    ("function", "truth"),
+    [(ia.ceildiv, lambda a, b: -(-a // b)), (ia.minimum, min), (ia.maximum, max)],
+)
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (np.array([2**53 + 1, 2**64 - 1], "u8"), np.array([1, -3], "i8")),
+        (np.array([-128, 127], "i1"), np.array([-1, 2], "i1")),
+        (np.array([255, 0], "u1"), np.array([2, 7], "u1")),
+        (np.array([-(2**63), 2**63 - 1]), np.array([-1, 2])),
+    ],
+)
+def test_functions_of_integer_arrays_are_exact(function, truth, left, right):
+    assert function(left, right).tolist() == list(map(truth, left.tolist(), right.tolist()))
+    with pytest.raises(ia.IndexAlgError):
+        function(left / 2, right)

@@ -87,3 +87,20 @@ def test_a_layout_is_a_value():
     for layout in (TILED, TILED.bind(t=2), halo):
         assert pickle.loads(pickle.dumps(layout)) == layout == eval(repr(layout), vars(ia))
     assert len({TILED, TILED.bind(t=2), TILED.bind(t=2)}) == 2
+
+
+@pytest.mark.parametrize("assume", [["n == 2*t"], ["n >= n"], ["n % 4 == 0 or t < 3"]])
+def test_a_pickle_keeps_each_kind_of_condition(assume):
+    layout = ia.Layout("i -> i // t, i % t", ["n"], assume=assume)
+    restored = pickle.loads(pickle.dumps(layout))
+    assert restored == layout and restored.assumptions == layout.assumptions
+
+
+def test_unpack_finds_a_size_through_an_assumption():
+    layout = ia.Layout("i -> i // 4, i % 4", ["n"], assume=["n % 4 == 0"])
+    assert layout.unpack(np.arange(12).reshape(3, 4)).tolist() == list(range(12))
+
+
+def test_ragged_indices_are_refused():
+    with pytest.raises(ia.IndexAlgError):
+        ia.IndexMap.parse("i -> i // 2").map_indices([[[1, 2], [3]]])

@@ -24,7 +24,7 @@ def is_traced(tensor: Any) -> bool:
     """Whether a tracer or a transform would miss a copy of the tensor's bytes."""
     torch = sys.modules["torch"]
     return bool(
-        is_wrapper(tensor)
+        is_virtual(tensor)
         or torch.jit.is_tracing()
         or torch._C._len_torch_dispatch_stack()  # make_fx, export, fake tensors
         or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
@@ -33,7 +33,7 @@ def is_traced(tensor: Any) -> bool:
     )
 
 
-def is_wrapper(tensor: Any) -> bool:
+def is_virtual(tensor: Any) -> bool:
     """Whether it has no values of its own, as a fake, batched or functional tensor."""
     torch = sys.modules["torch"]
     return bool(

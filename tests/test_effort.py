@@ -1,0 +1,80 @@
+"""A call's effort is bounded, and its answer does not depend on the calls before it."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+import indexalg as ia
+from indexalg import budget
+
+
+def test_a_call_that_uses_up_its_budget_is_undecided_and_can_be_repeated(monkeypatch):
+    layout = ia.Layout("i -> i ^ i >> 1", [2**40])
+    with monkeypatch.context() as patch:
+        patch.setattr(budget, "MAX_WORK", 50)
+        with pytest.raises(ia.UndecidedError, match="limit of 50 steps"):
+            _ = layout.inverse
+    assert layout.inverse(*layout.index_map(123_456_789)) == (123_456_789,)
+
+
+def test_a_wide_morton_code_is_inverted_within_the_budget():
+    def spread(x):
+        for shift in (16, 8, 4, 2, 1):
+            mask = sum(1 << bit for bit in range(64) if bit // shift % 2 == 0)
+            x = (x | x << shift) & mask
+        return x
+
+    layout = ia.Layout(lambda x, y: [spread(x) | spread(y) << 1], [2**31, 2**31])
+    x, y = 1_234_567_890, 2**31 - 5
+    assert layout.inverse(spread(x) | spread(y) << 1) == (x, y)
+
+
+def test_counting_padding_takes_memory_for_the_indices_and_not_the_cells():
+    tracemalloc.start()
+    try:
+        count = ia.Layout("i -> i * (i + 1) // 2", [40_000]).padding_count
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 39_999 * 40_000 // 2 + 1 - 40_000
+    assert peak < 50e6
+
+
+_DERIVE_ALL = """
+import json, sys
+import indexalg as ia
+results = {}
+for text, shape, assume in json.loads(sys.argv[1]):
+    try:
+        layout = ia.Layout(text, shape, assume=assume)
+        found = layout.transformed_shape, layout.inverse, layout.padding, ia.emit(layout, "c")
+    except ia.IndexAlgError as error:
+        found = error
+    results[str((text, shape, assume))] = str(found)
+print(json.dumps(results))
+"""
+
+
+def test_the_order_of_derivations_changes_no_answer():
+    texts = [
+        "i, j -> i, j // t, j % t",
+        "t, j -> t, j // 4, j % 4",
+        "i, j -> i * n + j",
+        "i, j -> j + n * i",
+        "i, j -> i, j ^ i % 4",
+        "i, j -> i, i % 4 ^ j",
+        "i, j -> min(i, 3) + max(j, 1), j, i",
+        "i, j -> (i * 7 + j) // 8, (j + i * 7) % 8",
+    ]
+    domains = [([5, 7], []), ([1, 8], []), (["m", "n"], []), (["n", "m"], ["m % 4 == 0", "n >= m"])]
+    cases = [(text, *domain) for text in texts for domain in domains]
+
+    def derived(ordered):
+        command = [sys.executable, "-c", _DERIVE_ALL, json.dumps(ordered)]
+        return json.loads(subprocess.check_output(command))
+
+    forwards = derived(cases)
+    assert len(forwards) == len(cases) and forwards == derived(cases[::-1])
