@@ -16,7 +16,7 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import clause_text, expr_text, int_or_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
+from indexalg.expr.symbols import Sympy, describe_symbol, restore_symbols, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import IndexMap, as_results, formula_of, index_map_of
 from indexalg.lazy import lazy
@@ -28,7 +28,7 @@ from indexalg.maps.binding import (
     read_axis_names,
     sizes_that_fit,
 )
-from indexalg.maps.composition import composed
+from indexalg.maps.composition import composed, continued
 from indexalg.maps.formula import read_bindings
 from indexalg.maps.refusals import Refusals
 
@@ -154,10 +154,9 @@ class Layout:
                         f"but this one gives {tuple_text(shape)}"
                     )
             else:
-                formula, symbols = formula_of(other, len(shape)), dict(first.symbols)
+                formula = formula_of(other, len(shape))
                 formula.check_rank(len(shape), "the transformed shape")
-                adopt_all(symbols, formula.symbols)
-                second = Analysis(formula, from_zero(shape), first.condition, symbols)
+                second = continued(first, formula)
             with second.refusals():
                 _ = second.transformed_shape
             return layout_of(composed(first, second))

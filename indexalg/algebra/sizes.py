@@ -7,7 +7,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from indexalg.algebra.knowledge import Bounds
 from indexalg.algebra.scope import Scope
@@ -23,6 +23,7 @@ from indexalg.expr.form import (
     factors_of,
     has_indices,
     index_atom,
+    lone_atom,
     node,
     size_atom,
     size_names,
@@ -39,8 +40,8 @@ from indexalg.limits import MAX_SIZE_CANDIDATES
 Span: TypeAlias = tuple[Expr, Expr]  # a start and a stop
 
 # Where an extent is tried, to see whether a size makes it smaller.
-_GROWING_SIZE = (*range(10), 16, 33, 64, 129, 1000, 1 << 20)
-_OTHER_SIZES = (3, 64)
+_GROWING_SIZE = (*range(10), 16, 33, 64, 129, 1000, 1 << 20, 1 << 64)
+_OTHER_SIZES = (3, 64, 1000)
 
 
 class Sizes:
@@ -65,6 +66,8 @@ class Sizes:
         names = size_names(everything)
         if not names and not condition:
             return NO_SIZES
+        if () in condition:
+            raise IndexAlgError("a condition in assume= is false")
         divisors = _divisors(everything)
         defaults = _defaults(ranges, divisors)
         limits: dict[Atom, Bounds] = {}
@@ -83,8 +86,6 @@ class Sizes:
         if may_be_zero := [d for d in divisors if not has_indices(d) and not sizes.is_nonzero(d)]:
             sizes = cls(limits, [*clauses, *[(Comparison(d, "!="),) for d in may_be_zero]])
         if sizes.condition and sizes.scope.is_impossible:
-            if not names:
-                raise IndexAlgError("a condition in assume= is false")
             raise IndexAlgError(f"no sizes meet the assumptions {' and '.join(sizes.texts())}")
         return sizes
 
@@ -180,15 +181,12 @@ def _defaults(ranges: Sequence[Span], divisors: Sequence[Expr]) -> dict[str, int
 
 def _makes_smaller(name: str, extent: Expr) -> bool:
     """Whether the extent can fall as that size grows, as `min(8, n - 8*io)` does with `io`."""
-    sums = [extent]
-    if any(atom.depth for atom in terms_of(extent)):
-        sums += [arg for atom in atoms_of(sums) for arg in atom.args]
-    signs = {k > 0 for each in sums for atom, k in terms_of(each).items() if name in atom.sizes}
-    if False not in signs or name in divisor_sizes([extent]):
+    if lone_atom(extent) is size_atom(name) or name in divisor_sizes([extent]):
         return False
-    if len(sums) == len(signs) == 1:
-        return True
-    # The signs do not tell: `n - n // 2` and `-(-n // t)` only ever grow.
+    directions = _directions(name, extent)
+    if len(directions) < 2:
+        return directions == {-1}
+    # It pulls both ways, so try it: `n - n // 2` only ever grows.
     for others in _OTHER_SIZES:
         sizes = dict.fromkeys(size_names([extent]), others)
         with contextlib.suppress(IndexAlgError):
@@ -196,6 +194,28 @@ def _makes_smaller(name: str, extent: Expr) -> bool:
             if values != sorted(values):
                 return True
     return False
+
+
+def _directions(name: str, extent: Expr) -> set[int]:
+    """1 if some occurrence of that size raises the extent, and -1 if one lowers it."""
+    of_atom = {size_atom(name): {1}}
+
+    def of_sum(expr: Expr) -> set[int]:
+        return {
+            direction if coefficient > 0 else -direction
+            for term, coefficient in terms_of(expr).items()
+            for factor in factors_of(term)
+            for direction in of_atom.get(factor, ())
+        }
+
+    for atom in atoms_of([extent]):
+        if atom.op == DIV:
+            numerator, divisor = atom.args
+            sign = -1 if isinstance(divisor, int) and divisor < 0 else 1
+            of_atom[atom] = {sign * d for d in of_sum(numerator)} | {-d for d in of_sum(divisor)}
+        elif atom.args:
+            of_atom[atom] = set().union(*map(of_sum, atom.args))
+    return of_sum(extent)
 
 
 def _give_way(
@@ -212,7 +232,8 @@ def _give_way(
         bounds = [_least_by(atom, clause) for clause in condition]
         if stated := [bound for bound in bounds if bound is not None]:
             del kept[atom]
-            limits[atom] = (max(stated) if isinstance(max(stated), int) else None), None
+            least = max(stated)
+            limits[atom] = (least if isinstance(least, int) else None), None
     indices = {index_atom(k): (start, stop - 1) for k, (start, stop) in enumerate(ranges) if where}
     free = limits | indices | dict.fromkeys(kept, (None, None))
 
@@ -227,13 +248,19 @@ def _give_way(
             limits[atom] = None, None
 
 
-def _least_by(size: Atom, clause: Clause) -> Any:
-    """The least value that `clause` leaves `size`, if it states one, or allows values below 1."""
+def _least_by(size: Atom, clause: Clause) -> float | None:
+    """The least value that `clause` allows `size`, or `None` if that leaves its default alone.
+
+    `n >= 0` states a bound, and `n < 0 or n > 8` asks for values that the default would rule out.
+    """
     own = [each for each in clause if size_names([each.expr]) == [size.name]]
     ends = [Scope({}, [each]).atom_interval(size) for each in own]
-    if not any(isinstance(lo, int) or (hi < 1 and len(clause) > 1) for lo, hi in ends):
+    states_bound = any(isinstance(lo, int) for lo, _ in ends)
+    offers_less = len(clause) > 1 and any(hi < 1 for _, hi in ends)
+    if not (states_bound or offers_less):
         return None
-    return min(lo for lo, _ in ends) if len(own) == len(clause) else NEGATIVE_INFINITY
+    least: float = min(lo for lo, _ in ends)
+    return least if len(own) == len(clause) else NEGATIVE_INFINITY
 
 
 def _declared_limits(symbol: Sympy) -> Bounds:

@@ -100,8 +100,10 @@ def _cases(solved: Sequence[SolvedCase], logical: Notation) -> dict[Fact, list[P
     """For a fact that holds in one case only, that case."""
     cases = {}
     for conditions, solution in solved:
+        if not conditions:
+            continue
         where = say("where {}", joined(map(logical.comparison, conditions), words(" and ")))
         checked = [each.fact for each in solution.requirements if each.fact is not None]
-        for fact in needed_for([*solution.indices, *checked]) if conditions else ():
+        for fact in needed_for([*solution.indices, *checked]):
             cases[fact] = [where]
     return cases

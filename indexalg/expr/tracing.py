@@ -201,9 +201,12 @@ def call_on_traced(
     return reader.results(exprs) if traced is None else tuple(Traced(e, reader) for e in exprs)
 
 
-def _fold(binary: Binary, values: list[Any]) -> Any:
+def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any]) -> Any:
     if not any(isinstance(value, np.ndarray) for value in values):
         return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
+    values = [int(value) if isinstance(value, sympy.Integer) else value for value in values]
+    if any(isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in values):
+        return functools.reduce(on_floats, values)
     operands: list[Expr] = [index(position) for position in range(len(values))]
     (exact,) = at_arrays([functools.reduce(binary, operands)], values)
     # The result keeps the arrays' own type wherever that holds it.
@@ -221,7 +224,7 @@ def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> minimum(3, 5), minimum("n", 8)
     (3, min(n, 8))
     """
-    return _fold(functools.partial(apply, MIN), [first, second, *more])
+    return _fold(functools.partial(apply, MIN), np.minimum, [first, second, *more])
 
 
 def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
@@ -230,7 +233,7 @@ def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> maximum(3, 5), maximum("n - 2", 0)
     (5, max(n - 2, 0))
     """
-    return _fold(functools.partial(apply, MAX), [first, second, *more])
+    return _fold(functools.partial(apply, MAX), np.maximum, [first, second, *more])
 
 
 def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
@@ -239,4 +242,4 @@ def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
     >>> ceildiv(50, 32), ceildiv("n", 4)
     (2, (n + 3)//4)
     """
-    return _fold(ceiling_division, [numerator, divisor])
+    return _fold(ceiling_division, lambda a, b: -(-a // b), [numerator, divisor])

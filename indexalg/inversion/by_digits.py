@@ -68,7 +68,8 @@ class DigitReading:
             return
         rows, signs, steps, ends = zip(*terms)
         # A flipped sum is read from its far end. Each term but the largest then counts upwards,
-        # from the end of its range that adds the least.
+        # from the end of its range that adds the least. So `8*i - j`, with `j < 8`, is read as
+        # `8*i + (7 - j)` from the origin -7, and `firsts` is `[0, 7]`.
         flip = max(signs)
         origin = linear(fact.expr)[1]
         firsts: list[Expr] = [0]
@@ -202,7 +203,11 @@ class DigitReading:
         return value, own_start, own_stop
 
     def _is_never_negative(self, slack: Expr) -> bool:
-        """Digits span at least what their source does. Only an assumption hides a slack of 0."""
+        """Whether digits can spell nothing beyond their source, so that no cell is padding.
+
+        Digits cover their source, so the slack is at most 0. Without assumptions, a slack that is
+        always 0 has already cancelled, and a proof would find no more than an interval does.
+        """
         sizes = self._sizes
         return sizes.proves(slack) if sizes.assumed else bool(sizes.interval(slack)[0] >= 0)
 

@@ -80,10 +80,12 @@ def _known_sums(state: State) -> list[tuple[dict[Atom, Expr], Expr, list[Fact]]]
 def linear_system(state: State) -> Iterator[Fact]:
     """From several sums of the same unknowns, the rows that integer elimination leaves."""
     rows = [Fact(from_linear(u), value, "linear", used) for u, value, used in _known_sums(state)]
+    if len(rows) < 2:
+        return
     atoms = list(dict.fromkeys(atom for row in rows for atom in linear(row.expr)[0]))
     pivots: set[int] = set()
     passed = []  # on the way, a row may be one that decodes
-    for atom in atoms if len(rows) > 1 else ():
+    for atom in atoms:
         holding = [k for k, row in enumerate(rows) if atom in linear(row.expr)[0]]
         free = [k for k in holding if k not in pivots]
         if free:
@@ -93,7 +95,8 @@ def linear_system(state: State) -> Iterator[Fact]:
                 if k != pivot:
                     rows[k] = _eliminated(rows[k], rows[pivot], atom)
                     passed.append(rows[k])
-    yield from (*rows, *passed) if passed else ()
+    if passed:
+        yield from (*rows, *passed)
 
 
 def _eliminated(row: Fact, pivot: Fact, atom: Atom) -> Fact:
@@ -112,7 +115,9 @@ def combined(state: State, fact: Fact) -> Iterator[Fact]:
     """From `u = v` or `u % m = v`, and another such fact, the fact without a term of the other."""
     operand, modulus = remainder_parts(fact) or (fact.expr, None)
     strides = linear(operand)[0]
-    for other in list(state.stuck) if len(strides) <= MAX_REDUCED_TERMS else ():
+    if len(strides) > MAX_REDUCED_TERMS:
+        return
+    for other in list(state.stuck):
         part, period = remainder_parts(other) or (other.expr, None)
         if other is fact or (other.atom is not None and period is None):
             continue
@@ -145,7 +150,9 @@ def _remainder_value(state: State, expr: Expr, modulus: Expr, used: list[Fact]) 
     """`expr % modulus`, from what is known, or from a remainder of a number congruent to it."""
     logical = state.logical
     value = state.value_of(floormod(logical, expr, modulus), used)
-    for fact in state.known.values() if value is None else ():
+    if value is not None:
+        return value
+    for fact in state.known.values():
         parts = remainder_parts(fact)
         if parts is not None and divides(modulus, parts[1]) and parts[0] != 0:
             for sign in (1, -1):
@@ -153,7 +160,7 @@ def _remainder_value(state: State, expr: Expr, modulus: Expr, used: list[Fact]) 
                 if (offset := state.value_of(gap, used)) is not None:
                     used.append(fact)
                     return floormod(state.box, sign * fact.value + offset, modulus)
-    return value
+    return None
 
 
 def completed(state: State, fact: Fact) -> Iterator[Fact]:

@@ -97,12 +97,15 @@ class _System:
                 number = pivot.bit_length() - 2
                 leaf, place = self.bits.unknowns[number]
                 solved.setdefault(leaf, {})[place] = row.given
-                fresh.update([leaf] * (number not in known))
+                if number not in known:
+                    fresh.add(leaf)
         digits: list[tuple[Expr, Expr]] = []
         for leaf, places in solved.items():
+            if leaf not in fresh:
+                continue
             width = self.bits.width(leaf)
             places |= {k: 0 for k in range(width or 0) if self.bits.is_zero(leaf, k)}
-            for lower, count in bit_runs(sum(1 << k for k in places)) if leaf in fresh else ():
+            for lower, count in bit_runs(sum(1 << k for k in places)):
                 first, stop = lower.bit_length() - 1, (lower * count).bit_length() - 1
                 digit = Digit(leaf, lower, None if stop == width else count)
                 value = self.formula([places[k] for k in range(first, stop)])
@@ -179,5 +182,7 @@ def solve_bits(state: State, partially: bool = False) -> bool:
     with_xor = [fact for fact in state.stuck if _holds_xor(fact)]
     if not with_xor:
         return False
-    groups = [[fact] for fact in with_xor] + [list(state.stuck)] * (len(state.stuck) > 1)
+    groups = [[fact] for fact in with_xor]
+    if len(state.stuck) > 1:
+        groups.append(list(state.stuck))
     return any(_solve(state, group, partially) for group in groups)

@@ -150,6 +150,7 @@ def are_plain_edges(requirements: Sequence[Requirement], cells: Domain) -> bool:
         for atom in strides:
             if atom.op != INDEX or cells.extents[atom.position] == 1:
                 return False
+        # In `16*a + b < 32` the bound is a whole number of tiles, and `b` does not matter.
         larger = [stride for stride in strides.values() if stride != -1]
         if len(larger) != len(strides) - 1 or (larger and divides(common_factor(larger), base + 1)):
             return False

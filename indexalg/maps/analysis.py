@@ -14,10 +14,10 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.sizes import Span
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import Clause, exprs_of
+from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
-from indexalg.expr.printing import point_text
+from indexalg.expr.printing import clause_text, point_text
 from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
 from indexalg.inversion.collisions import list_all_for_collision
 from indexalg.inversion.derivation import (
@@ -108,7 +108,9 @@ class Analysis:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return self.domain.sizes.texts()
+        sizes = self.domain.sizes
+        unsure = [Comparison(n) for n in self.domain.extents if not sizes.scope.proves(n)]
+        return tuple(dict.fromkeys([*sizes.texts(), *[clause_text((each,)) for each in unsure]]))
 
     @lazy
     def shape_rule(self) -> ShapeRule:

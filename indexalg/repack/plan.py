@@ -193,6 +193,8 @@ def _at_carry(piece: Piece, number: Form, place: int) -> Iterator[list[Piece]]:
 def _by_value(piece: Piece) -> Iterator[list[Piece]]:
     """Take a short loop one value at a time where it multiplies another, as in a snake order."""
     for atom in atoms_of((piece.source, piece.target)):
-        for loop in positions(atom.uses) if atom.factors else ():
+        if not atom.factors:
+            continue
+        for loop in positions(atom.uses):
             if piece.extents[loop] ** 2 <= MOST_PASSES:
                 yield [sliced(piece, loop, k, k + 1) for k in range(piece.extents[loop])]

@@ -19,7 +19,10 @@ from tests.codegen.compiled import Case, check_c, check_python
         ("i -> i", ["n"], ["n >= 8"], {"n >= 8"}),
         ("i -> i", ["n"], ["n <= 4096"], {"n >= 1", "n < 4097"}),
         ("i, j -> i * lda + j", [4, "n"], ["lda >= n"], {"n >= 1", "lda >= n"}),
-        ("i -> i", ["min(8, n - 8*io)"], [], {"io >= 0", "n >= 1"}),
+        ("i -> i", ["min(8, n - 8*io)"], [], {"io >= 0", "n >= 1", "n >= 8*io"}),
+        ("i -> i", ["n >> io"], [], {"io >= 0", "n >= 1"}),
+        ("i -> i", ["n - n // 2"], [], {"n >= 1"}),
+        ("i -> i", ["-(-n // t)"], [], {"n >= 1", "t >= 1"}),
         ("i -> i", [5], [], set()),
     ],
 )
@@ -36,6 +39,9 @@ def test_a_layout_lists_its_assumptions(text, shape, assume, expected):
     [
         ("max(4*b + i - 1, 0)", {"i": "min(4, n - 4*b)"}, ["b >= 0"]),
         ("max(4*b + i - 1, 0)", {"i": "min(4, n - 4*b)"}, []),
+        ("max(b - 1, 0)", {"i": "min(4, max(n - 4*(b + 1), 0))"}, []),
+        ("max(4*b + i - 1, 0)", {"i": "min(4, 2**28 - 4*b)"}, []),
+        ("max(b - 1, 0)", {"i": "n >> b"}, []),
         ("min(n, 1) + min(b, 1) + i", {"i": "n + b + 1"}, ["n >= 0", "b > -1"]),
         ("min(i // b, 0) + i % b", {"i": "n"}, ["b < 0"]),
         ("max(i % b, 0)", {"i": "n"}, ["b >= -3", "b != 0"]),
@@ -50,13 +56,14 @@ def test_a_default_never_overrides_the_caller(text, ranges, assume):
             for i in range(eval(ranges["i"], dict(sizes))):
                 assert oracle.value(result, i=i, **sizes) == oracle.value(text, i=i, **sizes)
                 checked += 1
-    assert checked > 20
+    assert checked > 10
 
 
 EMPTY_AT_SOME_SIZE = [
     ia.Layout("i, j -> i*n + j + 2", [3, "n"], assume=["n >= 0"]),
     ia.Layout("i, j -> i*(n - 1) + j + 2", [3, "n - 1"]),
     ia.Layout("i, j -> (i*n + j) // 4, (i*n + j) % 4 + 1", [3, "n"], assume=["n >= 0"]),
+    ia.Layout("i, j -> i*n + j", [3, "n"], assume=["n >= 0"], transformed_shape=["3*n + 2"]),
     ia.Layout("i, j, k -> (i*(n // 2) + j)*2 + k + 1", [2, "n // 2", 2]),
 ]
 

@@ -111,5 +111,5 @@ def test_an_or_is_assembled_as_sympy_itself_does():
 )
 def test_functions_of_integer_arrays_are_exact(function, truth, left, right):
     assert function(left, right).tolist() == list(map(truth, left.tolist(), right.tolist()))
-    with pytest.raises(ia.IndexAlgError):
-        function(left / 2, right)
+    assert function(left, sympy.Integer(2)).tolist() == [truth(a, 2) for a in left.tolist()]
+    assert function(np.array([1.5, 7.0]), 2).tolist() == [truth(1.5, 2), truth(7.0, 2)]

@@ -108,6 +108,6 @@ def test_assumptions_that_cannot_be_used_are_refused():
     assert "n is negative" in str(oracle.refusal(m.map_shape, ["n"], assume=["n < 0"]))
     assert "no sizes meet" in str(oracle.refusal(m.map_shape, ["n"], assume=["3 < n < 2"]))
     assert "is false" in str(oracle.refusal(m.map_shape, [8], assume=["1 > 2"]))
-    assert "negative" in str(oracle.refusal(m.map_shape, ["-n"]))
+    assert "negative" in str(oracle.refusal(m.map_shape, ["-n - 1"]))
     assert "is an index" in str(oracle.refusal(m.map_shape, [8], assume=["i < 4"]))
     assert "sympy.Eq" in str(oracle.refusal(m.map_shape, ["n"], assume=[sympy.Symbol("n") == 4]))

@@ -113,3 +113,26 @@ def test_names_are_used_everywhere(names):
 )
 def test_bad_names(names, cause):
     assert cause in str(oracle.refusal(ia.Layout, "i -> i // 4, i % 4", ["n"], names=names))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("i -> i + max(p - 1, 0)", "a -> a"),
+        ("i -> i + max(p, 0)", "a -> a // 4, a % 4"),
+        ("i -> i", "a -> a + max(p - 1, 0)"),
+    ],
+)
+def test_then_allows_the_sizes_that_its_parts_allow(first, second):
+    both = pickle.loads(pickle.dumps(ia.Layout(first, [8]).then(second)))
+    array = np.arange(1, 9)
+    for p in (-2, 0, 1, 3):
+        maps = [ia.IndexMap.parse(text.replace("p", f"({p})")) for text in (first, second)]
+        in_turn = maps[1].map_tensor(maps[0].map_tensor(array))
+        np.testing.assert_array_equal(both.bind(p=p).pack(array), in_turn)
+
+
+def test_then_refuses_an_axis_that_is_named_like_a_size():
+    shifted = ia.Layout("i -> i + r", [2], assume=["0 <= r <= 2"], transformed_shape=[4])
+    with pytest.raises(ia.IndexAlgError, match="r is the name of a size"):
+        shifted.then(ia.Layout("a -> a", [4], names=["r"]))
