@@ -77,8 +77,8 @@ def _turns(lanes: Sequence[range], banks: int) -> int:
 def _access_width(itemsize: int, vector: int) -> int:
     if (width := itemsize * vector) not in _ACCESS_BYTES:
         raise IndexAlgError(
-            f"a lane reads 1, 2, 4, 8 or 16 bytes at once, and itemsize * vector is {width}; "
-            "ask about each of the loads that it is split into"
+            "a lane reads 1, 2, 4, 8 or 16 bytes at once, and itemsize * vector is "
+            f"{quoted(width)}; ask about each of the loads that it is split into"
         )
     return width
 

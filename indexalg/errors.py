@@ -72,4 +72,4 @@ def quoted(value: object, length: int = 100) -> str:
     try:
         return repr(value)[:length]
     except (ValueError, RecursionError):  # Python refuses to print an enormous integer
-        return f"a {type(value).__name__} too large to print"
+        return f"<{type(value).__name__}, too large to print>"

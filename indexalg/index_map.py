@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import sympy
 
 from indexalg.algebra.sizes import Span
@@ -66,7 +67,7 @@ class IndexMap:
         names = [name_of(each) if isinstance(each, str) else adopt(symbols, each) for each in given]
         check_index_names(names)
         reader = Reader(symbols, {name: index(k) for k, name in enumerate(names)})
-        is_one = isinstance(final_indices, str) or not isinstance(final_indices, Iterable)
+        is_one = isinstance(final_indices, str) or not np.iterable(final_indices)
         items = read_outputs(final_indices if is_one else list(final_indices), reader)
         formula = Formula.of_items(names, items, reader.symbols)
         initial = [

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
+
+import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.views import shape_of
@@ -59,7 +61,8 @@ class Layout:
         assume: Any = (),
         names: Sequence[str] | None = None,
     ) -> None:
-        formula = formula_of(index_map, len(shape) if hasattr(shape, "__len__") else None)
+        is_listed = isinstance(shape, Sized) and np.iterable(shape)
+        formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
             ranges = from_zero(reader.shape(shape))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from indexalg.arrays.views import as_array, as_integers, dtype_name, is_tensor
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 
 _Array = np.ndarray[Any, Any]
 
@@ -37,9 +37,7 @@ def in_dtype_of(array: Any, values: Any) -> Any:
             return _cast(values, array.dtype)
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         shown = error.args[0] if isinstance(error, _LossError) else values
-        if isinstance(shown, int) and shown.bit_length() > 1024:  # Python may refuse to print it
-            shown = f"an integer of {shown.bit_length()} bits"
-        raise IndexAlgError(f"{dtype_name(array)} cannot hold the value {shown!r}") from None
+        raise IndexAlgError(f"{dtype_name(array)} cannot hold the value {quoted(shown)}") from None
 
 
 class _LossError(ValueError):

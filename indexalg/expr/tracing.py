@@ -206,7 +206,10 @@ def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any
         return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
     values = [int(value) if isinstance(value, sympy.Integer) else value for value in values]
     if any(isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in values):
-        return functools.reduce(on_floats, values)
+        try:
+            return functools.reduce(on_floats, values)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
     operands: list[Expr] = [index(position) for position in range(len(values))]
     (exact,) = at_arrays([functools.reduce(binary, operands)], values)
     # The result keeps the arrays' own type wherever that holds it.

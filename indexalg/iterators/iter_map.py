@@ -198,7 +198,7 @@ def detect_iter_map(
     >>> inner.splits[0]
     IterSplit(source=IterMark(source=i, extent=12), lower_factor=1, extent=4, scale=2)
     """
-    if level not in LEVELS:
+    if not isinstance(level, str) or level not in LEVELS:
         raise IndexAlgError(f"level must be one of {', '.join(LEVELS)}, not {quoted(level)}")
     question = Question(sequence(indices, "indices"), ranges, assume)
     try:

@@ -172,5 +172,5 @@ def test_a_narrow_integer_of_torch_takes_a_byte():
 
 
 def test_an_integer_too_long_to_print_is_refused():
-    with pytest.raises(IndexAlgError, match="20001 bits"):
+    with pytest.raises(IndexAlgError, match="too large to print"):
         in_dtype_of(array_of("int8"), 1 << 20_000)

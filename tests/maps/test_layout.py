@@ -104,3 +104,18 @@ def test_unpack_finds_a_size_through_an_assumption():
 def test_ragged_indices_are_refused():
     with pytest.raises(ia.IndexAlgError):
         ia.IndexMap.parse("i -> i // 2").map_indices([[[1, 2], [3]]])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ia.Layout("i -> i", np.array(3)),
+        lambda: ia.IndexMap(["i"], np.array(1.5)),
+        lambda: ia.Layout("i -> i + 1", [2]).pack(np.zeros(2), [10**5000, 2]),
+        lambda: ia.minimum(np.arange(2.0), "n"),
+        lambda: ia.detect_iter_map(["i"], {"i": 3}, level=np.zeros(2)),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_our_own_error(call):
+    with pytest.raises(ia.IndexAlgError):
+        call()
