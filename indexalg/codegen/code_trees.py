@@ -90,7 +90,7 @@ def body(
         return sympy.Add(*[sympy.Mul(number, *map(translate, rest)) for number, rest in terms])
 
     operators = [atom for atom in atoms_of(exprs) if atom.args]
-    spend(300 * len(operators))  # building and printing sympy trees is slow
+    spend(1800 * len(operators))  # building and printing sympy trees is slow
     for atom in operators:
         trees[atom] = operator(atom, translate)
     values = [translate(expr) for expr in exprs]
