@@ -193,7 +193,7 @@ def remainders(state: State, fact: Fact) -> bool:
     """From `e % a` and `e % b`, `e % lcm(a, b)`: the Chinese remainder theorem."""
     if (mine := remainder_parts(fact)) is None:
         return False
-    spend(6 * len(state.stuck))
+    spend(2 * len(state.stuck))
     for other in state.stuck:
         theirs = remainder_parts(other)
         if theirs is None or theirs[0] != mine[0]:
