@@ -21,13 +21,11 @@ from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, comparisons_of, exprs_of, substituted
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
-    USES_SIZES,
     Expr,
     has_indices,
     has_sizes,
     index_atom,
     uses,
-    uses_of_all,
 )
 from indexalg.expr.printing import expr_text
 from indexalg.expr.symbols import Symbols
@@ -72,7 +70,7 @@ class Domain:
     ) -> Domain:
         """The domain of `exprs`. `condition` may be about sizes, or about indices too."""
         starts, stops = zip(*ranges) if ranges else ((), ())
-        if not condition and not uses_of_all((*starts, *stops, *exprs, *more_extents)) & USES_SIZES:
+        if not condition and not has_sizes((*starts, *stops, *exprs, *more_extents)):
             return cls(starts, stops)
         where = [clause for clause in condition if any(map(has_indices, exprs_of([clause])))]
         sizes = Sizes.of(

@@ -98,8 +98,9 @@ def flatten(known: Knowledge, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     return substitute(exprs, {}, build)
 
 
-def _weight(expr: Expr) -> tuple[int, int]:
-    return divisions(expr), 0 if isinstance(expr, int) else len(expr.terms)
+def length(expr: Expr) -> tuple[int, int]:
+    """Orders expressions by their divisions, and then by their terms."""
+    return divisions(expr), len(terms_of(expr))
 
 
 def fold_remainders(known: Knowledge, expr: Expr) -> Expr:
@@ -110,7 +111,7 @@ def fold_remainders(known: Knowledge, expr: Expr) -> Expr:
         (x, d), stride = atom.args, 0 if isinstance(expr, int) else by_atom(expr, atom)[0]
         if count := exact_quotient(stride, d):
             folded = expr + count * (x - floormod(known, x, d)) - stride * atom.form
-            expr = min(expr, folded, key=_weight)
+            expr = min(expr, folded, key=length)
     return expr
 
 

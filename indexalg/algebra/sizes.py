@@ -119,10 +119,7 @@ class Sizes:
                 return False
             if isinstance(most, int) and values[atom.name] > most:
                 return False
-        try:
-            return bool(holds(self.condition, evaluate(exprs_of(self.condition), (), values)))
-        except IndexAlgError:
-            return False  # the condition divides by zero
+        return holds_at(self.condition, values)
 
     def samples(self, exprs: Sequence[Expr]) -> Iterator[dict[str, int]]:
         """Allowed values for the sizes: small ones, then some near the constants in `exprs`."""
@@ -138,6 +135,13 @@ class Sizes:
 
 
 NO_SIZES = Sizes({})
+
+
+def holds_at(condition: Sequence[Clause], sizes: Mapping[str, int]) -> bool:
+    try:
+        return bool(holds(condition, evaluate(exprs_of(condition), (), sizes)))
+    except IndexAlgError:
+        return False  # the condition divides by zero
 
 
 def _divisors(exprs: Sequence[Expr]) -> list[Form]:

@@ -15,7 +15,7 @@ from indexalg.budget import budgeted
 from indexalg.buffers.geometry import Geometry, row_major, same_strides
 from indexalg.buffers.specs import BufferSpec, Description, spec_of
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.form import Expr, index, size_names
+from indexalg.expr.form import Expr, index, size_names, terms_of
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader, depth_limited, integer_at_least, sequence
@@ -288,7 +288,7 @@ def _integer(value: Any, what: str) -> int:
 def _read_offset_factor(value: Any, offset: Expr) -> int:
     factor = integer_at_least(1, value, "offset_factor")
     const = offset if isinstance(offset, int) else offset.const
-    scales = () if isinstance(offset, int) else offset.terms.values()
+    scales = terms_of(offset).values()
     if const % math.gcd(factor, *scales):
         raise IndexAlgError(
             f"the elem_offset {expr_text(offset)} is no multiple of the offset_factor {factor}"

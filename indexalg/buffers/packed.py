@@ -36,7 +36,9 @@ def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[.
     [1.0, 3.0]
     """
     if not isinstance(signature, Signature):
-        raise IndexAlgError(f"write @packed_api(signature) with a Signature, not {signature!r:.80}")
+        raise IndexAlgError(
+            f"write @packed_api(signature) with a Signature, not {quoted(signature, 80)}"
+        )
     spec = spec_of(signature)
     plan = spec.plan
     buffers = [(k, plan.buffers[n]) for k, n in enumerate(plan.parameters) if n in plan.buffers]

@@ -177,11 +177,7 @@ class DigitReading:
             most += place * (stop - 1)
         if divisions(value) > 1:
             value = recombine(self.box, value)
-        return Fact(source.expr, value, "join", facts), (
-            value,
-            start,
-            most + 1,
-        )
+        return Fact(source.expr, value, "join", facts), (value, start, most + 1)
 
     def _is_implied(self, digit: Digit, known: Sequence[_Bounded]) -> bool:
         """Whether a digit past its extent would take its source past the end of its own range."""

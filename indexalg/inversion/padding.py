@@ -10,7 +10,7 @@ from indexalg.algebra.bitwise import maximum, minimum
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.polynomials import common_factor, divides
 from indexalg.algebra.predicates import follows, indicator, normalized
-from indexalg.algebra.rewriting import simplify_all, simplify_one
+from indexalg.algebra.rewriting import length, simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.expr.arithmetic import apply, for_indices, substitute
@@ -103,11 +103,7 @@ def _related(requirements: list[Requirement]) -> list[list[Requirement]]:
 
 
 def _longest_first(group: list[Requirement]) -> list[Requirement]:
-    def length(requirement: Requirement) -> tuple[int, int]:
-        expr = requirement.comparison.expr
-        return divisions(expr), 0 if isinstance(expr, int) else len(expr.terms)
-
-    return sorted(group, key=length, reverse=True)
+    return sorted(group, key=lambda each: length(each.comparison.expr), reverse=True)
 
 
 def _by_listing(group: list[Requirement], cells: StaticDomain) -> list[Requirement]:
@@ -171,9 +167,8 @@ def defined_everywhere(exprs: Sequence[Expr], box: Scope, logical: Scope) -> tup
             last = maximum(box, last, 0)
             is_bounded = isinstance(box.interval(last)[1], int)
             return apply(op, minimum(box, last, MAX_SHIFT) if is_bounded else last)
-        if op not in (DIV, MOD) or follows(box, Comparison(last, "!=")):
-            return apply(op, *args)
-        if Comparison(last, "!=") in box.assumed:
+        nonzero = Comparison(last, "!=")
+        if op not in (DIV, MOD) or follows(box, nonzero) or nonzero in box.assumed:
             return apply(op, *args)
         if box.proves(last) or (not has_indices(last) and logical.proves(last)):
             return apply(op, args[0], apply(MAX, last, 1))

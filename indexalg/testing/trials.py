@@ -15,8 +15,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from indexalg.algebra.sizes import holds_at
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Clause, exprs_of, holds
+from indexalg.expr.conditions import Clause, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, index_atom, linear, positions, size_names
 from indexalg.expr.operators import DIV, MOD
@@ -73,13 +74,6 @@ def _fixes(clause: Clause, sizes: Values, name: str) -> list[int]:
     moduli = [_value(atom.args[1], sizes) for atom in atoms_of(exprs) if atom.op == MOD]
     steps.update([step % modulus for step in steps for modulus in moduli])
     return sorted(steps, key=lambda step: (step < 0, abs(step)))
-
-
-def _holds(clause: Clause, sizes: Values) -> bool:
-    try:
-        return bool(holds([clause], evaluate(exprs_of([clause]), (), sizes)))
-    except IndexAlgError:
-        return False  # it divides by zero
 
 
 class _Trials:
@@ -208,7 +202,7 @@ class _Trials:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
         condition = self._found.domain.sizes.condition
         for _ in range(_MAX_REPAIRS):
-            broken = [clause for clause in condition if not _holds(clause, sizes)]
+            broken = [clause for clause in condition if not holds_at([clause], sizes)]
             if not broken:
                 break
             sizes = next(self._repairs(broken[0], sizes), sizes)
@@ -219,7 +213,7 @@ class _Trials:
         for name in sorted(named, key=self._by_freedom.index):
             for step in _fixes(clause, sizes, name):
                 changed = {**sizes, name: sizes[name] + step}
-                if changed[name] >= min(sizes[name], 1) and _holds(clause, changed):
+                if changed[name] >= min(sizes[name], 1) and holds_at([clause], changed):
                     yield changed
 
 
