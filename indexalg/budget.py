@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar, Token
 from typing import ParamSpec, TypeVar
 
 from indexalg.errors import UndecidedError
@@ -17,27 +17,35 @@ from indexalg.limits import MAX_WORK
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_LEFT: ContextVar[list[int] | None] = ContextVar("work left", default=None)
+
+
+class _Work(threading.local):
+    left: int | None = None  # between calls, nothing is counted
+
+
+_WORK = _Work()
 
 
 class OutOfBudgetError(UndecidedError):
     """Whatever more is tried within the same call raises this again."""
 
 
-def open_budget() -> Token[list[int] | None] | None:
-    """Start the budget of a call, unless that is part of another. `close_budget` ends it."""
-    return None if _LEFT.get() else _LEFT.set([MAX_WORK])
+def open_budget() -> bool:
+    """Whether a budget was started, to be closed later. A call within another shares that one's."""
+    if _WORK.left is not None:
+        return False
+    _WORK.left = MAX_WORK
+    return True
 
 
-def close_budget(token: Token[list[int] | None] | None) -> None:
-    if token is not None:
-        _LEFT.reset(token)
+def close_budget() -> None:
+    _WORK.left = None
 
 
 def spend(units: int) -> None:
-    if left := _LEFT.get():
-        left[0] -= units
-        if left[0] < 0:
+    if (left := _WORK.left) is not None:
+        _WORK.left = left - units
+        if left < units:
             raise OutOfBudgetError(
                 f"the work passed the limit of {MAX_WORK} steps for one call; "
                 "ask about a smaller part, or bind the sizes"
@@ -47,11 +55,12 @@ def spend(units: int) -> None:
 def budgeted(function: Callable[_P, _T]) -> Callable[_P, _T]:
     @functools.wraps(function)
     def within_budget(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        token = open_budget()
+        is_opened = open_budget()
         try:
             return function(*args, **kwargs)
         finally:
-            close_budget(token)
+            if is_opened:
+                close_budget()
 
     return within_budget
 
@@ -62,14 +71,15 @@ def attempt(share: float, is_extra: bool = False) -> Iterator[None]:
 
     Work that `is_extra` is not taken from the ways that follow.
     """
-    left = _LEFT.get() or [0]
-    before = left[0]
-    kept = int(max(left[0], 0) * (1 - share))
-    left[0] -= kept
+    if (before := _WORK.left) is None:
+        yield
+        return
+    kept = int(max(before, 0) * (1 - share))
+    _WORK.left = before - kept
     try:
         yield
     except OutOfBudgetError:
         if not kept:
             raise
     finally:
-        left[0] = before if is_extra else left[0] + kept
+        _WORK.left = before if is_extra else _WORK.left + kept

@@ -80,7 +80,7 @@ class Layout:
         bits: int | None = None,
         word: Any = "uint8",
     ) -> None:
-        is_listed = isinstance(shape, Sized) and np.iterable(shape)
+        is_listed = isinstance(shape, (list, tuple)) or _has_length(shape)
         formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
@@ -440,6 +440,10 @@ class Layout:
         if where or apart.tables:
             return _unpickle, (*arguments, found.axis_names, where, apart.tables)
         return _unpickle, arguments if found.axis_names is None else (*arguments, found.axis_names)
+
+
+def _has_length(shape: Any) -> bool:
+    return isinstance(shape, Sized) and np.iterable(shape)  # an array of rank 0 is sized
 
 
 def _compiled(*call: Any) -> Any:

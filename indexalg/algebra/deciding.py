@@ -24,7 +24,7 @@ from indexalg.expr.arithmetic import branch
 from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, as_claim, conjunction, parts_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, index_atom, terms_of
+from indexalg.expr.form import Atom, Expr, index_atom, needs_check
 from indexalg.expr.printing import sizes_text
 from indexalg.limits import (
     MAX_ENUMERATED,
@@ -210,5 +210,5 @@ def check_lookups(domain: Domain, exprs: Sequence[Expr], names: Sequence[str]) -
     if domain.where:
         box = domain.with_box(domain.starts, domain.stops)
         check_lookups(box, [branch(as_claim(domain.where), 1, 0)], names)
-    if [atom for expr in exprs for atom in terms_of(expr) if atom.needs_check]:
+    if needs_check(exprs):
         check_is_defined(domain, exprs, lambda atom: atom.op.needs_check, names)

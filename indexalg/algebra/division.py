@@ -63,12 +63,13 @@ def _divide(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
             if hi - lo >= d:
                 return node(op, x, d)  # no rule applies to an index that spans a period
     key = op, x, d
-    if key not in known.rewritten:
-        spend(30 + 12 * len(terms_of(x)))
-        known.rewritten[key] = None  # so that rules which undo each other stop here
-        known.rewritten[key] = _rewrite(known, op, x, d)
-    result = known.rewritten.get(key)
-    return node(op, x, d) if result is None else result
+    if key in known.rewritten:
+        earlier = known.rewritten[key]
+        return node(op, x, d) if earlier is None else earlier
+    spend(30 + 12 * len(terms_of(x)))
+    known.rewritten[key] = None  # so that rules which undo each other stop here
+    result = known.rewritten[key] = _rewrite(known, op, x, d)
+    return result
 
 
 def _rewrite(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:

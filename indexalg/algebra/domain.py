@@ -15,7 +15,7 @@ from typing import NamedTuple
 from indexalg.algebra.counting import count_by_rows, count_where
 from indexalg.algebra.rewriting import simplify_sizes
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import NO_SIZES, Sizes, Span
+from indexalg.algebra.sizes import NO_SIZES, Sizes, Span, is_sum_of_sizes
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
@@ -68,7 +68,7 @@ class Domain:
     ) -> None:
         self.starts = tuple(starts)
         self.stops = tuple(stops)
-        self.extents: tuple[Expr, ...] = tuple(map(operator.sub, stops, starts))
+        self.extents = tuple(map(operator.sub, stops, starts)) if any(starts) else self.stops
         self.is_empty = 0 in self.extents  # at all sizes
         self.sizes = sizes
         self.where = where
@@ -86,12 +86,8 @@ class Domain:
     ) -> Domain:
         """The domain of `exprs`. `condition` is assumed; its clauses on indices join `where`."""
         starts, stops = zip(*ranges) if ranges else ((), ())
-        if (
-            not condition
-            and not where
-            and not uses_of_all((*starts, *stops))
-            and not has_sizes((*exprs, *more_extents))
-        ):
+        used = uses_of_all(starts + stops)
+        if not (condition or where or used or has_sizes((*exprs, *more_extents))):
             return cls(starts, stops)
         on_indices = [clause for clause in condition if any(map(has_indices, exprs_of([clause])))]
         where = [*where, *on_indices]
@@ -102,7 +98,7 @@ class Domain:
             [clause for clause in condition if clause not in on_indices],
             where,
         )
-        if uses_of_all((*starts, *stops)) > USES_SIZES:
+        if used > USES_SIZES:
             return cls._around(ranges, sizes, where)
         if symbols or condition or not all(itertools.starmap(_is_plain_extent, ranges)):
             for start, stop in ranges:
@@ -236,4 +232,4 @@ def _is_plain_extent(start: Expr, stop: Expr) -> bool:
     """Whether a range runs from 0 to a sum of sizes, which needs no check and no simplifying."""
     if start or isinstance(stop, int):
         return not start
-    return stop.const >= 0 and all(k > 0 and not atom.depth for atom, k in stop.terms.items())
+    return stop.const >= 0 and is_sum_of_sizes(stop)

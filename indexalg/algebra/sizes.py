@@ -23,10 +23,10 @@ from indexalg.expr.form import (
     Form,
     atoms_of,
     constant_of,
+    divisions,
     factors_of,
     has_indices,
     index_atom,
-    lone_atom,
     node,
     size_atom,
     size_names,
@@ -173,14 +173,18 @@ def holds_at(condition: Sequence[Clause], sizes: Mapping[str, int]) -> bool:
 
 def sized_divisors(exprs: Sequence[Expr]) -> list[Form]:
     """Those that hold a size."""
-    sized = [expr for expr in exprs if uses(expr) & USES_SIZES]
+    sized = [e for e in exprs if isinstance(e, Form) and e.uses & USES_SIZES and divisions(e)]
+    if not sized:
+        return []
     found = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
     return [d for d in dict.fromkeys(found) if isinstance(d, Form) and d.uses & USES_SIZES]
 
 
 def _guarded(divisors: Sequence[Form], exprs: Sequence[Expr]) -> list[Form]:
     """Those of `divisors` that occur on a side of a branch."""
-    branches = [atom for atom in atoms_of(exprs) if atom.op in BRANCHES] if divisors else []
+    if not divisors:
+        return []
+    branches = [atom for atom in atoms_of(exprs) if atom.op in BRANCHES]
     return sized_divisors([side for atom in branches for side in atom.args[2:]])
 
 
@@ -218,7 +222,7 @@ def _defaults(ranges: Sequence[Span], divisors: Sequence[Expr]) -> dict[str, int
     """The least value of each size that has one by default."""
     least = dict.fromkeys(_sizes_outside_shifts(divisors), 1)
     for start, stop in ranges:
-        extent = stop - start
+        extent = stop - start if start else stop
         for name in size_names([extent]):
             if start and name not in size_names([stop]):
                 continue  # the `a` of `Range(a, b)` may be any integer
@@ -226,9 +230,17 @@ def _defaults(ranges: Sequence[Span], divisors: Sequence[Expr]) -> dict[str, int
     return least
 
 
+def is_sum_of_sizes(extent: Expr) -> bool:
+    """Whether it only adds and multiplies, so that it grows with each of its sizes."""
+    for atom, coefficient in terms_of(extent).items():
+        if atom.depth or coefficient < 0:
+            return False
+    return True
+
+
 def _makes_smaller(name: str, extent: Expr) -> bool:
     """Whether the extent can fall as that size grows, as `min(8, n - 8*io)` does with `io`."""
-    if lone_atom(extent) is size_atom(name) or name in divisor_sizes([extent]):
+    if is_sum_of_sizes(extent) or name in divisor_sizes([extent]):
         return False
     directions = _directions(name, extent)
     if len(directions) < 2:

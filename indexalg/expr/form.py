@@ -417,6 +417,16 @@ def _collect(atoms: Iterable[Atom], found: dict[Atom, None]) -> None:
             found[atom] = None
 
 
+def needs_check(exprs: Iterable[Expr]) -> bool:
+    """Whether they hold an operator that takes only some operands: a lookup, or a root."""
+    for expr in exprs:
+        if not isinstance(expr, int):
+            for atom in expr.terms:
+                if atom.needs_check:
+                    return True
+    return False
+
+
 def size_names(exprs: Iterable[Expr]) -> list[str]:
     """The sizes in `exprs`, sorted by name."""
     names: set[str] = set()

@@ -25,10 +25,14 @@ _TESTS_AND_CALLS = frozenset(
 
 
 def may_test(function: Callable[..., Any]) -> bool:
-    """False for a function of arithmetic alone."""
+    """False for a function that refers to nothing but its indices, or only does arithmetic."""
     if type(function) is not types.FunctionType:
         return True
-    return not _TESTS_AND_CALLS.isdisjoint(function.__code__.co_code[::2])
+    code = function.__code__
+    defaults = function.__defaults__ or function.__kwdefaults__
+    if not (code.co_names or function.__closure__ or defaults):
+        return types.CodeType in map(type, code.co_consts)  # an inner function has its own names
+    return not _TESTS_AND_CALLS.isdisjoint(code.co_code[::2])
 
 
 class TracedSizes:

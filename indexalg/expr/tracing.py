@@ -149,9 +149,8 @@ def _along_each_path(
 
 def _with_our_extremes(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` with the builtin `min` and `max` read as they are in text, and not as `if`s."""
-    if type(function) is not types.FunctionType or _EXTREMES.keys().isdisjoint(
-        function.__code__.co_names
-    ):
+    names = function.__code__.co_names if type(function) is types.FunctionType else ()
+    if "min" not in names and "max" not in names:
         return function
     namespace = _EXTREMES | function.__globals__
     made = types.FunctionType(

@@ -226,6 +226,8 @@ def read_where(given: Any, names: Sequence[str], symbols: Symbols) -> Condition:
 
 def warn_of_ragged_extents(names: Sequence[str], shape: Sequence[Expr]) -> None:
     """In the shape `("n", "i + 1")`, `i` is a new size, which is seldom what was meant."""
+    if set(names).isdisjoint(size_names(shape)):
+        return
     sizes = [size_names([extent]) for extent in shape]
     for axis, own in enumerate(sizes):
         for name in own:

@@ -30,6 +30,8 @@ class Refusals:
     A call that moves an array has no budget, as its work is in proportion to that array.
     """
 
+    __slots__ = ("_has_opened", "_is_budgeted", "formula", "given", "ranges")
+
     def __init__(
         self,
         formula: Formula,
@@ -43,11 +45,12 @@ class Refusals:
         self._is_budgeted = is_budgeted
 
     def __enter__(self) -> Refusals:
-        self._budget = open_budget() if self._is_budgeted else None
+        self._has_opened = self._is_budgeted and open_budget()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        close_budget(self._budget)
+        if self._has_opened:
+            close_budget()
         if error is None:
             return
         if isinstance(error, RecursionError):
