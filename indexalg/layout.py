@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any, Literal
 
 import numpy as np
@@ -16,18 +15,12 @@ from indexalg.explanation.explainer import explain
 from indexalg.explanation.steps import Explanation
 from indexalg.explanation.titles import layout_latex
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, has_sizes, index, size_names
+from indexalg.expr.form import has_sizes, size_names
 from indexalg.expr.printing import (
-    TablesApart,
-    clause_text,
-    expr_text,
-    in_full,
-    int_or_text,
     tuple_text,
 )
-from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Sympy, describe_symbol, restore_symbols, symbol_for
-from indexalg.expr.tables import Table
+from indexalg.expr.reader import ExprLike, Reader, depth_limited
+from indexalg.expr.symbols import Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import IndexMap, as_results, formula_of, index_map_of
 from indexalg.lazy import lazy
@@ -38,17 +31,16 @@ from indexalg.maps.binding import (
     check_axis_names,
     read_axis_names,
     read_where,
-    sizes_that_fit,
     tight_shape,
     warn_of_ragged_extents,
 )
 from indexalg.maps.composition import composed, continued
 from indexalg.maps.formula import read_bindings
+from indexalg.maps.layout_formats import layout_text, pickled, unpickled
 from indexalg.maps.reach import image_of, preimage_of
 from indexalg.maps.refusals import Refusals
+from indexalg.maps.size_fitting import SizeFitter
 from indexalg.repack.narrow.words import Words, read_words
-
-_BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 
 
 class Layout:
@@ -137,13 +129,7 @@ class Layout:
         (3, 3)
         """
         with self._found.refusals():
-            return SympyBuilder(self._found.symbols).results(self._storage_shape)
-
-    @lazy
-    def _storage_shape(self) -> tuple[Expr, ...]:
-        found, words = self._found, self._words
-        shape = found.transformed_shape
-        return shape if words is None else words.storage_shape(shape, found.domain.sizes.scope)
+            return SympyBuilder(self._found.symbols).results(self._found.storage_shape(self._words))
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -230,32 +216,8 @@ class Layout:
             return layout_of(composed(first, second), words)
 
     @lazy
-    def _bound_to(self) -> Callable[[tuple[tuple[str, int], ...]], Analysis]:
-        found = self._found
-        return functools.lru_cache(_BOUND_LAYOUTS)(
-            lambda items: bound(found, dict(items), found.symbols)
-        )
-
-    def _fitted(self, formulas: Sequence[Expr], actual: Sequence[int], what: str) -> Analysis:
-        """The static layout at the sizes that make `formulas` equal `actual`."""
-        with self._found.refusals():
-            sizes = sizes_that_fit(self._found, formulas, actual, what)
-            static = self._bound_to(tuple(sorted(sizes.items())))
-            static.check_is_static(what)
-            return static
-
-    def _for_logical(self, shape: Sequence[int], what: str) -> Analysis:
-        found = self._found
-        return self._fitted(found.shape, shape, what) if found.size_names else found
-
-    def _for_packed(self, array: Any, logical: Sequence[int] | None, what: str) -> Analysis:
-        """A logical shape, where there is one, gives the sizes that padding hides."""
-        with self._found.refusals():
-            transformed = self._storage_shape
-        if logical is None:
-            return self._fitted(transformed, shape_of(array), what)
-        formulas = self._found.shape + transformed
-        return self._fitted(formulas, (*logical, *shape_of(array)), what)
+    def _fitter(self) -> SizeFitter:
+        return SizeFitter(self._found, self._words)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
         """`array` in this layout: a new C-contiguous array, or `out`.
@@ -268,7 +230,7 @@ class Layout:
         found = self._found
         try:
             if found.size_names:
-                found = self._for_logical(shape_of(array), "pack")
+                found = self._fitter.for_logical(shape_of(array), "pack")
             return found.repacker.pack(array, pad_value, out=out, engine=engine, words=self._words)
         except IndexAlgError:
             with self._found.refusals():  # only now, as entering it costs what a small array does
@@ -322,8 +284,8 @@ class Layout:
         if not self._found.size_names:
             return self._found
         if out is None:
-            return self._for_packed(array, None, what)
-        return self._for_packed(array, shape_of(out), f"{what}, with out first,")
+            return self._fitter.for_packed(shape_of(array), None, what)
+        return self._fitter.for_packed(shape_of(array), shape_of(out), f"{what}, with out first,")
 
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
@@ -335,11 +297,14 @@ class Layout:
         with source.refusals(is_budgeted=False):
             if not isinstance(to, Layout):
                 raise IndexAlgError(f"convert needs a Layout to convert to, not {quoted(to)}")
+            target = analysis_of(to)
             if source.size_names:
-                wanted = analysis_of(to).shape
+                wanted = target.shape
                 is_known = not size_names(wanted) and len(wanted) == len(source.shape)
-                source = self._for_packed(array, evaluate(wanted) if is_known else None, "convert")
-            target = to._for_logical(evaluate(source.shape), "convert")
+                logical = evaluate(wanted) if is_known else None
+                source = self._fitter.for_packed(shape_of(array), logical, "convert")
+            if target.size_names:
+                target = to._fitter.for_logical(evaluate(source.shape), "convert")
             if source.shape != target.shape:
                 raise IndexAlgError(
                     f"the layouts have different logical shapes: {source.shape} and {target.shape}"
@@ -407,39 +372,12 @@ class Layout:
     def __hash__(self) -> int:
         return hash((self._map, self._found.shape))
 
+    @depth_limited
     def __repr__(self) -> str:
-        found = self._found
-        arguments = [repr(str(self._map)), repr(tuple(map(int_or_text, found.shape)))]
-        if (allocated := found.own_allocation) is not None:
-            arguments.append(f"transformed_shape={tuple(map(int_or_text, allocated))}")
-        if found.condition:
-            arguments.append(
-                f"assume={[clause_text(clause, (), in_full) for clause in found.condition]}"
-            )
-        if found.where:
-            names = found.formula.names
-            arguments.append(f"where={[clause_text(each, names, in_full) for each in found.where]}")
-        if found.axis_names is not None:
-            arguments.append(f"names={found.axis_names}")
-        if self._words is not None:
-            arguments.append(f"bits={self._words.bits}, word={self._words.word!r}")
-        return f"Layout({', '.join(arguments)})"
+        return layout_text(self._found, self._words)
 
     def __reduce__(self) -> tuple[object, ...]:
-        found, allocated, apart = self._found, self._found.own_allocation, TablesApart()
-        arguments = (
-            self._map,
-            [expr_text(extent, (), apart) for extent in found.shape],
-            None if allocated is None else [expr_text(extent, (), apart) for extent in allocated],
-            [clause_text(clause, (), apart) for clause in found.condition],
-            [describe_symbol(symbol) for symbol in found.symbols.values()],
-        )
-        where = [clause_text(clause, found.formula.names, apart) for clause in found.where]
-        if self._words is not None:
-            return _unpickle, (*arguments, found.axis_names, where, apart.tables, *self._words)
-        if where or apart.tables:
-            return _unpickle, (*arguments, found.axis_names, where, apart.tables)
-        return _unpickle, arguments if found.axis_names is None else (*arguments, found.axis_names)
+        return _unpickle, (self._map, *pickled(self._found, self._words))
 
 
 def _has_length(shape: Any) -> bool:
@@ -471,27 +409,6 @@ def layout_of(found: Analysis, words: Words | None = None) -> Layout:
     return layout
 
 
-def _unpickle(
-    index_map: IndexMap,
-    shape: list[str],
-    allocated: list[str] | None,
-    assume: list[str],
-    sizes: Any,
-    names: tuple[str, ...] | None = None,
-    where: Sequence[str] = (),
-    tables: Mapping[str, Table] | None = None,
-    bits: int | None = None,
-    word: str = "uint8",
-) -> Layout:
-    """Stored pickles name this function and hold these arguments, so both stay as they are."""
-    reader = Reader(restore_symbols(sizes))
-    reader.tables = tables or {}
-    ranges, condition = from_zero(reader.shape(shape)), reader.conditions(assume)
-    transformed = None if allocated is None else reader.shape(allocated)
-    formula = formula_of(index_map)
-    reader.indices = {name: index(position) for position, name in enumerate(formula.names)}
-    stored = reader.conditions(where)
-    return layout_of(
-        Analysis(formula, ranges, condition, reader.symbols, transformed, names, stored),
-        None if bits is None else Words(bits, word),
-    )
+def _unpickle(index_map: IndexMap, *rest: Any) -> Layout:
+    """Stored pickles name this function, so it stays here."""
+    return layout_of(*unpickled(formula_of(index_map), *rest))

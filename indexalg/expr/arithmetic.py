@@ -91,10 +91,16 @@ def bit_runs(mask: int) -> list[tuple[int, int]]:
     return [(1 << run.start(), 1 << len(run[0])) for run in re.finditer("1+", bin(mask)[::-1])]
 
 
+def digit(source: Expr, place: Expr, extent: Expr | None = None) -> Expr:
+    """`source // place % extent`; the top digit has no extent."""
+    quotient = source if place == 1 else apply(DIV, source, place)
+    return quotient if extent is None else apply(MOD, quotient, extent)
+
+
 def masked(expr: Expr, mask: int) -> Expr:
     total: Expr = 0
     for place, count in bit_runs(mask):
-        total += apply(MOD, apply(DIV, expr, place) if place > 1 else expr, count) * place
+        total += digit(expr, place, count) * place
     return total
 
 

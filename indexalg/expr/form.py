@@ -435,3 +435,15 @@ def size_names(exprs: Iterable[Expr]) -> list[str]:
             for atom in expr.terms:
                 names |= atom.sizes
     return sorted(names)
+
+
+def independent_groups(masks: Iterable[int]) -> list[list[int]]:
+    """The positions of `masks`, in groups between which no bit is shared."""
+    groups: list[tuple[int, list[int]]] = []
+    for position, mask in enumerate(masks):
+        members = [position]
+        for other in [group for group in groups if group[0] & mask]:
+            groups.remove(other)
+            mask, members = mask | other[0], other[1] + members
+        groups.append((mask, sorted(members)))
+    return [members for _, members in groups]

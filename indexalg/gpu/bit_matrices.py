@@ -11,9 +11,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.form import Expr
-from indexalg.expr.operators import DIV, MOD, XOR
+from indexalg.expr.operators import XOR
 
 
 class LinearMap:
@@ -67,16 +67,15 @@ def as_formula(inputs: Sequence[tuple[Expr, Sequence[int]]]) -> Expr:
             if image >> place & 1
         ]
 
-    def digit(number: int, first: int, count: int) -> Expr:
+    def field(number: int, first: int, count: int) -> Expr:
         expr, images = inputs[number]
-        shifted = apply(DIV, expr, 1 << first) if first else expr
-        return shifted if first + count == len(images) else apply(MOD, shifted, 1 << count)
+        return digit(expr, 1 << first, None if first + count == len(images) else 1 << count)
 
     width = max([image.bit_length() for _, images in inputs for image in images], default=0)
     total: Expr = 0
     for shifts, run in itertools.groupby(range(width), sources):
         places = list(run)
-        digits = [digit(number, places[0] + shift, len(places)) for number, shift in shifts]
+        digits = [field(number, places[0] + shift, len(places)) for number, shift in shifts]
         if digits:
             total += functools.reduce(functools.partial(apply, XOR), digits) * (1 << places[0])
     return total

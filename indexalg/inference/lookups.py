@@ -13,10 +13,10 @@ import numpy as np
 import sympy
 
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.form import Expr, index
 from indexalg.expr.tables import table_of
-from indexalg.inference.patterns import digit, fit_line
+from indexalg.inference.patterns import fit_line
 from indexalg.limits import MAX_POINTS_PER_CHUNK, MAX_RAGGED_BLOCK
 
 _FIRST_ROWS = 16  # on which a cut is tried before the others

@@ -20,16 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.expr.arithmetic import apply, bit_runs
+from indexalg.expr.arithmetic import apply, bit_runs, digit
 from indexalg.expr.form import Expr, Form, atoms_of, divisions, index, lone_atom, terms_of
 from indexalg.expr.operators import DIV, MOD, XOR
 from indexalg.inference.sample import Sample
-
-
-def digit(source: Expr, place: int, extent: int | None = None) -> Expr:
-    """`source // place % extent`; the top digit has no extent."""
-    quotient = apply(DIV, source, place) if place > 1 else source
-    return quotient if extent is None else apply(MOD, quotient, extent)
 
 
 def effort(expr: Expr) -> float:

@@ -11,12 +11,12 @@ import numpy as np
 from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import for_indices, row_major_offset, substitute
+from indexalg.expr.arithmetic import digit, for_indices, row_major_offset, substitute
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr, atoms_of, index
 from indexalg.expr.tables import TableOperator
 from indexalg.inference.lookups import Part, parts_of, sum_of_parts
-from indexalg.inference.patterns import digit, effort
+from indexalg.inference.patterns import effort
 from indexalg.inference.sample import Sample
 from indexalg.inference.seams import with_one_branch
 from indexalg.inference.undoing import Search

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import branch, substitute
+from indexalg.expr.arithmetic import branch, digit, substitute
 from indexalg.expr.conditions import Comparison, compare
 from indexalg.expr.form import Expr, from_terms, index, index_atom, terms_of
-from indexalg.inference.patterns import digit, fit
+from indexalg.inference.patterns import fit
 from indexalg.inference.sample import Sample
 from indexalg.limits import MAX_TRIED_SEAMS
 

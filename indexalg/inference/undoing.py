@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.form import Expr
 from indexalg.expr.operators import DIV, MOD, XOR
-from indexalg.inference.patterns import digit, effort, fit
+from indexalg.inference.patterns import effort, fit
 from indexalg.inference.sample import Sample
 from indexalg.limits import MAX_UNDONE_STEPS
 

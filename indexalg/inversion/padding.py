@@ -27,6 +27,7 @@ from indexalg.expr.form import (
     atoms_of,
     divisions,
     has_indices,
+    independent_groups,
     index,
     is_index,
     linear,
@@ -109,17 +110,8 @@ def _has_exact_bounds(comparison: Comparison) -> bool:
 
 def _related(requirements: list[Requirement]) -> list[list[Requirement]]:
     """Groups that share no index, and so cannot imply each other."""
-    if len(requirements) == 1:
-        return [requirements]
-    groups: list[tuple[int, list[Requirement]]] = []  # each with the mask of its indices
-    for requirement in requirements:
-        mask, members = uses(requirement.comparison.expr) & ~USES_SIZES, [requirement]
-        for other_mask, others in list(groups):
-            if other_mask & mask:
-                groups.remove((other_mask, others))
-                mask, members = mask | other_mask, others + members
-        groups.append((mask, members))
-    return [members for _, members in groups]
+    masks = [uses(each.comparison.expr) & ~USES_SIZES for each in requirements]
+    return [[requirements[k] for k in group] for group in independent_groups(masks)]
 
 
 def _longest_first(group: list[Requirement]) -> list[Requirement]:

@@ -27,6 +27,7 @@ from indexalg.expr.form import (
     Atom,
     Expr,
     atoms_of,
+    independent_groups,
     is_index,
     linear,
     positions,
@@ -69,7 +70,7 @@ class Bounder:
             (values,) = points.values(defined_everywhere([expr], self.scope))
             return (int(values.min()), int(values.max())) if len(values) else (0, 0)
         strides, base = linear(expr)
-        groups = _independent_groups(strides, self._conditioned)
+        groups = _independent_parts(strides, self._conditioned)
         factor = common_factor(strides.values())
         if len(groups) > 1:
             return self._added(groups, base)
@@ -135,13 +136,9 @@ def _scaled(end: Expr | None, factor: Expr, base: Expr) -> Expr | None:
     return None if end is None else factor * end + base
 
 
-def _independent_groups(strides: Mapping[Atom, Expr], conditioned: int) -> list[Expr]:
+def _independent_parts(strides: Mapping[Atom, Expr], conditioned: int) -> list[Expr]:
     """Parts of a sum that share no index, and that no condition ties together."""
-    groups: dict[int, Expr] = {}  # by the mask of their indices
-    for atom, stride in strides.items():
-        mask, part = atom.uses & ~USES_SIZES, stride * atom.form
-        mask |= conditioned if mask & conditioned else 0
-        for other in [other for other in groups if other & mask]:
-            mask, part = mask | other, part + groups.pop(other)
-        groups[mask] = part
-    return list(groups.values())
+    terms = [stride * atom.form for atom, stride in strides.items()]
+    masks = [atom.uses & ~USES_SIZES for atom in strides]
+    tied = [mask | conditioned if mask & conditioned else mask for mask in masks]
+    return [sum([terms[k] for k in group]) for group in independent_groups(tied)]

@@ -36,6 +36,7 @@ from indexalg.maps.formula import Formula
 from indexalg.maps.refusals import Refusals
 from indexalg.maps.shapes import exact_spans_of_injective
 from indexalg.repack import Repacker
+from indexalg.repack.narrow.words import Words
 
 
 class Inverse(NamedTuple):
@@ -154,6 +155,11 @@ class Analysis:
     @property
     def transformed_shape(self) -> tuple[Expr, ...]:
         return self.needed_shape if self.allocated is None else self.allocated
+
+    def storage_shape(self, words: Words | None) -> tuple[Expr, ...]:
+        """The transformed shape, whose last axis counts `words` if there are any."""
+        shape = self.transformed_shape
+        return shape if words is None else words.storage_shape(shape, self.domain.sizes.scope)
 
     @property
     def own_allocation(self) -> tuple[Expr, ...] | None:

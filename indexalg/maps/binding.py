@@ -11,12 +11,10 @@ import sympy
 
 from indexalg.algebra.bitwise import maximum
 from indexalg.algebra.deciding import find_witness, is_proved
-from indexalg.algebra.division import floormod
 from indexalg.algebra.domain import from_zero
 from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.search import shows
-from indexalg.algebra.size_solving import solve_sizes
 from indexalg.algebra.sizes import Sizes, divisor_sizes
 from indexalg.algebra.smt import z3_hint
 from indexalg.budget import OutOfBudgetError
@@ -27,14 +25,12 @@ from indexalg.expr.conditions import (
     Comparison,
     Condition,
     as_condition,
-    comparisons_of,
     disjunction,
     tidied,
 )
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, index, size, size_names
+from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.from_text import check_index_names
-from indexalg.expr.operators import DIV
 from indexalg.expr.printing import clause_text, expr_text, point_text, sizes_text, tuple_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
@@ -71,36 +67,6 @@ def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analy
     if allocated is not None and not is_covered:
         check_allocation(made, allocated)
     return made
-
-
-def sizes_that_fit(
-    found: Analysis, formulas: Sequence[Expr], actual: Sequence[int], what: str
-) -> dict[str, int]:
-    """The sizes that follow from `formulas` being equal to `actual`, and from the assumptions."""
-    sizes = solve_sizes(formulas, actual)
-    if len(sizes) < len(found.size_names) and len(formulas) == len(actual):
-        exprs, zeros = _with_assumed_equations(found.domain.sizes, formulas)
-        more = solve_sizes([*exprs, *zeros], [*actual, *[0] * len(zeros)])
-        sizes = {name: more[name] for name in found.size_names if name in more} | sizes
-    fitted = substitute(formulas, for_sizes(sizes))
-    differs = any(isinstance(n, int) and n != extent for n, extent in zip(fitted, actual))
-    if differs or len(fitted) != len(actual):
-        raise IndexAlgError(f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}")
-    return sizes
-
-
-def _with_assumed_equations(
-    allowed: Sizes, formulas: Sequence[Expr]
-) -> tuple[Sequence[Expr], list[Expr]]:
-    """`formulas` with a new size for each quotient whose remainder is known, and what must be 0."""
-    zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
-    quotients: dict[Atom, Expr] = {}
-    for atom in atoms_of(formulas):
-        if atom.op == DIV and isinstance(rest := floormod(allowed.scope, *atom.args), int):
-            numerator, divisor = substitute(atom.args, quotients)
-            quotients[atom] = size(f"quotient {len(quotients)}")
-            zeros.append(numerator - divisor * quotients[atom] - rest)
-    return substitute(formulas, quotients), zeros
 
 
 def _condition_at(

@@ -23,7 +23,7 @@ from indexalg.expr.arithmetic import apply, branch, for_indices, substitute
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Comparison, as_claim, conjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, positions, uses, uses_of_all
+from indexalg.expr.form import Expr, independent_groups, positions, uses, uses_of_all
 from indexalg.expr.operators import MOD
 from indexalg.limits import (
     MAX_CUTS_BEFORE_LISTING,
@@ -87,7 +87,7 @@ def _values(whole: Nest, are_distinct: bool) -> list[Region]:
     exprs = [*whole.carried, *tests]
     axes: list[int] = []
     factors = []
-    for group in _groups(exprs):
+    for group in independent_groups(map(uses, exprs)):
         own = [k for k in group if k < rank]
         loops = positions(uses_of_all([exprs[k] for k in group]))
         nest = Nest(
@@ -106,18 +106,6 @@ def _values(whole: Nest, are_distinct: bool) -> list[Region]:
     products = (sum(parts, ()) for parts in itertools.product(*factors))
     found = [tuple([region[k] for k in order]) for region in products]
     return sorted(found, key=lambda region: [each.start for each in region])
-
-
-def _groups(exprs: Sequence[Expr]) -> list[list[int]]:
-    """The positions of expressions, in groups that share no loop."""
-    groups: list[tuple[int, list[int]]] = []
-    for position, expr in enumerate(exprs):
-        mask, members = uses(expr), [position]
-        for other in [group for group in groups if group[0] & mask]:
-            groups.remove(other)
-            mask, members = mask | other[0], members + other[1]
-        groups.append((mask, sorted(members)))
-    return [members for _, members in groups]
 
 
 def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:
