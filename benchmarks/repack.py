@@ -4,7 +4,10 @@ python benchmarks/repack.py
 """
 
 import statistics
+import subprocess
+import sys
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -13,6 +16,7 @@ import torch
 import indexalg as ia
 
 ENGINES = ("numpy", "compiled")
+POOL = ThreadPoolExecutor(2)
 
 
 def blocked(split, order, pad=None):
@@ -94,11 +98,16 @@ def engine_calls(layout, x, expected):
         yield lambda engine=engine: layout.unpack(expected, engine=engine)
 
 
+def copy_on_two_threads(x):
+    halves = np.array_split(np.empty_like(x).reshape(-1), 2), np.array_split(x.reshape(-1), 2)
+    list(POOL.map(np.copyto, *halves))
+
+
 def time_workload(text, shape, dtype, by_hand):
     x, (in_numpy, in_torch) = random_array(shape, dtype), by_hand
     tensor, expected = torch.from_numpy(x), in_numpy(x)
     assert np.array_equal(in_torch(tensor).numpy(), expected)
-    peers = [x.copy, lambda: in_numpy(x), lambda: in_torch(tensor)]
+    peers = [x.copy, lambda: copy_on_two_threads(x), lambda: in_numpy(x), lambda: in_torch(tensor)]
     return least_seconds([*peers, *engine_calls(ia.Layout(text, shape), x, expected)])
 
 
@@ -115,18 +124,21 @@ def print_ratios(meaning, ratios):
 
 
 def large_arrays():
-    print_row("", ["", "by hand", "", "numpy", "", "compiled", ""])
-    print_row("ms", ["copy", "numpy", "torch", *["pack", "unpack"] * 2])
+    print_row("", ["copy", "", "by hand", "", "numpy", "", "compiled", ""])
+    print_row("ms", ["1 thread", "2 threads", "numpy", "torch", *["pack", "unpack"] * 2])
     rows = []
     for name, workload in WORKLOADS.items():
         rows.append(time_workload(*workload))
         print_milliseconds(name, rows[-1])
-    copy, numpy, by_torch, *ours = np.array(rows).T
+    copy, limit, numpy, by_torch, *ours = np.array(rows).T
     print("\ngeometric means, as a share of the speed of a plain copy")
     print_ratios("  hand-written numpy", copy / numpy)
     print_ratios("  hand-written torch", copy / by_torch)
     print_ratios("  numpy engine", [*copy / ours[0], *copy / ours[1]])
     print_ratios("  compiled engine", [*copy / ours[2], *copy / ours[3]])
+    print_ratios(
+        "compiled engine, against a copy on two threads", [*limit / ours[2], *limit / ours[3]]
+    )
     print_ratios("numpy engine's pack, times as fast as hand-written numpy", numpy / ours[0])
 
 
@@ -250,6 +262,27 @@ def scaling():
         print(f"ten times the elements, {engine} engine: {large / small:.1f} times the time")
 
 
+FIRST_CALLS = """
+import sys, time, numpy as np, indexalg as ia
+x = np.ones((16, 256, 56, 56), "f4")
+layout, start = ia.Layout("n, c, h, w -> n, h, w, c", x.shape), time.perf_counter()
+for call in range(100):
+    layout.pack(x, engine=sys.argv[1])
+    if call in (0, 99):
+        print(time.perf_counter() - start)
+"""
+
+
+def first_calls():
+    """A rule that looks at one call alone would pick the same engine for both columns."""
+    print_row("\nin a new process, ms", ["1 call", "100 calls"])
+    for engine in (*ENGINES, "auto"):
+        runs = [
+            subprocess.check_output([sys.executable, "-c", FIRST_CALLS, engine]) for _ in range(3)
+        ]
+        print_milliseconds(engine, np.min([list(map(float, run.split())) for run in runs], axis=0))
+
+
 if __name__ == "__main__":
     large_arrays()
     irregular_maps()
@@ -257,3 +290,4 @@ if __name__ == "__main__":
     narrow_elements()
     small_arrays()
     scaling()
+    first_calls()

@@ -11,6 +11,7 @@ from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import compiled_engine, numpy_engine
 from indexalg.repack.engines.conditional import RunCopy
 from indexalg.repack.engines.memory import Memory
+from indexalg.repack.engines.streaming import compiled_copy
 from indexalg.repack.pieces import Piece, offset_of, row_major
 from indexalg.repack.placement import Placement, padding_boxes, whole_copy
 from indexalg.repack.plan import plan
@@ -68,9 +69,7 @@ def _of_items(pieces: Iterable[Piece], width: int) -> Program:
         is_memcpy = isinstance(by_numpy, RunCopy) and by_numpy.is_contiguous  # no kernel is faster
         if is_memcpy or not may_compile or not compiled_engine.can_compile(piece, width):
             return PieceCopier(piece.size * width, by_numpy, None)
-        return PieceCopier(
-            piece.size * width, by_numpy, lambda: compiled_engine.CompiledCopy(piece, width)
-        )
+        return PieceCopier(piece.size * width, by_numpy, lambda: compiled_copy(piece, width))
 
     return Program(pieces, prepare)
 

@@ -10,7 +10,6 @@ import pytest
 
 import indexalg as ia
 from indexalg.repack import program
-from indexalg.repack.engines import compiled_engine
 from tests.repack.truth import ENGINES, assert_same, random_bytes, scattered
 
 SPLIT = "i -> i // 4, i % 4"
@@ -156,8 +155,8 @@ def test_offsets_beyond_32_bits(engine, tmp_path):
 
 
 def test_auto_compiles_only_after_enough_bytes(monkeypatch):
-    compiled, real = [], compiled_engine.CompiledCopy
-    monkeypatch.setattr(compiled_engine, "CompiledCopy", lambda *a: compiled.append(a) or real(*a))
+    compiled, real = [], program.compiled_copy
+    monkeypatch.setattr(program, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
     x = random_bytes((77, 113), "i4")
     monkeypatch.setattr(program, "BYTES_BEFORE_COMPILING", 3 * x.nbytes)
     layout, counts = ia.Layout("i, j -> j, i", x.shape), []

@@ -20,11 +20,11 @@ from indexalg.repack.engines.kernel_source import (
     COMPILED_KINDS,
     TileMover,
     kernel_source,
-    move_items,
 )
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.shuffles import register_tile
 from indexalg.repack.engines.threads import on_own_thread, share
+from indexalg.repack.engines.tile_moves import move_items
 from indexalg.repack.listing import count_of
 from indexalg.repack.pieces import (
     Piece,
@@ -99,14 +99,17 @@ class KernelCopy:
         addresses = [table.entries.ctypes.data for table in self.tables]
         self.addresses = (ctypes.c_void_p * len(addresses))(*addresses)
 
-    def __call__(self, source: Memory, target: Memory, threads: int) -> None:
-        share(
-            functools.partial(self._copy_blocks, source, target), self.count, self.nbytes, threads
-        )
+    def __call__(
+        self, source: Memory, target: Memory, threads: int, shifts: tuple[int, int] = (0, 0)
+    ) -> None:
+        """`shifts` move the piece by so many bytes in each array."""
 
-    def _copy_blocks(self, source: Memory, target: Memory, numbers: range) -> None:
-        read, write = source.address + self.read_base, target.address + self.write_base
-        self.kernel(read, write, self.addresses, numbers.start, numbers.stop)
+        def copy_blocks(numbers: range) -> None:
+            read = source.address + self.read_base + shifts[0]
+            write = target.address + self.write_base + shifts[1]
+            self.kernel(read, write, self.addresses, numbers.start, numbers.stop)
+
+        share(copy_blocks, self.count, self.nbytes, threads)
 
 
 class CompiledCopy(KernelCopy):

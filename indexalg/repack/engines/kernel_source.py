@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from indexalg.expr.conditions import Clause
@@ -25,8 +25,7 @@ from indexalg.expr.operators import (
 )
 from indexalg.expr.tables import Table, TableOperator, is_lookup, tables_in
 from indexalg.repack.blocks import Shape, block_counts
-from indexalg.repack.engines.shuffles import Vector, lane_count, shuffle_network, vectors_of
-from indexalg.repack.pieces import Piece, strides_of
+from indexalg.repack.pieces import Piece
 
 COMPILED_KINDS = frozenset(
     {*BRANCHES, AND, DIV, INDEX, ISQRT, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR}
@@ -39,7 +38,6 @@ declare double @llvm.sqrt.f64(double)
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 define void @copy(ptr noalias %read, ptr noalias %write, ptr %tables, i64 %first, i64 %last) {
 entry:"""
-LINE_BYTES = 64
 
 Value = int | str
 TileMover = Callable[["Function", str, str], None]  # given where the tile is read and written
@@ -81,6 +79,7 @@ class Function:
 
     def __init__(self, tables: Sequence[Table]) -> None:
         self.lines: list[str] = []
+        self.ending: list[str] = []  # after all the loops
         self.label = "entry"
         self.values: dict[Atom, Value] = {}
         self.tables = {
@@ -89,7 +88,7 @@ class Function:
         }
 
     def text(self) -> str:
-        return "\n".join([_HEAD, *self.lines, "ret void", "}"])
+        return "\n".join([_HEAD, *self.lines, *self.ending, "ret void", "}"])
 
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -219,89 +218,3 @@ def _block_start(function: Function, number: str, extents: Shape, block: Shape) 
             starts[loop] = function.op("mul", function.op("urem", number, count), block[loop])
             number = function.op("udiv", number, count)
     return starts
-
-
-def move_items(
-    piece: Piece, width: int, levels: Sequence[Shape], function: Function, read: str, write: str
-) -> None:
-    tile = levels[-1]
-    if lane_count(width) == 1:
-        item = function.emit(f"load <{width} x i8>, ptr {read}, align 1")
-        function.lines.append(f"store <{width} x i8> {item}, ptr {write}, align 1")
-        return
-    loads = vectors_of(tile, strides_of(piece.source, len(tile)), width)
-    stores = vectors_of(tile, strides_of(piece.target, len(tile)), width)
-    lanes = lane_count(width)
-    if len(loads) > 1:
-        _prefetch(function, read, loads.values(), _to_next_tile(piece.source, levels))
-        _prefetch(function, write, stores.values(), _to_next_tile(piece.target, levels))
-
-    def load(vector: Vector) -> str:
-        pointer = function.pointer(read, loads[vector])
-        value = function.emit(f"load {_kind(len(vector), width)}, ptr {pointer}, align 1")
-        return resized(value, len(vector), lanes)
-
-    def resized(value: str, old: int, new: int) -> str:
-        if old == new:
-            return value
-        picks = [lane if lane < old else None for lane in range(new)]
-        return function.shuffle(_kind(old, width), value, "poison", picks)
-
-    registers = Registers(function, width, load, list(loads), list(stores))
-    for vector, offset in stores.items():
-        pointer = function.pointer(write, offset)
-        value = resized(registers.get(vector), lanes, len(vector))
-        function.lines.append(f"store {_kind(len(vector), width)} {value}, ptr {pointer}, align 1")
-
-
-def _to_next_tile(offset: Expr, levels: Sequence[Shape]) -> int:
-    """The bytes from an item to the same one in the next tile of cache lines."""
-    block, lines = levels[:2]
-    strides = strides_of(offset, len(block))
-    steps = [stride * inner for stride, outer, inner in zip(strides, block, lines) if inner < outer]
-    return steps[-1] if steps else 0
-
-
-def _prefetch(function: Function, base: str, offsets: Iterable[int], ahead: int) -> None:
-    """A transposed tile touches more rows than the processor follows by itself.
-
-    A prefetch never faults, so it may point past the array.
-    """
-    for line in sorted({offset // LINE_BYTES for offset in offsets}):
-        pointer = function.pointer(base, line * LINE_BYTES + ahead)
-        function.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
-
-
-def _kind(lanes: int, width: int) -> str:
-    return f"<{lanes} x i{8 * width}>"
-
-
-class Registers:
-    """Loads or shuffles each vector when it is first needed, which keeps few of them alive."""
-
-    def __init__(
-        self,
-        function: Function,
-        width: int,
-        load: Callable[[Vector], str],
-        loaded: list[Vector],
-        wanted: list[Vector],
-    ) -> None:
-        self.function, self.width, self.load, self.loaded = function, width, load, set(loaded)
-        self.lanes = lane_count(width)
-        self.recipes = shuffle_network(loaded, wanted, self.lanes)
-        self.names: dict[Vector, str] = {}
-
-    def get(self, vector: Vector) -> str:
-        if vector not in self.names:
-            self.names[vector] = self.load(vector) if vector in self.loaded else self._mix(vector)
-        return self.names[vector]
-
-    def _mix(self, vector: Vector) -> str:
-        left, right = self.recipes[vector]
-        lanes: list[int | None] = [
-            left.index(cell) if cell in left else self.lanes + right.index(cell) for cell in vector
-        ]
-        lanes += [None] * (self.lanes - len(vector))
-        kind = _kind(self.lanes, self.width)
-        return self.function.shuffle(kind, self.get(left), self.get(right), lanes)

@@ -16,8 +16,9 @@ import numpy as np
 from indexalg.expr.form import Expr, constant_of
 from indexalg.repack.blocks import Shape, grown_block
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.kernel_source import Function, Registers
+from indexalg.repack.engines.kernel_source import Function
 from indexalg.repack.engines.shuffles import MOST_VECTORS, VECTOR_BYTES, Vector
+from indexalg.repack.engines.tile_moves import Registers
 from indexalg.repack.narrow.words import Coding
 from indexalg.repack.pieces import (
     Piece,
