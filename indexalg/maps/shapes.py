@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.sizes import Span
+from indexalg.algebra.sizes import Sizes, Span
 from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substituted_claim
-from indexalg.expr.conditions import conjunction, disjunction
+from indexalg.expr.conditions import Comparison, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr
+from indexalg.expr.form import Expr, terms_of
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.bounding import Bounder
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.extremes import sampled_greatest
-from indexalg.iterators.shape_rule import ShapeRule, exact_spans
+from indexalg.iterators.shape_rule import ShapeRule, exact_spans, interval_spans
 from indexalg.limits import MAX_CORNERS
 
 
@@ -33,7 +35,27 @@ def exact_spans_of_injective(
         with attempt(1 / 2, is_extra=True):
             if found := _by_inverse(outputs, spans, domain):
                 return found
+        with attempt(1 / 2, is_extra=True), contextlib.suppress(IndexAlgError):
+            if found := _at_any_size(outputs, spans, domain):
+                return found
     return exact_spans(outputs, spans, domain)
+
+
+def _at_any_size(
+    outputs: Sequence[Expr], spans: Sequence[Span | None], domain: Domain
+) -> list[Span] | None:
+    """Caps such as `n < 2**31` lead proofs astray, and what is exact without them is with them."""
+    sizes = domain.sizes
+    rest = [clause for clause in sizes.condition if not all(map(_is_cap, clause))]
+    if len(rest) == len(sizes.condition):
+        return None
+    wider = Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest))
+    own = interval_spans(outputs, ShapeRule(wider))
+    return _by_inverse(outputs, spans, wider) if own == list(spans) else None
+
+
+def _is_cap(comparison: Comparison) -> bool:
+    return comparison.relation == ">=" and all(k < 0 for k in terms_of(comparison.expr).values())
 
 
 def _by_inverse(

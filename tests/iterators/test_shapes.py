@@ -111,3 +111,10 @@ def test_assumptions_that_cannot_be_used_are_refused():
     assert "negative" in str(oracle.refusal(m.map_shape, ["-n - 1"]))
     assert "is an index" in str(oracle.refusal(m.map_shape, [8], assume=["i < 4"]))
     assert "sympy.Eq" in str(oracle.refusal(m.map_shape, ["n"], assume=[sympy.Symbol("n") == 4]))
+
+
+def test_caps_on_the_sizes_leave_a_ragged_shape_decided():
+    rows = "min(M - p // (G*N) * G, G)"
+    text = f"p -> p // (G*N) * G + p % {rows}, p % (G*N) // {rows}"
+    layout = ia.Layout(text, ["M*N"], assume=["M*N < 2**20", "G <= 8"])
+    assert str(layout.transformed_shape) == "(M, N)"
