@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,10 @@ class Buffer(Description[BufferSpec]):
     def transform_layout(self, index_map: Any) -> Buffer:
         """The buffer in which this one's elements lie where an injective map puts them.
 
-        A `Layout` of this shape brings its assumptions, its allocation and its words.
+        `index_map` is a function, a text, an `IndexMap`, or a `Layout` of this shape, which brings
+        its `assume=`, `where=`, `transformed_shape=` and `bits=`. A map that is not injective
+        raises `NotInjectiveError`. A flattened buffer, and one with strides that are not row-major,
+        raise `IndexAlgError`.
 
         >>> blocked = Buffer(("n",)).transform_layout(lambda i: [i // 4, i % 4])
         >>> blocked.shape, blocked.layout.shape
@@ -159,7 +163,7 @@ class Buffer(Description[BufferSpec]):
         layout = index_map if isinstance(index_map, Layout) else None
         step = formula_of(index_map if layout is None else layout.index_map, len(old.shape))
         symbols, words = dict(old.symbols), None if layout is None else words_of(layout)
-        with Refusals(step, from_zero(old.shape)):
+        with Refusals(step, from_zero(old.shape)), _advising_a_layout(layout):
             self._check_can_be_transformed()
             step.check_rank(len(old.shape), "the buffer")
             adopt_all(symbols, step.symbols)
@@ -304,6 +308,17 @@ class Buffer(Description[BufferSpec]):
         sizes = [describe_symbol(symbol) for symbol in self._spec.geometry.symbols.values()]
         shape = tuple(map(int_or_text, self._spec.geometry.shape))
         return _unpickle, (shape, self.dtype, self._keywords(), sizes)
+
+
+@contextlib.contextmanager
+def _advising_a_layout(layout: Layout | None) -> Iterator[None]:
+    """A refusal may advise a keyword that only a `Layout` takes."""
+    try:
+        yield
+    except IndexAlgError as error:
+        if layout is None and "assume=" in str(error):
+            error.about("to give assume=, pass Layout(map, buffer.shape, assume=...) as the map")
+        raise
 
 
 def _buffer_of(spec: BufferSpec, **origin: object) -> Buffer:

@@ -18,6 +18,14 @@ def test_the_buffer_holds_words():
     assert eval(repr(WEIGHTS), vars(ia)) == pickle.loads(pickle.dumps(WEIGHTS)) == WEIGHTS
 
 
+def test_a_refusal_that_advises_an_assumption_says_where_it_goes():
+    rows, text = ia.Buffer(("m", "n")), "i, j -> i*lda + j"
+    with pytest.raises(ia.IndexAlgError, match=r"Layout\(map, buffer.shape, assume=...\)"):
+        rows.transform_layout(text)
+    pitched = rows.transform_layout(ia.Layout(text, rows.shape, assume="lda >= n"))
+    assert str(pitched.shape) == "(lda*m,)"
+
+
 def test_a_signature_checks_packed_weights():
     signature = ia.Signature({"x": ia.Buffer(("K",)), "w": WEIGHTS})
     words = WEIGHTS.layout.pack(np.ones((16, 5), "u1"))
