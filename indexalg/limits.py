@@ -11,6 +11,7 @@ MAX_INTEGER_BITS = 4096
 MAX_RANK = 256
 MAX_TABLE_ENTRIES = 1 << 26
 MAX_TABLE_AXES = 26
+MAX_TRITON_TABLE_ENTRIES = 1 << 16  # of a table that is written into Triton code
 MAX_PATHS = 256  # through the `if`s of a traced function
 
 # Past one of the rest, an answer is undecided, or is exact but longer.

@@ -1,7 +1,8 @@
-"""A layout's map, inverse and padding as C or Python source.
+"""A layout's map, inverse and padding as C, Python or Triton source.
 
 `routines` says what the three functions compute and on which indices, and `code_trees` turns them
-into sympy trees to share and print. Each language has a module.
+into sympy trees to share and print. `widths` proves where 32 bits will do. Each language has a
+module.
 """
 
 from indexalg.codegen.emitting import LANGUAGES, emit

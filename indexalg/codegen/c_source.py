@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from string import Template, ascii_lowercase
 
 from sympy.printing.c import C99CodePrinter
@@ -18,13 +20,13 @@ from indexalg.codegen.code_trees import (
     call,
     choice,
     infix,
+    machine_division,
 )
-from indexalg.codegen.routines import Namespace, Routine, description, routines
-from indexalg.codegen.table_source import narrowest_type, numbered_tables, wrapped
-from indexalg.errors import IndexAlgError
-from indexalg.expr.bounds import magnitude
-from indexalg.expr.form import Atom, Expr, atoms_of, lone_atom, uses_of_all
-from indexalg.expr.operators import BRANCHES, DIV, MOD, OPERATORS, POW2, Operator
+from indexalg.codegen.routines import FUNCTIONS, Namespace, Routine, description
+from indexalg.codegen.table_source import narrowest_type, numbered_tables, position_in, wrapped
+from indexalg.codegen.widths import table_width, width_of
+from indexalg.expr.form import Atom, atoms_of, uses_of_all
+from indexalg.expr.operators import BRANCHES, DIV, MOD, OPERATORS
 from indexalg.expr.spelling import Helper
 from indexalg.expr.symbols import Sympy
 from indexalg.expr.tables import Table, TableOperator, is_lookup
@@ -32,100 +34,130 @@ from indexalg.maps.analysis import Analysis
 
 _QUALIFIERS = "INDEXALG_HOST_DEVICE static inline"
 _PREAMBLE = """\
+#ifdef __CUDACC_RTC__ /* NVRTC has no standard headers */
+{typedefs}
+#else
 #include <stdint.h>
+#endif
 
 #ifndef INDEXALG_HOST_DEVICE
-#ifdef __CUDACC__
+#if defined(__CUDACC_RTC__)
+#define INDEXALG_HOST_DEVICE __device__ __attribute__((unused))
+#elif defined(__CUDACC__)
 #define INDEXALG_HOST_DEVICE __host__ __device__
 #else
 #define INDEXALG_HOST_DEVICE
 #endif
 #endif"""
-_WIDTHS = (32, 64)
+# As <cuda/std/cstdint> has them under NVRTC: C++ lets a typedef be repeated, but not changed.
+_TYPES = {
+    "int8_t": "signed char",
+    "uint8_t": "unsigned char",
+    "int16_t": "short",
+    "uint16_t": "unsigned short",
+    "int32_t": "int",
+    "uint32_t": "unsigned int",
+    "int64_t": "long long",
+}
+_LINE_WIDTH = 100
+_MOST_CASTS = 4  # in one function; more would crowd its formulas
 
 
 class _Printer(LargestStrideFirst, C99CodePrinter):  # type: ignore[misc]
-    def _print_Pow(self, expr: Sympy) -> str:
-        """C's `pow` is on floats."""
-        return "*".join([self.parenthesize(expr.base, PRECEDENCE["Mul"])] * int(expr.exp))
+    pass
 
 
 def _function(head: str, statements: Sequence[str]) -> str:
     return "\n".join([f"{_QUALIFIERS} {head}", "{", *[f"    {s}" for s in statements], "}"])
 
 
-def _exponent_of_two(expr: Expr) -> Expr | None:
-    """`k`, if `expr` is `1 << k`."""
-    if isinstance(expr, int):
-        return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
-    atom = lone_atom(expr)
-    return atom.args[0] if atom is not None and atom.op == POW2 else None
+class _Header:
+    """What the functions share. `helpers` gains the source of each helper that one calls."""
 
+    def __init__(self, prefix: str, tables: Mapping[Table, int], widest: int) -> None:
+        self.prefix = prefix
+        self.widest = widest
+        self.helpers: dict[str, str] = {}
+        self._tables = tables
 
-def _width(routine: Routine) -> int:
-    reach = magnitude(routine.scope, routine.values)
-    if not reach.fits(64):
-        raise IndexAlgError(
-            f"the layout does not fit 64 bits: a value in its {routine.suffix} function can reach "
-            f"{reach.largest}; the 'python' code has no such limit"
-        )
-    return 32 if reach.is_bounded and reach.fits(32) else 64
+    def namespace(self) -> Namespace:
+        stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
+        stems += [f"narrow_{stem}" for stem in (*stems, *FUNCTIONS)]
+        stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self._tables.values()]
+        return Namespace(c_name, ["out", *[f"{self.prefix}_{stem}" for stem in stems]])
 
+    def helper(self, helper: Helper, arity: int, width: int) -> str:
+        name = f"{self.prefix}_{'narrow_' if width < self.widest else ''}{helper.name}"
+        self._define(name, arity, width, helper.statements)
+        return name
 
-def _namespace(prefix: str, tables: Mapping[Table, int]) -> Namespace:
-    stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
-    helpers = [f"{prefix}_{stem}{width}" for stem in stems for width in _WIDTHS]
-    helpers += [f"{prefix}_{stem}{k}" for stem in ("table", "bisect") for k in tables.values()]
-    return Namespace(c_name, ["out", *helpers])
+    def table_helper(self, op: TableOperator) -> str:
+        """The array is inside a function, where CUDA's host and device code both see it."""
+        assert isinstance(op.c, Helper)
+        table, statements = op.table, op.c.statements
+        name = f"{self.prefix}_{op.c.name}{self._tables[table]}"
+        if name in self.helpers:
+            return name
+        blanks: dict[str, object] = {"length": table.entries.size}
+        if is_lookup(op):
+            blanks["position"] = position_in(table)
+            opening = f"static const {narrowest_type(table)} entries[{table.entries.size}] = {{"
+            rows = wrapped(", ".join(map(str, table.entries.ravel().tolist())), " " * 8)
+            statements = (opening, *[row[4:] for row in rows], "};", *statements)
+        else:
+            blanks["table"] = self.table_helper(table.lookup)
+        self._define(name, op.arity, table_width(table, self.widest), statements, **blanks)
+        return name
 
-
-def _table_function(op: TableOperator, name: str, lookup: str) -> str:
-    """The array is inside a function, where CUDA's host and device code both see it."""
-    assert isinstance(op.c, Helper)
-    entries, letters = op.table.entries, ascii_lowercase[: op.arity]
-    strides = [stride // entries.itemsize for stride in entries.strides]
-    position = " + ".join([x if k == 1 else f"{k}*{x}" for k, x in zip(strides, letters)])
-    blanks = {"table": lookup, "length": entries.size, "position": position}
-    statements = [Template(statement).substitute(blanks) for statement in op.c.statements]
-    if is_lookup(op):
-        opening = f"static const {narrowest_type(op.table)} entries[{entries.size}] = {{"
-        rows = wrapped(", ".join(map(str, entries.ravel().tolist())), " " * 8)
-        statements = [opening, *[row[4:] for row in rows], "};", *statements]
-    return _function(f"int64_t {name}({', '.join(f'int64_t {x}' for x in letters)})", statements)
+    def _define(
+        self, name: str, arity: int, width: int, statements: Sequence[str], **blanks: object
+    ) -> None:
+        integer = f"int{width}_t"
+        declared = ", ".join(f"{integer} {letter}" for letter in ascii_lowercase[:arity])
+        filled = [Template(each).substitute(blanks, integer=integer) for each in statements]
+        self.helpers[name] = _function(f"{integer} {name}({declared})", filled)
 
 
 class _Function:
-    """One routine in C. `helpers` gains the source of each helper that it calls."""
+    """One routine in C."""
 
-    def __init__(
-        self, routine: Routine, prefix: str, helpers: dict[str, str], tables: Mapping[Table, int]
-    ) -> None:
-        self._tables = tables
+    def __init__(self, routine: Routine, width: int, header: _Header) -> None:
         self._routine = routine
-        self._prefix = prefix
-        self._helpers = helpers
-        self._width = _width(routine)
-        self._integer = f"int{self._width}_t"
+        self._width = width
+        self._header = header
+        self._integer = f"int{width}_t"
         self._printer = _Printer({"order": "none"})
 
     def source(self, sizes: Sequence[str]) -> str:
-        routine, names = self._routine, _namespace(self._prefix, self._tables)
+        routine, names = self._routine, self._header.namespace()
         parameters = names.parameters(routine.indices, sizes)
-        used = set(atoms_of(routine.values))
-        variables = {atom: name for atom, name in parameters.items() if atom in used}
-        statements = [f"(void){name};" for atom, name in parameters.items() if atom not in used]
-        if self._width == 32:
-            variables = {atom: names.fresh(f"{name}32") for atom, name in variables.items()}
-            statements += [
-                f"const int32_t {name} = (int32_t){parameters[atom]};"
-                for atom, name in variables.items()
-            ]
-        statements += self._computation(body(routine.values, variables, self._operator, names))
-        declared = [f"int64_t {name}" for name in parameters.values()]
-        declared += ["int64_t *out"] if routine.relations is None else []
-        returns = "void" if routine.relations is None else "int"
-        head = f"{returns} {self._prefix}_{routine.suffix}({', '.join(declared) or 'void'})"
+        atoms = set(atoms_of(routine.values))
+        used = [name for atom, name in parameters.items() if atom in atoms]
+        statements = self._computation(body(routine.values, parameters, self._operator, names))
+        if self._width == 32 and used:
+            statements = self._narrowed(statements, used)
+        unused = " ".join(f"(void){name};" for name in parameters.values() if name not in used)
+        statements = [*textwrap.wrap(unused, _LINE_WIDTH - 4, break_long_words=False), *statements]
+        head = self._head(f"{self._header.prefix}_{routine.suffix}", parameters.values(), "int64_t")
         return f"/* {routine.summary} */\n{_function(head, statements)}"
+
+    def _head(self, name: str, parameters: Iterable[str], integer: str) -> str:
+        declared = [f"{integer} {each}" for each in parameters]
+        if self._routine.relations is None:
+            return f"void {name}({', '.join([*declared, 'int64_t *out'])})"
+        return f"int {name}({', '.join(declared) or 'void'})"
+
+    def _narrowed(self, statements: list[str], used: Sequence[str]) -> list[str]:
+        """With each parameter cast where it is read, or else in a helper that takes 32 bits."""
+        pattern = re.compile(rf"\b(?:{'|'.join(used)})\b")
+        if len(pattern.findall(" ".join(statements))) <= _MOST_CASTS:
+            return [pattern.sub(r"(int32_t)\g<0>", each) for each in statements]
+        name = f"{self._header.prefix}_narrow_{self._routine.suffix}"
+        self._header.helpers[name] = _function(self._head(name, used, "int32_t"), statements)
+        arguments = ", ".join(f"(int32_t){each}" for each in used)
+        if self._routine.relations is None:
+            return [f"{name}({arguments}, out);"]
+        return [f"return {name}({arguments});"]
 
     def _computation(self, trees: Body) -> list[str]:
         text = self._printer.doprint
@@ -134,63 +166,48 @@ class _Function:
             stores = [f"out[{k}] = {text(tree)};" for k, tree in enumerate(trees.values)]
             return statements + (stores or ["(void)out;"])
         sides = [self._printer.parenthesize(tree, PRECEDENCE["Add"], True) for tree in trees.values]
-        return [*statements, f"return {' || '.join(self._routine.comparisons(sides)) or 0};"]
+        tests = "\n        || ".join(self._routine.comparisons(sides))
+        return [*statements, f"return {tests or 0};"]
+
+    def _typed(self, tree: Sympy) -> Sympy:
+        return call(f"({self._integer})", tree)
 
     def _operator(self, atom: Atom, translate: Translate) -> Sympy:
         if atom.op in (DIV, MOD):
-            return self._division(atom, translate)
+            plain = machine_division(atom, self._routine.scope, translate, self._typed, "/")
+            if plain is not None:
+                return plain
         op, operands = atom.operator, [translate(arg) for arg in atom.args]
         if isinstance(op, TableOperator):
-            value = call(self._table_helper(op), *operands)
-            return value if self._width == 64 else call("(int32_t)", value)
-        if op in BRANCHES and isinstance(op.c, str):
-            if self._width == 64 and not uses_of_all(atom.args[2:]):  # two constants make an `int`
-                operands[2] = call("(int64_t)", operands[2])
-            return choice(op.c, *operands)
-        return self._spelled(op, operands)
-
-    def _table_helper(self, op: TableOperator) -> str:
-        lookup = "" if is_lookup(op) else self._table_helper(op.table.lookup)
-        name = f"{self._prefix}_{'bisect' if lookup else 'table'}{self._tables[op.table]}"
-        if name not in self._helpers:
-            self._helpers[name] = _table_function(op, name, lookup)
-        return name
-
-    def _division(self, atom: Atom, translate: Translate) -> Sympy:
-        """Shifts and masks round down as Python does; `/` and `%` do so on no negative operand."""
-        (operand, divisor), scope = atom.args, self._routine.scope
-        if (shift := _exponent_of_two(divisor)) is not None:
-            template, right = ("$a >> $b", shift) if atom.op == DIV else ("$a & $b", divisor - 1)
-            left = translate(operand)
-            if isinstance(operand, int) and atom.op == DIV:  # a shift has its left side's width
-                left = call(f"({self._integer})", left)
-            return infix(template, left, translate(right))
-        if scope.proves(operand) and scope.proves(divisor):
-            template = "$a / $b" if atom.op == DIV else "$a % $b"
-            return infix(template, translate(operand), translate(divisor))
-        return self._spelled(atom.operator, [translate(operand), translate(divisor)])
-
-    def _spelled(self, op: Operator, operands: Sequence[Sympy]) -> Sympy:
-        if isinstance(op.c, str):
+            value = call(self._header.table_helper(op), *operands)
+            is_wider = table_width(op.table, self._header.widest) > self._width
+            return self._typed(value) if is_wider else value
+        if isinstance(op.c, Helper):
+            return call(self._header.helper(op.c, op.arity, self._width), *operands)
+        if op not in BRANCHES:
             return infix(op.c, *operands)
-        name, integer = f"{self._prefix}_{op.c.name}{self._width}", self._integer
-        declared = ", ".join(f"{integer} {letter}" for letter in "abc"[: op.arity])
-        statements = [statement.replace("$integer", integer) for statement in op.c.statements]
-        self._helpers[name] = _function(f"{integer} {name}({declared})", statements)
-        return call(name, *operands)
+        if self._width == 64 and not uses_of_all(atom.args[2:]):
+            operands[2] = self._typed(operands[2])  # two constants make an `int`
+        return choice(op.c, *operands)
 
 
-def c_source(found: Analysis, prefix: str) -> str:
-    helpers: dict[str, str] = {}
-    wanted = routines(found)
-    tables = numbered_tables(wanted)
+def _preamble(code: str) -> str:
+    used = set(re.findall(r"\bu?int\d+_t\b", code)) | {"int64_t"}
+    typedefs = [f"typedef {builtin} {name};" for name, builtin in _TYPES.items() if name in used]
+    return _PREAMBLE.format(typedefs="\n".join(typedefs))
+
+
+def c_source(found: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
+    widths = [width_of(each) for each in wanted]
+    header = _Header(prefix, numbered_tables(wanted), max(widths))
     functions = [
-        _Function(each, prefix, helpers, tables).source(found.size_names) for each in wanted
+        _Function(each, width, header).source(found.size_names)
+        for each, width in zip(wanted, widths)
     ]
-    code = "\n\n".join([_PREAMBLE, *helpers.values(), *functions])
-    parameters = _namespace(prefix, tables).parameters(wanted[0].indices, found.size_names)
-    lines = description(found, parameters)
+    code = "\n\n".join([*header.helpers.values(), *functions])
+    lines = description(found, header.namespace())
     comment = "/*" + "\n *".join(f" {line}".rstrip() for line in lines) + "\n */"
     # With the digest, two layouts of one name are a compiler's error, and neither hides the other.
     guard = f"INDEXALG_{prefix}_{zlib.crc32(code.encode()):08X}_H"
-    return f"{comment}\n#ifndef {guard}\n#define {guard}\n\n{code}\n\n#endif\n"
+    opening = f"{comment}\n#ifndef {guard}\n#define {guard}"
+    return "\n\n".join([opening, _preamble(code), code, "#endif\n"])

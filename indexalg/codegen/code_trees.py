@@ -10,10 +10,11 @@ import sympy
 from sympy.printing.precedence import PRECEDENCE
 from sympy.simplify.cse_main import tree_cse
 
+from indexalg.algebra.scope import Scope
 from indexalg.budget import spend
 from indexalg.codegen.routines import Namespace
 from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, lone_atom
-from indexalg.expr.operators import POW2
+from indexalg.expr.operators import DIV, POW2
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.spelling import fill
 from indexalg.expr.symbols import Sympy
@@ -37,10 +38,18 @@ class Infix(sympy.Function):  # type: ignore[misc]
 class Choice(Infix):
     """C's `a < b ? c : d`, in which a sum needs no brackets."""
 
-    def _ccode(self, printer: Any) -> str:
+    def _sympystr(self, printer: Any) -> str:
         template, *operands = self.args
         texts = [printer.parenthesize(each, PRECEDENCE["Add"], strict=True) for each in operands]
         return fill(template.name, texts)
+
+    _ccode = _sympystr
+
+
+class Enclosed(Choice):
+    """A template such as `tl.where(a < b, c, d)`, which itself needs no brackets."""
+
+    precedence = PRECEDENCE["Func"]
 
 
 class Call(sympy.Function):  # type: ignore[misc]
@@ -60,12 +69,20 @@ def choice(template: str, *operands: Sympy) -> Sympy:
     return Choice(sympy.Symbol(template), *operands)
 
 
+def enclosed(template: str, *operands: Sympy) -> Sympy:
+    return Enclosed(sympy.Symbol(template), *operands)
+
+
 def call(name: str, *args: Sympy) -> Sympy:
     return Call(sympy.Symbol(name), *args)
 
 
 class LargestStrideFirst:
-    """Makes a sympy printer order a sum as the library's own text does."""
+    """Makes a sympy printer order a sum as the library's own text does, and write powers out."""
+
+    def _print_Pow(self: Any, expr: Sympy) -> str:
+        """C's `pow` is on floats, and Triton has none."""
+        return "*".join([self.parenthesize(expr.base, PRECEDENCE["Mul"])] * int(expr.exp))
 
     def _as_ordered_terms(self, expr: Sympy, order: object = None) -> list[Sympy]:
         def rank(term: Sympy) -> tuple[bool, int, int]:
@@ -113,6 +130,33 @@ def body(
     # The rest of `sympy.cse` would regroup sums, which is slow on long chains of maps.
     definitions, reduced = tree_cse([*deep, *values], temporaries, order="none")
     return Body(definitions, reduced[len(deep) :])
+
+
+def machine_division(
+    atom: Atom, scope: Scope, translate: Translate, typed: Callable[[Sympy], Sympy], slash: str
+) -> Sympy | None:
+    """A quotient or a remainder in a language whose `slash` and `%` truncate, if those will do.
+
+    Shifts and masks round down as Python does; `/` and `%` do so on no negative operand.
+    """
+    operand, divisor = atom.args
+    if (shift := _exponent_of_two(divisor)) is not None:
+        if atom.op != DIV:
+            return infix("$a & $b", translate(operand), translate(divisor - 1))
+        left = translate(operand)  # a shift has its left side's width
+        return infix("$a >> $b", typed(left) if left.is_Integer else left, translate(shift))
+    if scope.proves(operand) and scope.proves(divisor):
+        template = f"$a {slash} $b" if atom.op == DIV else "$a % $b"
+        return infix(template, translate(operand), translate(divisor))
+    return None
+
+
+def _exponent_of_two(expr: Expr) -> Expr | None:
+    """`k`, if `expr` is `1 << k`."""
+    if isinstance(expr, int):
+        return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
+    atom = lone_atom(expr)
+    return atom.args[0] if atom is not None and atom.op == POW2 else None
 
 
 def _where_to_cut(operators: Sequence[Atom]) -> list[Atom]:

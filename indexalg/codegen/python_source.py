@@ -9,7 +9,7 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, call, infix
-from indexalg.codegen.routines import Namespace, Routine, description, routines
+from indexalg.codegen.routines import Namespace, Routine, description
 from indexalg.codegen.table_source import numbered_tables, wrapped
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.form import Atom, atoms_of, has_indices
@@ -20,6 +20,7 @@ from indexalg.expr.symbols import Sympy, name_of, unique_names
 from indexalg.expr.tables import Table, TableOperator, is_lookup
 from indexalg.maps.analysis import Analysis
 
+_RESULT_WIDTH = 88  # characters after `return`
 _WIDEN = '''\
 def _{prefix}_wide(a):
     """In a narrow or unsigned numpy type, the arithmetic would wrap around."""
@@ -27,18 +28,40 @@ def _{prefix}_wide(a):
     return a.astype("{dtype}", copy=False) if is_numpy_integer else a'''
 
 
-class _Printer(LargestStrideFirst, StrPrinter):  # type: ignore[misc]
+class PythonPrinter(LargestStrideFirst, StrPrinter):  # type: ignore[misc]
     pass
 
 
-def _python_name(wish: str) -> str:
+def python_name(wish: str) -> str:
     return unique_names([name_of(wish)], ["__debug__"])[0]
+
+
+def tuple_of(texts: Sequence[str]) -> str:
+    """As a function returns it."""
+    line = as_tuple(texts)
+    return line if len(line) <= _RESULT_WIDTH else _in_lines([f"{text}," for text in texts])
+
+
+def any_holds(tests: Sequence[str]) -> str:
+    """As a function returns it. Unlike `or`, a `|` takes arrays and blocks."""
+    if len(tests) < 2:
+        return tests[0] if tests else "False"
+    parts = [f"({tests[0]})", *[f"| ({test})" for test in tests[1:]]]
+    return line if len(line := " ".join(parts)) <= _RESULT_WIDTH else _in_lines(parts)
+
+
+def _in_lines(parts: Sequence[str]) -> str:
+    return "\n        ".join(["(", *parts]) + "\n    )"
+
+
+def opening_comment(found: Analysis, names: Namespace) -> str:
+    return "\n".join(f"# {line}".rstrip() for line in description(found, names))
 
 
 def _namespace(prefix: str, tables: Mapping[Table, int]) -> Namespace:
     stems = ["wide", *[op.python.name for op in OPERATORS if isinstance(op.python, Helper)]]
     stems += ["lookup", "bisect", *[f"table{number}" for number in tables.values()]]
-    return Namespace(_python_name, [f"_{prefix}_{stem}" for stem in stems])
+    return Namespace(python_name, [f"_{prefix}_{stem}" for stem in stems])
 
 
 class _Function:
@@ -51,7 +74,7 @@ class _Function:
         self._routine = routine
         self._prefix = prefix
         self._helpers = helpers
-        self._printer = _Printer({"order": "none"})
+        self._printer = PythonPrinter({"order": "none"})
 
     def source(self, sizes: Sequence[str]) -> str:
         routine, names = self._routine, _namespace(self._prefix, self._tables)
@@ -80,15 +103,13 @@ class _Function:
             else:
                 zeros = f"0*_{self._prefix}_wide({indices[0]})"
                 texts.append(f"{zeros} + {self._closed(tree)}" if value else zeros)
-        return as_tuple(texts)
+        return tuple_of(texts)
 
     def _predicate(self, trees: Body, indices: Sequence[str]) -> str:
         tests = self._routine.comparisons([self._closed(tree) for tree in trees.values])
         if indices and not any(map(has_indices, self._routine.values)):
             tests.append(f"{indices[0]} < 0")  # false, in the shape of the indices
-        if len(tests) > 1:
-            return " | ".join(f"({test})" for test in tests)
-        return tests[0] if tests else "False"
+        return any_holds(tests)
 
     def _closed(self, tree: Sympy) -> str:
         return str(self._printer.parenthesize(tree, PRECEDENCE["Add"], strict=True))
@@ -107,9 +128,8 @@ class _Function:
         return call(name, *operands)
 
 
-def python_source(found: Analysis, prefix: str) -> str:
+def python_source(found: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
     helpers: dict[str, str] = {}
-    wanted = routines(found)
     tables = numbered_tables(wanted)
     constants = [
         "\n".join([f"_{prefix}_table{number} = (", *wrapped(table.text[1:-1], "    "), ")"])
@@ -121,8 +141,6 @@ def python_source(found: Analysis, prefix: str) -> str:
     dtype = (
         "int64" if all(magnitude(each.scope, each.values).fits(64) for each in wanted) else "object"
     )
-    parameters = _namespace(prefix, tables).parameters(wanted[0].indices, found.size_names)
-    lines = description(found, parameters)
-    comment = "\n".join(f"# {line}".rstrip() for line in lines)
+    comment = opening_comment(found, _namespace(prefix, tables))
     widen = _WIDEN.format(prefix=prefix, dtype=dtype)
     return "\n\n\n".join([comment, *constants, widen, *helpers.values(), *functions]) + "\n"

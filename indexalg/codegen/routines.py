@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from indexalg.algebra.domain import Domain
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.totality import defined_everywhere
+from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, for_sizes, substitute, substituted
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Clause
@@ -27,7 +31,8 @@ class Routine(NamedTuple):
     suffix: str
     summary: str
     indices: tuple[str, ...]
-    scope: Scope  # holds at each call: the code may rely on it
+    domain: Domain  # holds each call: the code may rely on it
+    scope: Scope  # of that domain
     values: tuple[Expr, ...]
     relations: tuple[str, ...] | None = None
 
@@ -36,19 +41,51 @@ class Routine(NamedTuple):
         return [" ".join(each) for each in zip(texts[::2], self.relations or (), texts[1::2])]
 
 
-def routines(found: Analysis) -> list[Routine]:
-    (inverse, padding), cells = found.inverse, found.cells.scope()
-    there = found.formula.names, found.scope, _cheapest(found.scope, found.outputs)
-    back = inverse.names, cells, _with_residues(inverse.outputs)
-    test = inverse.names, cells, *_sides_and_relations(padding)
-    stored = " that is stored" if found.where else ""
-    wanted = [
-        Routine("forward", f"The cell of a logical index{stored}.", *there),
-        Routine("inverse", "The logical index of a cell that is not padding.", *back),
-        Routine("is_padding", "Whether no logical index reaches a cell.", *test),
-    ]
-    # Python on arrays computes both sides of a branch, and so does C where it names a part.
-    return [each._replace(values=defined_everywhere(each.values, each.scope)) for each in wanted]
+def _forward(found: Analysis) -> Routine:
+    summary = f"The cell of a logical index{' that is stored' if found.where else ''}."
+    values = _cheapest(found.scope, found.outputs)
+    return Routine("forward", summary, found.formula.names, found.domain, found.scope, values)
+
+
+def _inverse(found: Analysis) -> Routine:
+    inverse, summary = found.inverse.formula, "The logical index of a cell that is not padding."
+    values = _with_residues(inverse.outputs)
+    return Routine("inverse", summary, inverse.names, found.cells, found.cells.scope(), values)
+
+
+def _is_padding(found: Analysis) -> Routine:
+    (inverse, padding), summary = found.inverse, "Whether no logical index reaches a cell."
+    test = _sides_and_relations(padding)
+    return Routine("is_padding", summary, inverse.names, found.cells, found.cells.scope(), *test)
+
+
+FUNCTIONS = {"forward": _forward, "inverse": _inverse, "is_padding": _is_padding}
+
+
+def routines(found: Analysis, functions: Collection[str]) -> list[Routine]:
+    wanted = [build(found) for name, build in FUNCTIONS.items() if name in functions]
+    return [each._replace(values=_for_machines(each.scope, each.values)) for each in wanted]
+
+
+def _for_machines(scope: Scope, values: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Arrays and blocks compute both sides of a branch, and so does C where it names a part."""
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        return apply(op, _lifted(scope, *args), args[1]) if op == MOD else apply(op, *args)
+
+    return substitute(defined_everywhere(values, scope), {}, build)
+
+
+def _lifted(scope: Scope, operand: Expr, modulus: Expr) -> Expr:
+    """`(i - 3) % 7` as `(i + 4) % 7`, which a `%` that truncates gets right too."""
+    if not isinstance(modulus, int) or modulus < 0 or modulus.bit_count() == 1:
+        return operand
+    least = scope.interval(operand)[0]
+    if not isinstance(least, int) or least >= 0:
+        return operand
+    lifted = operand - least // modulus * modulus
+    reach = magnitude(scope, [lifted])
+    return lifted if reach.is_bounded and reach.fits(32) else operand
 
 
 def _cheapest(scope: Scope, outputs: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -112,19 +149,23 @@ class Namespace:
         return {index_atom(k): self.fresh(name) for k, name in enumerate(indices)} | named
 
 
-def description(found: Analysis, parameters: Mapping[Atom, str]) -> list[str]:
+def description(found: Analysis, names: Namespace) -> list[str]:
     """The lines of the opening comment. It is in the code's own names, never in a caller's text."""
+    parameters = names.parameters(found.formula.names, found.size_names)
     sizes = for_sizes({name: size(parameters[size_atom(name)]) for name in found.size_names})
     formula = found.formula
     indices = tuple([parameters[index_atom(k)] for k in range(len(formula.names))])
     renamed = Formula(indices, substitute(formula.outputs, sizes), formula.separators, {})
+    cells = ""
+    with contextlib.suppress(IndexAlgError), attempt(0.5):  # `forward` alone needs no shape
+        cells = tuple_text(substitute(found.transformed_shape, sizes))
     rows = {
         "map": renamed.quoted,
         "logical shape": tuple_text(substitute(found.shape, sizes)),
         "stored where": "; ".join(
             [clause_text(each, indices) for each in substituted(found.where, sizes)]
         ),
-        "transformed shape": tuple_text(substitute(found.transformed_shape, sizes)),
+        "transformed shape": cells,
         "assumed": "; ".join(map(clause_text, substituted(found.domain.sizes.clauses(), sizes))),
     }
     lines = ["Generated by indexalg. Each function takes only indices within their shape.", ""]

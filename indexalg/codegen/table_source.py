@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 from indexalg.codegen.routines import Routine
 from indexalg.expr.tables import Table, tables_in
@@ -23,6 +24,12 @@ def wrapped(text: str, indent: str) -> list[str]:
         lines.append(indent + text[start:stop])
         start = stop + 1
     return [*lines, indent + text[start:]]
+
+
+def position_in(table: Table) -> str:
+    """Where the entry at `a`, `b` and so on lies, when the rows follow each other."""
+    strides = [stride // table.entries.itemsize for stride in table.entries.strides]
+    return " + ".join([x if k == 1 else f"{k}*{x}" for k, x in zip(strides, ascii_lowercase)])
 
 
 def narrowest_type(table: Table) -> str:

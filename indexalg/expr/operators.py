@@ -63,6 +63,7 @@ class Operator(Kind):
     latex: Spelling
     python: str | Helper  # in generated code, which imports nothing and also takes arrays
     c: str | Helper  # `$integer` is the integer type of the generated function
+    triton: str | Helper  # likewise; a helper takes its type from an operand
     inline_c: str  # for `sympy.ccode`, which has nowhere to put a helper
 
     @property
@@ -145,6 +146,10 @@ DIV = Operator(
     latex=enclosing(r"\left\lfloor \frac{$a}{$b} \right\rfloor", 2),
     python="$a // $b",
     c=Helper("floordiv", ("return a / b - (a % b != 0 && (a < 0) != (b < 0));",)),
+    triton=Helper(
+        "floordiv",
+        ("rest = a % b", "return tl.where((rest != 0) & ((rest ^ b) < 0), a // b - 1, a // b)"),
+    ),
     inline_c="($a - ($a % $b + $b) % $b)/$b",
 )
 MOD = Operator(
@@ -159,6 +164,10 @@ MOD = Operator(
     latex=Spelling(r"$a \bmod $b", REMAINDER, (CLOSED, CLOSED)),
     python="$a % $b",
     c=Helper("floormod", ("return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;",)),
+    triton=Helper(
+        "floormod",
+        ("rest = a % b", "return tl.where((rest != 0) & ((rest ^ b) < 0), rest + b, rest)"),
+    ),
     inline_c="($a % $b + $b) % $b",
 )
 XOR = Operator(
@@ -173,6 +182,7 @@ XOR = Operator(
     latex=bitwise(r"$a \oplus $b"),
     python="$a ^ $b",
     c="$a ^ $b",
+    triton="$a ^ $b",
     inline_c="$a ^ $b",
 )
 OR = Operator(
@@ -187,6 +197,7 @@ OR = Operator(
     latex=bitwise(r"$a \mathbin{|} $b"),
     python="$a | $b",
     c="$a | $b",
+    triton="$a | $b",
     inline_c="$a | $b",
 )
 AND = Operator(
@@ -201,6 +212,7 @@ AND = Operator(
     latex=bitwise(r"$a \mathbin{\&} $b"),
     python="$a & $b",
     c="$a & $b",
+    triton="$a & $b",
     inline_c="$a & $b",
 )
 MIN = Operator(
@@ -215,6 +227,7 @@ MIN = Operator(
     latex=enclosing(r"\min\left($a,\ $b\right)", 2),
     python=Helper("min", ("return a * (a < b) + b * (a >= b)",)),
     c=Helper("min", ("return a < b ? a : b;",)),
+    triton="tl.minimum($a, $b)",
     inline_c="$a < $b ? $a : $b",
 )
 MAX = Operator(
@@ -229,6 +242,7 @@ MAX = Operator(
     latex=enclosing(r"\max\left($a,\ $b\right)", 2),
     python=Helper("max", ("return b * (a < b) + a * (a >= b)",)),
     c=Helper("max", ("return a < b ? b : a;",)),
+    triton="tl.maximum($a, $b)",
     inline_c="$a < $b ? $b : $a",
 )
 POW2 = Operator(
@@ -243,6 +257,7 @@ POW2 = Operator(
     latex=enclosing("2^{$a}", 1),
     python="1 << $a",
     c=Helper("pow2", ("return ($integer)1 << a;",)),
+    triton="tl.cast(1, $integer) << $a",
     inline_c="1LL << $a",
 )
 # This one occurs only in the shape of a xor whose operands both have symbolic bounds.
@@ -260,6 +275,15 @@ BIT_LENGTH = Operator(
     c=Helper(
         "bit_length",
         ("int bits = 0;", "for (a = a < 0 ? -a : a; a != 0; a >>= 1) ++bits;", "return bits;"),
+    ),
+    triton=Helper(
+        "bit_length",
+        (
+            "bits = tl.full(a.shape, 0, a.dtype)",
+            "for k in tl.static_range(a.dtype.primitive_bitwidth - 1):",
+            "    bits = tl.where(tl.abs(a) >> k != 0, k + 1, bits)",
+            "return bits",
+        ),
     ),
     inline_c="$a ? ilogbl($a) + 1 : 0",
 )
@@ -297,6 +321,13 @@ ISQRT = Operator(
             "return root;",
         ),
     ),
+    triton=Helper(
+        "isqrt",
+        (
+            "root = tl.cast(tl.sqrt(tl.cast(a, tl.float64)), a.dtype)",
+            "return tl.where(root*root > a, root - 1, root)  # a float holds only 53 bits",
+        ),
+    ),
     inline_c="(long long)sqrtl($a)",
 )
 _ZERO = "zero = 0*a + 0*b  # of the operands' type, which a comparison of arrays loses"
@@ -314,6 +345,7 @@ IF_LESS = Operator(
     latex=enclosing(r"\left\{$c \text{ if } $a < $b,\ \text{else } $d\right\}", 4),
     python=Helper("if_less", (_ZERO, "return (zero + c) * (a < b) + (zero + d) * (a >= b)")),
     c="$a < $b ? $c : $d",
+    triton="tl.where($a < $b, $c, $d)",
     inline_c="$a < $b ? $c : $d",
 )
 IF_EQUAL = Operator(
@@ -328,6 +360,7 @@ IF_EQUAL = Operator(
     latex=enclosing(r"\left\{$c \text{ if } $a = $b,\ \text{else } $d\right\}", 4),
     python=Helper("if_equal", (_ZERO, "return (zero + c) * (a == b) + (zero + d) * (a != b)")),
     c="$a == $b ? $c : $d",
+    triton="tl.where($a == $b, $c, $d)",
     inline_c="$a == $b ? $c : $d",
 )
 BRANCHES: dict[Kind, str] = {IF_LESS: "<", IF_EQUAL: "=="}  # each with its relation

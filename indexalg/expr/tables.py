@@ -47,13 +47,16 @@ _PYTHON_SEARCH = (
 )
 # In C, `$table` is a function that gives an entry.
 _C_SEARCH = (
-    "int64_t low = 0, high = $length;",
+    "int low = 0, high = $length;",
     "while (low < high) {",
-    "    const int64_t middle = (low + high) >> 1;",
+    "    const int middle = (low + high) >> 1;",
     "    if ($table(middle) <= a) low = middle + 1; else high = middle;",
     "}",
     "return low;",
 )
+# Triton has no constant arrays, so a step is written for each word of entries, or for each entry.
+_TRITON_LOOKUP_STEP = "word = tl.where(number == $number, $word, word)"
+_TRITON_SEARCH_STEP = "count = tl.where(a >= $entry, $count, count)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +92,7 @@ class Table:
             ),
             python=Helper("lookup", _PYTHON_LOOKUP),
             c=Helper("table", ("return entries[$position];",)),
+            triton=Helper("table", (_TRITON_LOOKUP_STEP,)),
             inline_c=subscripts,
             table=self,
         )
@@ -120,6 +124,7 @@ class Table:
             latex=enclosing(r"\operatorname{bisect}\left($table,\ $a\right)", 1),
             python=Helper("bisect", _PYTHON_SEARCH),
             c=Helper("bisect", _C_SEARCH),
+            triton=Helper("bisect", (_TRITON_SEARCH_STEP,)),
             inline_c="($table <= $a)",  # summed over the entries
             table=self,
         )

@@ -21,6 +21,7 @@ class Case(NamedTuple):
     layout: ia.Layout
     sizes: dict = {}  # noqa: RUF012 (never changed)
     where: str = ""  # as the layout was given it
+    functions: tuple = FUNCTIONS
 
     @property
     def arguments(self):
@@ -39,13 +40,16 @@ def points_of(shape):
 
 def expectations(case):
     """For each function, its points and the results, from the layout's text read by Python."""
-    layout, sizes, where = case
+    layout, sizes, where, functions = case
     bound = layout.bind(**sizes) if sizes else layout
     known = {"isqrt": math.isqrt, "bisect": bisect, **sizes}
-    forward, inverse = (eval(str(m), known) for m in (layout.index_map, layout.inverse))
+    forward = eval(str(layout.index_map), known)
     indices = ", ".join(map(str, layout.index_map.initial_indices))
     is_stored = eval(f"lambda {indices}: {where}", known) if where else lambda *_: True
     image = {x: tuple(forward(*x)) for x in points_of(bound.shape) if is_stored(*x)}
+    if functions == ("forward",):
+        return {"forward": image}
+    inverse = eval(str(layout.inverse), known)
     cells = points_of(bound.transformed_shape)
     taken = set(image.values())
     if math.prod(bound.shape) <= _LISTED:
@@ -92,7 +96,7 @@ def check_c(cases, folder, compiler=("gcc", "-std=c99")):
     """Compile all of `cases` in one run, and compare each result."""
     headers, loops, rows = [], [], []
     for number, case in enumerate(cases):
-        headers.append(ia.emit(case.layout, "c", name=f"case{number}"))
+        headers.append(ia.emit(case.layout, "c", f"case{number}", functions=case.functions))
         for function, table in expectations(case).items():
             if table:
                 loops.append(_reading_loop(f"case{number}", function, table, case.arguments))
@@ -106,15 +110,15 @@ def check_c(cases, folder, compiler=("gcc", "-std=c99")):
         assert tuple(map(int, line.split())) == expected, (case, function, point)
 
 
-def python_functions(layout, name="layout"):
+def python_functions(layout, name="layout", functions=FUNCTIONS):
     namespace = {}
-    exec(ia.emit(layout, "python", name=name), namespace)
-    return [namespace[f"{name}_{function}"] for function in FUNCTIONS]
+    exec(ia.emit(layout, "python", name, functions=functions), namespace)
+    return [namespace[f"{name}_{function}"] for function in functions]
 
 
 def check_python(case):
     tables = expectations(case).values()
-    for function, table in zip(python_functions(case.layout), tables):
+    for function, table in zip(python_functions(case.layout, functions=case.functions), tables):
         for point, expected in table.items():
             result = function(*point, *case.arguments)
             assert (result if isinstance(result, tuple) else (result,)) == expected, (case, point)

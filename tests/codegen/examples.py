@@ -68,6 +68,17 @@ def unusual():
     ]
 
 
+def without_inverse():
+    """Not injective, undecided, negative, and with no known shape."""
+    cases = [
+        _case("i, j -> i % 3, (i + j) // 2", [7, 4]),
+        _case("i -> (i*i*i + 3*i) % n", ["n"], n=11),
+        _case("i -> (i - k) // 3, -i", [9], k=5),
+        _case("i, j -> (i*j ^ i) - isqrt(i + j*j)", ["m", "n"], m=6, n=5),
+    ]
+    return [case._replace(functions=("forward",)) for case in cases]
+
+
 def large():
     extents = [2**31 - 1, 2**31, 2**31 + 1, 2**32 + 5, 2**62]
     maps = ["i -> i // 3, i % 3", "i -> i // 16, i % 16", "i -> i + 1", "i -> i ^ i >> 3 & 7"]

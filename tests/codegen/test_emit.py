@@ -30,7 +30,8 @@ def test_powers_of_two_are_shifts_and_masks(text):
 
 def test_division_is_bare_only_where_no_operand_is_negative():
     assert "floor" not in code("i -> i // t, i % t", ["n"])
-    assert "layout_floormod32(i32 - 3, 7)" in code("i -> (i - 3) % 7", [7])
+    assert "layout_floormod(i - k, 7)" in code("i -> (i - k) % 7", [7])
+    assert "((int32_t)i + 4) % 7" in code("i -> (i - 3) % 7", [7])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_32_bits_only_where_every_intermediate_fits(text, shape, assume, is_narr
 
 
 def test_what_repeats_is_computed_once():
-    assert code("i, j -> (i + 7*j) // 3, (i + 7*j) % 3", [7, 5]).count("7*j32") == 1
+    assert code("i, j -> (i + 7*j) // 3, (i + 7*j) % 3", [7, 5]).count("7*(int32_t)j") == 1
 
 
 @pytest.mark.parametrize(
@@ -61,9 +62,30 @@ def test_what_repeats_is_computed_once():
         ("i, j -> i * 2**64 + j", ["n", 2]),
     ],
 )
-def test_c_refuses_what_does_not_fit_64_bits(text, shape):
+@pytest.mark.parametrize("language", ["c", "triton"])
+def test_what_does_not_fit_64_bits_is_refused(text, shape, language):
     with pytest.raises(ia.IndexAlgError, match="does not fit 64 bits"):
-        code(text, shape)
+        ia.emit(ia.Layout(text, shape), language)
+
+
+def test_no_name_is_made_up_for_a_narrowed_parameter():
+    source = code("i0, i1 -> (i0*N + i1) // G, (i0*N + i1) % G", ["G", "N"], assume="G*N < 2**31")
+    assert "(int32_t i0, int32_t i1, int32_t G, int32_t N, int64_t *out)" in source
+    assert "layout_forward(int64_t i0, int64_t i1, int64_t G, int64_t N, int64_t *out)" in source
+    assert set(re.findall(r"\b[a-z]\w*32\w*|\b[GN]\w+", source)) == {"int32_t"}
+
+
+@pytest.mark.parametrize("language", ["c", "python", "triton"])
+@pytest.mark.parametrize("functions", [["inverse"], ("is_padding", "forward"), {"forward"}])
+def test_only_the_chosen_functions_are_written(language, functions):
+    source = ia.emit(BLOCKED, language, functions=functions)
+    assert sorted(re.findall(r" layout_(\w+)\(", source)) == sorted(functions)
+
+
+@pytest.mark.parametrize("functions", [[], ["backward"], "forward", [["forward"]], 3])
+def test_other_functions_are_refused(functions):
+    with pytest.raises(ia.IndexAlgError, match=r"^functions "):
+        ia.emit(BLOCKED, "c", functions=functions)
 
 
 def test_a_header_may_be_included_twice_but_never_hides_another():
@@ -78,7 +100,7 @@ def test_a_keyword_is_a_good_prefix():
     assert python_functions(BLOCKED, name="class")[0](49) == (3, 1)
 
 
-@pytest.mark.parametrize("language", ["c", "python"])
+@pytest.mark.parametrize("language", ["c", "python", "triton"])
 @pytest.mark.parametrize("name", ["", "2d", "a-b", "a b", "x(){}", "ok\n", "\u03bb", None])
 def test_a_name_that_is_no_identifier_is_refused(language, name):
     with pytest.raises(ia.IndexAlgError, match="no identifier"):
@@ -90,7 +112,7 @@ def test_other_refusals():
         ia.emit(BLOCKED, "rust")
     with pytest.raises(ia.IndexAlgError, match="needs a Layout"):
         ia.emit(BLOCKED.index_map, "c")
-    with pytest.raises(ia.NotInjectiveError):
+    with pytest.raises(ia.NotInjectiveError, match=r"functions=\['forward'\] needs no inverse"):
         ia.emit(ia.Layout("i -> i % 4", [8]), "c")
 
 

@@ -9,7 +9,7 @@ import indexalg as ia
 from indexalg.layout import analysis_of
 from indexalg.testing import layouts
 from tests.codegen.compiled import Case, check_c, check_python, python_functions
-from tests.codegen.examples import large, odd_names, unusual
+from tests.codegen.examples import large, odd_names, unusual, without_inverse
 
 C_PLUS_PLUS = ("g++", "-x", "c++", "-std=gnu++20")
 
@@ -38,7 +38,7 @@ def test_generated_layouts_in_python(case):
     check_python(case)
 
 
-@pytest.mark.parametrize("examples", [odd_names, unusual, large])
+@pytest.mark.parametrize("examples", [odd_names, unusual, without_inverse, large])
 def test_edge_cases(examples, tmp_path):
     chosen = examples()
     check_c(chosen, tmp_path)

@@ -1,0 +1,109 @@
+"""How many bits the arithmetic of a generated function needs."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from indexalg.algebra.multiples import multiples_of
+from indexalg.algebra.scope import Scope
+from indexalg.algebra.search import shows
+from indexalg.budget import attempt, spend
+from indexalg.codegen.routines import Routine
+from indexalg.errors import IndexAlgError
+from indexalg.expr.bounds import magnitude
+from indexalg.expr.conditions import Comparison
+from indexalg.expr.form import Expr, atoms_of, lone_atom
+from indexalg.expr.intervals import is_finite
+from indexalg.expr.operators import BRANCHES, DIV, ISQRT, MAX, MIN, MOD
+from indexalg.expr.printing import ordered_terms
+from indexalg.expr.tables import Table
+
+
+def width_of(routine: Routine) -> int:
+    """32 where every value on the way is proved to fit, and else 64."""
+    reach = magnitude(routine.scope, routine.values)
+    if (reach.is_bounded and reach.fits(32)) or _is_proved_to_fit(routine, 32):
+        return 32
+    if reach.fits(64) or _is_proved_to_fit(routine, 64):
+        return 64
+    raise IndexAlgError(
+        f"the layout does not fit 64 bits: a value in its {routine.suffix} function can reach "
+        f"{reach.largest}; the 'python' code has no such limit"
+    )
+
+
+def table_width(table: Table, widest: int) -> int:
+    """Of a table's helpers, which all functions share; `widest` is the largest of their widths."""
+    return widest if max(map(abs, table.ends)) < 1 << 31 else 64
+
+
+def _is_proved_to_fit(routine: Routine, bits: int) -> bool:
+    """Unlike `magnitude`, a proof sees that `i*n + j` is below `m*n`."""
+    if not routine.scope.facts:
+        return False
+    most = (1 << bits - 1) - 1
+    with contextlib.suppress(IndexAlgError), attempt(0.25, is_extra=True):
+        written = multiples_of(routine.domain, of_indices=False)  # `n` as `t*q`, if `t` divides it
+        scope = _with_factors_bounded(written.domain.scope() if written else routine.scope)
+        for value in _extreme_values(routine.scope, routine.values):
+            if not _fits_if_operands_do(value):
+                (same,) = written.into([value]) if written else (value,)
+                if not shows(scope, Comparison(most - same), Comparison(most + same)):
+                    return False
+        return True
+    return False
+
+
+def _fits_if_operands_do(value: Expr) -> bool:
+    atom = lone_atom(value) or lone_atom(-value)
+    return atom is not None and atom.op in (DIV, MOD, MIN, MAX, ISQRT, *BRANCHES)
+
+
+def _with_factors_bounded(scope: Scope) -> Scope:
+    """`m*n < 2**31` also bounds `m` and `n`, where both are positive."""
+    bounds = []
+    for product in atoms_of(scope.facts):
+        lows = [scope.atom_interval(factor)[0] for factor in product.factors]
+        if lows and min(lows) > 0 and is_finite(ends := scope.atom_interval(product)):
+            bounds += [
+                Comparison(ends[1] * low // math.prod(lows) - factor.form)
+                for factor, low in zip(product.factors, lows)
+            ]
+    return scope.assuming(bounds)
+
+
+def _extreme_values(scope: Scope, exprs: Sequence[Expr]) -> Iterator[Expr]:
+    """If these fit, so does each operand, partial sum and partial product, in whatever order."""
+    atoms = atoms_of(exprs)
+    yield from (atom.form for atom in atoms if not atom.factors)
+    for expr in dict.fromkeys([*(operand for atom in atoms for operand in atom.args), *exprs]):
+        yield from _within_sum(scope, expr)
+
+
+def _within_sum(scope: Scope, expr: Expr) -> Iterator[Expr]:
+    if isinstance(expr, int):
+        yield expr
+        return
+    by_sign: dict[int, list[Expr]] = {1: [], -1: [], 0: []}
+    for number, factors in ordered_terms(expr):
+        for stride in factors:
+            if lone_atom(stride) is None:
+                yield from _within_sum(scope, stride)
+        # A factor of 0 would hide a large product of the others.
+        positive = [factor for factor in factors if scope.proves(factor - 1)]
+        for some in _subsets([factor for factor in factors if factor not in positive]):
+            yield math.prod([*positive, *some], start=number)
+        term = math.prod(factors, start=number)
+        by_sign[scope.sign(term)].append(term)
+    for some in _subsets(by_sign[0]):
+        yield from (sum([*by_sign[sign], *some]) for sign in (1, -1))
+
+
+def _subsets(values: Sequence[Expr]) -> Iterator[tuple[Expr, ...]]:
+    for count in range(len(values) + 1):
+        for some in itertools.combinations(values, count):
+            spend(50)
+            yield some

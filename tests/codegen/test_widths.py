@@ -1,0 +1,95 @@
+"""32-bit code at the largest sizes that it allows, where the sanitizer would see an overflow."""
+
+import pytest
+
+import indexalg as ia
+from tests.codegen.compiled import Case, check_c
+from tests.codegen.in_triton import check_triton
+
+MOST = 2**31 - 1
+_ROWS = "min(M - p // (G*N) * G, G)"
+GROUPED = f"p -> p // (G*N) * G + p % {_ROWS}, p % (G*N) // {_ROWS}"
+# The map, its shape, the assumptions, and sizes at their edge.
+NARROW = [
+    (
+        "p -> p // (G*N) * G + p % G, p % (G*N) // G",
+        ["Q*G*N"],
+        ["Q*G*N < 2**31"],
+        [{"G": MOST, "N": 1, "Q": 1}, {"G": 1290, "N": 1290, "Q": 1290}],
+    ),
+    (
+        "i, j -> i*lda + j",
+        ["m", "n"],
+        ["lda >= n", "m*lda < 2**31"],
+        [{"lda": MOST, "m": 1, "n": MOST}, {"lda": 46341, "m": 46340, "n": 46000}],
+    ),
+    (
+        "m, k -> m // 128 * ((K + 3) // 4) + k // 4, m % 32, m % 128 // 32 * 4 + k % 4",
+        ["M", "K"],
+        ["M*K < 2**24"],
+        [{"K": 2**24 - 1, "M": 1}, {"K": 1, "M": 2**24 - 1}],
+    ),
+    (
+        "i, j -> (i // 8 * (n // b) + j // b) * 8*b + i % 8 * b + j % b",
+        ["m", "n"],
+        ["m*n < 2**31", "m % 8 == 0", "n % b == 0"],
+        [{"b": 2**28 - 1, "m": 8, "n": 2**28 - 1}, {"b": 5, "m": 46336, "n": 46345}],
+    ),
+    (GROUPED, ["M*N"], ["M*N < 2**30", "G <= M"], [{"G": 63, "M": 32767, "N": 32769}]),
+]
+
+
+def widths(layout):
+    """Of each function that computes anything."""
+    source = ia.emit(layout, "triton")
+    return {width for width in (32, 64) if f"tl.int{width}" in source}
+
+
+def test_assumptions_on_products_prove_32_bits(tmp_path):
+    cases = []
+    for text, shape, assume, edges in NARROW:
+        layout = ia.Layout(text, shape, assume=assume)
+        assert widths(layout) == {32}, text
+        cases += [Case(layout, sizes) for sizes in edges]
+    check_c(cases, tmp_path)
+
+
+# Each result fits 32 bits, or nearly, but something on the way does not.
+WIDE = [
+    ("i, j -> i*n + j", ["m", "n"], ["m*n <= 2**31"], {"m": 1, "n": 2**31}),
+    ("i -> i // t, i % t", ["n"], ["n < 2**31", "t <= n"], {"n": MOST, "t": MOST - 1}),
+    ("i -> i // (a*b), i % (a*b)", ["n"], ["a + b + n < 2**31"], {"a": 2**20, "b": 2**20, "n": 9}),
+    (
+        "i -> i, a*b*i",
+        ["n"],
+        ["a*b*(n - 1) < 2**31", "1 <= a < 2**21", "1 <= b < 2**21", "n < 9"],
+        {"a": 2**20, "b": 2**20, "n": 1},
+    ),
+    ("i -> (i + n // 2) % n", ["n"], ["n < 2**31"], {"n": MOST}),
+    ("i -> i, (i + k) // 2 + 2**30", ["n"], ["n < 2**31", "-n <= k <= n"], {"k": MOST, "n": MOST}),
+]
+
+
+def wide_cases():
+    return [Case(ia.Layout(t, shape, assume=a), sizes) for t, shape, a, sizes in WIDE]
+
+
+def test_what_may_overflow_on_the_way_keeps_64_bits(tmp_path):
+    cases = wide_cases()
+    assert [case for case in cases if 64 not in widths(case.layout)] == []
+    check_c(cases, tmp_path)
+
+
+def test_triton_widens_its_32_bit_arguments(tmp_path):
+    for case in wide_cases():
+        check_triton(case, tmp_path)
+
+
+@pytest.mark.parametrize("language", ["c", "triton"])
+def test_an_assumption_can_prove_64_bits(language):
+    text, caps = "i, j -> i*n + j", ["m < 2**40", "n < 2**40"]
+    with pytest.raises(ia.IndexAlgError, match="does not fit 64 bits"):
+        ia.emit(ia.Layout(text, ["m", "n"], assume=caps), language)
+    assert "i*n + j" in ia.emit(
+        ia.Layout(text, ["m", "n"], assume=[*caps, "m*n < 2**63"]), language
+    )
