@@ -124,13 +124,17 @@ def _c_operands(printer: Any, operands: Sequence[Sympy]) -> list[str]:
     texts = []
     for operand in operands:
         products = {
-            power: sympy.Symbol(f"({'*'.join([_inner(printer, power.base)] * int(power.exp))})")
+            power: _c_product(printer, power)
             for power in operand.atoms(sympy.Pow)
             if power.exp.is_Integer and power.exp > 0
         }
         text = _inner(printer, operand.xreplace(products))
         texts.append(text if text.isalnum() or isinstance(operand, IntegerNode) else f"({text})")
     return texts
+
+
+def _c_product(printer: Any, power: Sympy) -> Sympy:
+    return sympy.Symbol(f"({'*'.join(_c_operands(printer, [power.base]) * int(power.exp))})")
 
 
 def _operand(arg: Sympy, text: str, notation: str) -> Printed:
@@ -239,6 +243,12 @@ class BranchNode(IntegerNode):
             operands[2] = Printed(f"({then})", CLOSED)
         return self.record.text.filled(operands, TEXT_BRACKETS).text
 
+    def _ccode(self, printer: Any) -> str:
+        operands = _c_operands(printer, self.args)
+        if all(side.is_Integer for side in self.args[2:]):  # two constants would make an `int`
+            operands[2] = f"{self.args[2]}LL"
+        return f"({fill(self.record.inline_c, operands)})"
+
     def _numpycode(self, printer: Any) -> str:
         left, right, then, otherwise = (_inner(printer, arg) for arg in self.args)
         names = ", ".join(sorted(_inner(printer, symbol) for symbol in self.free_symbols))
@@ -321,7 +331,7 @@ class TableNode(IntegerNode):
         table = f"{_imported(printer, 'indexalg.expr.tables.table_of')}({self.args[0].table.text})"
         return f"{table}.{self.attribute}.evaluate({printer.stringify(self.operands, ', ')})"
 
-    _pythoncode = _lambdacode = _mpmathcode = _numpycode
+    _lambdacode = _mpmathcode = _numpycode
 
 
 class Lookup(TableNode):
@@ -342,9 +352,14 @@ class Search(TableNode):
 
     attribute = "search"
 
+    def _pythoncode(self, printer: Any) -> str:
+        table, value = self.args[0].table.text, _inner(printer, self.args[1])
+        return f"{_imported(printer, 'bisect.bisect')}({table}, {value})"
+
     def _ccode(self, printer: Any) -> str:
         operands, entries = _c_operands(printer, self.operands), self.args[0].table.entries
-        return f"({' + '.join([fill(self.record.inline_c, operands, str(e)) for e in entries])})"
+        steps = [fill(self.record.inline_c, operands, str(entry)) for entry in entries]
+        return f"((long long){' + '.join(steps)})"
 
 
 NODES: dict[Kind, Any] = {op: globals()[op.node] for op in OPERATORS}

@@ -26,7 +26,7 @@ from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.layout import layout_of
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
-from tests.codegen import compiled
+from tests.codegen import compiled, in_triton
 
 SIGNED = range(-9, 10)
 GRID, SORTED = ((5, -3, 0), (2, 2, 300)), (-4, 0, 0, 3, 7)
@@ -107,12 +107,21 @@ def test_an_operator_through_every_back_end(op, tmp_path):
     assert sympy.lambdify(symbols, result, "numpy")(*columns).tolist() == truth
     assert list(itertools.starmap(sympy.lambdify(symbols, result, "math"), points)) == truth
 
+    code, modules = sympy.pycode(result), {"math": math, "bisect": bisect}
+    assert [eval(code, modules, dict(zip(names, point))) for point in points] == truth
     assert _computed_in_c(sympy.ccode(result), names, points, tmp_path) == truth
     assert LatexPrinter(names).latex(expr) == sympy.latex(result) == latex
 
     case = compiled.Case(_with_operands_shifted(op, ranges))
     compiled.check_python(case)
     compiled.check_c([case], tmp_path)
+
+
+@pytest.mark.parametrize("op", [*OPERATORS, LOOKUP, SEARCH], ids=lambda op: op.node)
+def test_an_operator_in_triton(op, tmp_path):
+    """Apart from the other back ends, which need no peer."""
+    layout = _with_operands_shifted(op, TRUTH[op.symbol][1])
+    in_triton.check_triton(compiled.Case(layout, functions=("forward",)), tmp_path)
 
 
 def _computed_in_c(text, names, points, folder):
@@ -130,6 +139,16 @@ def test_nested_operators_and_powers_as_c(tmp_path):
     text = "-((x * x * y - 7) // -3 % 5) * 2 + (x // 4) * (x // 4) % 3 - (x - y) // (y % 3 + 1)"
     result, points = ia.simplify(text), list(itertools.product(SIGNED, SIGNED))
     truth = [eval(text, {"x": x, "y": y}) for x, y in points]
+    assert _computed_in_c(sympy.ccode(result), "xy", points, tmp_path) == truth
+
+
+@pytest.mark.parametrize(
+    "text", ["(1 if x < y else 2) * 2000000000", "bisect((1, 4), x) * 2000000000", "x * x // 3"]
+)
+def test_c_of_a_result_keeps_64_bits_and_its_brackets(text, tmp_path):
+    result = ia.simplify(text).subs("x", sympy.sympify("x + 1"))
+    points = list(itertools.product(SIGNED, SIGNED))
+    truth = [eval(text, KNOWN, {"x": x + 1, "y": y}) for x, y in points]
     assert _computed_in_c(sympy.ccode(result), "xy", points, tmp_path) == truth
 
 
