@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -83,5 +84,7 @@ def test_importing_loads_no_optional_dependency():
 
 
 def test_no_file_name_occurs_twice():
-    names = [path.name for path in (ROOT / "indexalg").rglob("*.py") if path.name != "__init__.py"]
-    assert [name for name in names if names.count(name) > 1] == []
+    folders = [ROOT / name for name in ("benchmarks", "docs", "examples", "indexalg", "tests")]
+    paths = [*ROOT.iterdir(), *[path for folder in folders for path in folder.rglob("*")]]
+    names = Counter(path.name for path in paths if path.is_file() and path.suffix != ".pyc")
+    assert {name for name, count in names.items() if count > 1} <= {"__init__.py", "conftest.py"}

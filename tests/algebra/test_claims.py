@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import indexalg as ia
-from tests import oracle, smt, trees
+from tests import oracle, trees
+from tests.z3_integers import decide, lift, read, variables
 
 
 @pytest.fixture(params=["with z3", "without z3"])
@@ -166,10 +167,10 @@ def test_prove_agrees_with_enumeration_and_with_z3(problem, hides_z3):
         oracle.value(claim, **at) for sizes in bindings for at in nested_points(ranges, sizes)
     )
     if assume and not any(operator in claim for operator in ("^", "|", "&", "<<", ">>")):
-        names = smt.variables([*ranges, "n", "t"])
+        names = variables([*ranges, "n", "t"])
         facts = [*assume, *[f"0 <= {i} and {i} < {stop}" for i, stop in ranges.items()]]
-        given_facts = [smt.lift(smt.read(fact, names)) for fact in facts]
-        assert smt.decide(smt.lift(smt.read(claim, names)), given_facts) is not False
+        given_facts = [lift(read(fact, names)) for fact in facts]
+        assert decide(lift(read(claim, names)), given_facts) is not False
 
 
 @given(claims())

@@ -13,7 +13,7 @@ from indexalg.expr.form import index, size_names
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import Reader
 from indexalg.iterators.digits import refine
-from tests import smt
+from tests.z3_integers import decide, lift, read, variables
 
 NAMES = ["x", "y"]
 READER = Reader(indices={name: index(k) for k, name in enumerate(NAMES)})
@@ -29,9 +29,9 @@ def assert_holds(claim, facts):
         name for name in "nt" if any(name in t.replace("min", "") for t in [claim, *facts])
     ]
     if not set("^&|") & set(claim):
-        values = smt.variables(names)
-        given = [smt.lift(smt.read(fact, values)) for fact in facts]
-        verdict = smt.decide(smt.lift(smt.read(claim, values)), given)
+        values = variables(names)
+        given = [lift(read(fact, values)) for fact in facts]
+        verdict = decide(lift(read(claim, values)), given)
         if verdict is not None:
             assert verdict, claim
             return
@@ -280,6 +280,7 @@ def test_comparisons(text, facts, expected):
 )
 def test_the_prover_agrees_with_z3(goal, facts, is_true):
     assert scope_of(facts).proves_with_effort(READER.expr(goal)) == is_true
-    values = smt.variables(NAMES + size_names([READER.expr(goal)]) + ["n", "t"])
-    given = [smt.lift(smt.read(fact, values)) for fact in facts]
-    assert smt.decide(smt.lift(smt.read(goal, values) >= 0), given) in (is_true, None)
+    values = variables(NAMES + size_names([READER.expr(goal)]) + ["n", "t"])
+    given = [lift(read(fact, values)) for fact in facts]
+    claim = lift(read(goal, values) >= 0)
+    assert decide(claim, given) in (is_true, None)

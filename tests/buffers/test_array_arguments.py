@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import indexalg as ia
 from indexalg import Buffer
-from tests.buffers.calls import (
+from tests.buffers.calling import (
     DLPACK_IS_WRITABLE,
     Producer,
     as_input,

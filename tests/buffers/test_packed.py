@@ -8,7 +8,7 @@ import pytest
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature, packed_api
-from tests.buffers.calls import Producer, as_input, as_output
+from tests.buffers.calling import Producer, as_input, as_output
 
 PADDED = Signature(
     {"x": Buffer(("(n + 3) // 4", "m"), "int8"), "gain": Scalar("float32")},

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature
-from tests.buffers.calls import Producer, of_x, refusal, zeros
+from tests.buffers.calling import Producer, of_x, refusal, zeros
 
 
 def of_shapes(*shapes, **keywords):

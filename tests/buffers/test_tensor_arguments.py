@@ -14,7 +14,7 @@ import indexalg as ia
 from indexalg import Buffer, Scalar, Signature
 from indexalg.arrays.torch_library import as_integers
 from indexalg.arrays.views import shape_of, view_of
-from tests.buffers.calls import Producer, as_input, as_output, of_x, refusal
+from tests.buffers.calling import Producer, as_input, as_output, of_x, refusal
 
 PLACEMENTS = [{}, {"strides": ["s"]}, {"elem_offset": "k"}]
 

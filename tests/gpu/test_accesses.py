@@ -9,7 +9,7 @@ from tensor_layouts.analysis import coalescing_efficiency
 import indexalg as ia
 from indexalg import gpu
 from indexalg.interop import from_cute
-from tests.gpu import counting
+from tests.gpu import by_counting
 
 PLAIN = ia.Layout("i, j -> i, j", (32, 32))
 ROWS = ia.Layout("t, v -> t, v", (32, 32))
@@ -30,7 +30,7 @@ def cases(count):
     rng = random.Random(0)
     for _ in range(count):
         memory, itemsize = ia.Layout(rng.choice(MEMORIES), (32, 32)), rng.choice([1, 2, 4, 8, 16])
-        threads = counting.shuffled_bits(
+        threads = by_counting.shuffled_bits(
             rng, (32, 32), rng.choice([1, 4, 16]), rng.randint(4, 6), rng.randrange(2)
         )
         shape = [rng.choice([n, n, n - n // 4]) for n in threads.shape]  # also part of a warp
@@ -40,9 +40,9 @@ def cases(count):
 def test_generated_cases_agree_with_counting():
     seen = set()
     for memory, threads, itemsize in cases(60):
-        rows = counting.offsets(memory, threads)
+        rows = by_counting.offsets(memory, threads)
         vector = max(
-            v for v in (1, 2, 4, 8, 16) if v * itemsize <= 16 and counting.is_whole(rows, v)
+            v for v in (1, 2, 4, 8, 16) if v * itemsize <= 16 and by_counting.is_whole(rows, v)
         )
         assert gpu.vector_width(memory, threads, itemsize) == vector
         wanted = {
@@ -55,9 +55,9 @@ def test_generated_cases_agree_with_counting():
         assert gpu.coalescing(memory, threads, itemsize, vector=vector) == pytest.approx(share)
         for device in ("nvidia", "cdna3"):
             worst = gpu.conflicts(memory, threads, itemsize, vector=vector, device=device)
-            assert worst.degree == counting.degree(rows, itemsize, vector, device)
+            assert worst.degree == by_counting.degree(rows, itemsize, vector, device)
             words = {rows[t][worst.value] * itemsize // 4 for t in worst.threads}
-            groups = {counting.group_of(t, vector * itemsize, device) for t in worst.threads}
+            groups = {by_counting.group_of(t, vector * itemsize, device) for t in worst.threads}
             sizes = len(words), len({word % 32 for word in words}), len(groups)
             assert sizes == ((worst.degree, 1, 1) if worst.degree > 1 else (0, 0, 0))
             seen.add((vector, worst.degree))

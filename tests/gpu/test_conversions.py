@@ -8,7 +8,7 @@ from tensor_layouts import atoms_nv
 import indexalg as ia
 from indexalg.gpu import conversion
 from indexalg.interop import from_cute
-from tests.gpu import counting
+from tests.gpu import by_counting
 
 KINDS = ["same", "registers", "shuffle", "shared"]
 
@@ -17,11 +17,11 @@ def checked(source, target, warp=32):
     def distance(a, b):
         return [a == b, a[0] == b[0], a[0] // warp == b[0] // warp, True].index(True)
 
-    moves, held, owners = conversion(source, target, warp=warp), counting.table(source), {}
+    moves, held, owners = conversion(source, target, warp=warp), by_counting.table(source), {}
     for place, element in held.items():
         owners.setdefault(element, []).append(place)
-    chosen, furthest = counting.table(ia.Layout(moves.map, target.shape)), 0
-    for place, element in counting.table(target).items():
+    chosen, furthest = by_counting.table(ia.Layout(moves.map, target.shape)), 0
+    for place, element in by_counting.table(target).items():
         nearest = min(distance(place, owner) for owner in owners[element])
         assert held[chosen[place]] == element and distance(place, chosen[place]) == nearest
         furthest = max(furthest, nearest)
@@ -40,7 +40,7 @@ def test_generated_linear_layouts_get_a_formula():
         changed = rng.choice([0, 3, 7, 8, 9])  # the values, then the lanes, then the warp
         other = rng.sample(steps[:changed], changed) + steps[changed:]
         other[0] ^= rng.choice([0, other[1]])
-        source, target = [counting.from_bits((8, 16), s[3:], s[:3]) for s in (steps, other)]
+        source, target = [by_counting.from_bits((8, 16), s[3:], s[:3]) for s in (steps, other)]
         moves = checked(source, target, rng.choice([16, 32, 64]))
         assert not has_table(moves)
         kinds.append(moves.kind)
@@ -52,11 +52,11 @@ def test_the_map_is_that_of_triton():
     rng = random.Random(1)
     for _ in range(10):
         both = [rng.sample([2**k for k in range(8)], 8) for _ in "st"]
-        ours = conversion(*[counting.from_bits((1, 256), s[:6], s[6:]) for s in both]).map
+        ours = conversion(*[by_counting.from_bits((1, 256), s[:6], s[6:]) for s in both]).map
         bases = [[("t", [[x] for x in s[:6]]), ("v", [[x] for x in s[6:]])] for s in both]
         source, target = [linear.from_bases(each, ["x"]) for each in bases]
         theirs = target.invert_and_compose(source)
-        for (t, v), place in counting.table(ia.Layout(ours, (64, 4))).items():
+        for (t, v), place in by_counting.table(ia.Layout(ours, (64, 4))).items():
             assert theirs.apply({"t": t, "v": v}) == dict(zip("tv", place))
 
 

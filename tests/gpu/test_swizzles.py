@@ -10,20 +10,20 @@ import tensor_layouts as cute
 
 import indexalg as ia
 from indexalg.gpu import find_swizzle
-from tests.gpu import counting
+from tests.gpu import by_counting
 
 
 def found(shape, itemsize, accesses, device="nvidia"):
     """The layout, which must be sound, and the degree of each access."""
     memory = find_swizzle(shape, itemsize, accesses, device=device)
-    cells = [cell for (cell,) in counting.table(memory).values()]
+    cells = [cell for (cell,) in by_counting.table(memory).values()]
     assert memory.shape == shape and len(set(cells)) == len(cells)
     assert min(cells) >= 0 and max(cells) < memory.transformed_shape[0]
     degrees = []
     for threads, vector in accesses:
-        rows = counting.offsets(memory, threads)
-        assert counting.is_whole(rows, vector)
-        degrees.append(counting.degree(rows, itemsize, vector, device))
+        rows = by_counting.offsets(memory, threads)
+        assert by_counting.is_whole(rows, vector)
+        degrees.append(by_counting.degree(rows, itemsize, vector, device))
     return memory, degrees
 
 
@@ -39,10 +39,10 @@ def transposed(threads):
 @pytest.mark.parametrize("bits", [1, 2, 3])
 def test_the_swizzles_of_cutlass_are_found(bits, itemsize):
     shape, vector = (32, 16 * 2**bits // itemsize), 16 // itemsize
-    accesses = [counting.copy(shape, vector), counting.ldmatrix(shape, vector)]
+    accesses = [by_counting.copy(shape, vector), by_counting.ldmatrix(shape, vector)]
     memory, degrees = found(shape, itemsize, [(each, vector) for each in accesses])
     theirs = [cute.Swizzle(bits, 4, 3)(x * itemsize) // itemsize for x in range(math.prod(shape))]
-    assert [cell for (cell,) in counting.table(memory).values()] == theirs
+    assert [cell for (cell,) in by_counting.table(memory).values()] == theirs
     assert degrees == [1, 1] and memory.padding_count == 0
     flipped = find_swizzle(shape[::-1], itemsize, [(transposed(each), vector) for each in accesses])
     assert flipped.index_map.is_equivalent_to(lambda j, i: memory.index_map(i, j), shape[::-1])
@@ -52,7 +52,7 @@ def test_the_swizzles_of_cutlass_are_found(bits, itemsize):
 @pytest.mark.parametrize("width", [48, 80, 96, 112, 192])
 def test_widths_that_are_no_power_of_two(width, device):
     shape = (32, width)
-    accesses = [(counting.copy(shape, 8), 8), (counting.ldmatrix(shape, 8), 8)]
+    accesses = [(by_counting.copy(shape, 8), 8), (by_counting.ldmatrix(shape, 8), 8)]
     memory, degrees = found(shape, 2, accesses, device)
     assert (degrees, padding(memory)) == ([1, 1], 0)
 
@@ -69,7 +69,7 @@ def test_any_two_linear_accesses_of_one_width_have_no_conflicts():
     for _ in range(16):
         shape, itemsize = rng.choice([(32, 32), (16, 128), (128, 8)]), rng.choice([1, 2, 4, 8])
         vector, axis = min(rng.choice([1, 2, 4, 8]), 16 // itemsize), rng.randrange(2)
-        accesses = [(counting.shuffled_bits(rng, shape, vector, 6, axis), vector) for _ in "ab"]
+        accesses = [(by_counting.shuffled_bits(rng, shape, vector, 6, axis), vector) for _ in "ab"]
         memory, degrees = found(shape, itemsize, accesses, rng.choice(["nvidia", "cdna3"]))
         assert (degrees, padding(memory)) == ([1, 1], 0)
         assert memory.padding_count == 0  # so the solver inverts it
@@ -82,7 +82,9 @@ def test_no_linear_layout_is_better_for_many_accesses():
     parities = np.array([x.bit_count() % 2 for x in range(32)])
     for _ in range(8):
         lanes = [[rng.randrange(1, 32) for _ in range(3)] for _ in range(5)]
-        accesses = [(counting.from_bits(shape, [4 * x for x in each], [1, 2]), 4) for each in lanes]
+        accesses = [
+            (by_counting.from_bits(shape, [4 * x for x in each], [1, 2]), 4) for each in lanes
+        ]
         worst = np.ones(len(maps))
         for a, b, c in lanes:
             span = np.array(list({0, a, b, c, a ^ b, a ^ c, b ^ c, a ^ b ^ c}))
@@ -94,7 +96,7 @@ def test_no_linear_layout_is_better_for_many_accesses():
 def test_an_unavoidable_conflict_leaves_the_other_accesses_free():
     shape = (32, 32)
     column = ia.Layout("t, v -> t, v", shape)
-    memory, degrees = found(shape, 4, [(counting.ldmatrix(shape, 4), 4), (column, 1)])
+    memory, degrees = found(shape, 4, [(by_counting.ldmatrix(shape, 4), 4), (column, 1)])
     assert (degrees, padding(memory)) == ([1, 4], 0)
 
 
@@ -117,7 +119,7 @@ def test_a_tile_may_lie_in_the_order_of_an_access():
 
 
 def test_plain_memory_stays_plain():
-    assert found((8, 24), 2, [(counting.copy((8, 24), 8), 8)])[0] == ia.Layout(
+    assert found((8, 24), 2, [(by_counting.copy((8, 24), 8), 8)])[0] == ia.Layout(
         "i, j -> 24*i + j", (8, 24)
     )
 

@@ -6,7 +6,8 @@ import z3
 import indexalg as ia
 from indexalg.expr.printing import clause_text, in_full
 from indexalg.layout import analysis_of
-from tests import oracle, smt
+from tests import oracle
+from tests.z3_integers import decide, lift, read, variables
 
 HUGE = 10**9 + 7
 
@@ -56,25 +57,25 @@ def _rules_used(layout):
 
 def _prove(text, layout):
     """With z3: the inverse undoes the map, and a cell is padding unless it leads back to itself."""
-    forward, backward = smt.read(text, {}), smt.read(layout.inverse, {})
-    x = list(smt.variables(oracle.NAMES[: len(layout.shape)]).values())
-    y = smt.variables(analysis_of(layout).inverse.formula.names)
+    forward, backward = read(text, {}), read(layout.inverse, {})
+    x = list(variables(oracle.NAMES[: len(layout.shape)]).values())
+    y = variables(analysis_of(layout).inverse.formula.names)
 
     def inside(point, shape):
-        return z3.And(*[z3.And(smt.lift(v) >= 0, smt.lift(v) < n) for v, n in zip(point, shape)])
+        return z3.And(*[z3.And(lift(v) >= 0, lift(v) < n) for v, n in zip(point, shape)])
 
     def same(first, second):
-        return z3.And(*[smt.lift(a) == smt.lift(b) for a, b in zip(first, second)])
+        return z3.And(*[lift(a) == lift(b) for a, b in zip(first, second)])
 
-    assert smt.decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is True
+    assert decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is True
     back = backward(*y.values())
     is_taken = z3.And(inside(back, layout.shape), same(forward(*back), y.values()))
     parts = [
-        smt.lift(smt.read(clause_text((c,), list(y), in_full), y))
+        lift(read(clause_text((c,), list(y), in_full), y))
         for c in analysis_of(layout).inverse.padding
     ]
     box = inside(y.values(), layout.transformed_shape)
-    assert smt.decide(z3.Or(*parts, False) != is_taken, [box]) is True
+    assert decide(z3.Or(*parts, False) != is_taken, [box]) is True
 
 
 @pytest.mark.parametrize(("rule", "outputs", "shape"), CASES)
