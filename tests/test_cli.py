@@ -153,6 +153,6 @@ def test_a_much_smaller_tight_shape_is_pointed_out(capsys):
 
     arguments = str(ia.IndexMap.from_func(morton)), "--shape", "48,48"
     needed = 1 + max(morton(x, y)[0] for x in range(48) for y in range(48))
-    assert f'({needed},) holds it too, with transformed_shape="tight"' in run(capsys, *arguments)[1]
+    assert f"({needed},) holds it too, with --tight" in run(capsys, *arguments)[1]
     assert json.loads(run(capsys, *arguments, "--json")[1])["tight_shape"] == [needed]
     assert "tight" not in run(capsys, NCHW16C, "--shape", "2,3,7,7")[1]

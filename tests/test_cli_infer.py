@@ -58,7 +58,8 @@ def test_what_a_packer_prints_stays_out_of_the_results(capsys):
         (["--infer", "my_packers"], 2, "needs MODULE:FUNCTION"),
         (["--infer", "my_packers:lossy", "i, j -> j, i"], 2, "give either"),
         (["--infer", "my_packers:lossy", "--where", "i < j"], 2, "does not go with"),
-        (["i, j -> j, i", "--bits", "4"], 2, "need --infer"),
+        (["--infer", "my_packers:lossy", "--tight"], 2, "does not go with"),
+        (["i, j -> j, i", "--dtype", "int8"], 2, "needs --infer"),
     ],
 )
 def test_a_refusal_is_one_line(capsys, arguments, status, message):

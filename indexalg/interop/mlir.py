@@ -33,6 +33,10 @@ from indexalg.maps.refusals import Refusals
 
 _IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
 _ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")
+_MEMREF = re.compile(
+    r"memref\s*<\s*(?P<shape>(?:(?:[0-9]+|\?)x)*)\w+\s*,\s*"
+    r"(?:(?P<alias>#[\w$.-]+)|(?P<map>affine_map\s*<[^<>]*->[^<>]*>))\s*(?:,\s*[0-9]+\s*)?>\s*\Z"
+)
 
 
 class AffineReader:
@@ -138,6 +142,28 @@ def from_mlir(text: str) -> IndexMap:
     lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
     """
     return index_map_of(_read_map(text))
+
+
+def split_memref(text: str) -> tuple[str, list[int | str] | None]:
+    """The text of the map, and the shape if `text` ends in a memref's type. `?` is a new size."""
+    text = without_comments(text)
+    if not re.search(r"\bmemref\s*<", text):
+        return text, None
+    memref = _MEMREF.search(text)
+    if memref is None:
+        raise IndexAlgError(
+            "a memref is read with an affine_map as its layout, as in memref<4x8xf32, #map>"
+        )
+    shape: list[int | str] = [
+        f"n{axis}" if extent == "?" else int(extent)
+        for axis, extent in enumerate(memref["shape"].split("x")[:-1])
+    ]
+    if alias := memref["alias"]:
+        definition = re.search(rf"{re.escape(alias)}\s*=([^#]*)", text[: memref.start()])
+        if definition is None:
+            raise IndexAlgError(f"{alias} is not defined; put its line `{alias} = ...` first")
+        return definition[1], shape
+    return memref["map"], shape
 
 
 def _cannot_express(what: str) -> IndexAlgError:

@@ -90,6 +90,23 @@ def from_triton(text: str, shape: Sequence[int]) -> Layout:
     return _memory_layout(bases) if is_shared else _thread_layout(bases)
 
 
+def shape_in_triton(text: str) -> Point | None:
+    """The shape of one tile, if `text` has a type, or bases that say how far they reach."""
+    encoding, written = read_encoding(text)
+    fields = encoding.fields
+    levels = [fields.get(level) for level in ("register", "lane", "warp", "offset")]
+    try:
+        bases = [basis for level in levels for basis in level or ()]
+        spanned = tuple([1 << max(axis).bit_length() for axis in zip(*bases)])
+        rank = len(spanned or fields.get("order", ())) or fields.get("rank", 2)
+    except (TypeError, AttributeError):
+        raise IndexAlgError(f"the {encoding.kind} encoding needs lists of numbers") from None
+    if written is None:
+        return spanned or None
+    has_stages = "shared" in encoding.kind and len(written) - 1 == rank
+    return written[1:] if has_stages else written
+
+
 def _bases_in(held: Held) -> tuple[list[list[int]], list[list[int]]]:
     """What the threads and the values at the powers of two hold, once that gives all the rest."""
     extents = held.is_active.shape

@@ -1,0 +1,92 @@
+"""The command line: a map and a shape in; the shape to allocate, inverse and padding out."""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from indexalg.cli.options import read_options
+from indexalg.cli.places import place_of
+from indexalg.cli.report import Report, place_rows, table
+from indexalg.cli.sources import Source, read_source
+from indexalg.codegen import emit
+from indexalg.errors import IndexAlgError
+from indexalg.layout import analysis_of
+from indexalg.plotting import plot, plot_threads, text_grid
+
+
+def _views(source: Source, options: Namespace) -> dict[str, str]:
+    """The texts that were asked for beside the results; a picture is saved."""
+    layout = source.layout
+    sizes = analysis_of(layout).size_names
+    if sizes and (options.grid or options.plot is not None):
+        raise IndexAlgError(f"a picture needs a number in place of {', '.join(sizes)}")
+    views = {"explanation": str(layout.explain())} if options.explain else {}
+    if options.grid:
+        views["grid"] = text_grid(layout)
+    if options.plot is not None:
+        figure = plot_threads(layout) if source.is_of_threads else plot(layout)
+        try:
+            figure.savefig(options.plot, format=Path(options.plot).suffix[1:] or "png")
+        except (OSError, RuntimeError, ValueError) as error:
+            raise IndexAlgError(f"cannot save the picture {options.plot!r}: {error}") from None
+    return views
+
+
+def _run(options: Namespace) -> None:
+    source = read_source(options)
+    places = [place_of(text, source.layout) for text in options.at]
+    views = _views(source, options)
+    if options.emit:
+        print(emit(source.layout, options.emit, name=options.name).rstrip())
+        return
+
+    def show(report: Report | None) -> None:
+        if options.json:
+            with_map = bool(source.notation or options.infer)
+            results = report.as_json(with_map=with_map) if report else {}
+            if places:
+                results["at"] = [place.as_json() for place in places]
+            print(json.dumps(results | views))
+        else:
+            rows = [*(report.rows() if report else []), *place_rows(places)]
+            print("\n\n".join(filter(None, [table(rows), *views.values()])))
+
+    try:
+        report = Report(source)
+    except IndexAlgError:
+        if places or views:  # they need no inverse, and may show why there is none
+            show(None)
+        raise
+    with analysis_of(source.layout).refusals():
+        show(report)
+
+
+def _warn(message: Warning | str, *place_in_the_source: object) -> None:
+    print(f"indexalg: warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with `arguments`, or those of the process, and return its exit status.
+
+    A refusal goes to standard error and gives 1. A mistake in the options exits with 2.
+
+    >>> main(["(4,2):(2,1)", "--at", "3,1"])  # doctest: +ELLIPSIS
+    read as            CuTe
+    ...
+    at                 (3, 1) -> (7,)
+    0
+    """
+    options = read_options(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn  # type: ignore[assignment]
+            _run(options)
+    except ValueError as refusal:  # ours, or Python's on printing an enormous integer
+        print(f"indexalg: {refusal}", file=sys.stderr)
+        return 1
+    return 0
