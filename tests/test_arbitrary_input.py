@@ -6,6 +6,7 @@ For a long run: pytest tests/test_arbitrary_input.py --hypothesis-profile=long
 import pickle
 import random
 
+import pytest
 from hypothesis import event, given
 from hypothesis import strategies as st
 
@@ -69,6 +70,7 @@ def _check_parse(text):
     return True
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["", "lambda i, j: ", "lambda i: [", "i, j -> "]),
     st.text() | st.lists(st.sampled_from(_TOKENS), max_size=12).map("".join),
@@ -90,6 +92,7 @@ def _mutated_map(rng):
     return " ".join(tokens)
 
 
+@pytest.mark.slow
 def test_nearly_good_text_is_read_as_python_reads_it():
     rng, values, compared = random.Random(0), {"i": 5, "j": 3, "n": 7}, 0
     for body in [_mutated_map(rng) for _ in range(1000)]:

@@ -142,6 +142,7 @@ def test_where_stores_part_of_the_shape(capsys):
     assert run(capsys, "i -> i", "--shape", "4", "--where", "i +")[0] == 1
 
 
+@pytest.mark.slow
 def test_a_much_smaller_tight_shape_is_pointed_out(capsys):
     def spread(x):
         for shift, mask in ((8, 0x00FF00FF), (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555)):

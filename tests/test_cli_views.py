@@ -1,7 +1,7 @@
+import importlib
 import json
 
 import pytest
-from matplotlib import pyplot
 
 import indexalg as ia
 from indexalg.cli import main
@@ -14,8 +14,15 @@ LAYOUT = ia.Layout(SPLIT, [6])
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    yield
-    pyplot.close("all")
+
+
+@pytest.fixture
+def _with_matplotlib():
+    """The command would turn its absence into a message."""
+    importlib.import_module("matplotlib")
+
+
+draws = pytest.mark.usefixtures("_with_matplotlib")
 
 
 def test_the_derivation_and_the_grid_follow_the_results(capsys):
@@ -32,6 +39,7 @@ def test_json_holds_them_too(capsys):
     assert printed["explanation"] == str(LAYOUT.explain())
 
 
+@draws
 @pytest.mark.parametrize(
     ("name", "start"),
     [("a.png", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF"), ("a", b"\x89PNG")],
@@ -41,6 +49,21 @@ def test_the_picture_is_saved_under_its_name(tmp_path, name, start):
     assert (tmp_path / name).read_bytes().startswith(start)
 
 
+@draws
+@pytest.mark.parametrize(
+    ("arguments", "label"),
+    [
+        (["i, j -> i, j", "--shape", "3,3", "--where", "j <= i", "--tight", "--json"], "2,1"),
+        (["i, j -> i, j", "--shape", "3,3", "--where", "j <= i", "--emit", "c"], "2,1"),
+        (["#ttg.linear<{register=[], lane=[[1],[2],[0],[0],[0]], warp=[], block=[]}>"], "T3 V0"),
+    ],
+)
+def test_the_picture_is_of_the_layout_that_was_asked_about(tmp_path, arguments, label):
+    assert main([*arguments, "--plot", "a.svg"]) == 0
+    assert label in (tmp_path / "a.svg").read_text(encoding="utf-8")
+
+
+@draws
 def test_a_map_that_is_refused_is_still_explained_and_drawn(capsys, tmp_path):
     assert main(["i -> i // 2", "--shape", "4", "--explain", "--grid", "--plot", "a.png"]) == 1
     printed, errors = capsys.readouterr()
@@ -49,6 +72,7 @@ def test_a_map_that_is_refused_is_still_explained_and_drawn(capsys, tmp_path):
     assert (tmp_path / "a.png").exists()
 
 
+@draws
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

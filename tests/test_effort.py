@@ -20,6 +20,7 @@ def test_a_call_that_uses_up_its_budget_is_undecided_and_can_be_repeated(monkeyp
     assert layout.inverse(*layout.index_map(123_456_789)) == (123_456_789,)
 
 
+@pytest.mark.slow
 def test_a_wide_morton_code_is_inverted_within_the_budget():
     def spread(x):
         for shift in (16, 8, 4, 2, 1):

@@ -23,11 +23,20 @@ def _blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
+class _Runner(doctest.DocTestRunner):
+    def report_unexpected_exception(self, out, test, example, exc_info):
+        """Raised, so that a missing peer is told from a wrong example."""
+        raise AssertionError(f"{test.name} fails at: {example.source}") from exc_info[1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for block in _blocks(page, "console"):
         for command, shown in re.findall(r"^\$ indexalg (.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
+            if "--plot" in command:
+                import matplotlib  # noqa: F401 (the command would turn its absence into a message)
             status = main(shlex.split(command.partition(" > ")[0]))
             printed = "".join(capsys.readouterr())
             assert doctest.OutputChecker().check_output(shown or "...", printed, doctest.ELLIPSIS)
@@ -36,7 +45,7 @@ def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
     test = doctest.DocTestParser().get_doctest(
         session, {"__name__": "__main__"}, page.name, None, 0
     )
-    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed
+    assert not _Runner(optionflags=doctest.ELLIPSIS).run(test).failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

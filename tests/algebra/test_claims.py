@@ -90,6 +90,7 @@ def test_sympy_claims_are_taken():
     assert ia.find_counterexample((i < 3) | (i > 3), {i: n})[i.name] == 3
 
 
+@pytest.mark.slow
 def test_z3_decides_what_the_rest_cannot(has_z3):
     words = {"a": 2**16, "b": 2**16}
     halves = ia.IndexMap.parse("a, b -> (a ^ b) + 2 * (a & b)")
@@ -118,6 +119,7 @@ def test_z3_is_imported_only_when_it_is_needed():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_a_claim_that_is_too_hard_is_undecided(has_z3):
     positive = dict.fromkeys("xyz", ia.Range(1, "n"))
     error = oracle.refusal(ia.prove, "x**3 + y**3 != z**3", positive, kind=ia.UndecidedError)
@@ -208,6 +210,7 @@ def test_a_padding_predicate_is_a_guard():
     assert str(ia.simplify(padding, ranges)) == "Ne(c % 2, 0)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "ranges", "index"),
     [

@@ -50,6 +50,7 @@ def test_detection_with_an_index():
     oracle.check_detection(["i + j"], {"i": 16, "j": 4}, "bijective", ["i % 4 == 0"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "assume"),
     [("i * M + 8 * o + v", ["M % 8 == 0"]), ("i + v", ["i % 8 == 0"]), ("(8 * o + v) ^ 8 * i", [])],

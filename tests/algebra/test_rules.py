@@ -128,6 +128,7 @@ def _fire(rule, numerator, divisor, facts):
     return rule(scope_of(facts), READER.expr(numerator), READER.expr(divisor))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
 def test_a_division_rule_is_an_identity_and_keeps_to_its_condition(rule):
     *firing, idle = CASES[rule]
@@ -141,6 +142,7 @@ def test_a_division_rule_is_an_identity_and_keeps_to_its_condition(rule):
 _SMALL = st.integers(-13, 13)
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["x", "x//2", "x//3", "(x % 12)", "(x % -4)", "((x + y) % 6)"]),
     st.tuples(_SMALL.filter(bool), _SMALL, _SMALL),

@@ -11,6 +11,7 @@ from tests import oracle
 from tests.codegen.compiled import Case, check_c, check_python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "shape", "assume", "expected"),
     [
@@ -34,6 +35,7 @@ def test_a_layout_lists_its_assumptions(text, shape, assume, expected):
         assert all(eval(each, sizes) for each in listed) == all(eval(e, sizes) for e in expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "ranges", "assume"),
     [
@@ -68,6 +70,7 @@ EMPTY_AT_SOME_SIZE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", EMPTY_AT_SOME_SIZE, ids=lambda each: str(each.index_map))
 def test_results_can_be_evaluated_where_an_extent_is_0(layout, tmp_path):
     allowed = [n for n in range(4) if all(eval(each, {"n": n}) for each in layout.assumptions)]

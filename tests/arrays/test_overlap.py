@@ -29,7 +29,8 @@ def test_interleaved_views_do_not_overlap_each_other():
 
 
 def test_tensors():
-    torch = pytest.importorskip("torch")
+    import torch
+
     x = np.zeros(100)
     assert overlaps_itself(torch.ones(1).expand(2)) and not overlaps_itself(torch.ones(2, 3).T)
     assert may_overlap(x[:51], torch.from_numpy(x)[50:])

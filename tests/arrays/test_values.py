@@ -16,7 +16,8 @@ RECORD = np.dtype([("count", "u1"), ("point", "f4", (2,))])
 
 def array_of(dtype):
     if str(dtype).startswith("torch."):
-        torch = pytest.importorskip("torch")
+        import torch
+
         return torch.zeros(1, dtype=getattr(torch, dtype.removeprefix("torch.")))
     return np.zeros(1, dtype)
 
@@ -159,14 +160,16 @@ def test_a_list_of_wide_integers_is_not_rounded(dtype):
 
 
 def test_a_tensor_is_read_by_value():
-    torch = pytest.importorskip("torch")
+    import torch
+
     assert in_dtype_of(array_of("int8"), torch.tensor(3)) == 3
     assert in_dtype_of(array_of("i1,f4"), (torch.tensor(3), 1)).item() == (3, 1)
     assert in_dtype_of(array_of("torch.complex64"), torch.tensor(1j).conj()) == -1j
 
 
 def test_a_narrow_integer_of_torch_takes_a_byte():
-    torch = pytest.importorskip("torch")
+    import torch
+
     assert in_dtype_of(array_of("torch.int4"), [-8, 7]).view(torch.int8).tolist() == [-8, 7]
     assert in_dtype_of(array_of("torch.uint4"), 15).view(torch.uint8) == 15
 

@@ -199,6 +199,7 @@ def test_a_map_that_is_not_injective_ends_in_its_collision(shape):
     check_latex(layout.explain()._repr_latex_())
 
 
+@pytest.mark.slow
 def test_an_undecided_map_ends_in_what_is_unknown():
     last = explain("i, j -> j, i * i * i", ["n", 2], transformed_shape=[2, "n * n * n"]).steps[-1]
     assert (last.rule, last.result) == ("undecided", "still unknown: i")
@@ -228,6 +229,7 @@ def test_an_index_and_a_size_of_one_name_are_kept_apart():
     assert "0 <= n' < n" in str(explain(lambda n: [n // 4, n % 4], ["n"]))
 
 
+@pytest.mark.slow
 def test_a_long_chain_does_not_blow_up():
     chain = ia.IndexMap.parse("i, j -> i, j")
     for _ in range(40):

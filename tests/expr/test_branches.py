@@ -53,6 +53,7 @@ FUNCTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_a_function_is_traced_along_each_path(function):
     m = ia.IndexMap.from_func(function)

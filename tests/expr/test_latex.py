@@ -4,7 +4,6 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.mathtext import MathTextParser
 
 import indexalg as ia
 from indexalg.expr.form import index
@@ -84,6 +83,8 @@ def test_the_latex_has_the_value_of_the_text(text):
     ],
 )
 def test_it_reads_as_mathematics_and_matplotlib_sets_it(text, latex):
+    from matplotlib.mathtext import MathTextParser
+
     assert latex_of(text) == latex
     MathTextParser("path").parse("$" + latex.replace(r"\bmod", r"\%") + "$")
 

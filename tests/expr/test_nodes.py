@@ -35,6 +35,7 @@ def _result(text):
     return m.initial_indices, m.final_indices[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", TEXTS)
 def test_every_way_of_evaluating_agrees_with_python(text):
     symbols, result = _result(text)
@@ -65,6 +66,7 @@ def test_results_equal_what_operators_build():
     assert result == 32 * x + (n + 1) * y + 2 * ia.FloorDiv(x, 4) + ia.FloorMod(x, 3) + 5
 
 
+@pytest.mark.slow
 def test_a_predicate_is_made_of_sympys_own_parts():
     m = ia.IndexMap.parse("i, j -> i // 4, i % 4, 2*j + 3")
     inverse, padding = m.non_surjective_inverse([6, 3])
@@ -81,6 +83,7 @@ def test_latex_is_mathematics():
     assert sympy.latex(ia.ceildiv("n", 4)) == r"\left\lfloor \frac{n + 3}{4} \right\rfloor"
 
 
+@pytest.mark.slow
 def test_an_or_is_assembled_as_sympy_itself_does():
     """`to_sympy` fills in a private field of `Or`. A sympy that keeps other fields fails here."""
     padding = ia.Layout("i, j -> i // 4, i % 4, j // 3, j % 3", [6, 7]).padding

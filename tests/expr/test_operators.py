@@ -76,6 +76,7 @@ TRUTH = {
 NAMES = ["x", "y", "z", "w"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [*OPERATORS, LOOKUP, SEARCH], ids=lambda op: op.node)
 def test_an_operator_through_every_back_end(op, tmp_path):
     meaning, ranges, latex = TRUTH[op.symbol]

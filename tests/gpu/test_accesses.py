@@ -3,8 +3,6 @@
 import random
 
 import pytest
-import tensor_layouts as cute
-from tensor_layouts.analysis import coalescing_efficiency
 
 import indexalg as ia
 from indexalg import gpu
@@ -37,6 +35,7 @@ def cases(count):
         yield memory, ia.Layout(threads.index_map, shape), itemsize
 
 
+@pytest.mark.slow
 def test_generated_cases_agree_with_counting():
     seen = set()
     for memory, threads, itemsize in cases(60):
@@ -65,6 +64,8 @@ def test_generated_cases_agree_with_counting():
 
 
 def test_vector_widths_agree_with_tensor_layouts():
+    import tensor_layouts as cute
+
     rng = random.Random(1)
     for _ in range(40):
         strides = [2**k for k in range(8)]
@@ -81,6 +82,9 @@ def test_vector_widths_agree_with_tensor_layouts():
 @pytest.mark.parametrize("itemsize", [1, 2, 4])
 @pytest.mark.parametrize("strides", [(4, 8), (4, 32), (16, 4), (0, 4), (12, 100), (64, 0)])
 def test_coalescing_agrees_with_tensor_layouts(strides, itemsize):
+    import tensor_layouts as cute
+    from tensor_layouts.analysis import coalescing_efficiency
+
     theirs = cute.Layout(((2, 16), 4), (strides, 1))
     expected = coalescing_efficiency(theirs, element_bytes=itemsize, cache_line_bytes=32)
     share = gpu.coalescing(ia.Layout("x -> x", [4096]), from_cute(str(theirs)), itemsize, vector=4)

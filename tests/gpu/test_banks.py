@@ -4,10 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-import tensor_layouts as cute
 from hypothesis import given
 from hypothesis import strategies as st
-from tensor_layouts.analysis import per_group_bank_conflicts
 
 import indexalg as ia
 
@@ -91,6 +89,9 @@ def test_accesses_in_any_container(spell):
     lanes=st.sampled_from([32, 64]),
 )
 def test_agrees_with_tensor_layouts(pitch, swizzle, itemsize, width, lanes):
+    import tensor_layouts as cute
+    from tensor_layouts.analysis import per_group_bank_conflicts
+
     vector, (bits, base, shift) = width // itemsize, swizzle
     mask = (2**bits - 1) << base
     ours = ia.Layout(

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-from tensor_layouts import atoms_nv
 
 import indexalg as ia
 from indexalg.gpu import conversion
@@ -33,6 +32,7 @@ def has_table(moves):
     return ")[" in str(moves.map)
 
 
+@pytest.mark.slow
 def test_generated_linear_layouts_get_a_formula():
     rng, kinds = random.Random(0), []
     for _ in range(60):
@@ -48,27 +48,31 @@ def test_generated_linear_layouts_get_a_formula():
 
 
 def test_the_map_is_that_of_triton():
-    linear = pytest.importorskip("triton.tools").LinearLayout
+    from triton.tools import LinearLayout
+
     rng = random.Random(1)
     for _ in range(10):
         both = [rng.sample([2**k for k in range(8)], 8) for _ in "st"]
         ours = conversion(*[by_counting.from_bits((1, 256), s[:6], s[6:]) for s in both]).map
         bases = [[("t", [[x] for x in s[:6]]), ("v", [[x] for x in s[6:]])] for s in both]
-        source, target = [linear.from_bases(each, ["x"]) for each in bases]
+        source, target = [LinearLayout.from_bases(each, ["x"]) for each in bases]
         theirs = target.invert_and_compose(source)
         for (t, v), place in by_counting.table(ia.Layout(ours, (64, 4))).items():
             assert theirs.apply({"t": t, "v": v}) == dict(zip("tv", place))
 
 
 @pytest.mark.parametrize(
-    ("atom", "kind"),
+    ("name", "kind"),
     [
-        (atoms_nv.SM80_16x8x8_F32F16F16F32_TN, "same"),
-        (atoms_nv.SM80_16x8x8_F32TF32TF32F32_TN, "shuffle"),
-        (atoms_nv.SM80_16x8x4_F32TF32TF32F32_TN, "shuffle"),
+        ("SM80_16x8x8_F32F16F16F32_TN", "same"),
+        ("SM80_16x8x8_F32TF32TF32F32_TN", "shuffle"),
+        ("SM80_16x8x4_F32TF32TF32F32_TN", "shuffle"),
     ],
 )
-def test_an_accumulator_becomes_an_operand(atom, kind):
+def test_an_accumulator_becomes_an_operand(name, kind):
+    from tensor_layouts import atoms_nv
+
+    atom = getattr(atoms_nv, name)
     assert checked(from_cute(str(atom.c_layout)), from_cute(str(atom.a_layout))).kind == kind
 
 

@@ -6,7 +6,6 @@ import random
 
 import numpy as np
 import pytest
-import tensor_layouts as cute
 
 import indexalg as ia
 from indexalg.gpu import find_swizzle
@@ -38,6 +37,8 @@ def transposed(threads):
 @pytest.mark.parametrize("itemsize", [1, 2, 4])
 @pytest.mark.parametrize("bits", [1, 2, 3])
 def test_the_swizzles_of_cutlass_are_found(bits, itemsize):
+    import tensor_layouts as cute
+
     shape, vector = (32, 16 * 2**bits // itemsize), 16 // itemsize
     accesses = [by_counting.copy(shape, vector), by_counting.ldmatrix(shape, vector)]
     memory, degrees = found(shape, itemsize, [(each, vector) for each in accesses])
@@ -48,6 +49,7 @@ def test_the_swizzles_of_cutlass_are_found(bits, itemsize):
     assert flipped.index_map.is_equivalent_to(lambda j, i: memory.index_map(i, j), shape[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["nvidia", "cdna3"])
 @pytest.mark.parametrize("width", [48, 80, 96, 112, 192])
 def test_widths_that_are_no_power_of_two(width, device):
@@ -57,6 +59,7 @@ def test_widths_that_are_no_power_of_two(width, device):
     assert (degrees, padding(memory)) == ([1, 1], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(32, 32), (32, 48), (48, 40), (33, 34), (24, 64)])
 def test_a_transpose_has_no_conflicts(shape):
     rows, columns = ia.Layout("t, v -> v, t", shape[::-1]), ia.Layout("t, v -> t, v", shape)
@@ -64,6 +67,7 @@ def test_a_transpose_has_no_conflicts(shape):
     assert degrees == [1, 1] and padding(memory) <= shape[0]
 
 
+@pytest.mark.slow
 def test_any_two_linear_accesses_of_one_width_have_no_conflicts():
     rng = random.Random(0)
     for _ in range(16):
@@ -75,6 +79,7 @@ def test_any_two_linear_accesses_of_one_width_have_no_conflicts():
         assert memory.padding_count == 0  # so the solver inverts it
 
 
+@pytest.mark.slow
 def test_no_linear_layout_is_better_for_many_accesses():
     """Five bits number the vectors of this tile, so all maps to the three of the bank are tried."""
     rng, shape = random.Random(1), (4, 32)

@@ -29,6 +29,7 @@ def checked(table, shape):
     return layout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "shape"),
     [
@@ -88,6 +89,7 @@ class TestTables:
         table = np.arange(600).reshape(20, 30)[rng.permutation(20)][:, rng.permutation(30)]
         assert entries(checked(table, (20, 30))) == [20, 30]
 
+    @pytest.mark.slow
     def test_a_table_stands_beside_a_swizzle(self):
         order = tuple(np.random.default_rng(0).permutation(12).tolist())
         text = f"lambda i, j, k: [i, j ^ i % 8, {order}[k]]"
@@ -97,6 +99,7 @@ class TestTables:
         table = np.arange(16 * 27).reshape(-1, 16)[:, np.random.default_rng(0).permutation(16)]
         assert entries(checked(table, (16, 27))) == [16]
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("seed", range(4))
     def test_any_placement_has_a_table(self, seed):
         table = np.random.default_rng(seed).permutation(np.arange(-12, 60).clip(-1))
@@ -116,6 +119,7 @@ def test_one_element(table, shape):
     assert ia.infer(table, shape).pack(np.zeros(shape, int), -1).tolist() == table
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_search")
 def test_a_large_shape_is_checked_in_chunks():
     order = np.random.default_rng(0).permutation(1024)

@@ -85,7 +85,8 @@ def test_formats_of_quantised_weights(packer, text, word):
 
 @pytest.mark.parametrize("bits", [3, 4])
 def test_pack_to_int32_of_compressed_tensors(bits):
-    pack_to_int32 = pytest.importorskip("compressed_tensors.compressors").pack_to_int32
+    from compressed_tensors.compressors import pack_to_int32
+
     half, options = 1 << bits - 1, {"shape": (5, 64), "dtype": torch.int8, "bits": bits}
     layout = ia.infer(lambda q: pack_to_int32(q - half, bits), **options)
     assert layout == ia.Layout("i, j -> i, j", (5, 64), bits=bits, word="int32")
@@ -94,7 +95,8 @@ def test_pack_to_int32_of_compressed_tensors(bits):
 
 
 def test_to_blocked_of_torchao():
-    to_blocked = pytest.importorskip("torchao.prototype.mx_formats.utils").to_blocked
+    from torchao.prototype.mx_formats.utils import to_blocked
+
     layout = ia.infer(to_blocked, (200, 10), dtype="torch.float8_e4m3fn")
     text = "i, j -> i // 128 * 1536 + j // 4 * 512 + i % 32 * 16 + i // 32 % 4 * 4 + j % 4"
     assert layout == ia.Layout(text, (200, 10))

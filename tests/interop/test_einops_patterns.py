@@ -2,7 +2,6 @@
 
 import math
 
-import einops
 import numpy as np
 import pytest
 import sympy
@@ -44,6 +43,8 @@ def rearrangements(draw):
 
 
 def check(layout, pattern, shape, sizes):
+    import einops
+
     array = np.arange(math.prod(shape)).reshape(shape)
     expected = einops.rearrange(array, pattern, **sizes)
     assert layout.transformed_shape == expected.shape
@@ -118,6 +119,8 @@ def test_sizes_are_the_callers_symbols_and_must_divide():
     ],
 )
 def test_refuses_what_einops_refuses_and_points_at_it(pattern, sizes, cause, column):
+    import einops
+
     with pytest.raises((einops.EinopsError, ValueError)):
         einops.rearrange(np.zeros((4, 6)), pattern, **sizes)
     with pytest.raises(ia.IndexAlgError, match=cause) as caught:

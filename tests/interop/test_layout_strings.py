@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tvm import s_tir
 
 import indexalg as ia
 from indexalg.cli import main
@@ -50,6 +49,8 @@ def arranged(array, axes, dimensions):
 
 @given(spellings("nchw", 1), spellings("nchw", 1), st.data())
 def test_agrees_with_tvm(source, target, data):
+    from tvm import s_tir
+
     ours = from_layout_strings(in_tvm(source), in_tvm(target))
     theirs = s_tir.sbijective_layout(in_tvm(source), in_tvm(target))
     shape = [block or data.draw(st.integers(1, 9)) for _, block in source]
@@ -116,6 +117,8 @@ def test_elsewhere_x_is_one_axis(source):
 
 
 def test_fused_blocks():
+    from tvm import s_tir
+
     pair = "OIHW", "OIHW[4i2o]"
     there, back = from_layout_strings(*pair), from_layout_strings(*pair[::-1])
     # TVM 0.27 is the truth in one direction only: in the other it divides by the wrong block.

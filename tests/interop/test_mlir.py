@@ -7,8 +7,6 @@ import pytest
 import sympy
 from hypothesis import given
 from hypothesis import strategies as st
-from xdsl.context import Context
-from xdsl.parser import Parser
 
 import indexalg as ia
 from indexalg.interop import from_mlir, to_mlir
@@ -37,6 +35,9 @@ EXPRESSIONS = st.recursive(st.sampled_from(["d0", "d1", "s0", "3", "0x10"]), _gr
 
 
 def in_xdsl(text):
+    from xdsl.context import Context
+    from xdsl.parser import Parser
+
     return Parser(Context(), text).parse_attribute().data
 
 

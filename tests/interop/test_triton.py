@@ -4,12 +4,11 @@ import random
 
 import numpy as np
 import pytest
+from triton._C import libtriton
+from triton.experimental.gluon import language as gl
 
 import indexalg as ia
 from indexalg.interop import from_triton, to_triton
-
-libtriton = pytest.importorskip("triton._C.libtriton")
-gl = pytest.importorskip("triton.experimental.gluon.language")
 
 BLOCKED = "#ttg.blocked<{sizePerThread = [1, 4], threadsPerWarp = [8, 4], warpsPerCTA = [2, 1], order = [1, 0]}>"  # noqa: E501
 MMA = "#ttg.nvidia_mma<{versionMajor = 2, versionMinor = 0, warpsPerCTA = [2, 2], instrShape = [16, 8]}>"  # noqa: E501

@@ -23,6 +23,7 @@ REAL = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REAL, ids=lambda case: case["id"])
 def test_real_layouts_and_reported_bugs(case):
     if "map" in case:
@@ -44,6 +45,7 @@ def test_generated_layouts_round_trip_and_need_each_comparison(layout):
         assert (holds & (holds.sum(axis=0) == 1)).any(axis=1).all()
 
 
+@pytest.mark.slow
 @given(layouts(symbolic=True, max_rank=3, max_extent=8), st.randoms(use_true_random=False))
 def test_a_symbolic_result_holds_at_any_size(layout, rng):
     sizes = {name: rng.randint(1, 4) for name in analysis_of(layout).size_names}
@@ -54,6 +56,7 @@ def test_a_symbolic_result_holds_at_any_size(layout, rng):
     assert oracle.value(layout.padding_count, **sizes) == cells - count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "shape"),
     [
@@ -131,6 +134,7 @@ def test_predicates_read_as_a_person_writes_them(text, shape, assume, predicate)
     assert str(parse(text).non_surjective_inverse(shape, assume=assume)[1]) == predicate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "shape"),
     [
@@ -181,6 +185,7 @@ def test_a_collision_is_shown(outputs, shape, assume):
     assert bool(error.sizes) == isinstance(shape[0], str)
 
 
+@pytest.mark.slow
 def test_a_large_linear_system():
     matrix, rng = np.random.default_rng(0).integers(1, 10, (12, 12)), np.random.default_rng(1)
     m = ia.IndexMap.from_func(lambda *x: [sum(k * i for k, i in zip(row, x)) for row in matrix], 12)
@@ -189,6 +194,7 @@ def test_a_large_linear_system():
     assert (np.array(inverse.map_indices(list(matrix @ points))) == points).all()
 
 
+@pytest.mark.slow
 def test_what_is_out_of_reach_says_what_is_missing_and_still_packs():
     layout = ia.Layout("i, j -> i * i * i, j", ["n", 2])
     error = oracle.refusal(lambda: layout.inverse, kind=ia.UndecidedError)

@@ -78,6 +78,7 @@ def _prove(text, layout):
     assert decide(z3.Or(*parts, False) != is_taken, [box]) is True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "outputs", "shape"), CASES)
 def test_rule(rule, outputs, shape):
     text = oracle.map_text(len(shape), [outputs])

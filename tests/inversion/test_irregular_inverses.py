@@ -32,6 +32,7 @@ PERMUTATIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outputs", "shape", "exact"), PERMUTATIONS)
 def test_a_ragged_map_is_a_permutation_at_every_size(outputs, shape, exact):
     text = oracle.map_text(len(shape), [outputs])
@@ -40,6 +41,7 @@ def test_a_ragged_map_is_a_permutation_at_every_size(outputs, shape, exact):
     assert len(str(layout.inverse)) < 60 + 4 * len(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outputs", "shape", "_"), PERMUTATIONS[2::3])
 def test_a_ragged_map_in_tiles_has_the_padding_of_its_last_tile(outputs, shape, _):
     text = oracle.map_text(len(shape), [f"({outputs}) // 5", f"({outputs}) % 5"])
@@ -60,6 +62,7 @@ def test_an_inverse_has_a_branch_where_a_person_would():
     assert str(layout.inverse) == f"lambda y: [{expected}]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1000, "n"])
 def test_a_chain_of_piecewise_maps_stays_small(n):
     steps = [
@@ -90,6 +93,7 @@ DOMAINS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 2, 9, "n"])
 @pytest.mark.parametrize(("outputs", "where"), DOMAINS)
 def test_a_domain_that_is_no_box(outputs, where, n):
@@ -113,6 +117,7 @@ def test_a_large_triangle_is_never_listed():
         assert layout.inverse(*layout.index_map(*point)) == point
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "where",
     [
@@ -149,6 +154,7 @@ def test_a_ragged_batch_is_searched():
     assert layout.padding is sympy.false and pickle.loads(pickle.dumps(layout)) == layout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "shape"),
     [
@@ -169,6 +175,7 @@ def test_tables_and_small_digits(outputs, shape):
     oracle.check_layout(oracle.map_text(len(shape), [outputs]), shape, SIZES[:3])
 
 
+@pytest.mark.slow
 def test_a_long_table_is_inverted_pickled_and_abbreviated():
     order = np.random.default_rng(1).permutation(1_000_000)
     rows = ia.table(order)
@@ -231,6 +238,7 @@ def test_an_extent_that_names_an_earlier_index_gets_a_warning():
         ia.Layout("i, j -> i, j", ["n", "i + 1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "shape"),
     [

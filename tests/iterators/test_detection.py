@@ -71,6 +71,7 @@ def test_symbolic_sizes_and_a_free_offset():
     assert [(str(s.extent), str(s.scale)) for s in fused.splits] == [("m", "n"), ("n", "1")]
 
 
+@pytest.mark.slow
 @given(
     layouts(kinds=["blocked", "strided"], max_size=300), st.sampled_from(LEVELS), st.integers(0, 9)
 )

@@ -44,6 +44,7 @@ def test_static_shapes(text, shape, expected):
     assert all(type(extent) is int for extent in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "shape"),
     [

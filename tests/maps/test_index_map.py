@@ -154,6 +154,7 @@ def test_that_is_also_proved_from_the_text_alone(layout):
     assert there_and_back.is_equivalent_to(lambda *axes: axes, layout.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", ["i -> i % 8 * 125 + i // 8", "i -> (i * 7 + 3) % 1000", "i -> i ^ (i >> 3) & 7"]
 )

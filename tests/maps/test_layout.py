@@ -69,6 +69,7 @@ def test_a_map_that_collides_only_at_some_sizes_packs_at_the_others():
     refusal(layout.pack, np.ones((2, 5)), kind=ia.NotInjectiveError)
 
 
+@pytest.mark.slow
 def test_listing_finds_a_collision_that_no_rule_does():
     count = 2**20 + 8
     layout = ia.Layout("i -> i + min(max(i - 654320, 0), max(654322 - i, 0))", [count])

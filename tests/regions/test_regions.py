@@ -70,6 +70,7 @@ def check(layout, pairs, data):
         assert np.array_equal(covered(truth.shape, find(region)), truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("may_cut", [True, False])
 @pytest.mark.parametrize(("text", "shape", "where"), CASES, ids=range(len(CASES)))
 @settings(max_examples=15)

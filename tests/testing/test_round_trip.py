@@ -33,12 +33,14 @@ def test_generated_layouts_pass(layout):
     assert_round_trip(layout)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(layouts(symbolic=True, max_rank=2, max_size=256))
 def test_generated_symbolic_layouts_pass(layout):
     assert_round_trip(layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [
@@ -150,6 +152,7 @@ def test_a_collision_fails():
         assert_round_trip(ia.Layout("i, j -> 3 * i + j", [4, 4]))
 
 
+@pytest.mark.slow
 def test_sizes_are_passed_by_name_and_reported():
     layout = ia.Layout("i -> i // t, i % t", ["n"])
     assert_round_trip(
@@ -197,6 +200,7 @@ def unpack_triangle(packed, n, rest=7):
     return square
 
 
+@pytest.mark.slow
 def test_only_the_stored_indices_are_checked():
     def inverse(cell):
         rows, columns = np.tril_indices(cell + 1)
@@ -218,6 +222,7 @@ def test_mistakes_at_the_edge_of_a_triangle_are_found():
         assert_round_trip(square, pack=lambda x: x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["piecewise", "table", "triangular"])
 @settings(max_examples=20)
 @given(st.data())

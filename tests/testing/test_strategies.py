@@ -54,6 +54,7 @@ def test_rank_and_size_are_bounded(layout):
     assert math.prod(layout.transformed_shape) <= 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [True, False])
 @pytest.mark.parametrize("kind", ["blocked", "strided", "modular", "swizzle"])
 @settings(max_examples=10)
@@ -85,6 +86,7 @@ def test_a_map_for_a_shape_fills_it(index_map):
     assert sorted(cells) == list(itertools.product(*map(range, index_map.map_shape((6, 8)))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "fails", "text", "shape"),
     [
@@ -154,6 +156,7 @@ def test_irregular_text_is_injective_where_it_is_stored(symbolic, data):
     assert_injective([cell for cell, (flag,) in zip(cells, is_stored) if flag])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "sign"), [("piecewise", " if "), ("table", ")["), ("triangular", "where=")]
 )

@@ -44,6 +44,7 @@ BOTH = ia.Layout("i, j -> i // s, j // t, i % s, j % t", ["m", "n"])
 PITCHED = ia.Layout("i, j -> i * lda + j", ["m", "n"], assume=["lda >= n", "lda % 8 == 0"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile", [3, 32, 128, 1000])
 @pytest.mark.parametrize(
     "where",
@@ -67,6 +68,7 @@ def test_a_packer_that_is_wrong_at_one_length(tile, where):
         assert_round_trip(split(tile), pack=packer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "own"),
     [
@@ -116,6 +118,7 @@ def test_subtly_wrong_code_is_caught(layout, own):
         assert_round_trip(layout, **own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "own"),
     [
