@@ -118,6 +118,8 @@ def test_options_add_to_what_the_text_says(capsys):
     text = "(d0) -> (d0 floordiv 2), domain: d0 in [0, 9], d0 mod 2 in [0, 0]"
     found = results(capsys, text, None, "--where", "d0 > 2")
     assert (found["transformed_shape"], found["padding_count"]) == ([5], 2)
+    found = results(capsys, "(m,n):(n*s,s)", "2,3", "--assume", "s >= 1")
+    assert eval(found["padding_count"], {"s": 2}) == 6
     found = results(capsys, "(?,?):(?{div=8},1)", None, "--assume", "s0 >= n1")
     assert {"s0 % 8 == 0", "s0 >= n1"} <= set(found["assumptions"])
 

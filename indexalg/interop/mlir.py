@@ -34,7 +34,7 @@ from indexalg.maps.refusals import Refusals
 _IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
 _ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")
 _MEMREF = re.compile(
-    r"memref\s*<\s*(?P<shape>(?:(?:[0-9]+|\?)x)*)\w+\s*,\s*"
+    r"memref\s*<\s*(?P<shape>(?:(?:[0-9]+|\?)x)*)[a-w]\w*\s*,\s*"
     r"(?:(?P<alias>#[\w$.-]+)|(?P<map>affine_map\s*<[^<>]*->[^<>]*>))\s*(?:,\s*[0-9]+\s*)?>\s*\Z"
 )
 
@@ -144,7 +144,7 @@ def from_mlir(text: str) -> IndexMap:
     return index_map_of(_read_map(text))
 
 
-def split_memref(text: str) -> tuple[str, list[int | str] | None]:
+def split_memref(text: str) -> tuple[str, list[str] | None]:
     """The text of the map, and the shape if `text` ends in a memref's type. `?` is a new size."""
     text = without_comments(text)
     if not re.search(r"\bmemref\s*<", text):
@@ -154,8 +154,8 @@ def split_memref(text: str) -> tuple[str, list[int | str] | None]:
         raise IndexAlgError(
             "a memref is read with an affine_map as its layout, as in memref<4x8xf32, #map>"
         )
-    shape: list[int | str] = [
-        f"n{axis}" if extent == "?" else int(extent)
+    shape = [
+        f"n{axis}" if extent == "?" else extent
         for axis, extent in enumerate(memref["shape"].split("x")[:-1])
     ]
     if alias := memref["alias"]:

@@ -1,5 +1,7 @@
-"""Which notation a pasted text is in. It goes by marks alone, so a text with a mistake in it still
-reaches its own notation's reader, and gets that reader's message.
+"""Which notation a pasted text is in.
+
+This goes by telltale marks alone, so that a text with a mistake in it still reaches its own
+notation's reader, and gets that reader's message.
 """
 
 from __future__ import annotations
@@ -17,12 +19,12 @@ _INVISIBLE = re.compile("[\ufeff\u200b]")
 _STOP = re.compile(r"(?:[;,]|(?<=[])}>\"'`\u2019\u201d])\.)\Z")  # of a statement or a sentence
 _FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
 _COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
-_LABEL = re.compile(r"[A-Za-z][\w .]*(?::(?!:)|=)\s*(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
+_LABEL = re.compile(r"[A-Za-z][\w .]*(?::(?!:)|=)(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
 
 _TRITON = re.compile(
     r"\b(?:ttg|ttng|tt|triton_gpu|triton_nvidia_gpu)\.\w+ ?<|^tensor ?< ?\d+x|^#(?!map)\w+$"
 )
-_XLA_TYPE = r"pred|bool|token|(?:[cfisu]|bf|u?int|b?float|complex)\d+\w*"
+_XLA_TYPE = r"pred|bool|token|(?:[cfisu]|bf|u?int|b?float|complex)\d\w*"
 _XLA = re.compile(rf"\.indexing_map\b|^(?:(?:ROOT )?%?[\w.-]+ ?= ?)?\(* ?(?i:{_XLA_TYPE}) ?\[")
 _MLIR = re.compile(r"\baffine_map\b|^memref ?<|^#map\w*$")
 _AFFINE_HEAD = re.compile(r"(?:#[\w$.-]+ ?= ?)?\([^()]*\) ?(\[[^\]]*\])? ?(\{[^}]*\})? ?-> ?\(")
@@ -62,8 +64,8 @@ def _is_cute(text: str) -> bool:
     if not re.fullmatch(r" ?(?:\w+|\(.*\)) ?", shape):
         return False
     has_plain_stride = re.search(rf"(?:^|[(,]) ?(?:{_NUMBER}) ?(?:[,)@{{]|$)", strides)
-    uses_extents = set(re.findall(r"\w+", shape)) & set(re.findall(r"\w+", strides))
-    return bool(has_plain_stride or not uses_extents)
+    uses_every_name = set(re.findall(r"\w+", shape)) <= set(re.findall(r"\w+", strides))
+    return bool(has_plain_stride) or not (uses_every_name or "//" in strides or "%" in strides)
 
 
 def notation_of(text: str) -> Notation | None:
