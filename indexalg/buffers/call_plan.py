@@ -41,6 +41,11 @@ class Measure(NamedTuple):
             return f"the argument {self.argument}"
         return f"the offset of {self.argument}"
 
+    @property
+    def may_be_unused(self) -> bool:
+        """Whether some arrays place no element by it."""
+        return self.field in ("strides", "offset")
+
 
 class SizeCondition(NamedTuple):
     """A condition on sizes. `reason` reads as the start of a sentence that ends with it."""
@@ -130,6 +135,9 @@ class CallPlan:
         for clause in domain.sizes.condition:
             requirements.append(SizeCondition.of("the signature assumes", *clause))
         self.requirements = [each for each in requirements if _depends_on_sizes(each)]
+
+    def measures_with(self, name: str) -> list[int]:
+        return [k for k, each in enumerate(self.measures) if name in size_names([each.expr])]
 
 
 def _depends_on_sizes(requirement: SizeCondition) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from indexalg.algebra.size_solving import SizeFormula, follow, plan_sizes, solve_sizes
+from indexalg.algebra.size_solving import SizeFormula, follow, plan_sizes
 from indexalg.algebra.sizes import Sizes
 from indexalg.buffers.call_plan import CallPlan, SizeCondition, tiers_of
+from indexalg.buffers.size_choices import chosen_sizes
 from indexalg.errors import ArgumentError
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
@@ -81,23 +82,21 @@ class CallSizes:
     def _at_sizes(self, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
         return substitute(exprs, for_sizes(self.sizes))
 
-    def _measures_with(self, name: str) -> list[int]:
-        return [k for k, m in enumerate(self._plan.measures) if name in size_names([m.expr])]
-
     def _choose(self, free: list[str]) -> None:
         """Bind sizes that are only in unused measures: as given, or else as `assume` allows."""
         shaping = [name for name in free if name in self._plan.shaping_sizes]
         if shaping or not any(
-            self._unused.intersection(self._measures_with(name)) for name in free
+            self._unused.intersection(self._plan.measures_with(name)) for name in free
         ):
             raise self._undetermined((shaping or free)[0])
         exprs = self._at_sizes([measure.expr for measure in self._plan.measures])
         unlimited = dict.fromkeys(map(size_atom, free), (None, None))
         allowed = Sizes(unlimited, self._open_conditions(exprs))
-        given = dict.fromkeys(free, 1) | solve_sizes(exprs, self._values)
-        chosen = given if allowed.allows(given) else next(allowed.samples([]), given)
+        chosen = chosen_sizes(self._plan, self.sizes, self._values, self._unused)
+        if not allowed.allows(chosen):
+            chosen = next(allowed.samples([]), chosen)
         for name, value in chosen.items():
-            self._bind(name, value, self._measures_with(name)[:1])
+            self._bind(name, value, self._plan.measures_with(name)[:1])
 
     def _open_conditions(self, exprs: Sequence[Expr]) -> tuple[Clause, ...]:
         """All that the sizes not yet bound must meet; `exprs` are the measures in those sizes."""
@@ -170,7 +169,7 @@ class CallSizes:
                 yield ArgumentError(message, name, "shape", expected, self.sizes[small[0]])
 
     def _undetermined(self, name: str) -> ArgumentError:
-        k = self._measures_with(name)[0]
+        k = self._plan.measures_with(name)[0]
         expr = self._plan.measures[k].expr
         message = (
             f"{self._measured(k)}, and {expr_text(expr)} = {self._values[k]} leaves {name} "
