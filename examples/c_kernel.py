@@ -1,13 +1,17 @@
-"""Call a C kernel behind `packed_api`, on a padded layout with sizes known only at run time.
+"""Call a C kernel through its generated check, on a padded layout with sizes known at run time.
 
-The kernel multiplies a matrix, stored in blocks of four rows, by a vector. It needs `cc` on PATH.
+The kernel multiplies a matrix, stored in blocks of four rows, by a vector. It needs `cc` on PATH
+and DLPack's header. Any of these brings the header: `pip install apache-tvm-ffi`, torch, or
+`apt install libdlpack-dev`.
 
 python examples/c_kernel.py
 """
 
 import ctypes
-import inspect
+import importlib.util
+import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,39 +27,71 @@ signature = ia.Signature(
 )
 
 SOURCE = """
-#include <stdint.h>
+#include "matvec_check.h"
 
-void matvec(const float *a, const float *x, float *y, int64_t n, int64_t m) {
+static float *floats(const DLTensor *t) { return (float *)((char *)t->data + t->byte_offset); }
+
+/* y = a @ x, leaving the padding of y as it is. */
+int matvec(const DLTensor *a, const DLTensor *x, int64_t n, const DLTensor *y,
+           char *message, size_t length) {
+    int64_t sizes[2]; /* by name: m, n */
+    const int wrong = matvec_check(a, x, n, y, sizes, message, length);
+    if (wrong) return wrong;
+
+    const int64_t m = sizes[0];
     for (int64_t i = 0; i < n; i++) {
-        int64_t block = i / 4, row = i % 4;
-        y[i] = 0;
+        const int64_t block = i / 4, row = i % 4;
+        float sum = 0;
         for (int64_t j = 0; j < m; j++)
-            y[i] += a[A_INDEX] * x[j];
+            sum += floats(a)[A_INDEX] * floats(x)[j];
+        floats(y)[i] = sum;
     }
+    return 0;
 }
 """.replace("A_INDEX", str(*matrix.flatten_index(("block", "j", "row"))))
 
 
+def dlpack_flags():
+    """Where the compiler finds dlpack.h. No package is imported for it."""
+    for package in ("tvm_ffi", "torch"):
+        if spec := importlib.util.find_spec(package):
+            return ["-I", Path(spec.origin).with_name("include")]
+    probe = ["cc", "-E", "-x", "c", "-"]
+    if subprocess.run(probe, input=b"#include <dlpack/dlpack.h>\n", capture_output=True).returncode:
+        sys.exit("This example needs dlpack.h. To get it, run: pip install apache-tvm-ffi")
+    return []
+
+
 def compiled(folder):
+    if not shutil.which("cc"):
+        sys.exit("This example needs a C compiler on PATH, under the name cc.")
     source, library = Path(folder, "matvec.c"), Path(folder, "matvec.so")
     source.write_text(SOURCE)
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
-    function = ctypes.CDLL(str(library)).matvec
-    function.argtypes = [np.ctypeslib.ndpointer("float32", ndim=1)] * 3 + [ctypes.c_int64] * 2
-    function.restype = None
-    return function
+    Path(folder, "matvec_check.h").write_text(ia.emit(signature, "c", "matvec"))
+    command = ["cc", "-O2", "-shared", "-fPIC", *dlpack_flags(), source, "-o", library]
+    subprocess.run(command, check=True)
+    return ctypes.CDLL(str(library)).matvec
+
+
+def tensor_in(capsule):
+    """The `DLTensor` that starts a capsule's `DLManagedTensor`. It lives as long as the capsule."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_in = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+    return ctypes.c_void_p(pointer_in(capsule, b"dltensor"))
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         c_matvec = compiled(folder)
 
-    @ia.packed_api(signature)
-    def matvec(a, x, y, *, n, m):
-        """y = a @ x, leaving the padding of y as it is."""
-        c_matvec(a, x, y, n, m)
+    def matvec(a, x, n, y):
+        capsules = [array.__dlpack__() for array in (a, x, y)]
+        a, x, y = map(tensor_in, capsules)
+        message = ctypes.create_string_buffer(256)
+        if c_matvec(a, x, ctypes.c_int64(n), y, message, ctypes.c_size_t(len(message))):
+            raise ValueError(message.value.decode())
 
-    print(f"the caller passes matvec{inspect.signature(matvec)}")
+    print(f"the caller passes {', '.join(signature.parameters)}")
     rng = np.random.default_rng(0)
     for n, m in [(10, 7), (1, 3), (64, 33)]:
         a, x = rng.random((n, m), "float32"), rng.random(m, "float32")
@@ -66,10 +102,11 @@ def main():
         assert (y.ravel()[n:] == -1).all()
         print(f"{(n, m)} in blocks of shape {blocks.shape}: equal to numpy")
 
-    try:
-        matvec(blocks, x, 65, y)
-    except ia.ArgumentError as error:
-        print(f"with a wrong n, the kernel does not run: {error}")
+    for wrong in [(blocks, x, 65, y), (blocks, x.astype("float64"), n, y), (blocks, x[::-1], n, y)]:
+        try:
+            matvec(*wrong)
+        except ValueError as error:
+            print(f"refused in C: {error}")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,9 @@ _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[..., _T]]:
     """A decorator. The caller passes `signature.parameters`; the kernel gets flat views of them.
 
+    The kernel also gets each size that it names, and its result is returned. A wrong call is an
+    `ArgumentError`; a kernel that does not fit the signature is an `IndexAlgError` at once.
+
     >>> from indexalg import Buffer
     >>> @packed_api(Signature({"x": Buffer(("n", "m"))}, {"y": Buffer(("n",))}))
     ... def first_column(x, y, *, m):

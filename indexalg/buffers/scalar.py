@@ -57,6 +57,9 @@ class ScalarSpec(NamedTuple):
 class Scalar(Description[ScalarSpec]):
     """A number or a bool. An integer scalar binds the size of its name.
 
+    `dtype` is a name or a dtype of numpy or torch. One with lanes, or that is no number, is an
+    `IndexAlgError`.
+
     >>> Scalar("i4")
     Scalar('int32')
     """
@@ -76,6 +79,7 @@ class Scalar(Description[ScalarSpec]):
 
     @property
     def dtype(self) -> str:
+        """The name of the type, such as `"int64"`."""
         return self._spec.dtype
 
     def _key(self) -> tuple[object, ...]:

@@ -44,6 +44,10 @@ class SignatureSpec(NamedTuple):
 class Signature(Description[SignatureSpec]):
     """The parameters of a kernel, as its caller knows them. Immutable and compared by value.
 
+    `inputs` and `outputs` map names to `Buffer`s, and inputs also to `Scalar`s. `assume` holds
+    conditions on the sizes, which each call must meet. `validate` checks a call in Python, and
+    `emit(signature, "c")` writes the same check in C. A wrong description is an `IndexAlgError`.
+
     >>> import numpy as np
     >>> signature = Signature({"x": Buffer(("n", "2*m + 1"))}, {"y": Buffer(("n",))})
     >>> signature.validate(np.zeros((3, 7), "float32"), np.zeros(3, "float32"))
@@ -73,7 +77,14 @@ class Signature(Description[SignatureSpec]):
         return tuple(self._spec.plan.parameters)
 
     def validate(self, /, *args: Any, **kwargs: Any) -> dict[str, int]:
-        """The sizes of this call, or an `ArgumentError` that says what is wrong with it."""
+        """The sizes of a call by name, for arguments given as `parameters` lists them.
+
+        It raises an `ArgumentError` whose `argument` and `field` say what is wrong with the call.
+
+        >>> import numpy as np
+        >>> Signature({"x": Buffer(("n", "2*m"), "int8")}).validate(x=np.zeros((3, 8), "int8"))
+        {'n': 3, 'm': 4}
+        """
         if not kwargs and (sizes := self._spec.fast_path(args)) is not None:
             return sizes
         return self._spec.checked(args, kwargs)[1]
