@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from indexalg.arrays.library import Library
 from indexalg.errors import IndexAlgError
 from indexalg.extras import require
+
+_SHARED_STORES = ("LocalStore", "FsspecStore", "ObjectStore")
 
 
 class DaskLibrary(Library):
@@ -26,8 +30,8 @@ class DaskLibrary(Library):
 
     def reads(self, array: Any, stored: Any) -> bool:
         """Whether computing `array` is seen to read the zarr array `stored`."""
-        inputs = [getattr(task, "value", task) for task in array.dask.values()]
-        return any(_is_same(each, stored) for each in inputs if isinstance(each, type(stored)))
+        found = _arrays_in(list(array.dask.values()), type(stored))
+        return _place_of(stored) in map(_place_of, {id(each): each for each in found}.values())
 
 
 class ZarrLibrary(DaskLibrary):
@@ -38,7 +42,7 @@ class ZarrLibrary(DaskLibrary):
         return dask_array.from_array(array, array.chunks, name=False)
 
     def reads(self, array: Any, stored: Any) -> bool:
-        return _is_same(array, stored)
+        return _place_of(array) == _place_of(stored)
 
     def is_writable(self, array: Any) -> bool:
         return not array.read_only
@@ -47,10 +51,33 @@ class ZarrLibrary(DaskLibrary):
         """The block that two writers must not share."""
         return tuple(array.shards or array.chunks)
 
-    def is_in_memory(self, array: Any) -> bool:
-        """Another process would write to its own copy of such an array."""
-        return "MemoryStore" in type(array.store).__name__
+    def is_shared(self, array: Any) -> bool:
+        """Whether other processes can write to it, as they cannot to memory or to a zip file."""
+        store = _store_of(array)
+        return type(store).__name__ in _SHARED_STORES and "Memory" not in repr(store)
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    return bool(str(first.store_path) == str(second.store_path))
+def _arrays_in(part: Any, kind: type) -> Iterator[Any]:
+    """Those in a part of a graph. One may be a node of its own, or an argument of a task."""
+    if isinstance(part, kind):
+        yield part
+    elif isinstance(part, dict | list | tuple):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from _arrays_in(each, kind)
+    elif type(part).__module__.startswith("dask."):
+        yield from _arrays_in([getattr(part, name, None) for name in ("value", "args")], kind)
+
+
+def _store_of(array: Any) -> Any:
+    store = array.store
+    while hasattr(store, "_store"):  # a wrapper, such as one that logs
+        store = store._store  # noqa: SLF001
+    return store
+
+
+def _place_of(array: Any) -> str:
+    """One text for a zarr array, by whatever path it was opened."""
+    store = _store_of(array)
+    if type(store).__name__ == "LocalStore":
+        return str(Path(store.root, array.path).resolve())
+    return f"{store}/{getattr(store, 'path', '')}/{array.path}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from indexalg.arrays.library import CODED
 from indexalg.arrays.tracing_library import Step, TracingLibrary
 from indexalg.errors import IndexAlgError
 
@@ -63,11 +65,32 @@ class JaxLibrary(TracingLibrary):
     def cast(self, values: Any, like: Any) -> Any:
         return values.astype(like.dtype)
 
+    def wrapped(self, array: Any, dtype: str) -> Any:
+        jax = sys.modules["jax"]
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise IndexAlgError(f"JAX has no {dtype} unless jax_enable_x64 is set")
+        if bits := self.coded_bits(array):
+            array = jax.lax.bitcast_convert_type(array, f"uint{bits}")
+        if coded := CODED.fullmatch(dtype):
+            return jax.lax.bitcast_convert_type(array.astype(f"uint{coded[1] or coded[2]}"), dtype)
+        return array.astype(dtype)
+
+    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
+        return np.arange(0, stop, step, like.dtype)
+
+    def require(self, flag: Any, message: str) -> None:
+        sys.modules["jax"].debug.callback(functools.partial(_refuse_unless, message), flag)
+
     def has_values(self, array: Any) -> bool:
         return not self.is_traced(array)
 
     def write(self, target: Any, values: Any) -> Any:
         raise IndexAlgError("out is read-only, as every JAX array is")
+
+
+def _refuse_unless(message: str, flag: Any) -> None:
+    if not flag:
+        raise IndexAlgError(message)
 
 
 def _padded(array: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:

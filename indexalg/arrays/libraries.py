@@ -37,3 +37,7 @@ def library_of(value: object) -> Library:
             if isinstance(value, getattr(sys.modules.get(module), kind, ())):
                 return library
     return NUMPY
+
+
+def library_of_dtype(dtype: object) -> Library:
+    return TORCH if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())) else NUMPY

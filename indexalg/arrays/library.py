@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +12,16 @@ from numpy.lib.stride_tricks import as_strided
 
 from indexalg.errors import IndexAlgError
 
+# ml_dtypes keeps the bare bits of such a value in a byte.
+CODED = re.compile(r"u?int([1-7])|float([46])_e\dm\dfn")
+
 
 class Library:
     """The adapter for numpy, and for all that numpy converts. Another overrides what differs."""
 
     name = "numpy"
     has_strides = True  # whether its arrays can be described and written without numpy
+    has_devices = False  # whether that holds off the CPU too
 
     # Reading an array.
 
@@ -28,6 +34,10 @@ class Library:
     def shape(self, array: Any) -> tuple[int, ...]:
         return tuple(map(int, array.shape))
 
+    def is_resolved(self, array: Any) -> bool:
+        """Whether its bytes are its values."""
+        return True
+
     def resolved(self, array: Any) -> Any:
         """An equal array whose bytes are its values."""
         return array
@@ -39,6 +49,34 @@ class Library:
     def as_python(self, values: Any) -> Any:
         """`values` in a form that numpy can cast."""
         return values
+
+    def values(self, array: Any) -> np.ndarray[Any, Any]:
+        """Its values on the host, in a dtype of numpy that holds them."""
+        return np.asarray(array)
+
+    def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
+        """Its shape, if a quick look shows it to be plain, contiguous, aligned and of `dtype`."""
+        return None
+
+    # Its dtypes.
+
+    def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
+        if (found := getattr(sys.modules.get("ml_dtypes"), name, of_numpy)) is None:
+            raise IndexAlgError(f"numpy has, unless ml_dtypes is imported, no dtype {name!r}")
+        return found
+
+    def coded_bits(self, array: Any) -> int | None:
+        """The width of a narrow dtype of ml_dtypes."""
+        coded = CODED.fullmatch(array.dtype.name)
+        return int(coded[1] or coded[2]) if coded else None
+
+    def integer_item(self, array: Any, bits: int) -> np.dtype[Any] | None:
+        """Numpy's dtype for its items, if they are integers that can hold elements of `bits`."""
+        is_integer = array.dtype.kind in "iu" and self.coded_bits(array) is None
+        return np.dtype(str(array.dtype.str)) if is_integer else None
+
+    def astype(self, array: Any, dtype: Any) -> Any:
+        return array.astype(dtype)
 
     # Where it lies.
 
@@ -75,6 +113,10 @@ class Library:
         """Whether no tracer, transform or subclass needs to see what is done with it."""
         return True
 
+    def is_wrapper(self, array: Any) -> bool:
+        """Whether it has no memory of its own that holds its values."""
+        return False
+
     def is_traced(self, array: Any) -> bool:
         """Whether a tracer or a transform would miss a copy of its bytes."""
         return False
@@ -90,8 +132,12 @@ class Library:
 
     # New arrays and views.
 
-    def empty(self, shape: Sequence[int], like: Any) -> Any:
-        return np.empty(shape, like.dtype)
+    def empty(self, shape: Sequence[int], like: Any, dtype: Any = None) -> Any:
+        return np.empty(shape, like.dtype if dtype is None else dtype)
+
+    def adopted(self, array: np.ndarray[Any, Any]) -> Any:
+        """An array of this library over the memory of a numpy array."""
+        return array
 
     def copy(self, array: Any) -> Any:
         return array.copy()

@@ -33,6 +33,25 @@ def is_traced(tensor: Any) -> bool:
     )
 
 
+def is_wrapper(tensor: Any) -> bool:
+    """As masked, fake and distributed tensors are, and those inside a `torch.func` transform."""
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return True
+    try:
+        tensor.untyped_storage().data_ptr()
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
+def outside_transforms(tensor: Any) -> Any:
+    """The tensor that `torch.func` has wrapped, with an axis for each `vmap`."""
+    functorch = sys.modules["torch"]._C._functorch
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor
+
+
 def is_virtual(tensor: Any) -> bool:
     """Whether it has no values of its own, as a fake, batched or functional tensor."""
     torch = sys.modules["torch"]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,20 +17,26 @@ from indexalg.arrays.tracing_library import Step, TracingLibrary
 from indexalg.errors import IndexAlgError
 
 NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
+_INTEGER = re.compile(r"u?int(8|16|32|64)")
+_OPAQUE = re.compile(rf"{NARROW_INTEGER.pattern}|bits.*|float4_.*")
 _CAN_FLIP = re.compile(r"bool|uint8|int(8|16|32|64)|b?float(16|32|64)|complex(64|128)")
 _CAN_PAD = re.compile(rf"{_CAN_FLIP.pattern}|uint(16|32)|float8_e[45]m.*")
 
 
 class TorchLibrary(TracingLibrary):
     name = "torch"
+    has_devices = True
 
     def shared(self, array: Any) -> Any:
         if str(array.layout) != "torch.strided" or array.is_quantized or array.is_nested:
             raise IndexAlgError("a sparse, nested or quantized tensor must be made dense first")
         return array
 
+    def is_resolved(self, array: Any) -> bool:
+        return not (array.is_conj() or array.is_neg())
+
     def resolved(self, array: Any) -> Any:
-        return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+        return array if self.is_resolved(array) else array.resolve_conj().resolve_neg()
 
     def as_numpy(self, array: Any) -> np.ndarray[Any, Any]:
         """`Tensor.numpy` lacks many dtypes, and leaves the tensor's storage unable to resize."""
@@ -48,6 +55,41 @@ class TorchLibrary(TracingLibrary):
 
     def as_python(self, values: Any) -> Any:
         return values.tolist()
+
+    def values(self, array: Any) -> Any:
+        is_narrow_float = array.is_floating_point() and array.element_size() < 4
+        try:
+            return (array.float() if is_narrow_float else array).numpy(force=True)
+        except (RuntimeError, TypeError) as error:
+            raise IndexAlgError(
+                f"cannot read the values of a {array.dtype} tensor: {error}"
+            ) from None
+
+    def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
+        if tensor_kinds.is_wrapper(array) or array.is_nested or not array.is_contiguous():
+            return None
+        if _name_of(array.dtype) != dtype or array.is_conj() or array.is_neg():
+            return None
+        end = (array.storage_offset() + array.numel()) * array.element_size()
+        fits = end <= array.untyped_storage().nbytes() and not array.data_ptr() % alignment
+        return array.shape if fits else None
+
+    def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
+        if (found := getattr(sys.modules["torch"], name, None)) is None:
+            raise IndexAlgError(f"torch has no dtype {name!r}")
+        return found
+
+    def coded_bits(self, array: Any) -> None:
+        return None
+
+    def integer_item(self, array: Any, bits: int) -> np.dtype[Any] | None:
+        name = _dtype_name(array)
+        if (narrow := NARROW_INTEGER.fullmatch(name)) and int(narrow[2]) == bits:
+            return np.dtype(f"{narrow[1]}8")
+        return np.dtype(name) if _INTEGER.fullmatch(name) else None
+
+    def astype(self, array: Any, dtype: Any) -> Any:
+        return array.to(dtype)
 
     def device(self, array: Any) -> str:
         return str(array.device)
@@ -80,13 +122,16 @@ class TorchLibrary(TracingLibrary):
 
     def check_out(self, array: Any) -> None:
         self.check_storage("out", array)
-        if array.is_conj() or array.is_neg():
+        if not self.is_resolved(array):
             raise IndexAlgError("out is a conjugated or negated view; pass a plain tensor")
         if self.needs_gradient(array):
             raise IndexAlgError("out requires a gradient; write to it under torch.no_grad()")
 
     def is_plain(self, array: Any) -> bool:
         return tensor_kinds.is_plain(array)
+
+    def is_wrapper(self, array: Any) -> bool:
+        return tensor_kinds.is_wrapper(array)
 
     def is_traced(self, array: Any) -> bool:
         return tensor_kinds.is_traced(array)
@@ -100,8 +145,11 @@ class TorchLibrary(TracingLibrary):
     def note_write(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
-    def empty(self, shape: Sequence[int], like: Any) -> Any:
-        return like.new_empty(shape)
+    def empty(self, shape: Sequence[int], like: Any, dtype: Any = None) -> Any:
+        return like.new_empty(shape, dtype=dtype)
+
+    def adopted(self, array: np.ndarray[Any, Any]) -> Any:
+        return sys.modules["torch"].from_numpy(array)
 
     def copy(self, array: Any) -> Any:
         return as_integers(array).clone().view(array.dtype)  # torch cannot clone every dtype
@@ -130,10 +178,8 @@ class TorchLibrary(TracingLibrary):
 
     def pick(self, parts: Sequence[Any], picks: np.ndarray[Any, Any], like: Any) -> Any:
         torch = sys.modules["torch"]
-        # As a column, since `index_select` moves rows of any dtype, but single items of only some.
-        column = (torch.cat(parts) if len(parts) > 1 else parts[0]).unsqueeze(1)
-        rows = torch.from_numpy(picks.reshape(-1)).to(like.device)
-        result = column.index_select(0, rows).reshape(picks.shape)
+        items = torch.cat(parts) if len(parts) > 1 else parts[0]
+        result = items[torch.from_numpy(picks.reshape(-1)).to(like.device)].reshape(picks.shape)
         return result if result.dtype == like.dtype else result.view(like.dtype)
 
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
@@ -147,6 +193,20 @@ class TorchLibrary(TracingLibrary):
     def cast(self, values: Any, like: Any) -> Any:
         return values.resolve_conj().resolve_neg().to(like.device, like.dtype)
 
+    def wrapped(self, array: Any, dtype: str) -> Any:
+        torch, integers = sys.modules["torch"], self.copyable(array)
+        if NARROW_INTEGER.fullmatch(dtype):
+            return integers.to(torch.int8).view(getattr(torch, dtype))
+        return integers.to(getattr(torch, dtype))
+
+    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
+        return sys.modules["torch"].arange(0, stop, step, dtype=like.dtype, device=like.device)
+
+    def require(self, flag: Any, message: str) -> None:
+        """The assertion has no rule for `vmap`, so it gets the flags of the whole batch."""
+        torch = sys.modules["torch"]
+        torch._assert_async(tensor_kinds.outside_transforms(flag).all(), message)  # noqa: SLF001
+
     def has_values(self, array: Any) -> bool:
         return not tensor_kinds.is_virtual(array)
 
@@ -156,8 +216,8 @@ class TorchLibrary(TracingLibrary):
         return target
 
     def copyable(self, array: Any) -> Any:
-        """Torch cannot copy integers that are narrower than a byte, so they go as bytes."""
-        return as_integers(array) if NARROW_INTEGER.fullmatch(_dtype_name(array)) else array
+        """Torch has next to no operations for some dtypes, so they go as integers."""
+        return as_integers(array) if _OPAQUE.fullmatch(_dtype_name(array)) else array
 
     def check_write_from(self, source: Any) -> None:
         if not self.has_values(source) and self.needs_gradient(source):
@@ -175,8 +235,21 @@ def is_compiling(value: object) -> bool:
     return bool(torch and isinstance(value, torch.Tensor) and torch.compiler.is_dynamo_compiling())
 
 
+def unread(function: Callable[..., Any]) -> Any:
+    """`function`, in a graph break: `torch.compile` would take many seconds to read the planner."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(function)
+    return function
+
+
 def _dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return _name_of(tensor.dtype)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _dense_copy(tensor: Any) -> Any:

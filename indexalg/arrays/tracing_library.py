@@ -41,6 +41,18 @@ class TracingLibrary(Library, ABC):
         """An array of this library, in the dtype and on the device of `like`."""
 
     @abstractmethod
+    def wrapped(self, array: Any, dtype: str) -> Any:
+        """The low bits of integers, in another dtype. A narrow dtype counts as its bits."""
+
+    @abstractmethod
+    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
+        """`range(0, stop, step)`, in the dtype and on the device of `like`."""
+
+    @abstractmethod
+    def require(self, flag: Any, message: str) -> None:
+        """Have the graph fail when it runs, unless `flag` is true."""
+
+    @abstractmethod
     def has_values(self, array: Any) -> bool:
         """Whether its values can be read now."""
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.dlpack import from_dlpack
-from indexalg.arrays.libraries import NUMPY, TORCH, library_of
+from indexalg.arrays.libraries import NUMPY, library_of
 from indexalg.errors import IndexAlgError
 
 
@@ -24,24 +23,6 @@ class ArrayView(NamedTuple):
     address: int  # of the element whose indices are all 0
     device: str
     writable: bool
-
-
-def is_tensor(value: object) -> bool:
-    return library_of(value) is TORCH
-
-
-def is_wrapper(tensor: Any) -> bool:
-    """Whether a tensor has no memory of its own that holds its values.
-
-    Such are masked, fake and distributed tensors, and those inside a `torch.func` transform.
-    """
-    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
-        return True
-    try:
-        tensor.untyped_storage().data_ptr()
-    except (RuntimeError, ValueError):
-        return True
-    return False
 
 
 def shared_array(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from indexalg.arrays.allocation import has_fixed_owner, stays_in_allocation
-from indexalg.arrays.views import dtype_name, is_tensor, is_wrapper
+from indexalg.arrays.libraries import library_of
 from indexalg.buffers.call_plan import CallPlan, SizeCondition
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.specs import BufferSpec
@@ -52,17 +52,6 @@ def _has_fast_path(plan: CallPlan) -> bool:
     )
 
 
-def _tensor_shape(value: Any, dtype: str, alignment: int) -> Sequence[int] | None:
-    """The shape of a plain, contiguous and aligned tensor of `dtype` that its storage holds."""
-    if not is_tensor(value) or is_wrapper(value) or value.is_nested or not value.is_contiguous():
-        return None
-    if dtype_name(value) != dtype or value.is_conj() or value.is_neg():
-        return None
-    end = (value.storage_offset() + value.numel()) * value.element_size()
-    fits = end <= value.untyped_storage().nbytes() and not value.data_ptr() % alignment
-    return value.shape if fits else None
-
-
 def _share_a_device(*arrays: Any) -> bool:
     return len({"cpu" if type(a) is np.ndarray or a.is_cpu else a.device for a in arrays}) == 1
 
@@ -75,7 +64,7 @@ class _SourceWriter:
             "ndarray": np.ndarray,
             "has_fixed_owner": has_fixed_owner,
             "stays_in_allocation": stays_in_allocation,
-            "tensor_shape": _tensor_shape,
+            "library_of": library_of,
             "share_a_device": _share_a_device,
         }
         self._plan = plan
@@ -138,7 +127,7 @@ class _SourceWriter:
         ]
         if is_compact:
             self._lines += [
-                f"elif (shape := tensor_shape({tensor})) is not None:",
+                f"elif (shape := library_of({local}).dense_shape({tensor})) is not None:",
                 f"    [{extents}], only_numpy = shape, False",
             ]
         self._lines.append("else: return None")

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from indexalg.arrays.allocation import allocation_of, byte_offset, byte_span, stays_in_allocation
 from indexalg.arrays.dlpack import other_device
-from indexalg.arrays.views import ArrayView, is_tensor, is_wrapper, read_only_note, view_of
+from indexalg.arrays.libraries import library_of
+from indexalg.arrays.views import ArrayView, read_only_note, view_of
 from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.call_sizes import CallSizes
 from indexalg.buffers.geometry import row_major, same_strides
@@ -73,11 +74,11 @@ def check_call(plan: CallPlan, args: Sequence[Any]) -> CheckedCall:
 
 
 def _view(name: str, value: Any) -> ArrayView:
-    kind = type(value).__name__
-    if is_tensor(value) and is_wrapper(value):
+    kind, library = type(value).__name__, library_of(value)
+    if library.is_wrapper(value):
         message = f"{name} is a sparse, traced or wrapping {kind}; pass a plain, dense tensor"
         raise ArgumentError(message, name, "type", "array", kind)
-    if is_tensor(value) and (value.is_conj() or value.is_neg()):
+    if not library.is_resolved(value):
         message = (
             f"{name} is a lazy conjugate or negation, so its memory does not hold its values; "
             f"pass {name}.resolve_conj().resolve_neg()"
@@ -86,7 +87,7 @@ def _view(name: str, value: Any) -> ArrayView:
     try:
         return view_of(value)
     except IndexAlgError as error:
-        if not is_tensor(value) and (device := other_device(value)):
+        if not library.has_devices and (device := other_device(value)):
             message = f"{name} is on the DLPack device {device}, not on the CPU: {error}"
             raise ArgumentError(message, name, "device", "cpu", device) from None
         raise ArgumentError(f"{name}: {error}", name, "type", "array", kind) from None

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.views import as_array, is_tensor
+from indexalg.arrays.libraries import NUMPY, library_of, library_of_dtype
+from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.extras import require
-from indexalg.repack.narrow.fitting import coded_bits
 
 _WIDEST = 62  # bits of a value, so that int64 holds it
 
@@ -26,7 +25,7 @@ class Elements:
 
     def __init__(self, dtype: Any, bits: int | None = None) -> None:
         self.dtype, self.bits = _read_dtype(dtype), bits
-        self._is_torch = not isinstance(self.dtype, np.dtype)
+        self._library = library_of_dtype(self.dtype)
         try:
             with np.errstate(all="ignore"):
                 greatest = (1 << np.arange(_WIDEST + 1)) - 1
@@ -44,19 +43,17 @@ class Elements:
 
     def array(self, values: Any) -> Any:
         """A new array of the caller's kind."""
-        if not self._is_torch and self._is_coded(np.empty(0, self.dtype)):
+        if isinstance(self.dtype, np.dtype) and self._is_coded(np.empty(0, self.dtype)):
             return values.astype(np.uint8).view(self.dtype)
         return self.cast(values)
 
     def cast(self, values: Any) -> Any:
         """As `array`, for values that are never bit patterns, such as a pad value."""
-        if self._is_torch:
-            return self.shared(values.copy()).to(self.dtype)
-        return values.astype(self.dtype)
+        return self._library.astype(self.shared(values.copy()), self.dtype)
 
     def shared(self, array: Any) -> Any:
         """A numpy array in the caller's library, with the dtype that it has."""
-        return sys.modules["torch"].from_numpy(array) if self._is_torch else array
+        return self._library.adopted(array)
 
     def rounded(self, values: Any) -> Any:
         """The values that such an array would hold."""
@@ -68,14 +65,14 @@ class Elements:
         return array.view(np.uint8) if self._is_coded(array) else array
 
     def _is_coded(self, array: Any) -> bool:
-        return self.bits is not None and coded_bits(array) == self.bits
+        return self.bits is not None and NUMPY.coded_bits(array) == self.bits
 
 
 def _read_dtype(dtype: Any) -> Any:
     if isinstance(dtype, str) and dtype.startswith("torch."):
         torch = require("torch", "torch", f"dtype={dtype!r}")
         dtype = getattr(torch, dtype.removeprefix("torch."), dtype)
-    if "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype):
+    if library_of_dtype(dtype) is not NUMPY:
         return dtype
     try:
         return np.dtype(dtype)
@@ -86,13 +83,7 @@ def _read_dtype(dtype: Any) -> Any:
 def as_numpy(result: Any) -> Any:
     """What a caller's function returned. numpy lacks torch's narrow floats, so they are widened."""
     array = as_array(result)
-    if not is_tensor(array):
-        return array
-    is_narrow_float = array.is_floating_point() and array.element_size() < 4
-    try:
-        return (array.float() if is_narrow_float else array).numpy(force=True)
-    except (RuntimeError, TypeError) as error:
-        raise IndexAlgError(f"cannot read the values of a {array.dtype} tensor: {error}") from None
+    return library_of(array).values(array)
 
 
 def position_digits(count: int, width: int) -> Iterator[Any]:

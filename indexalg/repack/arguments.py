@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.libraries import library_of
+from indexalg.arrays.libraries import DASK, library_of
 from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.tracing_library import TracingLibrary
 from indexalg.arrays.values import in_dtype_of
@@ -29,15 +29,6 @@ def check_engine(engine: object) -> None:
         )
     if engine == "compiled" and not compiled_engine.is_installed():
         raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
-
-
-def check_takes_bits(array: Any, engine: str) -> None:
-    """Only our own engines move narrow elements, and they need the values on the host."""
-    library = library_of(array)
-    if not library.has_strides and (engine == "native" or library.is_traced(array)):
-        raise IndexAlgError(
-            f"{library.name} cannot pack bits itself; pass numpy.asarray(array), outside any trace"
-        )
 
 
 def checked_input(value: Any, shape: Shape, as_it_is: bool = False) -> Any:
@@ -68,6 +59,8 @@ def checked_out(out: Any, shape: Shape, source: Any) -> Any:
 
 def checked_place(out: Any, shape: Shape, source: Any) -> Any:
     """As `checked_out`, but of any dtype."""
+    if library_of(out) is DASK:
+        raise IndexAlgError("out cannot be a Dask array; pass engine='native' to get one")
     try:
         target = shared_array(out)
     except IndexAlgError as error:

@@ -14,7 +14,7 @@ from indexalg.expr.conditions import Clause, exprs_of
 from indexalg.expr.form import Expr
 from indexalg.lazy import lazy
 from indexalg.repack.blocks import Array, Shape
-from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
+from indexalg.repack.narrow.dispatch import run_in_words
 from indexalg.repack.narrow.words import Words
 from indexalg.repack.pieces import restated
 from indexalg.repack.placement import Placement
@@ -69,7 +69,7 @@ class Repacker:
     ) -> Any:
         if words is None:
             return self._packing.run(array, pad_value, out, engine)
-        return _in_words(self._packing, None, words).run(array, pad_value, out, engine)
+        return run_in_words(self._packing, None, words, array, pad_value, out, engine)
 
     def unpack(
         self,
@@ -86,9 +86,7 @@ class Repacker:
         try:
             if words is None:
                 return self._unpacking.run(array, fill_value, out, engine)
-            return _in_words(self._unpacking, words, None).run(
-                array, fill_value, out, engine, dtype
-            )
+            return run_in_words(self._unpacking, words, None, array, fill_value, out, engine, dtype)
         except IndexAlgError as error:  # to a transfer, what is not stored is padding
             error.args = (str(error).replace("pad_value", "fill_value"),)
             raise
@@ -112,13 +110,9 @@ class Repacker:
         cells = transfer(ours, theirs)
         if words is None and to_words is None:
             return cells.run(array, pad_value, out, engine)
-        return _in_words(cells, words, to_words).run(array, pad_value, out, engine)
+        return run_in_words(cells, words, to_words, array, pad_value, out, engine)
 
     def padding_mask(self) -> Array:
         mask: Array = allocate(self._placement.array_shape, np.False_)
         self.pack(np.broadcast_to(False, self._placement.shape), True, out=mask, engine="numpy")
         return mask
-
-
-def _in_words(cells: Transfer, read: Words | None, written: Words | None) -> NarrowTransfer:
-    return NarrowTransfer(Storage(cells.reading, read), Storage(cells.writing, written))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.libraries import TORCH, ZARR, library_of
 from indexalg.arrays.overlap import as_numpy, may_overlap
+from indexalg.arrays.torch_library import unread
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
 from indexalg.repack import arguments, program
@@ -65,11 +65,7 @@ class Transfer:
             ):
                 out[...] = self._look_up(array, pad_value)
                 return out
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            # A graph break: `torch.compile` would take many seconds to trace the planner.
-            return torch.compiler.disable(self._run_by_plan)(array, pad_value, out, engine)
-        return self._run_by_plan(array, pad_value, out, engine)
+        return unread(self._run_by_plan)(array, pad_value, out, engine)
 
     def _run_by_plan(self, array: Any, pad_value: Any, out: Any, engine: str) -> Any:
         arguments.check_engine(engine)
@@ -89,7 +85,8 @@ class Transfer:
             target = arguments.checked_out(out, self.writing.array_shape, source)
         if library := traced.tracer_of(source, pad_value, target):
             route = traced.Route(self.reading, self.writing, self.has_blanks, self._move_numbers)
-            result = traced.run(library, source, pad_value, target, route)
+            with traced.refusals(library, source):
+                result = traced.run(library, source, pad_value, target, route)
             return result if out is None else out
         if out is None:
             return self._to_new(source, pad_value, engine)

@@ -100,14 +100,6 @@ def test_zarr_as_out(source, chunks, pad):
     assert_same(out[...], scattered(TILES, X, -1))
 
 
-def test_narrow_elements_to_zarr():
-    layout, x = ia.Layout("i, j -> j, i", X.shape, bits=4), X % 16
-    out = layout.pack(stored(x, (31, 50)), out=stored(np.zeros((100, 31), "u1"), (50, 31)))
-    assert_same(out[...], layout.pack(x))
-    with pytest.raises(ia.IndexAlgError, match="cannot pack bits"):
-        layout.pack(halved(x), engine="native")
-
-
 def test_refusals(tmp_path, monkeypatch):
     square, flat = stored(X[:8, :8], (4, 4), tmp_path / "x"), halved(X[0])
     turned = ia.Layout("i, j -> j, i", (8, 8))
@@ -119,6 +111,12 @@ def test_refusals(tmp_path, monkeypatch):
         (lambda: turned.pack(square, 0.5, engine="native"), "cannot hold"),
         (lambda: turned.pack(square, out=zarr.open_array(tmp_path / "x")), "being read"),
         (lambda: turned.pack(da.from_zarr(square) + 1, out=square), "being read"),
+        (lambda: turned.pack(da.from_zarr(square, inline_array=True), out=square), "being read"),
+        (
+            lambda: turned.pack(zarr.open_array(os.path.relpath(tmp_path / "x")), out=square),
+            "being",
+        ),
+        (lambda: turned.pack(square, out=da.from_zarr(square)), "cannot be a Dask array"),
         (lambda: turned.pack(X[:8, :8], out=zarr.open_array(tmp_path / "x", mode="r")), "r\\+"),
         (lambda: turned.pack(square, out=stored(np.zeros((8, 8)), (4, 4))), "dtype"),
         (lambda: computed(turned.pack(lying, engine="native")), "must have"),

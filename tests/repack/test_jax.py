@@ -72,9 +72,6 @@ def test_the_graph_is_a_pad_a_reshape_and_a_permutation():
     assert [each.primitive.name for each in equations] == ["pad", "reshape", "transpose"]
 
 
-NIBBLES = ia.Layout("i, j -> j, i", (5, 6), bits=4)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -84,7 +81,6 @@ NIBBLES = ia.Layout("i, j -> j, i", (5, 6), bits=4)
         (lambda v: COLUMNS.pack(v, v[0]), "one value"),
         (lambda v: COLUMNS.pack(v, out=np.zeros((6, 3, 2), "f4")), "pass no out"),
         (lambda v: COLUMNS.pack(X, out=jnp.zeros((6, 3, 2))), "out"),
-        (lambda v: NIBBLES.pack(v.astype("uint8")), "bits"),
     ],
 )
 def test_refusals_under_jit(call, message):

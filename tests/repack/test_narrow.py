@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import indexalg as ia
 from indexalg.repack.engines import compiled_engine
 from indexalg.testing import index_maps, layouts
-from tests.repack.truth import ENGINES, KINDS, assert_same, scattered
+from tests.repack.truth import ENGINES, KINDS, assert_same, by_hand, codes, in_words, scattered
 
 WORDS = ["uint8", "int32", "uint16", "int64", "int8"]
 FORMATS = {
@@ -23,23 +23,6 @@ FORMATS = {
     "Marlin": "k, n -> k // 16, n // 64 * 1024 + n % 8 * 128 + k % 8 // 2 * 32"
     " + n % 64 // 16 * 8 + k % 2 * 4 + n % 16 // 8 * 2 + k % 16 // 8",
 }
-
-
-def in_words(cells, bits, word):
-    digits = (cells.astype(np.int64)[..., None] >> np.arange(bits) & 1).astype(np.uint8)
-    stream = digits.reshape(*cells.shape[:-1], cells.shape[-1] * bits)
-    tail = -stream.shape[-1] % (8 * np.dtype(word).itemsize)
-    stream = np.pad(stream, [(0, 0)] * (cells.ndim - 1) + [(0, tail)])
-    return np.ascontiguousarray(np.packbits(stream, -1, "little")).view(word)
-
-
-def codes(shape, bits, dtype="u1"):
-    least = -(1 << bits - 1) if np.dtype(dtype).kind == "i" else 0
-    return np.random.default_rng(0).integers(least, least + (1 << bits), shape).astype(dtype)
-
-
-def by_hand(layout, x, bits, word="uint8", pad=0):
-    return in_words(scattered(layout, x.astype(np.int64), pad), bits, word)
 
 
 def test_the_compiled_engine_has_kernels_for_real_formats(monkeypatch):
@@ -82,8 +65,6 @@ def test_tensors(engine):
     assert_same(layout.unpack(words, dtype=torch.int8, engine=engine).numpy(), x)
     out = torch.zeros(64, 4, dtype=torch.int32).T
     assert layout.pack(x, out=out) is out and torch.equal(out, words)
-    with pytest.raises(ia.IndexAlgError, match="only plain tensors"):
-        torch.func.vmap(layout.unpack)(words[None])
     compiled = torch.compile(lambda each: layout.unpack(each, dtype="int8") + 0, backend="eager")
     assert_same(compiled(words).numpy(), x)
 

@@ -49,6 +49,23 @@ def scattered(layout, array, pad):
     return packed
 
 
+def in_words(cells, bits, word):
+    digits = (cells.astype(np.int64)[..., None] >> np.arange(bits) & 1).astype(np.uint8)
+    stream = digits.reshape(*cells.shape[:-1], cells.shape[-1] * bits)
+    tail = -stream.shape[-1] % (8 * np.dtype(word).itemsize)
+    stream = np.pad(stream, [(0, 0)] * (cells.ndim - 1) + [(0, tail)])
+    return np.ascontiguousarray(np.packbits(stream, -1, "little")).view(word)
+
+
+def codes(shape, bits, dtype="u1"):
+    least = -(1 << bits - 1) if np.dtype(dtype).kind == "i" else 0
+    return np.random.default_rng(0).integers(least, least + (1 << bits), shape).astype(dtype)
+
+
+def by_hand(layout, x, bits, word="uint8", pad=0):
+    return in_words(scattered(layout, x.astype(np.int64), pad), bits, word)
+
+
 def random_bytes(shape, dtype, seed=0):
     """Every bit pattern, signalling NaNs too, so that a move through a float would show."""
     dtype = np.dtype(dtype)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from indexalg.arrays.dtypes import element_type
-from indexalg.arrays.torch_library import NARROW_INTEGER
-from indexalg.arrays.views import dtype_name, is_tensor
+from indexalg.arrays.libraries import library_of
+from indexalg.arrays.library import CODED
+from indexalg.arrays.views import dtype_name
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import index
 from indexalg.repack.arguments import checked_values
@@ -21,28 +20,14 @@ from indexalg.repack.narrow.words import Coding
 from indexalg.repack.pieces import Piece
 from indexalg.repack.placement import Placement
 
-_CODED = re.compile(r"u?int([1-7])|float([46])_e\dm\dfn")  # ml_dtypes has the bare bits in a byte
-_INTEGER = re.compile(r"u?int(8|16|32|64)")
-
-
-def coded_bits(array: Any) -> int | None:
-    """The width of a narrow dtype of ml_dtypes."""
-    coded = None if is_tensor(array) else _CODED.fullmatch(dtype_name(array))
-    return int(coded[1] or coded[2]) if coded else None
-
 
 def item_of(array: Any, bits: int, is_written: bool) -> np.dtype[Any]:
     """The integer dtype as which the items of `array` are moved."""
-    name = dtype_name(array)
-    if coded_bits(array) == bits or (name == "bool" and (bits == 1 or not is_written)):
+    name, library = dtype_name(array), library_of(array)
+    if library.coded_bits(array) == bits or (name == "bool" and (bits == 1 or not is_written)):
         return np.dtype(np.uint8)
-    if not is_tensor(array):
-        if array.dtype.kind in "iu" and coded_bits(array) is None:
-            return np.dtype(str(array.dtype.str))
-    elif _INTEGER.fullmatch(name):
-        return np.dtype(name)
-    elif (narrow := NARROW_INTEGER.fullmatch(name)) and int(narrow[2]) == bits:
-        return np.dtype(f"{narrow[1]}8")
+    if (item := library.integer_item(array, bits)) is not None:
+        return item
     raise IndexAlgError(
         f"elements of {bits} bits need an integer dtype, or a narrow one of that width, not {name}"
     )
@@ -50,26 +35,32 @@ def item_of(array: Any, bits: int, is_written: bool) -> np.dtype[Any]:
 
 def empty_of(dtype: Any, like: Any) -> Any:
     """An empty array of a caller's dtype, in the library and on the device of `like`."""
-    is_bare = isinstance(dtype, str) and _CODED.fullmatch(dtype)
+    is_bare = isinstance(dtype, str) and CODED.fullmatch(dtype)
     kind = element_type(f"ml_dtypes.{dtype}" if is_bare else dtype)
-    if is_tensor(like):
-        found = getattr(sys.modules["torch"], kind.item, None)
-    else:
-        found = getattr(sys.modules.get("ml_dtypes"), kind.item, kind.numpy)
-    if found is None or kind.lanes != 1:
-        library = "torch has" if is_tensor(like) else "numpy has, unless ml_dtypes is imported,"
-        raise IndexAlgError(f"{library} no dtype {quoted(dtype)}")
-    return like.new_empty(0, dtype=found) if is_tensor(like) else np.empty(0, found)
+    if kind.lanes != 1:
+        raise IndexAlgError(f"dtype= takes no lanes, so not {quoted(dtype)}")
+    library = library_of(like)
+    return library.empty((0,), like, library.dtype_named(kind.item, kind.numpy))
 
 
 def pad_codes(values: Any, source: Any, bits: int) -> Array:
     """The bits of pad values. Beside an array of ml_dtypes they are values of its type."""
-    if coded_bits(source):
+    if library_of(source).coded_bits(source):
         return np.asarray(checked_values(values, source).view(np.uint8) & (1 << bits) - 1)
     held = checked_values(values, np.empty(0, np.int64))
     if (strays := held[(held < -(1 << bits - 1)) | (held >= 1 << bits)]).size:
         raise IndexAlgError(f"pad_value: {bits} bits cannot hold the value {strays[0]}")
     return np.asarray(held & (1 << bits) - 1, np.uint8)
+
+
+def what_fits(bits: int) -> str:
+    half = 1 << bits - 1
+    return f"{bits} bits hold 0 to {2 * half - 1}, or {-half} to {half - 1}"
+
+
+def span_fits(least: int, greatest: int, bits: int) -> bool:
+    half = 1 << bits - 1
+    return least >= -half and greatest < (half if least < 0 else 2 * half)
 
 
 def check_fits(source: Array, coding: Coding, reading: Placement, whole: Piece, bits: int) -> None:
@@ -79,7 +70,7 @@ def check_fits(source: Array, coding: Coding, reading: Placement, whole: Piece, 
         return
     if not coding.is_packed:
         least = int(source.min(initial=0)) if source.dtype.kind == "i" else 0
-        if least >= -half and source.max(initial=0) < (half if least else 2 * half):
+        if span_fits(least, int(source.max(initial=0)), bits):
             return
     # What does not fit may not be stored, so the elements themselves are listed.
     negative = high = ""
@@ -87,9 +78,7 @@ def check_fits(source: Array, coding: Coding, reading: Placement, whole: Piece, 
         wide = values if values.dtype.itemsize == 8 else values.astype(np.int64)
         is_below = wide < -half if wide.dtype.kind == "i" else False
         if stray := _first(points, wide, is_below | (wide >= 2 * half)):
-            raise IndexAlgError(
-                f"{stray}, and {bits} bits hold 0 to {2 * half - 1}, or {-half} to {half - 1}"
-            )
+            raise IndexAlgError(f"{stray}, and {what_fits(bits)}")
         negative = negative or _first(points, wide, wide < 0)
         high = high or _first(points, wide, wide >= half)
         if negative and high:

@@ -1,18 +1,16 @@
-"""One call with words on either side, from start to end: check, allocate, pad and copy."""
+"""One call with words on either side, on the host: check, allocate, pad and copy."""
 
 from __future__ import annotations
 
 import functools
 import math
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.libraries import ZARR, library_of
+from indexalg.arrays.libraries import library_of
 from indexalg.arrays.overlap import as_numpy
-from indexalg.arrays.tensor_kinds import is_plain
-from indexalg.arrays.views import dtype_name, is_tensor
+from indexalg.arrays.views import dtype_name
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
@@ -24,12 +22,11 @@ from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.by_kernel import compiler_of
 from indexalg.repack.narrow.by_numpy import TABLE_ENTRIES, Move, NarrowCopy
 from indexalg.repack.narrow.words import Coding, Words
-from indexalg.repack.native.chunked import through_memory
 from indexalg.repack.pieces import Piece
 from indexalg.repack.placement import Placement, cell_copy, padding_indices, whole_copy
 from indexalg.repack.plan import plan
 from indexalg.repack.program import PieceCopier, Program
-from indexalg.repack.transfer import allocate, apart
+from indexalg.repack.transfer import apart
 
 _BYTE = np.dtype(np.uint8)
 
@@ -71,50 +68,37 @@ class NarrowTransfer(NamedTuple):
         assert words is not None
         return words.bits
 
-    def run(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any = None) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():  # as in `Transfer.run`
-            return torch.compiler.disable(self._run)(array, pad_value, out, engine, dtype)
-        return self._run(array, pad_value, out, engine, dtype)
+    def run(self, source: Any, pad_value: Any, target: Any, engine: str) -> None:
+        """Both arrays have been checked, but not their values."""
+        reading = self._side(self.reading, apart(source, target), is_written=False)
+        writing = self._side(self.writing, target, is_written=True)
+        self._fill(reading, writing, pad_value, source if self.writing.words else target, engine)
+        library_of(target).note_write(target)
+        if not np.may_share_memory(writing.array, as_numpy(target)) and writing.array.size:
+            as_numpy(target)[...] = writing.array.view(as_numpy(target).dtype)
 
-    def _run(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any) -> Any:
-        arguments.check_engine(engine)
-        arguments.check_takes_bits(array, engine)
-        if library_of(out) is ZARR:
-            write = functools.partial(self._run, array, pad_value, engine=engine, dtype=dtype)
-            return through_memory(out, self.writing.shape, pad_value, write)
-        source = arguments.checked_input(array, self.reading.shape)
+    def result_like(self, source: Any, target: Any, dtype: Any) -> Any:
+        """An array in the dtype of the result, once the dtypes of the call are checked."""
         words = self.reading.words
-        if words is not None and dtype_name(source) != words.word:
+        if words is None:
+            fitting.item_of(source, self.bits, is_written=False)
+        elif dtype_name(source) != words.word:
             raise IndexAlgError(
                 f"the array has dtype {dtype_name(source)}, but the words are {words.word}"
             )
-        on_host = _on_host(source)
-        target = self._checked_target(source, out, dtype)
-        if out is None and pad_value is None:
-            pad_value = 0  # never hand out stale memory
-        result = _on_host(target)
-        reading = self._side(self.reading, apart(on_host, result), is_written=False)
-        writing = self._side(self.writing, result, is_written=True)
-        self._fill(reading, writing, pad_value, on_host if self.writing.words else result, engine)
-        library_of(result).note_write(result)
-        if not np.may_share_memory(writing.array, as_numpy(result)) and writing.array.size:
-            as_numpy(result)[...] = writing.array.view(as_numpy(result).dtype)
-        if result is not target:
-            target.copy_(result)
-        return target if out is None else out
-
-    def _checked_target(self, source: Any, out: Any, dtype: Any) -> Any:
         if self.writing.words is not None:
             dtype = self.writing.words.word
-        if out is None:
+        if target is None:
             like = fitting.empty_of("uint8" if dtype is None else dtype, source)
-            return allocate(self.writing.shape, like)
-        given = arguments.checked_place(out, self.writing.shape, source)
-        wanted = dtype_name(given if dtype is None else fitting.empty_of(dtype, given))
-        if dtype_name(given) != wanted:
-            raise IndexAlgError(f"out has dtype {dtype_name(given)}, but must have {wanted}")
-        return given
+        else:
+            like = target if dtype is None else fitting.empty_of(dtype, target)
+            if dtype_name(target) != dtype_name(like):
+                raise IndexAlgError(
+                    f"out has dtype {dtype_name(target)}, but must have {dtype_name(like)}"
+                )
+        if self.writing.words is None:
+            fitting.item_of(like, self.bits, is_written=True)
+        return like
 
     def _side(self, storage: Storage, array: Any, is_written: bool) -> _Side:
         host = as_numpy(array)
@@ -173,17 +157,6 @@ def _word_by_word(placement: Placement, per_word: int) -> Placement:
         outputs=(*outputs, apply(DIV, last, per_word), apply(MOD, last, per_word)),
         array_shape=(*extents, -(-count // per_word), per_word),
     )
-
-
-def _on_host(array: Any) -> Any:
-    if not is_tensor(array):
-        return array
-    if array.is_meta or not is_plain(array):
-        raise IndexAlgError(
-            "packing bits needs the values, so it takes only plain tensors, "
-            "outside any trace or transform"
-        )
-    return array if array.device.type == "cpu" else array.cpu()
 
 
 def _fill_all(target: _Side, pad: Array) -> None:

@@ -27,11 +27,20 @@ class Words(NamedTuple):
     def storage_shape(self, shape: Sequence[Expr], sizes: Scope) -> tuple[Expr, ...]:
         return *shape[:-1], *readable([simplify_one(sizes, self.count(shape[-1]))])
 
+    @property
+    def width(self) -> int:
+        return 8 * np.dtype(self.word).itemsize
+
+    @property
+    def period(self) -> tuple[int, int]:
+        """The fewest elements that fill whole words, and the number of those words."""
+        common = math.gcd(self.bits, self.width)
+        return self.width // common, self.bits // common
+
     def count(self, elements: Any) -> Any:
         """The words that hold so many elements."""
-        width = 8 * np.dtype(self.word).itemsize
-        common = math.gcd(self.bits, width)
-        return ceiling_division(elements * (self.bits // common), width // common)
+        held, words = self.period
+        return ceiling_division(elements * words, held)
 
 
 def read_words(bits: Any, word: Any, rank: int) -> Words | None:

@@ -15,7 +15,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, exprs_of, tidied
 from indexalg.regions import Region
 from indexalg.repack import arguments, program
-from indexalg.repack.blocks import Array
+from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import numpy_engine
 from indexalg.repack.native.chunking import extents_of, on_box
 from indexalg.repack.pieces import restated
@@ -40,19 +40,10 @@ class ChunkTask:
         if self.pad is not None and not callable(self.pad):
             target[...] = self.pad
         for block, (window, boxes) in zip(blocks, self.sources):
-            self._copy(self._checked(block, window), window, boxes, target)
+            self._copy(checked_chunk(block, extents_of(window), self.dtype), window, boxes, target)
         if callable(self.pad):
             self._pad_by_function(target)
         return target
-
-    def _checked(self, block: Any, window: Region) -> Array:
-        """The engines trust the shape, and a Dask array only claims one."""
-        source = arguments.checked_input(block, extents_of(window))
-        if not isinstance(source, np.ndarray) or source.dtype != self.dtype:
-            raise IndexAlgError(
-                f"a chunk has dtype {source.dtype}, but its Dask array declares {self.dtype}"
-            )
-        return source
 
     def _copy(self, source: Array, window: Region, boxes: Sequence[Region], target: Array) -> None:
         for box in boxes:
@@ -73,6 +64,16 @@ class ChunkTask:
             indices = [at + axis.start for at, axis in zip(np.argwhere(is_padding).T, self.window)]
             cast = functools.partial(arguments.checked_values, target=target)
             target[is_padding] = arguments.checked_results(self.pad, tuple(indices), cast)
+
+
+def checked_chunk(chunk: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The engines trust the shape, and a Dask array only claims one."""
+    source = arguments.checked_input(chunk, shape)
+    if not isinstance(source, np.ndarray) or source.dtype != dtype:
+        raise IndexAlgError(
+            f"a chunk has dtype {source.dtype}, but its Dask array declares {dtype}"
+        )
+    return source
 
 
 def _within(placement: Placement, box: Region, window: Region) -> Placement:

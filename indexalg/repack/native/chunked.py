@@ -42,30 +42,30 @@ def _has_dask() -> bool:
 
 def run(array: Any, pad_value: Any, out: Any, reading: Placement, writing: Placement) -> Any:
     """A lazy array, or else `out`, which is a zarr array and is written now."""
+    source = checked_source(array, reading.array_shape, out, writing.array_shape)
+    if out is None:
+        return moved(source, 0 if pad_value is None else pad_value, reading, writing)
+    if out.dtype != source.dtype:
+        raise IndexAlgError(f"out has dtype {out.dtype}, but the array has {source.dtype}")
+    return stored(moved(source, pad_value, reading, writing, ZARR.write_unit(out), out), out)
+
+
+def checked_source(array: Any, shape: Shape, out: Any, out_shape: Shape) -> Any:
+    """`array` as a Dask array that can be read while `out` is written."""
     library = library_of(array)
     assert isinstance(library, DaskLibrary)
-    source = arguments.checked_input(library.as_dask(array), reading.array_shape, as_it_is=True)
-    if out is None and pad_value is None:
-        pad_value = 0  # never hand out stale memory
-    if pad_value is not None and not callable(pad_value):
-        pad_value = arguments.checked_constant(pad_value, np.empty(0, source.dtype))
+    source = arguments.checked_input(library.as_dask(array), shape, as_it_is=True)
     if out is not None:
-        _check_out(out, writing.array_shape)
-        if out.dtype != source.dtype:
-            raise IndexAlgError(f"out has dtype {out.dtype}, but the array has {source.dtype}")
+        _check_out(out, out_shape)
         if library.reads(array, out):
             raise IndexAlgError("out is the zarr array that is being read; write to another")
-    if not set(reading.where) <= set(writing.where):  # what has no source is 0
-        logical = Placement.logical(reading.shape)
-        zero = np.zeros((), source.dtype)
-        source = _moved(source, zero, None, reading, logical._replace(where=reading.where))
-        reading = logical
-    result = _moved(source, pad_value, out, reading, writing)
-    if out is None:
-        return result
+    return source
+
+
+def stored(result: Any, out: Any) -> Any:
     if unit := ZARR.write_unit(out):  # no two tasks may write to one chunk of it
         result = result.rechunk(_multiple_of(result.chunksize, unit))
-    options = {"scheduler": "threads"} if ZARR.is_in_memory(out) else {}
+    options = {} if ZARR.is_shared(out) else {"scheduler": "threads"}
     result.store(out, lock=False, **options)
     return out
 
@@ -76,15 +76,24 @@ def _multiple_of(chunk: Shape, unit: Shape) -> Shape:
     return rounded if math.prod(rounded) <= MOST_GROWTH * math.prod(chunk) else unit
 
 
-def _moved(source: Any, pad: Any, out: Any, reading: Placement, writing: Placement) -> Any:
+def moved(
+    source: Any, pad: Any, reading: Placement, writing: Placement, unit: Shape = (), out: Any = None
+) -> Any:
+    """A lazy array, in chunks of whole `unit`s where that is cheap. `out` has padding to keep."""
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import Task, TaskRef
 
+    if pad is not None and not callable(pad):
+        pad = arguments.checked_constant(pad, np.empty(0, source.dtype))
+    if not set(reading.where) <= set(writing.where):  # what has no source is 0
+        logical = Placement.logical(reading.shape)
+        source = moved(source, 0, reading, logical._replace(where=reading.where))
+        reading = logical
     read = Grid.of(source.chunks)
     chunk = matching_chunk(reading, read, writing)
-    if out is not None:
-        aligned = _multiple_of(chunk, ZARR.write_unit(out))
+    if unit:
+        aligned = _multiple_of(chunk, unit)
         if all(wide >= size for wide, size in zip(aligned, chunk)):
             chunk = aligned if math.prod(aligned) <= MOST_GROWTH * math.prod(chunk) else chunk
     chunks = da.core.normalize_chunks(chunk, writing.array_shape)

@@ -14,8 +14,10 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from indexalg.arrays.libraries import TORCH
 from indexalg.arrays.tensor_kinds import needs_gradient
+from indexalg.arrays.views import dtype_name
 from indexalg.errors import IndexAlgError
 from indexalg.repack.engines.threads import on_own_thread
+from indexalg.repack.narrow.fitting import empty_of
 from indexalg.repack.native.traced import pad_number
 from indexalg.repack.transfer import Sketch
 
@@ -34,8 +36,8 @@ def call(
     dtype: Any = None,
 ) -> Any:
     """`layout.method(array, ...)` as part of the graph, or else in a break of it."""
-    if dtype is None and _can_trace(array, pad, out):
-        result = _traced(layout, method, array, to, pad, out, engine)
+    if _can_trace(array, pad, out):
+        result = _traced(layout, method, array, to, pad, out, engine, dtype)
         if result is not None:
             return result
     return _in_a_break(layout, method, to, array, pad, out, engine, dtype)
@@ -51,16 +53,18 @@ def _can_trace(array: Any, pad: Any, out: Any) -> bool:
     return pad is None or isinstance(pad, int | float | complex)
 
 
-def _traced(layout: Any, method: str, array: Any, to: Any, pad: Any, out: Any, engine: Any) -> Any:
+def _traced(
+    layout: Any, method: str, array: Any, to: Any, pad: Any, out: Any, engine: Any, dtype: Any
+) -> Any:
     pad = guard_scalar(pad) if isinstance(pad, int | float) else pad
     given = _described(array), _described(pad), _described(out)
-    plan = _plan(layout, method, to, engine, *given)
+    plan = _plan(layout, method, to, engine, dtype, *given)
     if plan is None:
         return None
-    key, to_key, steps, number = plan
+    key, to_key, steps, number, name = plan
     if steps is not None and out is None:
         return TORCH.take_steps(array, steps, number)
-    result = _in_graph(key, method, to_key, array, pad, out)
+    result = _in_graph(key, method, to_key, array, pad, out, name)
     return result if out is None else out
 
 
@@ -72,17 +76,20 @@ def _described(value: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _plan(layout: Any, method: str, to: Any, engine: Any, *given: Any) -> Any:
+def _plan(layout: Any, method: str, to: Any, engine: Any, dtype: Any, *given: Any) -> Any:
     """`None` for a call that is refused: it then runs eagerly, and raises its own error."""
     try:
-        steps, number = on_own_thread(lambda: _rehearse(layout, method, to, engine, *given))
+        steps, number = on_own_thread(lambda: _rehearse(layout, method, to, engine, dtype, *given))
     except IndexAlgError:
         return None
     _LAYOUTS.update({id(each): each for each in (layout, to) if each is not None})
-    return id(layout), None if to is None else id(to), steps, number
+    name = None if dtype is None else dtype_name(empty_of(dtype, torch.empty(0)))
+    return id(layout), None if to is None else id(to), steps, number, name
 
 
-def _rehearse(layout: Any, method: str, to: Any, engine: Any, *given: Any) -> tuple[Any, Any]:
+def _rehearse(
+    layout: Any, method: str, to: Any, engine: Any, dtype: Any, *given: Any
+) -> tuple[Any, Any]:
     array, pad, out = [
         torch.empty(each[0], dtype=each[1], device="meta") if isinstance(each, tuple) else each
         for each in given
@@ -90,18 +97,20 @@ def _rehearse(layout: Any, method: str, to: Any, engine: Any, *given: Any) -> tu
     is_tensor_pad = isinstance(pad, torch.Tensor)
     if is_tensor_pad:
         pad = torch.zeros_like(pad, device="cpu")
-    _invoke(layout, method, to, array, pad, out, engine)
-    steps = _invoke(layout, method, to, Sketch(tuple(array.shape)), pad, out, engine)
+    _invoke(layout, method, to, array, pad, out, engine, dtype)
+    steps = _invoke(layout, method, to, Sketch(tuple(array.shape)), pad, out, engine, dtype)
     if steps is None or is_tensor_pad or pad is None or not TORCH.can_take(steps, array):
         return None, None
     return steps, pad_number(pad, array)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _in_graph(key: int, method: str, to_key: int | None, array: Any, pad: Any, out: Any) -> Any:
+def _in_graph(
+    key: int, method: str, to_key: int | None, array: Any, pad: Any, out: Any, dtype: str | None
+) -> Any:
     """One node to this tracer. The next, which follows operations, sees what it does."""
     to = None if to_key is None else _LAYOUTS[to_key]
-    return _invoke(_LAYOUTS[key], method, to, array, pad, out, "auto")
+    return _invoke(_LAYOUTS[key], method, to, array, pad, out, "auto", dtype)
 
 
 def _invoke(
@@ -112,7 +121,7 @@ def _invoke(
     pad: Any,
     out: Any,
     engine: Any,
-    dtype: Any = None,
+    dtype: Any,
 ) -> Any:
     options = {
         "pack": {"pad_value": pad},
@@ -125,6 +134,6 @@ def _invoke(
 
 _in_a_break = torch.compiler.disable(
     _invoke,
-    reason="indexalg traces no bad call, no layout with bits=, no out that is not a tensor, and "
+    reason="indexalg traces no bad call, no out that is not a tensor, and "
     "no pad_value but a number or a tensor; run the call eagerly to see any error",
 )

@@ -7,9 +7,10 @@ transform has a rule for it, and a recorded graph is right for any later input.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,9 +59,10 @@ def tracer_of(source: Any, pad_value: Any, target: Any) -> TracingLibrary | None
     return None if is_plain else library
 
 
-def run(library: TracingLibrary, source: Any, pad_value: Any, target: Any, route: Route) -> Any:
+@contextlib.contextmanager
+def refusals(library: TracingLibrary, source: Any) -> Iterator[None]:
     try:
-        return _run(library, source, pad_value, target, route)
+        yield
     except (RuntimeError, TypeError) as error:  # such as a subclass that lacks an operation
         if library.is_out_of_memory(error):
             raise
@@ -68,10 +70,15 @@ def run(library: TracingLibrary, source: Any, pad_value: Any, target: Any, route
         raise IndexAlgError(f"{library.name} cannot repack this {kind}: {error}") from error
 
 
-def _run(library: TracingLibrary, source: Any, pad_value: Any, target: Any, route: Route) -> Any:
-    if library_of(source) is not library:
-        given = source
-        source = _constant(library, lambda: library.from_numpy(given, target), target)
+def adopted(library: TracingLibrary, source: Any, like: Any) -> Any:
+    """`source`, as a constant with the dtype and device of `like` if it is numpy's."""
+    if library_of(source) is library:
+        return source
+    return _constant(library, lambda: library.from_numpy(source, like), like)
+
+
+def run(library: TracingLibrary, source: Any, pad_value: Any, target: Any, route: Route) -> Any:
+    source = adopted(library, source, target)
     if target is not None:
         library.check_write_from(source)
     like = source if target is None else target

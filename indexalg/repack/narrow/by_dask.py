@@ -1,0 +1,109 @@
+"""Narrow elements in a Dask or a zarr array. Our engines fold and unfold each chunk."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from indexalg.arrays.libraries import NUMPY, ZARR
+from indexalg.errors import IndexAlgError
+from indexalg.repack.blocks import Array, Shape
+from indexalg.repack.narrow import fitting
+from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
+from indexalg.repack.narrow.stages import Stages
+from indexalg.repack.narrow.words import Words
+from indexalg.repack.native import chunked
+from indexalg.repack.native.chunk_task import checked_chunk
+from indexalg.repack.placement import Placement
+
+
+def run(call: NarrowTransfer, array: Any, pad: Any, out: Any, dtype: Any) -> Any:
+    """A lazy array, or else `out`, which is a zarr array and is written now."""
+    source = chunked.checked_source(array, call.reading.shape, out, call.writing.shape)
+    like = call.result_like(source, out, dtype)
+    if out is None:
+        return _Chunks(None).run(call, source, pad, like)
+    return chunked.stored(_Chunks(ZARR.write_unit(out)).run(call, source, pad, like), out)
+
+
+@dataclass
+class _Chunks(Stages):
+    write_unit: Shape | None  # of `out`
+
+    def unfolded(self, words: Any, storage: Storage, like: Any) -> Any:
+        assert storage.words is not None
+        held, period = storage.words.period
+        words = _in_whole_periods(words, period)
+        counts = [count // period * held for count in words.chunks[-1][:-1]]
+        chunks = (*words.chunks[:-1], (*counts, storage.placement.array_shape[-1] - sum(counts)))
+        return _mapped(words, storage.words, None, chunks, like.dtype)
+
+    def codes(self, elements: Any, bits: int) -> Any:
+        is_integer = NUMPY.integer_item(elements, bits) is not None
+        if self.write_unit is not None and elements.size and is_integer:
+            import dask  # a pass of its own, so that nothing is written before a refusal
+
+            _check_span(*dask.compute(elements.min(), elements.max()), bits)
+        function = functools.partial(_codes, dtype=elements.dtype, bits=bits)
+        return elements.map_blocks(function, meta=np.empty((0,) * elements.ndim, np.uint8))
+
+    def pad_codes(self, values: Any, like: Any, bits: int) -> Any:
+        return fitting.pad_codes(values, like, bits)
+
+    def moved(self, cells: Any, pad: Any, reading: Placement, writing: Storage) -> Any:
+        shape = writing.placement.array_shape
+        unit = self.write_unit or (1,) * len(shape)
+        if writing.words is not None:
+            held, period = writing.words.period
+            unit = (*unit[:-1], int(np.lcm(unit[-1], period)) // period * held)
+        return chunked.moved(cells, pad, reading, writing.placement, unit)
+
+    def folded(self, codes: Any, storage: Storage) -> Any:
+        assert storage.words is not None
+        codes = _in_whole_periods(codes, storage.words.period[0])
+        chunks = (*codes.chunks[:-1], tuple(map(storage.words.count, codes.chunks[-1])))
+        return _mapped(codes, None, storage.words, chunks, storage.words.word)
+
+
+def _in_whole_periods(array: Any, period: int) -> Any:
+    """Rechunked, if need be, so that no element or word lies in two chunks."""
+    sizes = array.chunks[-1]
+    if all(sizes) and not any(size % period for size in sizes[:-1]):
+        return array
+    return array.rechunk({-1: max(1, -(-max(sizes) // period)) * period})
+
+
+def _mapped(array: Any, read: Words | None, written: Words | None, chunks: Any, dtype: Any) -> Any:
+    function = functools.partial(_regrouped, read, written, array.dtype)
+    meta = np.empty((0,) * len(chunks), dtype)
+    return array.map_blocks(function, chunks=chunks, dtype=meta.dtype, meta=meta)
+
+
+def _regrouped(
+    read: Words | None, written: Words | None, dtype: Any, chunk: Any, block_info: Any = None
+) -> Array:
+    """One chunk, folded or unfolded."""
+    shape = tuple([stop - start for start, stop in block_info[0]["array-location"]])
+    target = np.empty(block_info[None]["chunk-shape"], block_info[None]["dtype"])
+    cells = Placement.logical(shape if read is None else target.shape)
+    call = NarrowTransfer(Storage(cells, read), Storage(cells, written))
+    call.run(checked_chunk(chunk, shape, dtype), 0, target, "auto")
+    return target
+
+
+def _codes(chunk: Any, dtype: Any, bits: int) -> Array:
+    elements = checked_chunk(chunk, np.shape(chunk), dtype)
+    if NUMPY.coded_bits(elements):
+        elements = elements.view(np.uint8)
+    else:
+        _check_span(elements.min(initial=0), elements.max(initial=0), bits)
+    return np.asarray(elements.astype(np.uint8, copy=False) & np.uint8((1 << bits) - 1))
+
+
+def _check_span(least: Any, greatest: Any, bits: int) -> None:
+    if not fitting.span_fits(int(least), int(greatest), bits):
+        held = f"{least} and {greatest}" if least < 0 < greatest else min(least, 0) or greatest
+        raise IndexAlgError(f"the array holds {held}, and {fitting.what_fits(bits)}")
