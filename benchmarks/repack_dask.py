@@ -2,6 +2,7 @@
 
 python benchmarks/repack_dask.py [GB]
 
+The two take turns, and each time is the best of three. The CPU time is that of all the processes.
 It needs twice that many GB of disk in the temporary folder, and frees them afterwards.
 """
 
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import psutil
 import zarr
 from distributed import Client, LocalCluster
 
@@ -37,7 +39,12 @@ def create(path, shape, chunks):
     )
 
 
-def measure(folder, chunk_rows):
+def clocks():
+    processes = [psutil.Process(), *psutil.Process().children()]
+    return np.array([time.perf_counter(), sum(sum(each.cpu_times()[:2]) for each in processes)])
+
+
+def measure(folder, chunk_rows, repeats=3):
     source = create(folder / "x", (chunk_rows * CHUNK, COLUMNS), (CHUNK, CHUNK))
     da.random.default_rng(0).random(source.shape, "f4", chunks=CHUNK).store(source, lock=False)
     layout = ia.Layout(TILES, source.shape)
@@ -45,13 +52,17 @@ def measure(folder, chunk_rows):
     tasks = len(layout.pack(source, engine="native").dask)
     line = f"{source.nbytes / 1e9:.2f} GB, {source.nchunks} chunks, {tasks} tasks"
     line += f" made in {time.perf_counter() - start:.2f} s"
-    for repack in (by_indexalg, by_dask):
+    times = {by_indexalg: [], by_dask: []}
+    for repack in [*times] * repeats:
         out = create(folder / "y", layout.transformed_shape, (CHUNK // TILE,) * 2 + (TILE,) * 2)
-        start = time.perf_counter()
+        start = clocks()
         repack(source, out)
-        line += f"; {repack.__name__} {time.perf_counter() - start:.1f} s"
+        times[repack].append(clocks() - start)
         last = source[-TILE:].reshape(TILE, -1, TILE).transpose(1, 0, 2)
         assert np.array_equal(out[-1], last)
+    for repack, runs in times.items():
+        wall, cpu = np.min(runs, axis=0)
+        line += f"; {repack.__name__} {wall:.2f} s ({cpu:.2f} s of CPU)"
     return line
 
 
@@ -64,7 +75,7 @@ def main():
         LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as cluster,
         Client(cluster),
     ):
-        measure(Path(folder), 1)  # the workers import what they need
+        measure(Path(folder), 1, repeats=1)  # the workers import what they need
         for chunk_rows in (tenth, 10 * tenth):
             print(measure(Path(folder), chunk_rows), flush=True)
 

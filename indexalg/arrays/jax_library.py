@@ -54,7 +54,8 @@ class JaxLibrary(TracingLibrary):
         kind = jax.dtypes.canonicalize_dtype(np.int64)
         if picks.max(initial=0) > np.iinfo(kind).max:
             raise IndexAlgError(f"{kind} cannot number so many elements; set jax_enable_x64")
-        return jax.numpy.take(jax.numpy.concatenate(parts), picks.astype(kind), mode="clip")
+        taken = jax.numpy.take(jax.numpy.concatenate(parts), picks.astype(kind), mode="clip")
+        return taken.reshape(picks.shape)  # from an empty array, `take` loses the shape
 
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
         return array
@@ -64,6 +65,21 @@ class JaxLibrary(TracingLibrary):
 
     def cast(self, values: Any, like: Any) -> Any:
         return values.astype(like.dtype)
+
+    def cast_number(self, values: Any, like: Any) -> Any | None:
+        """`jit` traces a Python number as a weak type, which takes the dtype beside it."""
+        numpy = sys.modules["jax"].numpy
+        if not values.weak_type or self.coded_bits(like) or like.dtype == bool:
+            return None
+        if numpy.result_type(values, like.dtype) != like.dtype:
+            return None
+        held = values.astype(like.dtype)
+        if numpy.issubdtype(like.dtype, numpy.inexact):
+            is_kept = numpy.isfinite(held) == numpy.isfinite(values)
+        else:
+            is_kept = (held.astype(values.dtype) == values) & ((held < 0) == (values < 0))
+        self.require(is_kept.all(), f"pad_value: {like.dtype} cannot hold the value")
+        return held
 
     def wrapped(self, array: Any, dtype: str) -> Any:
         jax = sys.modules["jax"]
@@ -76,7 +92,7 @@ class JaxLibrary(TracingLibrary):
         return array.astype(dtype)
 
     def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
-        return np.arange(0, stop, step, like.dtype)
+        return np.arange(0, stop, step, dtype=like.dtype)
 
     def require(self, flag: Any, message: str) -> None:
         sys.modules["jax"].debug.callback(functools.partial(_refuse_unless, message), flag)

@@ -64,6 +64,10 @@ class TracingLibrary(Library, ABC):
         """Whether it has these steps for the dtype of `like`."""
         return True
 
+    def cast_number(self, values: Any, like: Any) -> Any | None:
+        """A Python number that is being traced, in the dtype of `like`. `None` for any other."""
+        return None
+
     def copyable(self, array: Any) -> Any:
         """The same bits in a dtype that it can copy."""
         return array

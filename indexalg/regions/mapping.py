@@ -7,16 +7,17 @@ group is cut along its digits; one that does not follow its digits is listed.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.predicates import normalized
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import apply, branch, for_indices, substitute
@@ -24,7 +25,7 @@ from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Comparison, as_claim, conjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, independent_groups, positions, uses, uses_of_all
-from indexalg.expr.operators import MOD
+from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import (
     MAX_CUTS_BEFORE_LISTING,
     MAX_LISTED_FOR_REGION,
@@ -32,16 +33,12 @@ from indexalg.limits import (
     MAX_REGION_CUTS,
     MAX_REGIONS,
 )
-from indexalg.regions.nests import (
-    Nest,
-    TooManyCutsError,
-    linear_nests,
-    linear_regions,
-    loop_of,
-    steps_of,
-)
+from indexalg.regions.loops import loop_of, sliced, steps_of
+from indexalg.regions.narrowing import narrowed
+from indexalg.regions.nests import Nest, TooManyCutsError, linear_nests, linear_regions
+from indexalg.regions.rows import rows_of
 from indexalg.regions.slices import Region
-from indexalg.regions.unions import check_count, covering, disjoint, length_of, merged
+from indexalg.regions.unions import check_count, disjoint, length_of, merged
 
 
 def image(
@@ -51,10 +48,10 @@ def image(
     if not all(region):
         return []
     outputs, tests = _defined(outputs, domain)
-    extents = tuple(map(length_of, region))
-    loops = map(loop_of, itertools.count(), extents)
-    indices = for_indices([each.start + each.step * loop for each, loop in zip(region, loops)])
-    nest = Nest(extents, substitute(tests, indices), substitute(outputs, indices))
+    indices = for_indices(_counting(region))
+    nest = Nest(
+        tuple(map(length_of, region)), substitute(tests, indices), substitute(outputs, indices)
+    )
     return _values(nest, is_injective)
 
 
@@ -64,13 +61,34 @@ def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Re
     if not all(region) or not all(extents):
         return []
     outputs, tests = _defined(outputs, domain)
-    for output, values in zip(outputs, region):
-        within = [Comparison(output - values[0]), Comparison(values[-1] - output)]
-        if values.step > 1 and values[1:]:
-            within.append(Comparison(apply(MOD, output - values.start, values.step), "=="))
-        tests += [branch(each, 1, 0) for each in within]
-    loops = tuple(map(loop_of, itertools.count(), extents))
-    return _values(Nest(extents, substitute(tests, for_indices(loops)), loops), are_distinct=True)
+    within = [each for pair in zip(outputs, region) for each in _within(*pair, extents)]
+    if (left := narrowed(tuple(map(range, extents)), within)) is None:
+        return []
+    box, unsettled = left
+    tests += [branch(each, 1, 0) for each in unsettled]
+    if not tests:
+        return [box]
+    indices = _counting(box)
+    nest = Nest(tuple(map(length_of, box)), substitute(tests, for_indices(indices)), indices)
+    return _values(nest, are_distinct=True)
+
+
+def _counting(region: Region) -> tuple[Expr, ...]:
+    """The indices in `region`, in loops that count from 0."""
+    loops = map(loop_of, itertools.count(), map(length_of, region))
+    return tuple([each.start + each.step * loop for each, loop in zip(region, loops)])
+
+
+@functools.lru_cache(maxsize=1024)  # the chunks of an array share their ranges
+def _within(output: Expr, values: range, extents: tuple[int, ...]) -> tuple[Comparison, ...]:
+    """That `output` is one of `values`. Low digits that cannot matter are dropped."""
+    scope, first, stop = Scope.of_shape(extents), values[0], values[-1] + 1
+    unit = math.gcd(first, stop)
+    block = simplify_one(scope, apply(DIV, output, unit)) if unit > 1 else output
+    tests = [Comparison(block - first // unit), Comparison(stop // unit - 1 - block)]
+    if values.step > 1 and values[1:]:
+        tests.append(Comparison(apply(MOD, output - first, values.step), "=="))
+    return tuple([normalized(scope, each) for each in tests])
 
 
 def _defined(outputs: Sequence[Expr], domain: Domain) -> tuple[Sequence[Expr], list[Expr]]:
@@ -109,20 +127,27 @@ def _values(whole: Nest, are_distinct: bool) -> list[Region]:
 
 
 def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:
-    size = math.prod(nest.extents)
-    can_list = size <= MAX_LISTED_FOR_REGION
+    if (regions := _by_digits(nest, are_distinct, MAX_CUTS_BEFORE_LISTING)) is not None:
+        return regions
+    if (rows := rows_of(nest)).size <= MAX_LISTED_FOR_REGION:
+        return rows.regions()
+    if (regions := _by_digits(nest, are_distinct, MAX_REGION_CUTS)) is not None:
+        return regions
+    raise UndecidedError(
+        f"the digits of the map give no short answer, and {rows.size} rows of indices are more "
+        f"than the limit of {MAX_LISTED_FOR_REGION} that are listed; ask for a smaller region, "
+        "or make the layout on a smaller shape"
+    )
+
+
+def _by_digits(nest: Nest, are_distinct: bool, most_cuts: int) -> list[Region] | None:
     with contextlib.suppress(TooManyCutsError):
-        regions = _by_cuts(nest, MAX_CUTS_BEFORE_LISTING if can_list else MAX_REGION_CUTS)
+        regions = _by_cuts(nest, most_cuts)
         if are_distinct:
             return merged(regions)
         if len(regions) <= MAX_OVERLAPPING_REGIONS:
             return merged(disjoint(regions))
-    if not can_list:
-        raise UndecidedError(
-            f"the digits of the map give no short answer, and {size} indices are more than the "
-            f"limit of {MAX_LISTED_FOR_REGION} that are listed"
-        )
-    return covering(_listed(nest))
+    return None
 
 
 def _by_cuts(nest: Nest, most_cuts: int) -> list[Region]:
@@ -143,15 +168,6 @@ def _where_true(nest: Nest) -> Iterator[Nest]:
     (kept,) = nest.goals
     if loops := list(steps_of(kept)):
         for value in range(nest.extents[loops[0]]):
-            yield from _where_true(nest.sliced(loops[0], value, value + 1))
+            yield from _where_true(sliced(nest, loops[0], value, value + 1))
     elif kept:
         yield nest
-
-
-def _listed(nest: Nest) -> list[Any]:
-    chunks = []
-    for chunk in StaticDomain([0] * len(nest.extents), nest.extents).chunks():
-        columns = chunk.values([*nest.carried, *nest.goals])
-        is_kept = np.all([np.ones_like(columns[0]), *columns[len(nest.carried) :]], axis=0)
-        chunks.append([column[is_kept.astype(bool)] for column in columns[: len(nest.carried)]])
-    return [np.concatenate(parts) for parts in zip(*chunks)]

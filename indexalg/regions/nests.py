@@ -26,9 +26,11 @@ from indexalg.expr.form import (
     index_atom,
     positions,
     terms_of,
+    uses_of_all,
 )
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, MOD
 from indexalg.limits import MAX_REGIONS
+from indexalg.regions.loops import fusable_pair, in_periods, is_linear_in, sliced, steps_of
 from indexalg.regions.slices import Region
 from indexalg.regions.unions import length_of
 
@@ -44,28 +46,16 @@ class Nest(NamedTuple):
     goals: tuple[Expr, ...]
     carried: tuple[Expr, ...] = ()
 
-    def replaced(self, loop: int, value: Expr, extent: int, *more: int) -> Nest:
-        """With `value` for a loop, which gets a new extent, and with `more` loops."""
-        extents = (*self.extents[:loop], extent, *self.extents[loop + 1 :], *more)
-        values = {index_atom(loop): value}
-        return Nest(extents, substitute(self.goals, values), substitute(self.carried, values))
-
-    def sliced(self, loop: int, start: int, stop: int) -> Nest:
-        return self.replaced(loop, start + loop_of(loop, stop - start), stop - start)
+    def reindexed(self, extents: Sequence[int], loops: Mapping[int, Expr]) -> Nest:
+        values = {index_atom(loop): value for loop, value in loops.items()}
+        goals, carried = substitute(self.goals, values), substitute(self.carried, values)
+        return Nest(tuple(extents), goals, carried)
 
     def ends(self, expr: Expr) -> tuple[int, int]:
         """The least and the greatest value of a linear expression."""
         reaches = [k * (self.extents[loop] - 1) for loop, k in steps_of(expr).items()]
         least = constant_of(expr) + sum([reach for reach in reaches if reach < 0])
         return least, least + sum(map(abs, reaches))
-
-
-def loop_of(position: int, extent: int) -> Expr:
-    return index(position) if extent > 1 else 0
-
-
-def steps_of(expr: Expr) -> dict[int, int]:
-    return {atom.position: k for atom, k in terms_of(expr).items() if atom.op == INDEX}
 
 
 def linear_nests(whole: Nest, cuts: Iterator[int]) -> Iterator[Nest]:
@@ -95,22 +85,21 @@ def _settled(nest: Nest) -> Nest:
 
 def _fused(nest: Nest) -> Nest:
     """Two loops that the goals read only as one number become one loop."""
-    atoms = atoms_of(nest.goals)
-    sums = [steps_of(expr) for expr in (*nest.goals, *(a for atom in atoms for a in atom.args))]
-    factors = {factor for atom in atoms for factor in atom.factors}
-    loops = [atom.position for atom in atoms if atom.op == INDEX and atom not in factors]
-    for outer, inner in itertools.permutations(loops, 2):
-        width = nest.extents[inner]
-        if all(each.get(outer, 0) == width * each.get(inner, 0) for each in sums):
-            digits = {
-                index_atom(outer): apply(DIV, index(inner), width),
-                index_atom(inner): apply(MOD, index(inner), width),
-            }
-            extents = list(nest.extents)
-            extents[outer], extents[inner] = 1, extents[outer] * width
-            goals = substitute(nest.goals, {index_atom(outer): 0})
-            return _fused(Nest(tuple(extents), goals, substitute(nest.carried, digits)))
+    while pair := fusable_pair(nest.goals, _read_extents(nest)):
+        (outer, inner), extents = pair, list(nest.extents)
+        digits = {
+            index_atom(outer): apply(DIV, index(inner), extents[inner]),
+            index_atom(inner): apply(MOD, index(inner), extents[inner]),
+        }
+        extents[outer], extents[inner] = 1, extents[outer] * extents[inner]
+        goals = substitute(nest.goals, {index_atom(outer): 0})
+        nest = Nest(tuple(extents), goals, substitute(nest.carried, digits))
     return nest
+
+
+def _read_extents(nest: Nest) -> list[int]:
+    read = positions(uses_of_all(nest.goals))
+    return [extent if loop in read else 1 for loop, extent in enumerate(nest.extents)]
 
 
 def _obstacle(exprs: Sequence[Expr]) -> Atom | None:
@@ -128,8 +117,10 @@ def _cut(nest: Nest, atom: Atom) -> Iterator[Nest]:
     if is_piecewise(atom):
         test = sides_of(atom)[0].expr  # an equation turns twice: at 0, and at 1
         return _at_threshold(nest, test if nest.ends(test)[0] < 0 else test - 1)
+    if parts := next(_around_doubt(nest), None):
+        return iter(parts)
     loop = min(positions(atom.uses), key=lambda loop: nest.extents[loop])
-    return (nest.sliced(loop, value, value + 1) for value in range(nest.extents[loop]))
+    return (sliced(nest, loop, value, value + 1) for value in range(nest.extents[loop]))
 
 
 def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
@@ -140,14 +131,7 @@ def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
             continue
         least, most = nest.ends(number - step * index(loop))
         room = -least % divisor if step > 0 else (most + 1) % divisor
-        head = -(-room // abs(step)) % period
-        count = (extent - head) // period
-        for start, stop in ((0, head), (head + count * period, extent)):
-            if start < stop:
-                yield nest.sliced(loop, start, stop)
-        if count:
-            outer = loop_of(len(nest.extents), count)
-            yield nest.replaced(loop, head + period * outer + index(loop), period, count)
+        yield from in_periods(nest, loop, -(-room // abs(step)) % period, period)
         return
     yield from _at_threshold(nest, number - (nest.ends(number)[0] // divisor + 1) * divisor)
 
@@ -157,13 +141,31 @@ def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
     if not (steps := steps_of(test)):
         raise TooManyCutsError
     loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop]))
-    step, extent = steps[loop], nest.extents[loop]
-    others = nest.ends(test - step * index(loop))
-    turns = sorted([-(end // step) if step > 0 else end // -step + 1 for end in others])
-    first, last = (min(max(turn, 0), extent) for turn in turns)
+    extent = nest.extents[loop]
+    first, last = _turns(nest.ends(test - steps[loop] * index(loop)), steps[loop], extent)
     for start, stop in itertools.pairwise(itertools.chain([0], range(first, last + 1), [extent])):
         if start < stop:
-            yield nest.sliced(loop, start, stop)
+            yield sliced(nest, loop, start, stop)
+
+
+def _around_doubt(nest: Nest) -> Iterator[list[Nest]]:
+    """Cut off where bounds settle a test, so that a xor is listed only at the edge of a region."""
+    scope = Scope.of_shape(nest.extents)
+    for atom in filter(is_piecewise, atoms_of(nest.goals)):
+        test = sides_of(atom)[0].expr
+        for loop, step in steps_of(test).items():
+            least, greatest = scope.interval(test - step * index(loop))
+            if is_linear_in(test, loop) and isinstance(least, int) and isinstance(greatest, int):
+                extent = nest.extents[loop]
+                edges = sorted({0, *_turns((least, greatest), step, extent), extent})
+                if len(edges) > 2:
+                    yield [sliced(nest, loop, *pair) for pair in itertools.pairwise(edges)]
+
+
+def _turns(ends: tuple[int, int], step: int, extent: int) -> list[int]:
+    """The iterations at which `end + step * loop` changes its sign, the earlier first."""
+    turns = [-(end // step) if step > 0 else end // -step + 1 for end in ends]
+    return sorted([min(max(turn, 0), extent) for turn in turns])
 
 
 def linear_regions(nest: Nest) -> Iterator[Region]:

@@ -21,7 +21,8 @@ def length_of(values: range) -> int:
 def check_count(count: int) -> None:
     if count > MAX_REGIONS:
         raise UndecidedError(
-            f"the result needs more regions than the limit of {MAX_REGIONS}; ask for a smaller one"
+            f"the result needs more regions than the limit of {MAX_REGIONS}; "
+            "ask for a smaller region"
         )
 
 
@@ -111,17 +112,22 @@ def _rest(whole: range, part: range) -> list[range]:
     return [each for each in (whole[:first], *between, whole[last + 1 :]) if each]
 
 
-def covering(columns: Sequence[Any]) -> list[Region]:
-    """Disjoint regions that hold just the points with these coordinates, which may repeat."""
-    if not len(columns[0]):
+def covering(columns: Sequence[Any], axis: int, lengths: Any) -> list[Region]:
+    """Disjoint regions for runs along `axis`, which start at these coordinates and may overlap."""
+    if not len(lengths):
         return []
-    order = np.lexsort(columns[::-1])
-    *rows, last = [column[order] for column in columns]
-    is_new = np.diff(last) > 1
+    rows = [column for k, column in enumerate(columns) if k != axis]
+    firsts, stops = columns[axis], columns[axis] + lengths
+    order = np.lexsort([firsts, *rows[::-1]])
+    # With each end sorted on its own, a gap is where a run starts after the stop before it.
+    stops = stops[order if lengths.max() == 1 else np.lexsort([stops, *rows[::-1]])]
+    firsts, rows = firsts[order], [row[order] for row in rows]
+    is_new = firsts[1:] > stops[:-1]
     for row in rows:
         is_new |= np.diff(row) != 0
     starts = np.flatnonzero(np.concatenate([[True], is_new]))
     check_count(len(starts))
-    stops = last[np.append(starts[1:], len(last)) - 1] + 1
-    runs = zip(last[starts].tolist(), stops.tolist(), *[row[starts].tolist() for row in rows])
-    return merged([(*[range(at, at + 1) for at in row], range(a, b)) for a, b, *row in runs])
+    ranges = [[range(at, at + 1) for at in row[starts].tolist()] for row in rows]
+    ends = stops[np.append(starts[1:], len(stops)) - 1]
+    ranges.insert(axis, list(map(range, firsts[starts].tolist(), ends.tolist())))
+    return merged(zip(*ranges))

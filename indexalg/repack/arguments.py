@@ -125,10 +125,14 @@ def checked_results(
 
 def checked_values(values: Any, target: Any) -> Any:
     """A copy of pad values on the host, in the library and the dtype of `target`."""
-    library_of(values).check_storage("pad_value", values)
+    library = library_of(values)
+    library.check_storage("pad_value", values)
     try:
         return in_dtype_of(target, values)
     except IndexAlgError as error:
+        if library.is_traced(values) and library is not library_of(target):
+            message = f"pad_value is traced, so the array must be of {library.name} too"
+            raise IndexAlgError(message) from None
         raise IndexAlgError(f"pad_value: {error}") from None
 
 
@@ -139,6 +143,8 @@ def checked_own_values(library: TracingLibrary, values: Any, target: Any) -> Any
         raise IndexAlgError(f"pad_value is on meta, but the array is on {library.device(target)}")
     if values.dtype != target.dtype:
         if not library.has_values(values):
+            if (number := library.cast_number(values, target)) is not None:
+                return number
             raise IndexAlgError(
                 f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
                 f"here; cast it to {dtype_name(target)} first"

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.expr.arithmetic import apply, ceiling_division
 from indexalg.expr.conditions import Clause, exprs_of, holds
 from indexalg.expr.evaluate import evaluate_arrays, open_grid
 from indexalg.expr.form import Expr, atoms_of, index, positions, uses_of_all
-from indexalg.expr.operators import DIV, MAX, MIN
+from indexalg.regions.loops import run_of
 from indexalg.repack.blocks import Array, Shape, chunks_of
-from indexalg.repack.pieces import Piece, irregular_uses, reordered, stride_of
+from indexalg.repack.pieces import Piece, reordered
 
 CHUNK_WORDS = 1 << 20  # of 8 bytes, for all the index arrays of one chunk
 
@@ -34,23 +33,7 @@ class Runs(NamedTuple):
 
 
 def runs_along(piece: Piece, loop: int) -> Runs:
-    extent, rest = piece.extents[loop], []
-    first: Expr = 0
-    stop: Expr = extent
-    for clause in piece.where:
-        expr, relation = clause[0] if len(clause) == 1 else (0, "")
-        if relation == "!=" or not stride_of(expr, loop) or loop in positions(irregular_uses(expr)):
-            rest.append(clause)
-            continue
-        for side in (expr, -expr) if relation == "==" else (expr,):
-            step = stride_of(side, loop)
-            others = side - step * index(loop)
-            if step > 0:
-                first = apply(MAX, first, ceiling_division(-others, step))
-            else:
-                stop = apply(MIN, stop, apply(DIV, others, -step) + 1)
-    first = apply(MIN, first, extent)
-    return Runs(loop, first, apply(MAX, stop, first), tuple(rest))
+    return Runs(loop, *run_of(piece.where, loop, piece.extents[loop]))
 
 
 def _best_runs(piece: Piece) -> Runs:

@@ -12,8 +12,9 @@ import numpy as np
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.conditions import Clause, Comparison, exprs_of, tidied
 from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
-from indexalg.expr.form import Expr, atoms_of, index, index_atom, positions, uses_of_all
+from indexalg.expr.form import Expr, index, index_atom, positions, uses_of_all
 from indexalg.expr.operators import INDEX
+from indexalg.regions.loops import fusable_pair
 from indexalg.repack.blocks import Array
 
 
@@ -36,6 +37,10 @@ class Piece(NamedTuple):
 
     def with_exprs(self, exprs: Sequence[Expr]) -> Piece:
         return Piece(self.extents, exprs[0], exprs[1], restated(self.where, exprs[2:]))
+
+    def reindexed(self, extents: Sequence[int], loops: Mapping[int, Expr]) -> Piece:
+        values = {index_atom(loop): value for loop, value in loops.items()}
+        return self._replace(extents=tuple(extents)).with_exprs(substitute(self.exprs, values))
 
     @property
     def size(self) -> int:
@@ -120,29 +125,11 @@ def slopes_of(offset: Expr, extents: Sequence[int]) -> tuple[int, ...]:
     return tuple(slopes)
 
 
-def reindexed(piece: Piece, extents: Sequence[int], loops: Mapping[int, Expr]) -> Piece:
-    """The piece over a new box, given its old loops in terms of the new ones."""
-    values = {index_atom(loop): value for loop, value in loops.items()}
-    return piece._replace(extents=tuple(extents)).with_exprs(substitute(piece.exprs, values))
-
-
-def sliced(piece: Piece, loop: int, start: int, stop: int) -> Piece:
-    extents = (*piece.extents[:loop], stop - start, *piece.extents[loop + 1 :])
-    return reindexed(piece, extents, {loop: index(loop) + start if stop - start > 1 else start})
-
-
-def split(piece: Piece, loop: int, inner: int) -> Piece:
-    """`loop` keeps its low digit; a new last loop takes the rest. `inner` divides the extent."""
-    extents = [*piece.extents, piece.extents[loop] // inner]
-    extents[loop] = inner
-    return reindexed(piece, extents, {loop: index(len(piece.extents)) * inner + index(loop)})
-
-
 def reordered(piece: Piece, order: Sequence[int]) -> Piece:
     """The loops in `order`, outermost first. One that is left out stays at 0."""
     loops: dict[int, Expr] = dict.fromkeys(range(len(piece.extents)), 0)
     loops.update({old: index(new) for new, old in enumerate(order)})
-    return reindexed(piece, [piece.extents[loop] for loop in order], loops)
+    return piece.reindexed([piece.extents[loop] for loop in order], loops)
 
 
 def without_unit_loops(piece: Piece) -> Piece:
@@ -153,30 +140,13 @@ def without_unit_loops(piece: Piece) -> Piece:
 def fused(piece: Piece) -> Piece:
     """Join each pair of loops that occurs only as `outer * inner_extent + inner`."""
     piece = without_unit_loops(piece)
-    while pair := _fusable_pair(piece):
+    while pair := fusable_pair(piece.exprs, piece.extents):
         outer, inner = pair
         extents = list(piece.extents)
         extents[inner] *= extents[outer]
         extents[outer] = 1
         piece = without_unit_loops(piece._replace(extents=tuple(extents)))
     return piece
-
-
-def _fusable_pair(piece: Piece) -> tuple[int, int] | None:
-    atoms = atoms_of(piece.exprs)
-    sums = [*piece.exprs, *[arg for atom in atoms for arg in atom.args]]
-    factors = {factor.position for atom in atoms for factor in atom.factors}
-    strides = {
-        loop: tuple([stride_of(total, loop) for total in sums])
-        for loop in range(len(piece.extents))
-        if loop not in factors
-    }
-    loops = {column: loop for loop, column in strides.items()}
-    for inner, column in strides.items():
-        outer = loops.get(tuple([stride * piece.extents[inner] for stride in column]), inner)
-        if outer != inner:
-            return outer, inner
-    return None
 
 
 def in_writing_order(piece: Piece) -> Piece:
@@ -186,7 +156,7 @@ def in_writing_order(piece: Piece) -> Piece:
         for loop, extent in enumerate(piece.extents)
         if stride_of(piece.target, loop) < 0
     }
-    piece = fused(reindexed(piece, piece.extents, backwards))
+    piece = fused(piece.reindexed(piece.extents, backwards))
     slopes = slopes_of(piece.target, piece.extents)
     return reordered(piece, sorted(range(len(slopes)), key=lambda loop: -slopes[loop]))
 

@@ -33,7 +33,8 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import BRANCHES, INDEX, MAX, MIN
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.limits import MAX_PIECES, MAX_PLAN_EFFORT
-from indexalg.repack.pieces import Piece, fused, irregular_uses, sliced, split, stride_of
+from indexalg.regions.loops import in_periods, sliced
+from indexalg.repack.pieces import Piece, fused, irregular_uses, stride_of
 
 # Terms that a plan may simplify: a long chain of maps on a small array is cheaper to gather.
 LEAST_EFFORT, ITEMS_PER_EFFORT = 3000, 1000
@@ -200,10 +201,7 @@ def _into_periods(piece: Piece, number: Form, place: int) -> Iterator[list[Piece
         others = _range_of_others(piece, number, steps, loop)
         can_align = len(others) <= abs(step) and not place % step and not irregular_uses(number)
         head = _first_carry(others, step, place) % period if can_align else 0
-        tail = extent - (extent - head) % period
-        edges = [sliced(piece, loop, a, b) for a, b in ((0, head), (tail, extent)) if a < b]
-        body = [split(sliced(piece, loop, head, tail), loop, period)] if head < tail else []
-        yield body + edges
+        yield in_periods(piece, loop, head, period)
 
 
 def _at_carry(piece: Piece, number: Form, place: int) -> Iterator[list[Piece]]:

@@ -33,6 +33,8 @@ CASES = [
     ("i, j -> i, j // 2", (9, 12), "(i + j) % 2 == 0"),
     ("i, j -> i", (9, 12), "j == 2 * i or j > 10"),
     ("i, j -> i, j // i", (9, 12), "i > 0"),
+    ("i, j -> (i - 2 * j) % 31, (i + j) // 16", (30, 12), None),
+    ("i, j -> i * i + 20 - j", (7, 21), "j != i"),
 ]
 
 
@@ -109,6 +111,28 @@ def test_digits_need_no_listing_at_any_extent():
     assert len(reshaped.image(slice(7, n - 7))) == len(reshaped.preimage(slice(7, 10**15))) == 3
     windows = ia.Layout("x, k -> 2 * x + k", (n, 3))
     assert windows.image(slice(4, 10**12)) == [(slice(8, 2 * 10**12 + 1),)]
+
+
+def test_a_skew_of_a_vast_box_is_listed_by_rows():
+    n = 10**4
+    band = ia.Layout("i, j -> i + j, j", (n, n)).preimage(slice(700, 710))
+    assert band == [(slice(i, i + 1), slice(max(700 - i, 0), 710 - i)) for i in range(710)]
+    turned = ia.Layout("i, j -> (i + j) % 10**4, j", (n, n)).preimage((slice(0, 9), slice(0, 900)))
+    cells = {(i, j) for a, b in turned for i in range(n)[a] for j in range(n)[b]}
+    assert cells == {((k - j) % n, j) for k in range(9) for j in range(900)}
+    lower = ia.Layout("i, j -> i * (i + 1) // 2 + j", (n, n), where="j <= i")
+    assert lower.image(slice(10, None)) == [(slice(55, n * (n + 1) // 2),)]
+    far = ia.Layout("i, j -> i + j, j", (10**20, 400)).preimage(slice(10**19, 10**19 + 900))
+    assert {(a.start + b.start, a.stop - a.start) for a, b in far} == {(10**19, 900)}
+    with pytest.raises(ia.UndecidedError, match="ask for a smaller region"):
+        ia.Layout("i, j -> i + j, j", (10**6, 10**6)).preimage(slice(0, 10**6))
+
+
+def test_a_swizzle_is_listed_only_at_the_edge_of_a_region():
+    found = ia.Layout("i, j -> i, j ^ i % 8", (10**9, 10**9)).preimage(np.s_[:800, 5:1000])
+    i, j = np.indices((900, 1100))
+    assert np.array_equal(covered(i.shape, found), (i < 800) & np.isin(j ^ i % 8, range(5, 1000)))
+    assert len(found) < 20
 
 
 def test_a_table_of_rows_lists_only_the_rows():

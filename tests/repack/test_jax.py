@@ -54,6 +54,15 @@ def test_gradients_reach_the_array_and_the_pad_value(layout):
 
 
 @both
+@pytest.mark.parametrize(("dtype", "too_large"), [("float16", 1e6), ("int8", 300), ("uint32", -1)])
+def test_a_python_number_passed_through_jit_pads(layout, dtype, too_large):
+    x, pack = X.astype(dtype), jax.jit(layout.pack)
+    assert_same(np.asarray(pack(x, 3)), scattered(layout, x, 3))
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="cannot hold"):
+        pack(x, too_large).block_until_ready()
+
+
+@both
 def test_vmap_and_a_pad_function(layout):
     packed = jax.vmap(lambda v: layout.pack(v, lambda *at: -at[0]), -1)(np.stack([X, 2 * X], -1))
     pads = -np.indices(layout.transformed_shape)[0]
@@ -67,6 +76,10 @@ def test_sizes_and_conditions_under_jit():
     assert jax.jit(lower.bind(n=3).unpack)(rows).tolist() == np.tril(X[:3, :3]).tolist()
 
 
+def test_an_empty_array_keeps_its_shape():
+    assert jax.jit(ia.Layout("i, j -> j, i", (0, 3)).pack)(X[:0, :3]).shape == (3, 0)
+
+
 def test_the_graph_is_a_pad_a_reshape_and_a_permutation():
     equations = jax.make_jaxpr(COLUMNS.pack)(X).eqns
     assert [each.primitive.name for each in equations] == ["pad", "reshape", "transpose"]
@@ -78,6 +91,7 @@ def test_the_graph_is_a_pad_a_reshape_and_a_permutation():
         (lambda v: COLUMNS.pack(v.T), "must have"),
         (lambda v: COLUMNS.pack(v.astype("int8"), 300), "cannot hold"),
         (lambda v: COLUMNS.pack(v.astype("int8"), v.max()), "cast it to int8"),
+        (lambda v: COLUMNS.pack(X, v.max()), "must be of JAX too"),
         (lambda v: COLUMNS.pack(v, v[0]), "one value"),
         (lambda v: COLUMNS.pack(v, out=np.zeros((6, 3, 2), "f4")), "pass no out"),
         (lambda v: COLUMNS.pack(X, out=jnp.zeros((6, 3, 2))), "out"),

@@ -337,6 +337,16 @@ def test_steps_keep_any_dtype(index_map, name):
     assert (packed.dtype, packed.tolist()) == (x.dtype, scattered(layout, X % 2, 1).tolist())
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("name", ["uint16", "uint64", "float8_e4m3fn", "complex32", "bits8"])
+def test_a_batched_gather_keeps_any_dtype(name):
+    dtype = getattr(torch, name)
+    raw = random_bytes((5, 6), f"i{dtype.itemsize}")
+    packed = torch.func.vmap(SWIZZLE.pack)(torch.from_numpy(raw).view(dtype)[None])
+    assert packed.dtype == dtype
+    assert packed.view(torch.uint8).numpy().tobytes() == scattered(SWIZZLE, raw, 0).tobytes()
+
+
 def test_the_graph_is_a_pad_a_reshape_and_a_permutation():
     names = []
 

@@ -46,7 +46,8 @@ class _Chunks(Stages):
         if self.write_unit is not None and elements.size and is_integer:
             import dask  # a pass of its own, so that nothing is written before a refusal
 
-            _check_span(*dask.compute(elements.min(), elements.max()), bits)
+            least, greatest = dask.compute(elements.min(), elements.max())
+            _check_span(least, greatest, bits)
         function = functools.partial(_codes, dtype=elements.dtype, bits=bits)
         return elements.map_blocks(function, meta=np.empty((0,) * elements.ndim, np.uint8))
 

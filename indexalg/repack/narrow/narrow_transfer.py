@@ -174,7 +174,7 @@ def _clear_tails(target: _Side) -> None:
     """Zero the bits after the last cell of each row."""
     whole, spare = divmod(target.placement.array_shape[-1] * target.coding.bits, 8)
     if spare:
-        target.array[..., whole] &= (1 << spare) - 1
+        target.array[..., whole] &= np.uint8((1 << spare) - 1)
     target.array[..., whole + bool(spare) :] = 0
 
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,7 +34,8 @@ MOST_BOXES = 256  # for one chunk; each is planned on its own
 Routes = dict[Shape, dict[Shape, list[Region]]]
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True)
+class Grid:
     """The chunks of an array, by where each begins along each axis, and where the last ends."""
 
     edges: tuple[Shape, ...]
@@ -46,7 +48,7 @@ class Grid(NamedTuple):
     def counts(self) -> Shape:
         return tuple([len(edges) - 1 for edges in self.edges])
 
-    @property
+    @functools.cached_property
     def cut_axes(self) -> list[int]:
         return [axis for axis, count in enumerate(self.counts) if count > 1]
 
