@@ -1,5 +1,7 @@
 """The algebra of tensor layouts: shapes, inverses, padding and repacking from a formula.
 
+Start with `Layout`, which is a formula from logical to transformed indices, on a shape:
+
 >>> import indexalg as ia
 >>> layout = ia.Layout(lambda n, c: [c // 16, n, c % 16], (2, 30))
 >>> layout.transformed_shape
@@ -8,6 +10,31 @@
 lambda c_outer, n, c_inner: [n, 16*c_outer + c_inner]
 >>> layout.padding
 c_inner + 16*c_outer >= 30
+
+Where to look next:
+    Layouts: `Layout` derives and repacks, `IndexMap` is a formula without a shape, and `infer`
+        finds the formula of an existing packer.
+    Inside a formula: `ceildiv`, `minimum`, `maximum`, `isqrt`, `where` and `table`.
+    Compiler arithmetic: `simplify`, `prove`, `find_counterexample`, `interior`, `detect_iter_map`
+        and `subspace_divide`.
+    Kernels: `Buffer`, `Signature` and `packed_api` check arguments, and `emit` writes source.
+    `gpu`: vector widths, coalescing, bank conflicts and swizzles.
+    `interop`: layouts from and to CuTe, Triton, XLA, MLIR, TVM, einops and PyTorch.
+    `plotting`: `plot` and other pictures.
+    `testing`, after `import indexalg.testing`: checks of your own index code.
+
+The words that the calls' help uses:
+    expression: An integer, text in Python's syntax such as "(n + 3) // 4", or a sympy expression. A
+        result is an `int` where it is constant, and else a sympy expression.
+    size: A name that is no index, such as an extent `n`. A result holds for all its values. A size
+        in an extent or a divisor is taken to be at least 1, unless `assume=` says otherwise.
+    static: With no sizes, only integers.
+    condition: A comparison such as "n % 8 == 0", as text or as a sympy Boolean.
+    range: A `Range`, a Python `range`, or an extent, which counts from 0.
+    cell: A transformed index. The cells that no logical index reaches are padding.
+
+Every answer is proved, refuted with a counterexample, or an `UndecidedError`. That and every other
+refusal is an `IndexAlgError`. The examples in the calls' help leave out the prefix `ia.`.
 """
 
 from indexalg import gpu as gpu

@@ -9,15 +9,37 @@ Point = tuple[int, ...]
 
 
 class IndexAlgError(ValueError):
-    """A refusal. The message gives the cause and, where there is one, the way out."""
+    """A refusal, and the base of the library's other errors. It is a `ValueError`.
+
+    The message gives the cause and, where there is one, the way out.
+
+    >>> from indexalg import Layout
+    >>> Layout("i, j -> j, i", [6])
+    Traceback (most recent call last):
+    indexalg.errors.IndexAlgError: the map has rank 2, but the shape has rank 1
+      map: lambda i, j: [j, i]
+      shape: [6]
+    """
 
     def about(self, subject: str) -> None:
-        """Add a line that says which map and shape were refused."""
+        """For the library's own use: add a line that says which map and shape were refused."""
         self.args = (f"{self}\n  {subject}",)
 
 
 class NotInjectiveError(IndexAlgError):
-    """The two indices in `witness` share a cell when the sizes are `sizes`."""
+    """Two logical indices share a cell, so the map has no inverse.
+
+    Attributes:
+        witness: The two indices.
+        sizes: The value of each size at which they collide, by name; empty for a static layout.
+
+    >>> from indexalg import Layout
+    >>> try:
+    ...     Layout("i, j -> 3*i + j", (4, 4)).inverse
+    ... except NotInjectiveError as error:
+    ...     print(error.witness)
+    ((0, 3), (1, 0))
+    """
 
     def __init__(
         self,
@@ -31,7 +53,18 @@ class NotInjectiveError(IndexAlgError):
 
 
 class PaddingError(IndexAlgError):
-    """The map is injective but no bijection; `predicate` is true on the cells that it misses."""
+    """The map is injective but misses some cells, and a bijection was asked for.
+
+    Attributes:
+        predicate: A sympy Boolean that is true on exactly those cells.
+
+    >>> from indexalg import IndexMap
+    >>> try:
+    ...     IndexMap.parse("i -> i // 4, i % 4").inverse([6])
+    ... except PaddingError as error:
+    ...     print(error.predicate)
+    i_inner + 4*i_outer >= 6
+    """
 
     def __init__(self, message: str, predicate: Any = None) -> None:
         super().__init__(message)
@@ -39,7 +72,19 @@ class PaddingError(IndexAlgError):
 
 
 class UndecidedError(IndexAlgError):
-    """Neither proved nor refuted. `found` and `unknown` say where the solver stopped."""
+    """The answer was neither proved nor refuted. Integers in place of sizes often decide it.
+
+    Attributes:
+        found: If an inverse was sought, the equations that the solver reached, as text.
+        unknown: If an inverse was sought, the names of the indices that have no formula.
+
+    >>> from indexalg import Layout
+    >>> try:
+    ...     Layout("i -> i**3", ["n"]).inverse
+    ... except UndecidedError as error:
+    ...     print(error.unknown)
+    ('i',)
+    """
 
     def __init__(
         self, message: str, found: tuple[str, ...] = (), unknown: tuple[str, ...] = ()
@@ -50,7 +95,22 @@ class UndecidedError(IndexAlgError):
 
 
 class ArgumentError(IndexAlgError):
-    """The `field` of a packed call's `argument` is `actual` where `expected` is needed."""
+    """An argument of a kernel call does not meet its `Signature`.
+
+    Attributes:
+        argument: The name of the parameter.
+        field: What is wrong with it, such as "dtype" or "shape".
+        expected: What the signature needs.
+        actual: What the call gave.
+
+    >>> import numpy as np
+    >>> from indexalg import Buffer, Signature
+    >>> try:
+    ...     Signature({"x": Buffer((4,), "float32")}).validate(np.zeros(5, "float32"))
+    ... except ArgumentError as error:
+    ...     print(error.argument, error.field, error.expected, error.actual)
+    x shape 4 5
+    """
 
     def __init__(
         self,

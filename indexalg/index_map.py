@@ -42,16 +42,21 @@ from indexalg.maps.refusals import Refusals
 
 
 class IndexMap:
-    """A layout's formula. Immutable, hashable and picklable; `==` compares maps as written.
+    """A formula from logical to transformed indices. A `Layout` is such a map on a shape.
 
-    >>> m = IndexMap.from_func(lambda i: [i // 32, i % 32])
-    >>> m.map_indices([49]), m.map_shape([50]), m.map_shape(["n"])
+    Most maps are made by `parse` or `from_func`. A map is immutable, hashable and picklable, and
+    `==` compares maps as written; `is_equivalent_to` compares their values.
+
+    Args:
+        initial_indices: The logical indices, as sympy symbols or names.
+        final_indices: An expression for each output. A name that is no index is a size.
+
+    Raises:
+        IndexAlgError: An index is repeated, or an output is no integer expression.
+
+    >>> m = IndexMap(["i"], ["i // 32", "i % 32"])
+    >>> m(49), m.map_shape([50]), m.map_shape(["n"])
     ((1, 17), (2, 32), ((n + 31)//32, 32))
-    >>> inverse, padding = m.non_surjective_inverse([50])
-    >>> print(inverse)
-    lambda i_outer, i_inner: [32*i_outer + i_inner]
-    >>> padding
-    i_inner + 32*i_outer >= 50
     """
 
     _formula: Formula
@@ -81,11 +86,24 @@ class IndexMap:
     def from_func(
         cls, f: Callable[..., Any], ndim: int | None = None, *, inverse_index_map: Any = None
     ) -> IndexMap:
-        """Trace a function of the indices; `ndim` is its rank if it takes `*args`.
+        """Make a map by tracing a Python function of the indices.
 
-        `inverse_index_map` is a map, a function or text. It is verified whenever an inverse is
-        asked for.
+        Args:
+            f: Returns a list of outputs. It may use integer operators, `if`, `min`, `max` and
+                `table`. It runs once for each path through its `if`s.
+            ndim: How many indices it takes; needed only if it takes `*args`.
+            inverse_index_map: An inverse of your own, as a map, a function or text. It is verified
+                whenever an inverse is asked for.
 
+        Returns:
+            The `IndexMap`, whose indices are named after the parameters of `f`.
+
+        Raises:
+            IndexAlgError: `f` cannot be traced, as when it uses `/` or looks up a plain list, or a
+                rank does not match.
+
+        >>> IndexMap.from_func(lambda n, c: [c // 16, n, c % 16])
+        IndexMap.parse('lambda n, c: [c//16, n, c % 16]')
         >>> IndexMap.from_func(lambda *axes: axes[::-1], ndim=3)
         IndexMap.parse('lambda i0, i1, i2: [i2, i1, i0]')
         """
@@ -99,7 +117,21 @@ class IndexMap:
     @depth_limited
     @budgeted
     def parse(cls, text: str) -> IndexMap:
-        """Read `"lambda i, j: [j, i // t, i % t]"` or `"i, j -> j, i // t, i % t"`."""
+        """Read a map from text, which is never evaluated.
+
+        Args:
+            text: Such as "lambda i, j: [j, i]" or "i, j -> j, i". A name that is no index is a
+                size.
+
+        Returns:
+            The `IndexMap`.
+
+        Raises:
+            IndexAlgError: The text has neither form, or is not integer arithmetic.
+
+        >>> IndexMap.parse("i, j -> j, i // t, i % t")
+        IndexMap.parse('lambda i, j: [j, i//t, i % t]')
+        """
         return index_map_of(Formula.of_items(*read_map(limited(text)), {}), cls)
 
     @property
@@ -109,7 +141,11 @@ class IndexMap:
 
     @property
     def final_indices(self) -> tuple[Sympy, ...]:
-        """The outputs: an `int` where constant, else a sympy expression."""
+        """The outputs, as expressions in `initial_indices` and the sizes.
+
+        >>> IndexMap.parse("i -> 0, i // t, i % t").final_indices
+        (0, i//t, i % t)
+        """
         return self._final_indices
 
     @lazy
@@ -119,16 +155,37 @@ class IndexMap:
 
     @property
     def axis_separators(self) -> tuple[int, ...]:
-        """The position of the first output of each later group."""
+        """The position of each output that follows an `AXIS_SEPARATOR`.
+
+        >>> IndexMap.parse("h, w, c -> c, h, AXIS_SEPARATOR, w").axis_separators
+        (2,)
+        """
         return self._formula.separators
 
     def map_indices(self, indices: Sequence[Any]) -> tuple[Any, ...]:
-        """The outputs at integers, numpy arrays (broadcast together) or expressions."""
+        """Evaluate the map at an index, or at arrays of indices.
+
+        Args:
+            indices: An expression or a numpy array of integers for each axis. Arrays broadcast
+                together.
+
+        Returns:
+            A tuple with the value of each output. Arrays are `int64`, or hold Python integers where
+                that could overflow.
+
+        Raises:
+            IndexAlgError: The rank does not match, a divisor is zero, a position is outside its
+                table, or arrays are given while a size is unbound.
+
+        >>> m = IndexMap.parse("i -> i // 4, i % 4")
+        >>> m.map_indices([9]), m.map_indices(["k + 1"])
+        ((2, 1), ((k + 1)//4, (k + 1) % 4))
+        """
         with Refusals(self._formula, is_budgeted=False):
             return self._formula.at(indices)
 
     def __call__(self, *indices: Any) -> tuple[Any, ...]:
-        """`m(i, j)` is `m.map_indices([i, j])`.
+        """`m(i, j)` is `m.map_indices([i, j])`. It also works inside another map's lambda.
 
         >>> IndexMap.parse("i, j -> j, i // 4, i % 4")(9, 2)
         (2, 2, 1)
@@ -138,7 +195,20 @@ class IndexMap:
     def map_ranges(
         self, ranges: Sequence[Any], *, tight: bool = False, assume: Any = ()
     ) -> tuple[Range, ...]:
-        """A range per output that holds the image: by the shape rule, or the least one shown.
+        """Bound each output, for indices in the given ranges.
+
+        Args:
+            ranges: A `Range`, a Python `range` or an extent for each index.
+            tight: Give the least ranges that can be shown. Otherwise tiles are whole, as in
+                `map_shape`.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            A tuple with a `Range` for each output.
+
+        Raises:
+            UndecidedError: No bounds were found for an output.
+            IndexAlgError: The ranges do not match the map's rank.
 
         >>> m = IndexMap.parse("i -> i // 4 + 1, i % 4")
         >>> m.map_ranges([3]), m.map_ranges([3], tight=True)
@@ -154,13 +224,45 @@ class IndexMap:
             return tuple([make_range(start, stop, found.symbols) for start, stop in spans])
 
     def map_shape(self, shape: Sequence[ExprLike], *, assume: Any = ()) -> tuple[Sympy, ...]:
-        """The shape to allocate, by the shape rule. An offset is leading padding."""
+        """Find the shape to allocate for the transformed array.
+
+        Tiles and strides are whole, so `x % m` takes all `m` values however small `x` is. An offset
+        is leading padding.
+
+        Args:
+            shape: The logical shape, with an expression for each extent.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            A tuple with an extent for each output.
+
+        Raises:
+            UndecidedError: No bounds were found for an output.
+            IndexAlgError: The shape does not match the map's rank, or an output goes negative.
+
+        >>> m = IndexMap.parse("i -> i // 4, i % 4")
+        >>> m.map_shape([3]), m.map_shape(["n"]), m.map_shape(["n"], assume="n % 4 == 0")
+        ((1, 4), ((n + 3)//4, 4), (n//4, 4))
+        """
         with Refusals(self._formula, given=shape) as refusals:
             found = self._read(refusals, assume)
             return SympyBuilder(found.symbols).results(found.needed_shape)
 
     def inverse(self, ranges: Sequence[Any], *, assume: Any = ()) -> IndexMap:
-        """The inverse of a bijection onto the box of `map_ranges`.
+        """Invert a map that has no padding. For one that may have, use `non_surjective_inverse`.
+
+        Args:
+            ranges: The logical shape, or a range for each index.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            The `IndexMap` from each cell within `map_ranges` back to its logical index.
+
+        Raises:
+            PaddingError: Some of those cells are not reached.
+            NotInjectiveError: Two indices share a cell.
+            UndecidedError: No formula was found, or it is not known whether there is padding.
+            IndexAlgError: The ranges do not match the map's rank, or a supplied inverse is wrong.
 
         >>> print(IndexMap.parse("i, j -> i, (i + j) % 8").inverse([8, 8]))
         lambda i, i_j_rotated: [i, (i_j_rotated - i) % 8]
@@ -189,17 +291,48 @@ class IndexMap:
     def non_surjective_inverse(
         self, ranges: Sequence[Any], *, assume: Any = ()
     ) -> tuple[IndexMap, Sympy]:
-        """The inverse, and a predicate over its indices that is true on exactly the padding."""
+        """Invert an injective map, and say which cells are padding.
+
+        Args:
+            ranges: The logical shape, or a range for each index.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            The inverse `IndexMap`, and a sympy Boolean over its `initial_indices` that is true on
+                exactly the padding.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            UndecidedError: No formula was found.
+            IndexAlgError: The ranges do not match the map's rank, or a supplied inverse is wrong.
+
+        >>> inverse, padding = IndexMap.parse("i -> i // 32, i % 32").non_surjective_inverse([50])
+        >>> print(inverse)
+        lambda i_outer, i_inner: [32*i_outer + i_inner]
+        >>> padding
+        i_inner + 32*i_outer >= 50
+        """
         with Refusals(self._formula, given=ranges) as refusals:
             found = self._read(refusals, assume)
             cells = found.spanned_cells(with_offsets=True)
             return as_results(found.inverse_from(found.derive(cells), cells), found.symbols)
 
     def right_inverse(self, shape: Sequence[Any], *, assume: Any = ()) -> tuple[IndexMap, Sympy]:
-        """An index for each cell that is reached, and a predicate that is true on the other cells.
+        """Pick one index for each cell that is reached, also if the map is not injective.
 
-        The map need not be injective: a digit that it loses gets its least possible value. If
-        those digits are not found, that is an `UndecidedError`.
+        The part of an index that the map loses gets its least possible value.
+
+        Args:
+            shape: The logical shape.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            The `IndexMap` from a cell to that index, and a sympy Boolean over its `initial_indices`
+                that is true on the cells that are not reached.
+
+        Raises:
+            UndecidedError: No formula was found.
+            IndexAlgError: The shape does not match the map's rank.
 
         >>> owner, unreached = IndexMap.parse("t, v -> t // 4, v").right_inverse([32, 2])
         >>> print(owner, unreached)
@@ -211,7 +344,23 @@ class IndexMap:
             return as_results(found.right_inverse(cells), found.symbols)
 
     def map_tensor(self, array: Any, pad_value: Any = 0) -> Any:
-        """The repacked array, as `Layout.pack` gives it."""
+        """Repack an array by this map. `Layout.pack` does the same, with more options.
+
+        Args:
+            array: The logical array or tensor.
+            pad_value: What the padding gets, as for `Layout.pack`.
+
+        Returns:
+            A new array of the shape `map_shape(array.shape)`.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            IndexAlgError: A size is unbound, the rank does not match, or the dtype cannot hold
+                `pad_value`.
+
+        >>> IndexMap.parse("i -> i // 4, i % 4").map_tensor([1, 2, 3, 4, 5, 6]).tolist()
+        [[1, 2, 3, 4], [5, 6, 0, 0]]
+        """
         with Refusals(self._formula, given=shape_of(array)) as refusals:
             found = self._read(refusals, ())
             if found.domain.sizes:
@@ -221,7 +370,16 @@ class IndexMap:
             return found.repacker.pack(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
-        """First this map, then `other`: substituted, not simplified.
+        """Compose two maps: first this one, then `other`.
+
+        Args:
+            other: An `IndexMap`, a function or text, with an index for each output of this map.
+
+        Returns:
+            The composed `IndexMap`, not simplified. `Layout.then` also simplifies.
+
+        Raises:
+            IndexAlgError: `other` is no map, or has another rank.
 
         >>> print(IndexMap.parse("i -> i // 4, i % 4").then(lambda a, b: [b, a]))
         lambda i: [i % 4, i//4]
@@ -230,7 +388,18 @@ class IndexMap:
             return index_map_of(self._formula.then(formula_of(other, len(self._formula.outputs))))
 
     def simplify(self, shape: Sequence[ExprLike], *, assume: Any = ()) -> IndexMap:
-        """An equal map on `shape`. Sums of digits are written as such, with their strides showing.
+        """Write the map in the shortest form that is found, using the bounds of its indices.
+
+        Args:
+            shape: The logical shape.
+            assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+
+        Returns:
+            An `IndexMap` with the same values on `shape`. Its `map_shape` may differ, since that
+                follows the spelling.
+
+        Raises:
+            IndexAlgError: The shape does not match the map's rank.
 
         >>> print(IndexMap.parse("i, j -> (8*i + j) // 4, (8*i + j) % 4").simplify([5, 8]))
         lambda i, j: [2*i + j//4, j % 4]
@@ -240,14 +409,38 @@ class IndexMap:
             return index_map_of(simplified(found))
 
     def subs(self, sizes: Mapping[Any, ExprLike]) -> IndexMap:
-        """The map with sizes bound, all at once, by name or by symbol."""
+        """Give values to sizes, all at once.
+
+        Args:
+            sizes: A dict from a size's name or sympy symbol to an expression.
+
+        Returns:
+            A new `IndexMap`. The other sizes stay symbolic.
+
+        Raises:
+            IndexAlgError: The map has no such size, or a divisor becomes zero.
+
+        >>> print(IndexMap.parse("i -> i // t, i % t").subs({"t": 32}))
+        lambda i: [i//32, i % 32]
+        """
         with Refusals(self._formula):
             reader = Reader(self._formula.symbols)
             values = read_bindings(sizes, size_names(self._formula.all_outputs), reader)
             return index_map_of(self._formula.with_sizes(values, reader.symbols))
 
     def is_equivalent_to(self, other: Any, shape: Sequence[ExprLike] | None = None) -> bool:
-        """Whether the two agree on every index of `shape`, or on all that are not negative.
+        """Decide whether two maps have the same values, however they are written.
+
+        Args:
+            other: An `IndexMap`, a function or text.
+            shape: Where to compare them; by default, on all indices from 0 up.
+
+        Returns:
+            `True` if they are proved equal, and `False` if they differ in a value or in rank.
+
+        Raises:
+            UndecidedError: They were neither proved equal nor seen to differ.
+            IndexAlgError: `other` is no map, or the shape does not match the maps' rank.
 
         >>> IndexMap.parse("i -> i // 4 * 4 + i % 4").is_equivalent_to("i -> i")
         True
@@ -259,7 +452,23 @@ class IndexMap:
         return self.find_difference(index_map_of(theirs), shape) is None
 
     def find_difference(self, other: Any, shape: Sequence[ExprLike] | None) -> Point | None:
-        """An index where the two maps differ, or `None` where they are proved equal."""
+        """Find an index at which two maps differ.
+
+        Args:
+            other: An `IndexMap`, a function or text, with as many indices and outputs.
+            shape: Where to look, or `None` for all indices from 0 up.
+
+        Returns:
+            The index as a tuple, or `None` if the maps are proved equal. With symbolic sizes, they
+                differ there for some values of the sizes.
+
+        Raises:
+            UndecidedError: They were neither proved equal nor seen to differ.
+            IndexAlgError: `other` is no map, or the ranks do not match.
+
+        >>> IndexMap.parse("i -> i % 32").find_difference("i -> i", [50])
+        (32,)
+        """
         with Refusals(self._formula, given=shape) as refusals:
             mine = self._formula
             theirs = formula_of(other, len(mine.names))

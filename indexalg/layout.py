@@ -44,12 +44,27 @@ from indexalg.repack.narrow.words import Words, read_words
 
 
 class Layout:
-    """A map on a shape. The map may be an `IndexMap`, a function or text.
+    """An index map on a logical shape: what to allocate, the inverse, the padding, and repacking.
 
-    `transformed_shape` is another shape that holds the image, such as one with a halo, or
-    `"tight"` for the least. With `where`, only the indices that meet that condition are stored.
-    `names` name the transformed axes, in the inverse, in pictures and in generated code.
-    With `bits`, the last transformed axis is packed into integers of the dtype `word`.
+    Results are derived when they are first read, so a map that has no inverse is refused only then.
+
+    Args:
+        index_map: A function of the indices, text such as "i -> i // 4, i % 4", or an `IndexMap`.
+        shape: The logical shape. An extent is an integer, or an expression in sizes such as "n".
+        transformed_shape: Another shape to allocate, such as one with a halo, or "tight" for the
+            least. By default it is that of `IndexMap.map_shape`, with whole tiles.
+        assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+        names: A name for each transformed axis, for the inverse, pictures and generated code.
+        where: A condition on the indices, such as "j <= i", or a function of them. Only the indices
+            that meet it are stored.
+        bits: The width of an element, from 1 to 7. The last transformed axis is then packed into
+            words, from the lowest bits up.
+        word: The integer dtype of those words.
+
+    Raises:
+        UndecidedError: The "tight" shape was not found, or a given one was not shown to be enough.
+        IndexAlgError: The map cannot be read, a rank does not match, or `transformed_shape` is too
+            small.
 
     >>> import numpy as np
     >>> layout = Layout(lambda i: [i // 4, i % 4], [6])
@@ -107,23 +122,39 @@ class Layout:
 
     @property
     def index_map(self) -> IndexMap:
+        """The formula, as an `IndexMap`. Call it to find the cell of a logical index.
+
+        >>> Layout("i -> i // 4, i % 4", [6]).index_map(5)
+        (1, 1)
+        """
         return self._map
 
     @property
     def shape(self) -> tuple[Sympy, ...]:
-        """The logical shape."""
+        """The logical shape, as a tuple."""
         return SympyBuilder(self._found.symbols).results(self._found.shape)
 
     @property
     def transformed_shape(self) -> tuple[Sympy, ...]:
-        """The shape to allocate."""
+        """The shape to allocate, as a tuple. With `bits`, see `storage_shape`.
+
+        Raises:
+            UndecidedError: No bounds were found for an output.
+            IndexAlgError: An output goes negative, or no sizes meet `assume`.
+
+        >>> Layout("i -> i // 4, i % 4", ["n"]).transformed_shape
+        ((n + 3)//4, 4)
+        """
         found = self._found
         with found.refusals():
             return SympyBuilder(found.symbols).results(found.transformed_shape)
 
     @property
     def storage_shape(self) -> tuple[Sympy, ...]:
-        """The shape of a packed array: with `bits`, its last axis counts words.
+        """The shape of a packed array: `transformed_shape`, but with `bits` it ends in words.
+
+        Raises:
+            IndexAlgError: As `transformed_shape` does.
 
         >>> Layout("i, j -> j, i", (20, 3), bits=4, word="int32").storage_shape
         (3, 3)
@@ -133,7 +164,10 @@ class Layout:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """All that the results take for granted about the sizes, the defaults included.
+        """The conditions on the sizes that the results rest on, defaults included, as texts.
+
+        Raises:
+            IndexAlgError: No sizes meet them.
 
         >>> Layout("i -> i // t, i % t", ["n"], assume="n >= 0").assumptions
         ('n >= 0', 't >= 1')
@@ -148,23 +182,51 @@ class Layout:
 
     @property
     def inverse(self) -> IndexMap:
-        """The logical index of each cell that is not padding."""
+        """The `IndexMap` from each cell that is not padding back to its logical index.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            UndecidedError: No formula was found. `pack` and `unpack` do not need one.
+            IndexAlgError: As `transformed_shape` does, or a supplied inverse is wrong.
+
+        >>> print(Layout("i -> i // 8, i % 8", [30], names=["tile", "lane"]).inverse)
+        lambda tile, lane: [8*tile + lane]
+        """
         return self._results[0]
 
     @property
     def padding(self) -> Sympy:
-        """True on exactly the cells that no index reaches; over `inverse.initial_indices`."""
+        """A sympy Boolean over `inverse.initial_indices` that is true on exactly the padding.
+
+        Raises:
+            IndexAlgError: As `inverse` does.
+
+        >>> Layout("i -> i // 4, i % 4", ["n"]).padding, Layout("i -> i // 4, i % 4", [8]).padding
+        (i_inner + 4*i_outer >= n, False)
+        """
         return self._results[1]
 
     @property
     def padding_count(self) -> Sympy:
-        """How many cells are padding."""
+        """How many cells are padding.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            UndecidedError: The map was not shown to be injective.
+            IndexAlgError: As `transformed_shape` and `count` do.
+
+        >>> Layout("i -> i // 4, i % 4", ["n"]).padding_count
+        -n + 4*((n + 3)//4)
+        """
         with self._found.refusals():
             return SympyBuilder(self._found.symbols).result(self._found.padding_count)
 
     @property
     def count(self) -> Sympy:
-        """How many indices are stored.
+        """How many logical indices are stored: all of the shape, or those that meet `where`.
+
+        Raises:
+            UndecidedError: No formula was found for how many meet `where`.
 
         >>> Layout("i, j -> i, j", ["n", "n"], where="j <= i").count
         (n**2 + n)//2
@@ -173,7 +235,17 @@ class Layout:
             return SympyBuilder(self._found.symbols).result(self._found.domain.count)
 
     def bind(self, /, **sizes: ExprLike) -> Layout:
-        """The layout with sizes bound. Its `transformed_shape` is this one's at those sizes.
+        """Give values to sizes.
+
+        Args:
+            **sizes: An expression for each size, by name. The other sizes stay symbolic.
+
+        Returns:
+            A new `Layout`, whose `transformed_shape` is this one's at those sizes.
+
+        Raises:
+            IndexAlgError: There is no such size, or a value breaks one of the `assumptions`. An
+                extent of 0 is allowed.
 
         >>> Layout("i -> i // t, i % t", ["n"]).bind(n=50, t=32).transformed_shape
         (2, 32)
@@ -185,9 +257,16 @@ class Layout:
             return layout_of(bound(found, values, reader.symbols), self._words)
 
     def then(self, other: Any) -> Layout:
-        """This layout, then the map `other` on its transformed shape, as one simplified layout.
+        """Compose two layouts: first this one, then `other` on its transformed shape.
 
-        It packs as the two would in turn. `other` may also be a layout of that shape.
+        Args:
+            other: An `IndexMap`, a function or text; or a `Layout` of the transformed shape.
+
+        Returns:
+            One simplified `Layout`, which packs as the two would in turn.
+
+        Raises:
+            IndexAlgError: `other` does not fit the transformed shape, or has other `bits`.
 
         >>> Layout("i -> i // 4, i % 4", [6]).then("a, b -> 4*a + b")
         Layout('lambda i: [i]', (6,), transformed_shape=(8,))
@@ -220,10 +299,28 @@ class Layout:
         return SizeFitter(self._found, self._words)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
-        """`array` in this layout: a new C-contiguous array, or `out`.
+        """Move a logical array into this layout.
 
-        `pad_value` is a constant, a function of the transformed indices, or `None` to leave the
-        padding of `out` as it is. Symbolic sizes are bound from the shape of `array`.
+        Args:
+            array: A numpy array, nested lists, a torch tensor, or a JAX, Dask or DLPack array, of
+                the logical shape. Symbolic sizes are bound from its shape.
+            pad_value: What the padding gets: a constant, a function of arrays of transformed
+                indices, or `None` to leave the padding of `out` as it is.
+            out: An array to write into, with the result's shape, dtype and device.
+            engine: "numpy"; "compiled", which needs the `fast` extra; "native", for the operations
+                of the array's own library; or "auto", which compiles only once that pays.
+
+        Returns:
+            `out`, or a new array of `storage_shape`. A tensor gives a tensor. The dtype is kept, or
+                with `bits` is `word`.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            IndexAlgError: A shape or a dtype does not match, a size is left unbound, or a value
+                does not fit the dtype or the `bits`. Nothing has been written then.
+
+        >>> Layout("i -> i // 4, i % 4", ["n"]).pack([1, 2, 3, 4, 5, 6], pad_value=-1).tolist()
+        [[1, 2, 3, 4], [5, 6, -1, -1]]
         """
         if is_compiling(array):
             return _compiled(self, "pack", array, None, pad_value, out, engine)
@@ -245,9 +342,25 @@ class Layout:
         fill_value: Any = 0,
         dtype: Any = None,
     ) -> Any:
-        """The logical array: a new one, or `out`. `fill_value` is for what `where` leaves out.
+        """Move an array in this layout back to its logical shape, which undoes `pack`.
 
-        With `bits`, the result has `dtype`, `uint8` by default. A signed one extends the sign.
+        Args:
+            array: An array of `storage_shape`.
+            out: As for `pack`. Its shape also binds the sizes that padding hides in `array`.
+            engine: As for `pack`.
+            fill_value: What the elements get that `where` leaves out.
+            dtype: Only with `bits`: the result's dtype, by default that of `out`, or `uint8`. A
+                signed one extends the sign.
+
+        Returns:
+            `out`, or a new array of the logical shape.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell; `gather` allows that.
+            IndexAlgError: A shape or a dtype does not match, or a size is left unbound.
+
+        >>> Layout("i -> i // 4, i % 4", [6]).unpack([[1, 2, 3, 4], [5, 6, 0, 0]]).tolist()
+        [1, 2, 3, 4, 5, 6]
         """
         return self._read("unpack", array, out, engine, fill_value, dtype)
 
@@ -260,7 +373,20 @@ class Layout:
         fill_value: Any = 0,
         dtype: Any = None,
     ) -> Any:
-        """`result[index] = array[map(index)]`: `unpack` for any map, injective or not.
+        """Read an array through the map. It is `unpack` for a map that may read a cell twice.
+
+        Args:
+            array: An array of `storage_shape`.
+            out: As for `unpack`.
+            engine: As for `pack`.
+            fill_value: As for `unpack`.
+            dtype: As for `unpack`.
+
+        Returns:
+            `out`, or a new array of the logical shape, with `result[index] = array[map(index)]`.
+
+        Raises:
+            IndexAlgError: A shape or a dtype does not match, or a size is left unbound.
 
         >>> Layout("window, k -> window + k", (3, 2)).gather([5, 6, 7, 8]).tolist()
         [[5, 6], [6, 7], [7, 8]]
@@ -290,7 +416,25 @@ class Layout:
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
     ) -> Any:
-        """`array`, which is in this layout, in the layout `to` of the same logical shape."""
+        """Move an array from this layout into another, with no logical array in between.
+
+        Args:
+            array: An array in this layout.
+            to: A `Layout` of the same logical shape.
+            pad_value: What the padding of `to` gets, as for `pack`.
+            out: As for `pack`.
+            engine: As for `pack`.
+
+        Returns:
+            What `to.pack(self.unpack(array), pad_value)` gives, in `out` if there is one.
+
+        Raises:
+            IndexAlgError: The logical shapes differ, or `unpack` or `to.pack` would refuse.
+
+        >>> rows, columns = Layout("i -> i // 4, i % 4", [6]), Layout("i -> i % 2, i // 2", [6])
+        >>> rows.convert([[1, 2, 3, 4], [5, 6, 0, 0]], columns).tolist()
+        [[1, 3, 5], [2, 4, 6]]
+        """
         if is_compiling(array):
             return _compiled(self, "convert", array, to, pad_value, out, engine)
         source = self._found
@@ -320,15 +464,33 @@ class Layout:
             )
 
     def padding_mask(self) -> Any:
-        """A boolean array of the transformed shape, true on the padding."""
+        """Mark the padding of a static layout.
+
+        Returns:
+            A boolean numpy array of the transformed shape, true on the padding.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            IndexAlgError: A size is unbound.
+
+        >>> Layout("i -> i // 4, i % 4", [6]).padding_mask().tolist()
+        [[False, False, False, False], [False, False, True, True]]
+        """
         with self._found.refusals(is_budgeted=False):
             self._found.check_is_static("padding_mask")
             return self._found.repacker.padding_mask()
 
     def image(self, region: Any) -> list[tuple[slice, ...]]:
-        """Exactly the cells that the indices in `region` reach, as disjoint tuples of slices.
+        """Find the cells that a region of the logical array reaches.
 
-        `region` is a tuple of slices and integers within the shape. The layout must be static.
+        Args:
+            region: Slices and integers, as they would index the logical array.
+
+        Returns:
+            A list of disjoint tuples of slices, which cover exactly those cells.
+
+        Raises:
+            IndexAlgError: A size is unbound, or the region passes the end of an axis.
 
         >>> Layout("i -> i // 4, i % 4", [12]).image(slice(2, 12))
         [(slice(0, 1, None), slice(2, 4, None)), (slice(1, 3, None), slice(0, 4, None))]
@@ -337,9 +499,16 @@ class Layout:
             return image_of(self._found, region)
 
     def preimage(self, region: Any) -> list[tuple[slice, ...]]:
-        """Exactly the indices that reach a cell in `region`, as disjoint tuples of slices.
+        """Find the logical indices that land in a region of cells, such as one shard.
 
-        `region` is a tuple of slices and integers within the transformed shape.
+        Args:
+            region: Slices and integers, as they would index the transformed array.
+
+        Returns:
+            A list of disjoint tuples of slices, which cover exactly those indices.
+
+        Raises:
+            IndexAlgError: A size is unbound, or the region passes the end of an axis.
 
         >>> Layout("i -> i // 4, i % 4", [10]).preimage((slice(None), 1))
         [(slice(1, 10, 4),)]
@@ -348,7 +517,14 @@ class Layout:
             return preimage_of(self._found, region)
 
     def explain(self) -> Explanation:
-        """How the shape, inverse and padding follow: `.steps`, `str()`, and LaTeX in a notebook.
+        """Show step by step how the shape, the inverse and the padding follow from the map.
+
+        Returns:
+            An `Explanation` to print or to show in a notebook, with its `steps`. For a map that has
+                no inverse, it ends in the collision, or in what is still unknown.
+
+        Raises:
+            IndexAlgError: As `transformed_shape` does.
 
         >>> print(Layout("i -> i // 4, i % 4", [6]).explain().steps[7])
         (8) i = 4*i_outer + i_inner   [join (6), (7): neighbouring digits make a wider one]

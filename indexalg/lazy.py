@@ -19,6 +19,7 @@ class lazy(Generic[_T]):
         self._compute = compute
         self._name = compute.__name__
         self.__doc__ = compute.__doc__
+        self.__module__ = compute.__module__  # so that doctest finds its example
 
     def __get__(self, instance: object, owner: object = None) -> _T:
         if instance is None:

@@ -17,10 +17,19 @@ from indexalg.expr.reader import depth_limited
 def find_counterexample(
     claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()
 ) -> dict[str, int] | None:
-    """Values of all indices and sizes at which `claim` is false, or `None` where it is proved.
+    """Find values at which a claim is false, such as an index that breaks a bounds check.
 
-    `claim` is text or a sympy Boolean: comparisons, joined by `and`, `or` and `not`. A claim that
-    is too large or too hard raises `UndecidedError`.
+    Args:
+        claim: As for `prove`.
+        ranges: As for `prove`.
+        assume: As for `prove`.
+
+    Returns:
+        A dict with an integer for each index and size, by name, or `None` if the claim is proved.
+
+    Raises:
+        UndecidedError: It was neither proved nor refuted.
+        IndexAlgError: The claim is no comparison, or can divide by zero or look outside a table.
 
     >>> find_counterexample("8*io + ii < n", {"io": "(n + 7) // 8", "ii": 8}, assume="n > 20")
     {'io': 2, 'ii': 5, 'n': 21}
@@ -36,13 +45,23 @@ def find_counterexample(
 
 
 def prove(claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()) -> bool:
-    """`True` if `claim` holds everywhere, and `False` if it has a counterexample.
+    """Decide whether a claim, such as a bounds check, holds for all indices and sizes.
 
-    A claim that is too large or too hard raises `UndecidedError`.
+    Args:
+        claim: Text or a sympy Boolean: comparisons, joined by `and`, `or` and `not`.
+        ranges: A dict from each index, by name or symbol, to its extent or `Range`, which may
+            depend on the indices before it. Any other name is a size.
+        assume: A condition on the sizes and indices, such as "n % 8 == 0", or a list of them.
 
-    >>> prove("(n + 7) // 8 * 8 >= n")
-    True
-    >>> prove("j < i", {"i": "n", "j": "i + 1"})
-    False
+    Returns:
+        `True` if it is proved, and `False` if it is refuted; `find_counterexample` says where.
+
+    Raises:
+        UndecidedError: It was neither proved nor refuted. The `smt` extra decides more.
+        IndexAlgError: The claim is no comparison, or can divide by zero or look outside a table.
+
+    >>> tiles = {"io": "(n + 7) // 8", "ii": 8}
+    >>> prove("8*io + ii < n", tiles), prove("8*io + ii < n", tiles, assume="n % 8 == 0")
+    (False, True)
     """
     return find_counterexample(claim, ranges, assume=assume) is None

@@ -45,10 +45,21 @@ from indexalg.limits import MAX_CORNERS, MAX_ENUMERATED
 @depth_limited
 @budgeted
 def interior(claim: Any, ranges: Mapping[Any, Any], index: Any, *, assume: Any = ()) -> Range:
-    """The widest range of `index` on which `claim` holds for all values of the other indices.
+    """Find the part of a loop that needs no guard, to split it into a head, a body and a tail.
 
-    It lies within the index's own range, so the loop splits into a head, the interior and a tail.
-    Of several ranges that are as wide, it is the first.
+    Args:
+        claim: The guard, as for `prove`.
+        ranges: The range of each index, as for `prove`.
+        index: The loop's index, by name or symbol.
+        assume: As for `prove`.
+
+    Returns:
+        The widest `Range` of `index`, within its own, on which the claim holds for all values of
+            the other indices. Of several that are as wide, it is the first. It may be empty.
+
+    Raises:
+        UndecidedError: With symbolic sizes, those values were not shown to be one range.
+        IndexAlgError: `index` has no range, or `prove` would refuse the claim.
 
     >>> interior("8*io + ii < n", {"io": "(n + 7) // 8", "ii": 8}, "io")
     Range(0, n//8)

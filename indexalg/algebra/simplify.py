@@ -27,9 +27,19 @@ from indexalg.limits import MAX_CONDITIONS_IN_SUBSETS
 @depth_limited
 @budgeted
 def simplify(expr: ExprLike, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()) -> Sympy:
-    """An expression equal to `expr` on `ranges`, never with more `//` and `%`.
+    """Simplify an index expression or a guard, using the ranges of its indices.
 
-    Of a predicate, it drops what the ranges and the conditions in `assume` settle.
+    Args:
+        expr: An expression or a claim, as text or in sympy.
+        ranges: A dict from each index to its extent or `Range`, as for `prove`.
+        assume: A condition on the sizes and indices, such as "n % 8 == 0", or a list of them.
+
+    Returns:
+        An expression that is equal on the ranges, and never has more `//` and `%`. A claim gives a
+            sympy Boolean, without the comparisons that the ranges and conditions settle.
+
+    Raises:
+        IndexAlgError: `expr` is not integer arithmetic, or `ranges` is no dict of ranges.
 
     >>> simplify("(16*i + j) // 4 % 4", {"i": 8, "j": 16})
     j//4

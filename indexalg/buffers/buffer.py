@@ -32,9 +32,23 @@ from indexalg.maps.refusals import Refusals
 
 
 class Buffer(Description[BufferSpec]):
-    """A shape, a dtype and a place in memory. Immutable, hashable and compared by value.
+    """A description of an array in memory, for a `Signature` to check. It owns no data.
 
-    Strides and offsets count elements, and `alignment` counts bytes.
+    It is immutable, hashable and compared by value. Each argument is also an attribute.
+
+    Args:
+        shape: An expression for each extent, such as `("n", 64)`.
+        dtype: A dtype of numpy, `ml_dtypes` or torch, or a name such as "bfloat16". In "float32x4",
+            one element has four lanes.
+        strides: An expression for each axis, in elements; `None` is compact and row-major.
+        elem_offset: Elements from the start of the allocation to the one whose indices are all 0.
+        offset_factor: What the offset must be a multiple of.
+        alignment: Of the start of the allocation, in bytes; `None` is the dtype's own.
+        axis_separators: The axes that start a new group. Each group flattens to one axis.
+
+    Raises:
+        IndexAlgError: No array fits the description, as with a negative extent, an unknown dtype,
+            or an alignment that is no power of two.
 
     >>> mask = Buffer((2, 3), "bool")
     >>> mask.flatten_index((1, 2))
@@ -83,36 +97,38 @@ class Buffer(Description[BufferSpec]):
 
     @property
     def shape(self) -> tuple[Sympy, ...]:
-        """In elements; the lanes of a dtype such as `float32x4` are no axis of it."""
+        """The shape in elements. The lanes of a dtype such as "float32x4" are no axis of it."""
         return self._results(self._spec.geometry.shape)
 
     @property
     def dtype(self) -> str:
-        """The name of the element type, such as `"float32"` or `"bfloat16x2"`."""
+        """The name of the element type, such as "float32" or "bfloat16x2"."""
         return self._spec.element.name
 
     @property
     def strides(self) -> tuple[Sympy, ...] | None:
-        """In elements, or `None` for a compact row-major buffer."""
+        """The stride of each axis in elements, or `None` for a compact row-major buffer."""
         strides = self._spec.geometry.strides
         return None if strides is None else self._results(strides)
 
     @property
     def elem_offset(self) -> Sympy:
+        """Elements from the start of the allocation to the one whose indices are all 0."""
         return self._results([self._spec.geometry.offset])[0]
 
     @property
     def offset_factor(self) -> int:
+        """What `elem_offset` must be a multiple of."""
         return self._spec.offset_factor
 
     @property
     def alignment(self) -> int | None:
-        """Of the start of the flat buffer, in bytes; `None` asks for the dtype's own."""
+        """The alignment of the allocation in bytes, or `None` for the dtype's own."""
         return self._spec.alignment
 
     @property
     def axis_separators(self) -> tuple[int, ...]:
-        """The first axis of each later group."""
+        """The axes that start a new group. Each group flattens to one axis."""
         return self._spec.geometry.separators
 
     @property
@@ -130,12 +146,17 @@ class Buffer(Description[BufferSpec]):
 
     @property
     def preflattened(self) -> Buffer:
-        """The buffer before flattening; itself if it was never flattened."""
+        """The buffer that `flatten` was called on, or this one if it was never flattened."""
         return self._flattened_from or self
 
     @lazy
     def layout(self) -> Layout:
-        """From the first logical shape to the shape that callers pass; at first the identity."""
+        """The `Layout` from the logical shape through every `transform_layout`, or the identity.
+
+        >>> Buffer([6]).transform_layout("i -> i // 4, i % 4").layout.pack([1, 2, 3, 4, 5, 6])
+        array([[1, 2, 3, 4],
+               [5, 6, 0, 0]])
+        """
         if self._flattened_from is not None:
             return self._flattened_from.layout
         if self._spec.chain is not None:
@@ -148,12 +169,20 @@ class Buffer(Description[BufferSpec]):
     @depth_limited
     @budgeted
     def transform_layout(self, index_map: Any) -> Buffer:
-        """The buffer in which this one's elements lie where an injective map puts them.
+        """Describe the same elements in another layout.
 
-        `index_map` is a function, a text, an `IndexMap`, or a `Layout` of this shape, which brings
-        its `assume=`, `where=`, `transformed_shape=` and `bits=`. A map that is not injective
-        raises `NotInjectiveError`. A flattened buffer, and one with strides that are not row-major,
-        raise `IndexAlgError`.
+        Args:
+            index_map: An `IndexMap`, a function or text; or a `Layout` of this shape, which brings
+                its `assume`, `where`, `transformed_shape` and `bits`.
+
+        Returns:
+            A new `Buffer` of the transformed shape. Its `layout` packs a logical array for it.
+
+        Raises:
+            NotInjectiveError: Two indices share a cell.
+            UndecidedError: The map was not shown to be injective, or its shape was not found.
+            IndexAlgError: The map does not fit the shape; or this buffer is flattened, holds packed
+                words, or has strides that are not row-major.
 
         >>> blocked = Buffer(("n",)).transform_layout(lambda i: [i // 4, i % 4])
         >>> blocked.shape, blocked.layout.shape
@@ -228,10 +257,21 @@ class Buffer(Description[BufferSpec]):
 
     @depth_limited
     def flatten_index(self, indices: Sequence[Any]) -> tuple[Any, ...]:
-        """Indices into `shape` as physical ones, one for each group, with `elem_offset` added.
+        """Find where an element lies in the flattened buffer.
 
-        They may be integers, expressions, or numpy arrays that broadcast together.
+        Args:
+            indices: An index into `shape`: expressions, or numpy arrays that broadcast together.
 
+        Returns:
+            A tuple with an offset in elements for each group of axes, so usually one. It is
+                simplified, and `elem_offset` is added.
+
+        Raises:
+            IndexAlgError: The rank does not match, an index is certainly out of range, or arrays
+                are given for a buffer with symbolic sizes.
+
+        >>> Buffer((2, 3), strides=(8, 1)).flatten_index((1, 2))
+        (10,)
         >>> Buffer(("n", "m")).flatten_index(("i // m", "i % m"))
         (i,)
         """
@@ -249,7 +289,11 @@ class Buffer(Description[BufferSpec]):
     @depth_limited
     @budgeted
     def flatten(self) -> Buffer:
-        """The physical buffer over the same memory, just large enough for every `flatten_index`.
+        """Describe the same memory as a kernel addresses it, with one axis for each group of axes.
+
+        Returns:
+            A `Buffer` with no offset, just large enough for every `flatten_index`. A "bool" becomes
+                "int8". Its `preflattened` is this buffer.
 
         >>> Buffer((2, 3), strides=(1, 2), elem_offset=4).flatten().shape
         (10,)

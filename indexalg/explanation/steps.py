@@ -16,7 +16,14 @@ _CONCLUSIONS = ("shape", "inverse", "count")  # rules whose result is a sentence
 
 @dataclass(frozen=True, repr=False)
 class Step:
-    """One line of a derivation: `rule` gave `result` from the steps numbered `used`."""
+    """One line of an `Explanation`.
+
+    Attributes:
+        number: Its place, from 1.
+        section: "digits", "shape", "inverse" or "padding".
+        rule: The name of the rule that was applied, such as "join".
+        used: The numbers of the steps that it follows from.
+    """
 
     number: int  # from 1
     section: str  # "digits", "shape", "inverse" or "padding"
@@ -27,10 +34,12 @@ class Step:
 
     @property
     def result(self) -> str:
+        """What the step found, as text."""
         return self._result.text
 
     @property
     def reason(self) -> str:
+        """Why that holds, as text."""
         return self._reason.text
 
     @property
@@ -42,7 +51,7 @@ class Step:
         return joined([start, self._reason], say(between)) if self.reason else start
 
     def columns(self) -> tuple[Phrase, Phrase | None]:
-        """The result and its justification. A conclusion is one sentence, and has none."""
+        """For the library's own use: the result and its justification, if it is no conclusion."""
         if self.rule in _CONCLUSIONS:
             return self._with_reason(self._result, ", "), None
         return self._result, self._justification
@@ -65,7 +74,12 @@ class Steps(list[Step]):
 
 
 class Explanation:
-    """A derivation: its `steps`, as text by `str()`, and as LaTeX in a notebook."""
+    """What `Layout.explain` gives. It prints as text, and shows as LaTeX in a notebook.
+
+    Attributes:
+        steps: A tuple of `Step`s, each with its `number`, `section`, `rule`, `used`, `result` and
+            `reason`.
+    """
 
     def __init__(self, title: Phrase, steps: Sequence[Step], definitions: Sequence[str]) -> None:
         self.steps = tuple(steps)

@@ -147,8 +147,18 @@ def _operand(arg: Sympy, text: str, notation: str) -> Printed:
 
 
 class FloorDiv(IntegerNode):
-    """Python's `a // b`: the quotient, rounded down.
+    """Python's `a // b` as a sympy node: the quotient, rounded down.
 
+    Symbolic results are made of this node and its siblings, on which `subs`, `lambdify`, `latex`,
+    `pycode` and `ccode` work. A node of two integers is replaced by its value.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    Raises:
+        ZeroDivisionError: `a` is an integer and `b` is 0.
+
+    >>> import sympy
     >>> n = sympy.Symbol("n")
     >>> 2 * FloorDiv(n + 3, 4), FloorDiv(-1, 4)
     (2*((n + 3)//4), -1)
@@ -158,8 +168,15 @@ class FloorDiv(IntegerNode):
 
 
 class FloorMod(IntegerNode):
-    """Python's `a % b`: the remainder, with the sign of `b`.
+    """Python's `a % b` as a sympy node, like `FloorDiv`: the remainder, with the sign of `b`.
 
+    Args:
+        a, b: Integers or sympy expressions.
+
+    Raises:
+        ZeroDivisionError: `a` is an integer and `b` is 0.
+
+    >>> import sympy
     >>> FloorMod(2 * sympy.Symbol("i"), 8), FloorMod(-1, 4)
     ((2*i) % 8, 3)
     """
@@ -168,31 +185,68 @@ class FloorMod(IntegerNode):
 
 
 class BitXor(IntegerNode):
-    """Python's `a ^ b` on integers."""
+    """Python's `a ^ b` as a sympy node, like `FloorDiv`.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    >>> BitXor("i", 3), BitXor(5, 3)
+    (i ^ 3, 6)
+    """
 
     record, nargs = XOR, XOR.arity
 
 
 class BitOr(IntegerNode):
-    """Python's `a | b` on integers."""
+    """Python's `a | b` as a sympy node, like `FloorDiv`.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    >>> BitOr("i", 3), BitOr(5, 3)
+    (i | 3, 7)
+    """
 
     record, nargs = OR, OR.arity
 
 
 class BitAnd(IntegerNode):
-    """Python's `a & b` on integers. A mask that is a constant of at least 0 reads as digits."""
+    """Python's `a & b` as a sympy node, like `FloorDiv`.
+
+    A result has `//` and `%` in place of a mask that is a constant of at least 0.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    >>> BitAnd("i", "j"), BitAnd(5, 3)
+    (i & j, 1)
+    """
 
     record, nargs = AND, AND.arity
 
 
 class Minimum(IntegerNode):
-    """Python's `min(a, b)`."""
+    """Python's `min(a, b)` as a sympy node, like `FloorDiv`. To write one, use `minimum`.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    >>> Minimum("n", 8), Minimum("n", 8).subs("n", 5)
+    (min(n, 8), 5)
+    """
 
     record, nargs, numpy = MIN, MIN.arity, "numpy.minimum"
 
 
 class Maximum(IntegerNode):
-    """Python's `max(a, b)`."""
+    """Python's `max(a, b)` as a sympy node, like `FloorDiv`. To write one, use `maximum`.
+
+    Args:
+        a, b: Integers or sympy expressions.
+
+    >>> Maximum("n", 8), Maximum("n", 8).subs("n", 5)
+    (max(n, 8), 8)
+    """
 
     record, nargs, numpy = MAX, MAX.arity, "numpy.maximum"
 

@@ -173,12 +173,17 @@ class Reader:
 
 
 class Range:
-    """The integers from `start` up to, but without, `stop`.
+    """The integers from `start` up to, but without, `stop`. Unlike `range`, it may be symbolic.
 
-    >>> Range(2, 10).extent
-    8
-    >>> Range.from_min_extent("k", 4)
-    Range(k, k + 4)
+    Args:
+        start: The first value, as an expression.
+        stop: One past the last.
+
+    Raises:
+        IndexAlgError: An end is no integer expression, or the extent is a negative constant.
+
+    >>> Range(2, "n").extent
+    n - 2
     """
 
     def __init__(self, start: ExprLike, stop: ExprLike) -> None:
@@ -190,21 +195,38 @@ class Range:
 
     @classmethod
     def from_min_extent(cls, min: ExprLike, extent: ExprLike) -> Range:
-        """The `extent` integers from `min` on."""
+        """Make a range from its first value and its length, as TVM does.
+
+        Args:
+            min: The first value, as an expression.
+            extent: How many values there are.
+
+        Returns:
+            `Range(min, min + extent)`.
+
+        Raises:
+            IndexAlgError: As `Range` does.
+
+        >>> Range.from_min_extent("k", 4)
+        Range(k, k + 4)
+        """
         reader = Reader()
         start = reader.expr(min)
         return make_range(start, start + reader.extent(extent), reader.symbols)
 
     @property
     def start(self) -> Sympy:
+        """The first value."""
         return SympyBuilder(self._symbols).result(self._start)
 
     @property
     def stop(self) -> Sympy:
+        """One past the last value."""
         return SympyBuilder(self._symbols).result(self._stop)
 
     @property
     def extent(self) -> Sympy:
+        """How many values there are: `stop - start`."""
         return SympyBuilder(self._symbols).result(self._stop - self._start)
 
     def _key(self) -> tuple[object, ...]:

@@ -34,6 +34,14 @@ from indexalg.limits import MAX_RANK
 
 
 class _Separator:
+    """Among a map's outputs, it starts a new group of axes, which flattens to an axis of its own.
+
+    >>> from indexalg import Buffer
+    >>> texture = Buffer((2, 3, 4)).transform_layout(lambda h, w, c: [h, AXIS_SEPARATOR, w, c])
+    >>> texture.shape, texture.flatten().shape
+    ((2, 3, 4), (2, 12))
+    """
+
     def __repr__(self) -> str:
         return SEPARATOR_NAME
 
@@ -215,7 +223,18 @@ def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any
 
 
 def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
-    """`min` that works on the indices inside a lambda, and on integers, arrays and expressions.
+    """`min` for the indices inside a lambda, for expressions, and for numpy arrays.
+
+    Args:
+        first: An index, an expression or a numpy array.
+        second: Another. Arrays broadcast together.
+        *more: Any others.
+
+    Returns:
+        The least of them: an array if one is an array, and else an expression.
+
+    Raises:
+        IndexAlgError: An operand is none of these, or the arrays do not broadcast.
 
     >>> minimum(3, 5), minimum("n", 8)
     (3, min(n, 8))
@@ -224,7 +243,18 @@ def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
 
 
 def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
-    """`max` that works on the indices inside a lambda, and on integers, arrays and expressions.
+    """`max` for the indices inside a lambda, for expressions, and for numpy arrays.
+
+    Args:
+        first: An index, an expression or a numpy array.
+        second: Another. Arrays broadcast together.
+        *more: Any others.
+
+    Returns:
+        The greatest of them: an array if one is an array, and else an expression.
+
+    Raises:
+        IndexAlgError: An operand is none of these, or the arrays do not broadcast.
 
     >>> maximum(3, 5), maximum("n - 2", 0)
     (5, max(n - 2, 0))
@@ -233,7 +263,17 @@ def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
 
 
 def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
-    """The quotient, rounded up.
+    """Divide and round up, as for the number of tiles that cover an extent.
+
+    Args:
+        numerator: An index inside a lambda, an expression or a numpy array.
+        divisor: Another.
+
+    Returns:
+        The quotient: an array if an operand is an array, and else an expression.
+
+    Raises:
+        IndexAlgError: An operand is none of these, or the divisor is zero.
 
     >>> ceildiv(50, 32), ceildiv("n", 4)
     (2, (n + 3)//4)
@@ -248,7 +288,16 @@ def _applied(op: Operator, values: list[Any]) -> Any:
 
 
 def isqrt(value: ExprLike) -> Any:
-    """The square root, rounded down, of an index inside a lambda, an integer or an array.
+    """Take the square root and round down, as `math.isqrt` does.
+
+    Args:
+        value: An index inside a lambda, an expression or a numpy array of integers.
+
+    Returns:
+        The root: an array for an array, and else an expression.
+
+    Raises:
+        IndexAlgError: The value is none of these, or is a negative number.
 
     >>> isqrt(50), isqrt("8*y + 1")
     (7, isqrt(8*y + 1))
@@ -257,7 +306,19 @@ def isqrt(value: ExprLike) -> Any:
 
 
 def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
-    """`then if condition else otherwise`, in one trace. Join conditions with `&`, `|` and `~`.
+    """Choose between two values. In a lambda it needs one trace, where an `if` needs two.
+
+    Args:
+        condition: A comparison of the indices inside a lambda, joined by `&`, `|` and `~`; or text,
+            a sympy Boolean or a numpy array.
+        then: The value where it holds: an index, an expression or a numpy array.
+        otherwise: The value elsewhere.
+
+    Returns:
+        `then if condition else otherwise`: an array if one is an array, and else an expression.
+
+    Raises:
+        IndexAlgError: The condition is no comparison, or the arrays do not broadcast.
 
     >>> where("n < 8", "n", 8)
     n if n < 8 else 8
@@ -277,7 +338,7 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
 
 
 class TableLookup:
-    """What `table` gives: a table, with the part of a position that has been given so far."""
+    """What `table` gives. `t[i]`, `t[i, j]` and `t[i][j]` look up an entry, and `len` works."""
 
     def __init__(self, entries: Table, position: tuple[Any, ...] = ()) -> None:
         self._entries = entries
@@ -303,12 +364,23 @@ class TableLookup:
 
 
 def table(values: Any) -> TableLookup:
-    """A copy of a list, an array or a tensor of integers, that an index can look up.
+    """Make a lookup table that the indices inside a lambda can index, which a list cannot be.
 
-    A position that can fall outside the table is an error; a negative one does not wrap.
+    Args:
+        values: Nested lists, an array or a tensor of integers of at most 64 bits. It is copied.
+
+    Returns:
+        A table to index with `[]`, by indices, expressions or arrays.
+
+    Raises:
+        IndexAlgError: The values are empty, ragged or not integers. So does a lookup that can fall
+            outside the table; a negative position does not wrap.
 
     >>> order = table([0, 2, 1, 3])
     >>> order[1], order["i % 4"]
     (2, (0, 2, 1, 3)[i % 4])
+    >>> from indexalg import Layout
+    >>> print(Layout(lambda i: [order[i]], [4]).pack([10, 11, 12, 13]))
+    [10 12 11 13]
     """
     return values if isinstance(values, TableLookup) else TableLookup(table_of(values))

@@ -33,7 +33,13 @@ from indexalg.maps.analysis import Analysis
 
 
 class Conflict(NamedTuple):
-    """The access that starts at `value` takes `degree` turns, as `threads` meet in one bank."""
+    """What `conflicts` gives: the first of the worst accesses.
+
+    Attributes:
+        degree: How many turns the access takes; 1 means no conflict.
+        value: The number of the thread's value at which it starts.
+        threads: The threads that meet in its busiest bank; none at degree 1.
+    """
 
     degree: int
     value: int
@@ -77,13 +83,22 @@ def worst_access(starts: Any, itemsize: int, vector: int, device: Device) -> Con
 def conflicts(
     memory: Layout, threads: Layout, itemsize: int, *, vector: int = 1, device: str = "nvidia"
 ) -> Conflict:
-    """The worst access of the thread layout `threads` to the shared memory `memory`.
+    """Find the worst bank conflict when threads access a tile in shared memory.
 
-    A thread moves `vector` consecutive values of `itemsize` bytes at once, on the `device`
-    `"nvidia"` or `"cdna3"`. The result has the `.degree`, 1 for no conflict; the `.value` at which
-    that access starts; and the `.threads` that meet in its busiest bank, or none at degree 1. A
-    vector that is not contiguous and aligned, or a thread layout that leaves the tile, is an
-    `IndexAlgError`.
+    Args:
+        memory: A static `Layout` from a logical index to cells, which lie in row-major order.
+        threads: A static `Layout` from `(thread, value)` to a logical index.
+        itemsize: The bytes of an element.
+        vector: How many consecutive values a thread moves in one access.
+        device: Whose banks to count: "nvidia", or "cdna3" for reads on AMD's.
+
+    Returns:
+        A `Conflict` with the `degree`, 1 for none; the `value` at which that access starts; and the
+            `threads` that meet in its busiest bank.
+
+    Raises:
+        IndexAlgError: A size is unbound, a thread leaves the tile, a vector is not contiguous and
+            aligned, or an access is not of 1, 2, 4, 8 or 16 bytes.
 
     >>> rows = Layout("t, v -> t, v", (32, 8))
     >>> conflicts(Layout("i, j -> i, j", (32, 32)), rows, 2, vector=8)
@@ -106,12 +121,26 @@ def bank_conflicts(
     banks: int = 32,
     bank_bytes: int = 4,
 ) -> int:
-    """The worst conflict degree, 1 for none, when lane `k` reads at the index `accesses[k]`.
+    """Count the bank conflicts of one read, given as the index at which each lane reads.
 
-    Each lane reads `vector` elements of `itemsize` bytes along the last logical axis, from
-    row-major memory of the transformed shape. Lanes that read the same word share it. Each 32 lanes
-    are a warp, which is served in halves, or smaller parts, where it wants more words than there
-    are banks.
+    Lanes that read the same word share it. Each 32 lanes are a warp, which is served in halves, or
+    smaller parts, where it wants more words than there are banks. `gpu.conflicts` does the same for
+    all the accesses of a thread layout.
+
+    Args:
+        layout: A static `Layout` of the tile in shared memory, whose cells are in row-major order.
+        accesses: The logical index of each lane.
+        itemsize: The bytes of an element.
+        vector: How many elements a lane reads, along the last logical axis.
+        banks: How many banks there are.
+        bank_bytes: The width of a bank.
+
+    Returns:
+        The worst conflict degree, which is 1 for no conflict.
+
+    Raises:
+        IndexAlgError: A size is unbound, a lane reads outside the shape, a vector is not contiguous
+            and aligned, or a read is not of 1, 2, 4, 8 or 16 bytes.
 
     >>> column = [(lane, 0) for lane in range(32)]
     >>> bank_conflicts(Layout("i, j -> i, j", (32, 32)), column, 4)

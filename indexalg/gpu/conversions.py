@@ -28,7 +28,13 @@ _NAMES = ("thread", "value")
 
 
 class Conversion(NamedTuple):
-    """The target's `(thread, value)` holds what the source's `map(thread, value)` does."""
+    """What `conversion` gives.
+
+    Attributes:
+        kind: How far an element has to travel: "same", "registers", "shuffle" or "shared".
+        map: An `IndexMap` from the target's `(thread, value)` to the nearest of the source's that
+            holds the same element.
+    """
 
     kind: Kind
     map: IndexMap
@@ -136,12 +142,21 @@ def _through_inverse(source: Layout, target: Layout, warp: int) -> Iterator[Sequ
 
 
 def conversion(source: Layout, target: Layout, *, warp: int = WARP) -> Conversion:
-    """How a tile that is held as the thread layout `source` comes to be held as `target`.
+    """Say what it takes to pass a tile from one thread layout to another.
 
-    `.kind` is `"same"`, `"registers"` if each thread holds what it needs, `"shuffle"` if each warp
-    of `warp` threads does, or else `"shared"`. `.map` takes a target's `(thread, value)` to the
-    nearest source's that holds its element. An element of the target that no thread of the source
-    holds is an `IndexAlgError`.
+    Args:
+        source: A static `Layout` from `(thread, value)` to the logical index that is held now.
+        target: Another, for what is to be held.
+        warp: The threads in a warp; 64 on AMD's CDNA.
+
+    Returns:
+        A `Conversion`. Its `kind` is "same"; "registers" if each thread holds what it needs;
+            "shuffle" if each warp does; or else "shared". Its `map` takes the target's `(thread,
+            value)` to the nearest of the source's that holds the element.
+
+    Raises:
+        IndexAlgError: A size is unbound, the tiles differ in rank, or the target holds an element
+            that the source does not.
 
     >>> runs, strided = Layout("t, v -> 2*t + v", (32, 2)), Layout("t, v -> t + 32*v", (32, 2))
     >>> moves = conversion(runs, strided)

@@ -186,13 +186,22 @@ def find_swizzle(
     *,
     device: str = "nvidia",
 ) -> Layout:
-    """A layout of a tile of `shape` in shared memory, with the offset as its one output.
+    """Search for a layout of a tile in shared memory that avoids bank conflicts.
 
-    Each of `accesses` is a thread layout, and how many values of `itemsize` bytes a thread moves at
-    once. The layout keeps those vectors whole, and has the least worst conflict degree on `device`
-    that was found, which `conflicts` gives. It has padding only where that lowers the degree or
-    aligns a vector. Vectors that no layout can keep whole, or a thread layout that leaves the tile,
-    are an `IndexAlgError`.
+    Args:
+        shape: The logical shape of the tile, as integers.
+        itemsize: The bytes of an element.
+        accesses: A pair `(threads, vector)` for each read and write, with both as for `conflicts`.
+        device: As for `conflicts`.
+
+    Returns:
+        A `Layout` whose one output is the offset in elements. It keeps every vector whole, and has
+            padding only to lower the degree or to align a vector. It is the best that was found, so
+            ask `conflicts` for the degree that it reaches.
+
+    Raises:
+        IndexAlgError: There is no access, a thread leaves the tile, or no layout keeps all the
+            vectors whole.
 
     >>> copy = Layout("t, v -> t // 8, t % 8 * 8 + v", (256, 8))
     >>> rows = Layout("t, v -> t, v", (32, 64))

@@ -55,11 +55,19 @@ def fault_of(offsets: list[int]) -> str | None:
 
 
 def vector_width(memory: Layout, threads: Layout, itemsize: int) -> int:
-    """How many consecutive values each thread of `threads` can move in one access to `memory`.
+    """Find the widest vector load or store that every thread can use.
 
-    That is the greatest power of two, of at most 16 bytes with elements of `itemsize` bytes, at
-    which every access is contiguous and aligned. A thread layout that leaves the shape of `memory`
-    is an `IndexAlgError`.
+    Args:
+        memory: A static `Layout` from a logical index to cells, which lie in row-major order.
+        threads: A static `Layout` from `(thread, value)` to a logical index.
+        itemsize: The bytes of an element: 1, 2, 4, 8 or 16.
+
+    Returns:
+        A count of values: the greatest power of two, of at most 16 bytes, at which every access is
+            contiguous and aligned.
+
+    Raises:
+        IndexAlgError: A size is unbound, a thread leaves the tile, or `itemsize` is another number.
 
     >>> threads = Layout("t, v -> t, v", (32, 8))
     >>> [vector_width(Layout(f"i, j -> {pitch}*i + j", (32, 8)), threads, 2) for pitch in (8, 10)]
@@ -74,11 +82,20 @@ def vector_width(memory: Layout, threads: Layout, itemsize: int) -> int:
 
 
 def coalescing(memory: Layout, threads: Layout, itemsize: int, *, vector: int = 1) -> float:
-    """The bytes that the accesses of all warps want, over those of the sectors that they touch.
+    """Measure how well the threads' accesses to global memory coalesce.
 
-    A thread of `threads` moves `vector` values of `itemsize` bytes in one access to `memory`, which
-    starts on a sector of 32 bytes. What several lanes want in one access counts once. A vector that
-    is not contiguous and aligned, or a thread layout that leaves the tile, is an `IndexAlgError`.
+    Args:
+        memory: As for `vector_width`. It starts on a sector of 32 bytes.
+        threads: As for `vector_width`. Each 32 threads are a warp.
+        itemsize: The bytes of an element.
+        vector: How many consecutive values a thread moves in one access.
+
+    Returns:
+        The bytes that the warps want, over those of the sectors that they touch, so 1.0 at best.
+            What several lanes want in one access counts once.
+
+    Raises:
+        IndexAlgError: As `conflicts` does.
 
     >>> memory, threads = Layout("i, j -> i, j", (32, 64)), Layout("t, v -> t, v", (32, 4))
     >>> coalescing(memory, threads, 4), coalescing(memory, threads, 4, vector=4)

@@ -24,15 +24,24 @@ _NAMES = "ijklmn"
 def infer(
     packer: Any, shape: Sequence[int], *, dtype: Any = "int64", bits: int | None = None
 ) -> Layout:
-    """The layout that does what `packer` does at `shape`, checked on every element.
+    """Find the formula of an existing packing function.
 
-    `packer` is a function of one array of `dtype`, which is a tensor if `dtype` is torch's. With
-    `bits` it is given values from 0 to `2**bits - 1`, and returns words. It may fill its padding
-    with any constants. Or `packer` is a table: an integer array of the transformed shape that
-    holds each element's row-major position, and -1 on padding.
+    Args:
+        packer: A function that takes one array and returns it rearranged, with any constants as
+            padding. Or a table: an integer array of the transformed shape that holds each element's
+            row-major position, and -1 on padding.
+        shape: The logical shape, as positive integers. Two or more tiles on an axis show the tile.
+        dtype: Of the arrays that the function is given. A dtype of torch gives it tensors.
+        bits: The width of an element, if the function packs values from 0 to `2**bits - 1` into
+            words.
 
-    A digit that follows no rule becomes a table in the formula. A packer that drops, repeats or
-    changes an element is an `IndexAlgError` that names the element.
+    Returns:
+        A `Layout` that does the same at `shape`, checked on every element. A part that follows no
+            rule is a table in its formula.
+
+    Raises:
+        IndexAlgError: The packer fails, or drops, repeats or changes an element, which the message
+            names; or the shape is symbolic or too large.
 
     >>> import numpy as np
     >>> infer(lambda x: np.pad(x, ((0, 0), (0, 2))).reshape(3, 2, 16).swapaxes(0, 1), (3, 30))

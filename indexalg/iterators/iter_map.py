@@ -38,7 +38,16 @@ LEVELS = ("any", "surjective", "injective", "bijective")
 
 @dataclass(frozen=True)
 class IterMark:
-    """A number that is split into digits: an index's symbol or a fused `IterSum`."""
+    """In an `IterMap`, a number that is split into digits.
+
+    Attributes:
+        source: An iterator's sympy symbol, or the `IterSum` of several that are fused.
+        extent: How many values it takes.
+
+    >>> (row,) = detect_iter_map(["i // 4"], {"i": 12}).indices
+    >>> row.splits[0].source
+    IterMark(source=i, extent=12)
+    """
 
     source: Any
     extent: Sympy
@@ -46,7 +55,18 @@ class IterMark:
 
 @dataclass(frozen=True)
 class IterSplit:
-    """The digit `source // lower_factor % extent * scale`."""
+    """In an `IterMap`, one term of an index: `source // lower_factor % extent * scale`.
+
+    Attributes:
+        source: The `IterMark` that the digit is taken from.
+        lower_factor: What that is divided by.
+        extent: How many values the digit takes.
+        scale: Its stride in the index.
+
+    >>> (row,) = detect_iter_map(["i // 4 * 8"], {"i": 12}).indices
+    >>> row.splits
+    (IterSplit(source=IterMark(source=i, extent=12), lower_factor=4, extent=3, scale=8),)
+    """
 
     source: IterMark
     lower_factor: Sympy
@@ -56,7 +76,17 @@ class IterSplit:
 
 @dataclass(frozen=True)
 class IterSum:
-    """`base` plus its `splits`. `extent` is how many steps it takes, padding counted."""
+    """In an `IterMap`, one index: `base` plus its `splits`.
+
+    Attributes:
+        splits: A tuple of `IterSplit`s, the greatest stride first.
+        base: The offset, which holds no iterator.
+        extent: How many steps the sum takes, padding counted.
+
+    >>> (fused,) = detect_iter_map(["4*i + j + 2"], {"i": 3, "j": 4}).indices
+    >>> [split.scale for split in fused.splits], fused.base, fused.extent
+    ([4, 1], 2, 12)
+    """
 
     splits: tuple[IterSplit, ...]
     base: Sympy
@@ -64,12 +94,27 @@ class IterSum:
     _expr: Sympy = field(repr=False, compare=False)
 
     def as_expr(self) -> Sympy:
+        """Write the sum out.
+
+        Returns:
+            Its value, as an expression in the iterators.
+
+        >>> detect_iter_map(["4*i + j"], {"i": 3, "j": 4}).indices[0].as_expr()
+        4*i + j
+        """
         return self._expr
 
 
 @dataclass(frozen=True)
 class IterMap:
-    """An `IterSum` for each index."""
+    """What `detect_iter_map` gives.
+
+    Attributes:
+        indices: A tuple with an `IterSum` for each index.
+
+    >>> [each.extent for each in detect_iter_map(["i // 4", "i % 4"], {"i": 12}).indices]
+    [3, 4]
+    """
 
     indices: tuple[IterSum, ...]
 
@@ -227,10 +272,23 @@ def detect_iter_map(
     assume: Any = (),
     level: str = "surjective",
 ) -> IterMap:
-    """Read each index as a sum of digits of iterators, or name the digit at fault.
+    """Read indices as splits and fusions of loop iterators, as TVM's call of this name does.
 
-    `level` is "any"; "surjective" (no digit is used twice); "injective" (no digit is lost, and no
-    terms of a sum overlap); or "bijective" (both, and no padding).
+    Each index becomes a sum of digits, which are terms such as `i // 4 % 2 * 8`.
+
+    Args:
+        indices: A list of expressions.
+        ranges: A dict from each iterator to its extent or `Range`, as for `prove`.
+        assume: A condition on the sizes and iterators, or a list of them.
+        level: What to check: "any"; "surjective" (no digit is used twice); "injective" (no digit is
+            lost, and no terms of a sum overlap); or "bijective" (both, and no padding).
+
+    Returns:
+        An `IterMap`, whose `indices` has an `IterSum` for each index.
+
+    Raises:
+        IndexAlgError: An index is no sum of digits, or the digits do not show the level. The
+            message names the digit at fault.
 
     >>> outer, inner = detect_iter_map(["i // 4", "i % 4 * 2 + j"], {"i": 12, "j": 2}).indices
     >>> outer.extent, inner.extent

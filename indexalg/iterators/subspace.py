@@ -23,7 +23,15 @@ from indexalg.expr.symbols import Sympy
 
 @dataclass(frozen=True)
 class SubspaceDivision:
-    """`index == outer * inner_extent + inner` for each index, where both predicates hold."""
+    """What `subspace_divide` gives: each index as `outer * inner_extent + inner`.
+
+    Attributes:
+        outer: For each index, its part over the outer iterators.
+        inner: For each index, its part over the inner ones.
+        inner_extents: For each index, the extent of its inner part.
+        outer_predicate: The conditions of `assume` on the outer iterators, as a sympy Boolean.
+        inner_predicate: Those on the inner ones.
+    """
 
     outer: tuple[Sympy, ...]
     inner: tuple[Sympy, ...]
@@ -128,7 +136,21 @@ def subspace_divide(
     inner: Iterable[Any],
     assume: Any = (),
 ) -> SubspaceDivision:
-    """Split each index into a part over the `inner` iterators and a part over the others.
+    """Write each index as `outer * inner_extent + inner`, to cut a loop nest into two.
+
+    Args:
+        indices: A list of expressions.
+        ranges: A dict from each iterator to its extent or `Range`, as for `prove`.
+        inner: A list of the inner iterators, by name or symbol. The others are outer.
+        assume: A condition on the sizes and iterators, or a list of them.
+
+    Returns:
+        A `SubspaceDivision`. Its `outer`, `inner` and `inner_extents` have an entry for each index,
+            and its `outer_predicate` and `inner_predicate` are the conditions on each side.
+
+    Raises:
+        IndexAlgError: An index or a condition does not divide so, or an inner iterator has no
+            range.
 
     >>> parts = subspace_divide(["12*z + 3*y + x"], {"x": 3, "y": 4, "z": 5}, inner=["x"])
     >>> parts.outer, parts.inner, parts.inner_extents

@@ -1,7 +1,16 @@
-"""Pictures of a layout: `plot` for matplotlib, and `text_grid` for a terminal.
+"""Pictures of layouts.
 
-`scene` decides what is shown, and the two of them only draw it. `plot_threads` and `plot_banks`
-each fill in a `sheet`, which is one grid of labelled cells.
+`plot` draws a layout's logical and transformed grids, `plot_threads` the threads that hold a tile,
+and `plot_banks` the banks of shared memory. They return a matplotlib `Figure`, and need the `plot`
+extra. `text_grid` is for a terminal, and needs nothing.
+
+>>> from indexalg import Layout
+>>> print(text_grid(Layout("i -> i % 2, i // 2", [5], names=["row", "column"])))
+transformed (2, 3); each cell shows i
+column | 0 1 2
+   row +------
+     0 | 0 2 4
+     1 | 1 3 .
 """
 
 from indexalg.plotting.bank_picture import plot_banks

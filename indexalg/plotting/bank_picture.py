@@ -164,11 +164,24 @@ def plot_banks(
     device: str = "nvidia",
     ax: Any = None,
 ) -> Figure:
-    """A figure of `memory` in rows that span all banks, with a cell for each `vector` elements.
+    """Draw shared memory in rows that span all banks, and mark one warp's access.
 
-    With the thread layout `threads`, one warp's access is marked: the worst on `device`, or the one
-    that moves `value`. Its conflicts have red frames. `ax` is an `Axes` to draw in. It refuses what
-    `gpu.conflicts` does, with an `IndexAlgError`.
+    Args:
+        memory: A static `Layout` from a logical index to cells, which lie in row-major order.
+        itemsize: The bytes of an element.
+        vector: How many values a thread moves in one access. Each vector is drawn as one cell.
+        threads: A thread layout, as for `gpu.conflicts`. Its worst access is marked, with red
+            frames on the conflicts.
+        value: Mark the access that moves this value of `threads` instead.
+        device: As for `gpu.conflicts`.
+        ax: A matplotlib `Axes` to draw in; by default, a new figure.
+
+    Returns:
+        The matplotlib `Figure`.
+
+    Raises:
+        IndexAlgError: `gpu.conflicts` would refuse, the threads have no such `value`, or the `plot`
+            extra is not installed.
 
     >>> rows = Layout("t, v -> t, v", (8, 8))
     >>> figure = plot_banks(Layout("i, j -> i, j", (8, 64)), 2, vector=8, threads=rows)

@@ -23,14 +23,26 @@ def plot(
     window: Any = None,
     axis_names: Sequence[str] | None = None,
 ) -> Figure:
-    """The logical and the transformed grid, with each element in the same colour and label in both.
+    """Draw the logical and the transformed grid, with each element in the same colour in both.
 
     Padding is hatched, an index that is not stored is grey, tiles have borders, and a collision has
-    a red frame. `ax` is an `Axes` for both grids, or a pair of them. `color_by` is the number of an
-    output axis, an expression in the logical or transformed indices, or `"bank"` for the
-    shared-memory bank of elements of `itemsize` bytes. `window` has a range, a slice, an index or
-    `None` for each logical axis; a layout that is too large for a page shows the start of that
-    window, and says so. `axis_names` renames the transformed axes.
+    a red frame. A layout that is too large for a page is cut, and the figure says so.
+
+    Args:
+        layout: A static `Layout`.
+        ax: A matplotlib `Axes` for both grids, or a pair of them; by default, a new figure.
+        color_by: The number of an output, an expression in the logical or transformed indices, or
+            "bank" for the bank in shared memory.
+        itemsize: The bytes of an element, for "bank".
+        window: The part to show: a range, a slice, an index or `None` for each logical axis.
+        axis_names: Other names for the transformed axes.
+
+    Returns:
+        The matplotlib `Figure`.
+
+    Raises:
+        IndexAlgError: A size is unbound, an option does not fit the layout, or the `plot` extra is
+            not installed.
 
     >>> figure = plot(Layout("i -> i // 32, i % 32", [50]))
     >>> [axes.get_title("left") for axes in figure.axes]

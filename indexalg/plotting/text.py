@@ -12,9 +12,17 @@ from indexalg.plotting.scene import Scene
 
 
 def text_grid(layout: Layout, *, window: Any = None) -> str:
-    """The transformed array, with the logical index that each cell holds.
+    """Show the transformed array as text, with the logical index that each cell holds.
 
-    Padding is `.`, and `!` follows the first of several indices in one cell.
+    Args:
+        layout: A static `Layout`.
+        window: The part to show, as for `plot`.
+
+    Returns:
+        The text to print. Padding is `.`, and `!` follows the first of several indices in a cell.
+
+    Raises:
+        IndexAlgError: A size is unbound, or the window does not fit the shape.
 
     >>> print(text_grid(Layout("i -> i // 4, i % 4", [6])))
     transformed (2, 4); each cell shows i

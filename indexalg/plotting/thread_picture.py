@@ -107,12 +107,22 @@ def _sheet(held: Held, shape: Point, window: list[range]) -> Sheet:
 
 
 def plot_threads(threads: Layout, *, ax: Any = None, window: Any = None) -> Figure:
-    """A figure of the tile that the thread layout `threads` covers, with cells such as `T3 V1`.
+    """Draw a tile, with the thread and the value that hold each element, as in `T3 V1`.
 
-    Threads that are neighbours differ in colour, and an element with several owners lists them.
-    `ax` is an `Axes` to draw in. `window` has a range, a slice, an index or `None` for each axis of
-    the tile; what is too large for a page is cut, and the figure says so. A layout that does not
-    take `(thread, value)` is an `IndexAlgError`.
+    Threads that are neighbours differ in colour, and an element with several owners lists them. A
+    tile that is too large for a page is cut, and the figure says so.
+
+    Args:
+        threads: A static `Layout` from `(thread, value)` to a logical index.
+        ax: A matplotlib `Axes` to draw in; by default, a new figure.
+        window: The part to show: a range, a slice, an index or `None` for each axis of the tile.
+
+    Returns:
+        The matplotlib `Figure`.
+
+    Raises:
+        IndexAlgError: The layout does not take two indices, a size is unbound, the window does not
+            fit, or the `plot` extra is not installed.
 
     >>> figure = plot_threads(Layout("t, v -> t // 4, t % 4 * 2 + v", (32, 2)))
     >>> "T3 V1" in [text.get_text() for text in figure.axes[0].texts]

@@ -39,16 +39,31 @@ def assert_round_trip(
     dtype: Any = "int64",
     sizes: Sizes | Iterable[Sizes] | None = None,
 ) -> None:
-    """Check the shape, inverse, padding, `pack` and `unpack` of `layout` by listing every index.
+    """Check a layout, and any functions of your own for it, by listing every index.
 
-    An `AssertionError` names the first index or cell that is wrong. Functions of your own are
-    checked too: `forward(*index)` gives a cell, `inverse(*cell)` a logical index, `padding(*cell)`
-    a truth value, `pack(array)` an array padded with `pad_value` (`None`: with anything), and
-    `unpack(packed)` the logical array. Arrays have `dtype`, and are tensors if that is torch's. For
-    a layout with `bits`, packed arrays are words. A symbolic layout is checked at `sizes`, a dict
-    or a list of them, or else below, at and above each of its tiles. A function that has a
-    parameter named after a size, or `pad_value`, is passed it. Your `unpack` may give anything at
-    an index that `where=` does not store. A mistake in these arguments is an `IndexAlgError`.
+    The layout's shape, inverse, padding, `pack` and `unpack` are always checked. A function of
+    yours that has a parameter named after a size, or `pad_value`, is passed it.
+
+    Args:
+        layout: The `Layout`.
+        forward: Your `forward(*index)`, which gives the cell; or an `IndexMap` or text.
+        inverse: Your `inverse(*cell)`, which gives the logical index; or an `IndexMap` or text.
+        padding: Your `padding(*cell)`, which is true on exactly the padding.
+        pack: Your `pack(array)`, which gives the packed array: words, if the layout has `bits`.
+        unpack: Your `unpack(packed)`, which gives the logical array, with anything at an index that
+            `where=` does not store.
+        pad_value: What `pack` must put in the padding, or `None` for anything.
+        dtype: Of the arrays that your functions are given. A dtype of torch gives them tensors.
+        sizes: Where to check a symbolic layout: a dict such as `{"n": 50}`, or a list of them. By
+            default, below, at and above each of its tiles.
+
+    Returns:
+        `None`, if all is right.
+
+    Raises:
+        AssertionError: Something is wrong. The message names the first such index or cell.
+        IndexAlgError: An argument is of the wrong kind, or the layout has no shape or is too large
+            to list.
 
     >>> layout = Layout("i -> i // 4, i % 4", [6])
     >>> assert_round_trip(layout, inverse=lambda outer, inner: [4 * outer + inner])

@@ -37,14 +37,25 @@ def layouts(
     max_steps: int = 4,
     symbolic: bool = False,
 ) -> SearchStrategy[Layout]:
-    """A Hypothesis strategy for injective layouts, each of which has an `inverse`.
+    """Generate random injective layouts for a Hypothesis test.
 
-    A layout is up to `max_steps` steps of the given `kinds` ("blocked", "strided", "modular",
-    "swizzle"; on request "piecewise" and "table"), and then a transposition. With the kind
-    "triangular", it may store only a triangle of its first two axes. `max_extent` bounds each
-    logical axis, and `max_size` the cells of the transformed shape. `padding` is `True` for only
-    padded layouts, and `False` for only bijections. With `symbolic`, extents and tile sizes may be
-    names.
+    Args:
+        min_rank: The least number of logical axes.
+        max_rank: The greatest.
+        max_extent: The greatest extent of a logical axis.
+        max_size: The most cells in a static transformed shape.
+        padding: `True` for only padded layouts, `False` for only bijections, or `None` for both.
+        kinds: One or several kinds of step. The default is "blocked", "strided", "modular" and
+            "swizzle"; there are also "piecewise" and "table". With "triangular", a layout may store
+            only a triangle of its first two axes.
+        max_steps: The most steps in a layout. A transposition follows them.
+        symbolic: Whether extents and tile sizes may be names.
+
+    Returns:
+        A Hypothesis strategy for `Layout`s, each of which has an `inverse`.
+
+    Raises:
+        IndexAlgError: An option is out of range, or the `testing` extra is not installed.
 
     >>> from hypothesis import given, settings
     >>> @settings(max_examples=10, deadline=None)
@@ -70,10 +81,31 @@ def index_maps(
     max_steps: int = 4,
     symbolic: bool = False,
 ) -> SearchStrategy[IndexMap]:
-    """A Hypothesis strategy for maps that are injective on `shape`; without one, on every shape.
+    """Generate random injective maps for a Hypothesis test.
 
-    The options are those of `layouts`. `max_size` and `padding` are about a shape, so they need
-    one. With `symbolic`, a tile size may be a name.
+    Args:
+        shape: The shape on which they are injective, as integers; by default, every shape.
+        min_rank: As for `layouts`, if there is no shape.
+        max_rank: Likewise.
+        max_size: As for `layouts`. It needs a shape.
+        padding: As for `layouts`. It needs a shape.
+        kinds: As for `layouts`, but not "triangular".
+        max_steps: As for `layouts`.
+        symbolic: Whether a tile size may be a name.
+
+    Returns:
+        A Hypothesis strategy for `IndexMap`s.
+
+    Raises:
+        IndexAlgError: An option is out of range or needs a shape, or the `testing` extra is not
+            installed.
+
+    >>> from hypothesis import given, settings
+    >>> @settings(max_examples=10, deadline=None)
+    ... @given(index_maps([4, 6], padding=False))
+    ... def test_the_inverse_undoes_the_map(m):
+    ...     assert m.inverse([4, 6])(*m(3, 5)) == (3, 5)
+    >>> test_the_inverse_undoes_the_map()
     """
     if shape is None and (max_size is not None or padding is not None):
         raise IndexAlgError("max_size and padding depend on a shape; pass one, or use layouts()")
