@@ -53,7 +53,7 @@ def _run(exprs: Sequence[Expr], point: Sequence[Any], sizes: Mapping[str, Any]) 
 
 def _refusal(error: Exception) -> Exception:
     is_zero = isinstance(error, ZeroDivisionError)
-    return IndexAlgError("a divisor is zero at one of these indices") if is_zero else error
+    return IndexAlgError("a divisor is zero") if is_zero else error
 
 
 def _on_taken_sides(exprs: Sequence[Expr], sizes: Mapping[str, Any], *point: Any) -> list[Any]:

@@ -129,7 +129,7 @@ def test_a_claim_that_is_too_hard_is_undecided(has_z3):
 @pytest.mark.parametrize(
     ("claim", "ranges", "cause"),
     [
-        ("x // i <= x", {"x": 5, "i": 4}, "i = 0: a divisor is zero"),
+        ("x // i <= x", {"x": 5, "i": 4}, "i = 0: a divisor is zero\n"),
         ("(1, 2)[i] > 0", {"i": 3}, "position 2 is outside"),
         ("n + 1", {}, "no condition"),
         (3, {}, "no condition"),
