@@ -45,7 +45,13 @@ _PRECEDENCES = {
 }
 
 
-class IntegerNode(sympy.Function):  # type: ignore[misc]
+class _NodeClass(sympy.FunctionClass):  # type: ignore[misc]
+    def __dir__(cls) -> list[str]:
+        # For each node, `help(indexalg)` would print 3,000 lines on the methods of sympy.
+        return ["__doc__"]
+
+
+class IntegerNode(sympy.Function, metaclass=_NodeClass):  # type: ignore[misc]
     """An operator as a sympy node. All that it does is read from its `record`."""
 
     is_integer = True
