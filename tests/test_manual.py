@@ -1,6 +1,7 @@
 """The README, the pages under docs/ and the examples all run, and say what is so."""
 
 import doctest
+import json
 import re
 import shlex
 import subprocess
@@ -17,6 +18,7 @@ from indexalg.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "examples").glob("*.ipynb"))
 
 
 def _blocks(page, language):
@@ -48,11 +50,39 @@ def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
     assert not _Runner(optionflags=doctest.ELLIPSIS).run(test).failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def _prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def _anchors(page):
+    """The anchors that GitHub gives to the headings of a page."""
+    headings = re.findall(r"^#+ (.*)", _prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def _leads_somewhere(link, source):
+    name, _, anchor = link.partition("#")
+    target = source.parent / name if name else source
+    return target.exists() and (not anchor or anchor in _anchors(target))
+
+
+@pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    if page in NOTEBOOKS:
+        cells = json.loads(page.read_text(encoding="utf-8"))["cells"]
+        prose = "\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "markdown")
+    else:
+        prose = _prose(page)
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", re.sub(r"`.*?`", "", prose, flags=re.S))
+    assert [link for link in links if not _leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [file for name in ("indexalg", "examples") for file in (ROOT / name).rglob("*.py")]
+    source = "\n".join(file.read_text(encoding="utf-8") for file in files)
+    links = re.findall(r"(?<![\w/])docs/[a-z-]+\.md(?:#[\w-]+)?", source)
+    assert links
+    assert [link for link in links if not _leads_somewhere(link, ROOT / "README.md")] == []
 
 
 def test_the_readme_lists_every_page():
