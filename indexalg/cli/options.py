@@ -108,6 +108,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_map(parser)
     _add_layout(parser)
     _add_output(parser)
+    # Released scripts may use these abbreviations, which --at and --tight would make ambiguous.
+    parser.add_argument("--a", dest="assume", action="append", help=argparse.SUPPRESS)
+    parser.add_argument("--t", dest="target", help=argparse.SUPPRESS)
     return parser
 
 
