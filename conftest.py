@@ -22,7 +22,7 @@ from indexalg.extras import MissingExtraError
 # What the tests import from the `test` extra, and the `quick` extra lacks.
 PEERS = """
     compressed_tensors dask distributed einops gguf IPython jax llvmlite matplotlib ml_dtypes
-    nbclient nbformat safetensors tensor_layouts torch torchao tqdm triton tvm xdsl zarr
+    nbclient nbformat nvidia safetensors tensor_layouts torch torchao tqdm triton tvm tvm_ffi xdsl zarr
 """.split()  # noqa: SIM905 (a list would take a line for each)
 COMPILERS = ["cc", "gcc", "g++"]
 # Shrinking would take seconds over each property test that only misses a peer.
@@ -32,6 +32,7 @@ QUICK_SETTINGS = {"max_examples": 5, "phases": [Phase.explicit, Phase.generate]}
 UNAVAILABLE = {}
 if sys.platform != "linux":
     UNAVAILABLE["triton"] = "needs triton, which is built only for Linux"
+    UNAVAILABLE["nvidia"] = "needs NVRTC, which the tests install only on Linux"
 if sys.version_info < (3, 11):
     UNAVAILABLE["zarr"] = "needs zarr 3, and so Python 3.11"
 
