@@ -22,7 +22,8 @@ from indexalg.extras import MissingExtraError
 # What the tests import from the `test` extra, and the `quick` extra lacks.
 PEERS = """
     compressed_tensors dask distributed einops gguf IPython jax llvmlite matplotlib ml_dtypes
-    nbclient nbformat nvidia safetensors tensor_layouts torch torchao tqdm triton tvm tvm_ffi xdsl zarr
+    nbclient nbformat nvidia safetensors tensor_layouts torch torchao tqdm triton tvm
+    tvm_ffi xdsl zarr
 """.split()  # noqa: SIM905 (a list would take a line for each)
 COMPILERS = ["cc", "gcc", "g++"]
 # Shrinking would take seconds over each property test that only misses a peer.

@@ -24,10 +24,17 @@ _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def packed_api(signature: Signature) -> Callable[[Callable[..., _T]], Callable[..., _T]]:
-    """A decorator. The caller passes `signature.parameters`; the kernel gets flat views of them.
+    """A decorator that validates each call, and gives the kernel flat views of the arrays.
 
-    The kernel also gets each size that it names, and its result is returned. A wrong call is an
-    `ArgumentError`; a kernel that does not fit the signature is an `IndexAlgError` at once.
+    Args:
+        signature: What the caller passes, in the order of `signature.parameters`.
+
+    Returns:
+        The decorator. The kernel also gets each size that it names, and its result is returned.
+
+    Raises:
+        IndexAlgError: The kernel's parameters do not fit the signature, when it is decorated.
+        ArgumentError: A later call is wrong. The kernel then does not run.
 
     >>> from indexalg import Buffer
     >>> @packed_api(Signature({"x": Buffer(("n", "m"))}, {"y": Buffer(("n",))}))

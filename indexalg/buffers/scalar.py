@@ -55,10 +55,15 @@ class ScalarSpec(NamedTuple):
 
 
 class Scalar(Description[ScalarSpec]):
-    """A number or a bool. An integer scalar binds the size of its name.
+    """A number or a bool among a `Signature`'s inputs.
 
-    `dtype` is a name or a dtype of numpy or torch. One with lanes, or that is no number, is an
-    `IndexAlgError`.
+    An integer scalar binds the size of its name.
+
+    Args:
+        dtype: A dtype of numpy or torch, or its name.
+
+    Raises:
+        IndexAlgError: The dtype is no number or bool, or has lanes.
 
     >>> Scalar("i4")
     Scalar('int32')

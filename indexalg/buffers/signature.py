@@ -42,11 +42,18 @@ class SignatureSpec(NamedTuple):
 
 
 class Signature(Description[SignatureSpec]):
-    """The parameters of a kernel, as its caller knows them. Immutable and compared by value.
+    """The parameters of a kernel, as its caller knows them.
 
-    `inputs` and `outputs` map names to `Buffer`s, and inputs also to `Scalar`s. `assume` holds
-    conditions on the sizes, which each call must meet. `validate` checks a call in Python, and
-    `emit(signature, "c")` writes the same check in C. A wrong description is an `IndexAlgError`.
+    `validate` checks a call in Python, and `emit(signature, "c")` writes the same check in C. A
+    signature is immutable, hashable and compared by value.
+
+    Args:
+        inputs: A `Buffer` or a `Scalar` for each name, in call order.
+        outputs: A `Buffer` for each name. They follow the inputs, and must be writable.
+        assume: Conditions on the sizes, which each call must meet.
+
+    Raises:
+        IndexAlgError: A name or a parameter is wrong, or a condition cannot be read.
 
     >>> import numpy as np
     >>> signature = Signature({"x": Buffer(("n", "2*m + 1"))}, {"y": Buffer(("n",))})
@@ -77,9 +84,17 @@ class Signature(Description[SignatureSpec]):
         return tuple(self._spec.plan.parameters)
 
     def validate(self, /, *args: Any, **kwargs: Any) -> dict[str, int]:
-        """The sizes of a call by name, for arguments given as `parameters` lists them.
+        """Check the arguments of a call, and solve its sizes.
 
-        It raises an `ArgumentError` whose `argument` and `field` say what is wrong with the call.
+        Args:
+            *args: Arrays and numbers, in the order of `parameters`.
+            **kwargs: The others, by name.
+
+        Returns:
+            The value of each size, by name.
+
+        Raises:
+            ArgumentError: An argument is wrong. Its `argument` and `field` say which, and where.
 
         >>> import numpy as np
         >>> Signature({"x": Buffer(("n", "2*m"), "int8")}).validate(x=np.zeros((3, 8), "int8"))

@@ -1,6 +1,10 @@
-"""Layouts in other tools' notations. Each module reads or writes one, and has no algebra.
+"""Layouts in other tools' notations.
 
-Only `from_tvm`, `to_tvm` and `to_torch` need their tool to be installed.
+Each module reads or writes one, and has no algebra. Only `from_tvm`, `to_tvm` and `to_torch` need
+their tool to be installed.
+
+>>> to_mlir(from_cute("(4,8):(8,1)").index_map)
+'affine_map<(d0, d1) -> (d0 * 8 + d1)>'
 """
 
 from indexalg.interop.cute import from_cute

@@ -213,12 +213,20 @@ def _outputs(origin: dict[_Path, Expr], modes: list[list[_Leaf]]) -> list[Expr]:
 def from_cute(
     text: str, swizzle: Sequence[int] | None = None, *, itemsize: int | None = None
 ) -> Layout:
-    """The layout with one index for each top-level mode, and the offset as its one output.
+    """Read a layout of CuTe.
 
-    `text` is a layout or a tensor as CuTe prints it. Basis strides such as `1@0` give an output for
-    each entry of the coordinate, and each `?` is a new size. `swizzle` is `(bits, base, shift)`,
-    for a text that has none of its own. With `itemsize`, the bytes in an element, a printed swizzle
-    acts on bytes, as those of the CuTe DSL do. Malformed text is an `IndexAlgError`.
+    Args:
+        text: A layout or a tensor as CuTe prints it. Each `?` is a new size.
+        swizzle: `(bits, base, shift)` on elements, for a text that has no swizzle of its own.
+        itemsize: The bytes in an element. With it, a printed swizzle acts on bytes, as those of the
+            CuTe DSL do.
+
+    Returns:
+        The layout with one index for each top-level mode, and the offset as its one output. Basis
+        strides such as `1@0` give an output for each entry of the coordinate.
+
+    Raises:
+        IndexAlgError: The text is malformed, or the arguments do not go with it.
 
     >>> from_cute("((2,4),8):((1,16),2)")
     Layout('lambda i0, i1: [16*(i0//2) + 2*i1 + i0 % 2]', (8, 8))

@@ -203,10 +203,17 @@ def _text(swizzle: Swizzle, strided: _Strided) -> str:
 
 
 def to_cute(layout: Layout) -> str:
-    """CuTe's text for `layout`, which has one output: a coalesced mode for each index.
+    """Write a layout as CuTe prints it.
 
-    The swizzle, if there is one, acts on elements. `from_cute` reads the text back. A layout that
-    is not one swizzle of strided digits, or that has `where=`, is an `IndexAlgError`.
+    Args:
+        layout: A layout with one output.
+
+    Returns:
+        Text that `from_cute` reads back, with a coalesced mode for each index. The swizzle, if
+        there is one, acts on elements.
+
+    Raises:
+        IndexAlgError: The layout is not one swizzle of strided digits, or it has `where=`.
 
     >>> to_cute(Layout("i, j -> i // 2 * 16 + 2*j + i % 2", (8, 8)))
     '((2,4),8):((1,16),2)'

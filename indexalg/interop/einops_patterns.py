@@ -137,9 +137,19 @@ def _index_name(group: _Group) -> str:
 
 
 def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike) -> Layout:
-    """The layout whose `pack` is `einops.rearrange` on an array of `shape`.
+    """Read a pattern of `einops.rearrange`.
 
-    Where a symbolic extent has to be a multiple of something, the layout assumes that it is.
+    Args:
+        pattern: Such as `"b (h p) w -> b h (p w)"`.
+        shape: That of the array on the pattern's left. Extents may be symbolic.
+        **axis_sizes: The lengths of axes that the shape does not determine.
+
+    Returns:
+        The layout whose `pack` does what `rearrange` does. Where a symbolic extent has to be a
+        multiple of something, the layout assumes that it is.
+
+    Raises:
+        IndexAlgError: The pattern is malformed, or does not fit the shape and the sizes.
 
     >>> from_einops("b (h p) w -> b h (p w)", (2, 12, 5), p=4)
     Layout('lambda b, h_p, w: [b, h_p//4, 5*(h_p % 4) + w]', (2, 12, 5))

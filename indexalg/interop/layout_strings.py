@@ -130,7 +130,17 @@ def _radices(parts: list[_Part]) -> list[Expr]:
 
 
 def from_layout_strings(source: str, target: str) -> IndexMap:
-    """The map from an index in the layout `source` to that of the same element in `target`.
+    """Read a pair of layout strings, as TVM or oneDNN spells them.
+
+    Args:
+        source: Such as `"NCHW"` or `"nchw"`.
+        target: The same axes in another order or blocking, such as `"NCHW16c"`.
+
+    Returns:
+        The map from an index in `source` to that of the same element in `target`.
+
+    Raises:
+        IndexAlgError: A string is malformed, or the two name different axes.
 
     >>> print(from_layout_strings("NCHW", "NCHW16c"))
     lambda n, c, h, w: [n, c//16, h, w, c % 16]

@@ -136,7 +136,16 @@ def without_comments(text: str) -> str:
 
 @depth_limited
 def from_mlir(text: str) -> IndexMap:
-    """The map of an `affine_map`: its dimensions are the indices, and its symbols are sizes.
+    """Read an `affine_map` of MLIR.
+
+    Args:
+        text: An affine or semi-affine map, with or without `#alias =` and `affine_map<...>`.
+
+    Returns:
+        The map whose indices are the dimensions, and whose sizes are the symbols.
+
+    Raises:
+        IndexAlgError: The text is malformed.
 
     >>> print(from_mlir("#map = affine_map<(d0, d1)[s0] -> (d0 floordiv 4, d0 mod 4 + d1 * s0)>"))
     lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
@@ -242,9 +251,17 @@ def _by_name(name: str) -> list[tuple[str, int, str]]:
 
 
 def to_mlir(index_map: Any) -> str:
-    """The text of an `affine_map`. Its symbols are the sizes.
+    """Write a map as an `affine_map` of MLIR.
 
-    Those that `from_mlir` read come first, in their positions, and any others by name.
+    Args:
+        index_map: An `IndexMap`, a lambda or text.
+
+    Returns:
+        The text, whose symbols are the sizes. Those that `from_mlir` read come first, in their
+        positions, and any others by name.
+
+    Raises:
+        IndexAlgError: The map has what MLIR cannot express, such as a xor, a branch or a table.
 
     >>> to_mlir("i, j -> i // 4, i % 4 * lda + j")
     'affine_map<(d0, d1)[lda] -> (d0 floordiv 4, lda * (d0 mod 4) + d1)>'

@@ -136,10 +136,20 @@ def _sides(exprs: Iterable[Expr]) -> list[Expr]:
 
 @depth_limited
 def to_torch(expr: Any) -> Sympy:
-    """An expression or a predicate in the nodes of `torch.utils._sympy`, over the same symbols.
+    """Write an expression or a predicate in the nodes of `torch.utils._sympy`.
 
-    A remainder is `ModularIndexing` where the symbols are declared so that nothing in it is
-    negative, and else `PythonMod`.
+    Args:
+        expr: Text or a sympy expression.
+
+    Returns:
+        An equal one over the same symbols. A remainder is `ModularIndexing` where the symbols are
+        declared so that nothing in it is negative, and else `PythonMod`.
+
+    Raises:
+        IndexAlgError: torch is not installed, or the expression has a table, `bisect` or `isqrt`.
+
+    >>> to_torch("(k - 1) % 4")
+    PythonMod(k - 1, 4)
     """
     reader = Reader()
     if not _is_predicate(expr):

@@ -69,12 +69,19 @@ def _memory_layout(bases: Bases) -> Layout:
 
 @depth_limited
 def from_triton(text: str, shape: Sequence[int]) -> Layout:
-    """The layout that the encoding in `text` gives a tile of `shape`.
+    """Read a layout encoding of Triton.
 
-    A distributed encoding gives a thread layout, whose `thread` counts the lanes of one warp after
-    another and whose `value` is the register. A shared one gives a memory layout, with the offset
-    as its one output. Lines that define aliases may come first. An encoding that is not known, or
-    that does not fit the shape, is an `IndexAlgError`.
+    Args:
+        text: An encoding, an alias or a type. Lines that define aliases may come first.
+        shape: That of the tile, in powers of two.
+
+    Returns:
+        For a distributed encoding, a thread layout, whose `thread` counts the lanes of one warp
+        after another and whose `value` is the register. For a shared one, a memory layout with the
+        offset as its one output.
+
+    Raises:
+        IndexAlgError: The encoding is malformed or not known, or does not fit the shape.
 
     >>> from_triton("#ttg.swizzled_shared<{vec=8, perPhase=2, maxPhase=4, order=[1, 0]}>", (16, 32))
     Layout('lambda dim0, dim1: [32*dim0 + 8*((dim1//8) ^ (dim0//2 % 4)) + dim1 % 8]', (16, 32))
@@ -127,10 +134,18 @@ def _bases_in(held: Held) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def to_triton(threads: Layout, *, warp: int = WARP) -> str:
-    """The `#ttg.linear` encoding of the thread layout `threads`, for warps of `warp` lanes.
+    """Write a thread layout as a `#ttg.linear` encoding of Triton.
 
-    Where a basis repeats or has several bits, Triton takes only `#ttg.generic_linear`, and that is
-    written. A layout that Triton cannot express is an `IndexAlgError` that says why.
+    Args:
+        threads: A static layout from `(thread, value)` to an index of the tile.
+        warp: The lanes in a warp.
+
+    Returns:
+        The text. Where a basis repeats or has several bits, Triton takes only
+        `#ttg.generic_linear`, and that is written.
+
+    Raises:
+        IndexAlgError: Triton cannot express the layout. The message says why.
 
     >>> to_triton(Layout("t, v -> 2*t + v", (64, 2)))
     '#ttg.linear<{register = [[1]], lane = [[2], [4], [8], [16], [32]], warp = [[64]], block = []}>'

@@ -187,9 +187,20 @@ def _to_tvm(tirx: Any, formula: Formula, sizes: dict[str, Any]) -> Any:
 
 @depth_limited
 def from_tvm(index_map: Any) -> IndexMap:
-    """The map of a `tvm.tirx.IndexMap`. Its free variables are sizes.
+    """Read an `IndexMap` of TVM.
 
-    An inverse that it carries comes along, and is verified when it is asked for.
+    Args:
+        index_map: A `tvm.tirx.IndexMap` over `int32` or `int64`.
+
+    Returns:
+        The same map, with the free variables as sizes. An inverse that it carries comes along, and
+        is verified when it is asked for.
+
+    Raises:
+        IndexAlgError: TVM is not installed, or the map has a node such as `truncdiv`.
+
+    >>> print(from_tvm(to_tvm("i, j -> j, i // 4, i % 4")))
+    lambda i, j: [j, i//4, i % 4]
     """
     if not isinstance(index_map, require("tvm", "tvm", "from_tvm").tirx.IndexMap):
         raise IndexAlgError(f"from_tvm needs a tvm.tirx.IndexMap, not {quoted(index_map)}")
@@ -197,5 +208,19 @@ def from_tvm(index_map: Any) -> IndexMap:
 
 
 def to_tvm(index_map: Any) -> Any:
-    """The map as a `tvm.tirx.IndexMap` over `int64`. Each size is a new variable of its name."""
+    """Write a map as an `IndexMap` of TVM.
+
+    Args:
+        index_map: An `IndexMap`, a lambda or text.
+
+    Returns:
+        A `tvm.tirx.IndexMap` over `int64`. Each size is a new variable of its name.
+
+    Raises:
+        IndexAlgError: TVM is not installed, or the map has a table, `bisect`, `isqrt`, an axis
+            separator or a constant past 64 bits.
+
+    >>> [int(each) for each in to_tvm("i -> i // 4, i % 4").map_indices([6])]
+    [1, 2]
+    """
     return _to_tvm(require("tvm", "tvm", "to_tvm").tirx, formula_of(index_map), {})

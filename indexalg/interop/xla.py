@@ -187,11 +187,18 @@ def _read_indexing_map(scanner: Scanner) -> Layout:
 @depth_limited
 @budgeted
 def from_xla(text: str) -> Layout:
-    """The layout of an array's shape as XLA prints it, or of an indexing map with its `domain:`.
+    """Read an array's shape or an indexing map of XLA.
 
-    A shape's outputs are its physical axes, after tiling. An indexing map has an index for each
-    dimension, range variable and runtime variable, and its constraints become `where=`. Malformed
-    text, a tuple and a sparse layout are an `IndexAlgError`.
+    Args:
+        text: A shape such as `f32[3,5]{1,0:T(2,2)}`, or an indexing map with its `domain:`.
+
+    Returns:
+        For a shape, the layout whose outputs are the physical axes, after tiling. For an indexing
+        map, one with an index for each dimension, range variable and runtime variable, and with the
+        constraints as its `where=`.
+
+    Raises:
+        IndexAlgError: The text is malformed, or is that of a tuple or a sparse layout.
 
     >>> from_xla("f32[3,5]{1,0:T(2,2)}")
     Layout('lambda d0, d1: [d0//2, d1//2, d0 % 2, d1 % 2]', (3, 5))
