@@ -43,6 +43,9 @@ def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
             printed = "".join(capsys.readouterr())
             assert doctest.OutputChecker().check_output(shown or "...", printed, doctest.ELLIPSIS)
             assert bool(status) == shown.startswith("indexalg: ")
+    for block in _blocks(page, "c"):
+        if name := re.match(r"/\* (\w+\.c) \*/", block):
+            Path(name[1]).write_text(block, encoding="utf-8")
     session = "\n".join(_blocks(page, "pycon"))
     test = doctest.DocTestParser().get_doctest(
         session, {"__name__": "__main__"}, page.name, None, 0
