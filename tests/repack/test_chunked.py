@@ -35,7 +35,7 @@ def stored(array, chunks, store=None, **options):
 @settings(max_examples=30)
 @given(first=layouts(), data=st.data())
 def test_generated_layouts(first, data):
-    second = ia.Layout(data.draw(index_maps(first.shape), "to"), first.shape)
+    second = ia.Layout(data.draw(index_maps(first.shape), label="to"), first.shape)
     x = random_bytes(first.shape, "i2")
     packed = scattered(first, x, -1)
     if max(packed.size, np.prod(second.transformed_shape)) > 20 * x.size:

@@ -21,7 +21,7 @@ both = pytest.mark.parametrize("layout", [SWIZZLE, COLUMNS], ids=["table", "step
 @settings(max_examples=25)
 @given(first=layouts(), data=st.data())
 def test_generated_layouts_under_jit(first, data):
-    second = ia.Layout(data.draw(index_maps(first.shape), "to"), first.shape)
+    second = ia.Layout(data.draw(index_maps(first.shape), label="to"), first.shape)
 
     def calls(v):
         packed = first.pack(v, -1)

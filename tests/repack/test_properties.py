@@ -17,8 +17,8 @@ DTYPES = st.sampled_from(["u1", "i2", "f4", ">i4", "f8", "c16", "S3", "i1,f4", m
 
 def laid_out(data, array):
     """An array equal to `array`, with its axes in any order, reversed or spaced out."""
-    order = data.draw(st.permutations(range(array.ndim)), "order in memory")
-    steps = [data.draw(st.sampled_from([1, -1, 2]), "step") for _ in order]
+    order = data.draw(st.permutations(range(array.ndim)), label="order in memory")
+    steps = [data.draw(st.sampled_from([1, -1, 2]), label="step") for _ in order]
     roomy = np.zeros([array.shape[axis] * abs(steps[axis]) for axis in order], array.dtype)
     view = roomy.transpose(np.argsort(order))[(..., *[slice(None, None, step) for step in steps])]
     view[...] = array
@@ -30,7 +30,7 @@ def laid_out(data, array):
 def test_pack_and_unpack(engine, layout, dtype, data):
     x, pad = random_bytes(layout.shape, dtype), np.ones((), dtype)
     expected = scattered(layout, x, pad)
-    out = laid_out(data, np.zeros_like(expected)) if data.draw(st.booleans(), "out") else None
+    out = laid_out(data, np.zeros_like(expected)) if data.draw(st.booleans(), label="out") else None
     packed = layout.pack(laid_out(data, x), pad, out=out, engine=engine)
     assert_same(packed, expected)
     assert_same(layout.unpack(packed, engine=engine), x)
@@ -39,7 +39,7 @@ def test_pack_and_unpack(engine, layout, dtype, data):
 @pytest.mark.parametrize("engine", ENGINES)
 @given(first=layouts(), data=st.data())
 def test_convert(engine, first, data):
-    second = ia.Layout(data.draw(index_maps(first.shape), "to"), first.shape)
+    second = ia.Layout(data.draw(index_maps(first.shape), label="to"), first.shape)
     x = random_bytes(first.shape, "i2")
     converted = first.convert(scattered(first, x, -1), second, 3, engine=engine)
     assert_same(converted, scattered(second, x, 3))

@@ -296,7 +296,7 @@ def batched(function, x):
 
 @given(first=layouts(), data=st.data())
 def test_generated_layouts_under_vmap_and_natively(first, data):
-    second = ia.Layout(data.draw(index_maps(first.shape), "to"), first.shape)
+    second = ia.Layout(data.draw(index_maps(first.shape), label="to"), first.shape)
     x = random_bytes(first.shape, "i8")
     packed, converted = scattered(first, x, 2**62 + 1), scattered(second, x, 3)
     assert_same(batched(lambda v: first.pack(v, 2**62 + 1), x), packed)
