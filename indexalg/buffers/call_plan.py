@@ -8,16 +8,15 @@ from typing import NamedTuple, TypeAlias
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.size_solving import Tiers, equation, plan_sizes
 from indexalg.algebra.sizes import divisor_sizes
+from indexalg.buffers.operand_limits import operand_limits
 from indexalg.buffers.scalar import Scalar, ScalarSpec
 from indexalg.buffers.specs import BufferSpec, spec_of
 from indexalg.buffers.transform_checks import transforms_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, Comparison, Condition, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, atoms_of, has_indices, size, size_names
-from indexalg.expr.operators import DIV, MOD, POW2
+from indexalg.expr.form import Expr, size, size_names
 from indexalg.expr.symbols import Symbols
-from indexalg.limits import MAX_SHIFT
 
 Parameters: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
 
@@ -130,7 +129,8 @@ class CallPlan:
 
         domain = Domain.of((), exprs, symbols, condition, extents)
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
-        self.guards = [*_size_limits(domain, exprs, symbols), *_operand_limits(exprs)]
+        self.guards = list(_size_limits(domain, exprs, symbols))
+        self.guards += [SizeCondition.of(why, *clause) for why, clause in operand_limits(exprs)]
         requirements = [SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical]
         for clause in domain.sizes.condition:
             requirements.append(SizeCondition.of("the signature assumes", *clause))
@@ -177,16 +177,3 @@ def _size_limits(
             yield SizeCondition.of(reason, Comparison(atom.form - least))
         if most is not None:
             yield SizeCondition.of(reason, Comparison(most - atom.form))
-
-
-def _operand_limits(exprs: Sequence[Expr]) -> Iterator[SizeCondition]:
-    """What keeps each operator defined, those of inner operators first."""
-    for atom in atoms_of(exprs):
-        operand = atom.args[-1] if atom.args else 0
-        if isinstance(operand, int) or has_indices(operand):
-            continue
-        if atom.op in (DIV, MOD):
-            yield SizeCondition.of("a divisor needs", Comparison(operand, "!="))
-        elif atom.op == POW2:
-            yield SizeCondition.of("a shift needs", Comparison(operand))
-            yield SizeCondition.of("a shift needs", Comparison(MAX_SHIFT - operand))

@@ -20,7 +20,9 @@ from indexalg.buffers.specs import BufferSpec
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import Comparison, exprs_of
 from indexalg.expr.form import Expr, atoms_of, index, positions, size, uses
+from indexalg.expr.operators import ISQRT
 from indexalg.expr.printing import clause_text, expr_text
+from indexalg.expr.tables import TableOperator
 
 FastPath: TypeAlias = Callable[[Sequence[Any]], "dict[str, int] | None"]
 
@@ -38,7 +40,8 @@ def compile_fast_path(plan: CallPlan) -> FastPath:
 
 def _has_fast_path(plan: CallPlan) -> bool:
     """Not with an offset, which takes a search for the array's owner, nor where an extent's size
-    is solved from a stride, since the stride of an axis of extent 1 is arbitrary.
+    is solved from a stride, since the stride of an axis of extent 1 is arbitrary. Nor with a table
+    or a root, whose text Python cannot run by itself.
     """
     measures = plan.measures
     shaping = [step for step in plan.steps if step.name in plan.shaping_sizes]
@@ -49,6 +52,7 @@ def _has_fast_path(plan: CallPlan) -> bool:
         all(measure.field != "offset" for measure in measures)
         and all(measure.field != "strides" for measure in sources)
         and all(atom.depth <= _MAX_DEPTH for atom in atoms)
+        and not any(atom.op == ISQRT or isinstance(atom.op, TableOperator) for atom in atoms)
     )
 
 

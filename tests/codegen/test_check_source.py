@@ -8,6 +8,7 @@ import pytest
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature
+from tests.buffers.test_partial_operators import EXTENTS, calls_of, signature_of
 from tests.codegen.checked_calls import UNTOUCHED, Call, Tensor, dlpack_include, run_checks
 from tests.codegen.compiled import WARNINGS
 
@@ -119,6 +120,20 @@ def test_each_call_has_its_outcome(tmp_path):
     without_pointers, *cut = outcomes[len(CASES) :]
     assert without_pointers.field is None
     assert [each[::2] for each in cut] == [("shape", WORDS[: max(n - 1, 0)]) for n in lengths]
+
+
+def test_an_extent_without_a_value_is_refused_as_python_refuses_it(tmp_path):
+    calls, truths = [], []
+    for extent in EXTENTS:
+        signature = signature_of(extent)
+        for x, y, sizes in calls_of(extent):
+            calls.append(Call(signature, [Tensor(x), Tensor(y)]))
+            truths.append(sizes)
+    for call, sizes, outcome in zip(calls, truths, run_checks(calls, tmp_path)):
+        if sizes is not None:
+            assert outcome == (None, sizes, ""), call
+        else:
+            assert outcome.field == "shape" and "overflow" not in outcome.message, (call, outcome)
 
 
 def test_the_header_is_cpp_and_may_stand_twice_and_beside_a_layout(tmp_path):
