@@ -89,6 +89,17 @@ def test_a_picture_that_cannot_be_made_is_one_line_and_no_file(capsys, tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_map_with_no_inverse_still_gets_its_forward_function(capsys):
+    assert main(["i -> i % 4", "--shape", "8", "--emit", "python", "--name", "ring"]) == 1
+    printed, errors = capsys.readouterr()
+    exec(printed, code := {})
+    assert [code["ring_forward"](i) for i in range(8)] == [(i % 4,) for i in range(8)]
+    assert "ring_inverse" not in code
+    assert (
+        "not injective" in errors and "only ring_forward" in errors and "functions=" not in errors
+    )
+
+
 def test_source_is_not_mixed_with_prose(capsys):
     with pytest.raises(SystemExit, match="2"):
         main([SPLIT, "--shape", "6", "--emit", "c", "--explain"])

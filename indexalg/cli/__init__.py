@@ -14,8 +14,8 @@ from indexalg.cli.places import place_of
 from indexalg.cli.report import Report, place_rows, table
 from indexalg.cli.sources import Source, read_source
 from indexalg.codegen import emit
-from indexalg.errors import IndexAlgError
-from indexalg.layout import analysis_of
+from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
+from indexalg.layout import Layout, analysis_of
 from indexalg.plotting import plot, plot_threads, text_grid
 
 
@@ -37,12 +37,25 @@ def _views(source: Source, options: Namespace) -> dict[str, str]:
     return views
 
 
+def _print_code(layout: Layout, language: str, name: str) -> None:
+    """A map with no inverse is refused, but still gets the function that needs none."""
+    found = analysis_of(layout)
+    try:
+        with found.refusals():
+            _ = found.inverse
+    except (NotInjectiveError, UndecidedError) as refusal:
+        print(emit(layout, language, name, functions=["forward"]).rstrip())
+        refusal.about(f"printed: only {name}_forward, which needs no inverse")
+        raise
+    print(emit(layout, language, name).rstrip())
+
+
 def _run(options: Namespace) -> None:
     source = read_source(options)
     places = [place_of(text, source.layout) for text in options.at]
     views = _views(source, options)
     if options.emit:
-        print(emit(source.layout, options.emit, name=options.name).rstrip())
+        _print_code(source.layout, options.emit, options.name)
         return
 
     def show(report: Report | None) -> None:

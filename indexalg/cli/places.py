@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.rewriting import readable, simplify_all
@@ -107,6 +105,6 @@ def place_of(text: str, layout: Layout) -> Place:
         place = Place(point, tuple(plain), offset, proviso)
         if words is None:
             return place
-        start, width = plain[-1] * words.bits, 8 * np.dtype(words.word).itemsize
+        start, width = plain[-1] * words.bits, words.width
         last, bit = readable([floordiv(scope, start, width), floormod(scope, start, width)])
         return place._replace(word=(*plain[:-1], last), bit=bit)
