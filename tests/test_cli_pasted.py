@@ -74,6 +74,22 @@ CASES = [
     (f"#s = {SHARED}\n!ttg.memdesc<2x4x8xf16, #s, #smem>", None, "Triton", (4, 8), swizzled),
     ("(d0) -> (d0 // 4, d0 % 4)", "10", None, (10,), split),
     ("#ttg.blocked\nlambda domain: [domain // 4, domain % 4]", "10", None, (10,), split),
+    (f"#map = {SPLIT}\n  %0 = memref.alloc() : memref<9xf32, #map>", None, "MLIR", (9,), split),
+    (f"#map = {SPLIT}\n%arg0: memref<9xf32, #map> loc(unknown)", None, "MLIR", (9,), split),
+    (
+        f"#b = {BLOCKED}\r\n  %1 = tt.load %0 : tensor<16x8x!tt.ptr<f16>, #b> loc(#loc3)",
+        None,
+        "Triton",
+        (64, 2),
+        blocked,
+    ),
+    (
+        f"#s = {SHARED}\n%a = ttg.local_alloc : () -> !ttg.memdesc<4x8xf16, #s, #smem, mutable>",
+        None,
+        "Triton",
+        (4, 8),
+        swizzled,
+    ),
 ]
 PASTINGS = [
     "\ufeff {}\r\n",
@@ -157,6 +173,8 @@ def test_threads_may_hold_copies(capsys):
         (["(d0) -> (d0), domain: d0 in [0 9]"], 1, "cannot read the indexing map"),
         (["affine_map<(d0) -> (d0 // 4)>"], 1, "floordiv, ceildiv or mod"),
         (["memref<4x4xf32, strided<[4, 1]>>"], 1, "with an affine_map as its layout"),
+        (["memref<?xf32, affine_map<(d0)[n0] -> (d0 + n0)>>"], 1, "rename the symbol"),
+        ([f"#b = {BLOCKED}\n%1 = f %0 : tensor<4x8xf16, #b> -> tensor<8x8xf16, #b>"], 1, "cannot"),
         (["memref<4xf32, #map>"], 1, "#map is not defined"),
         (["tensor<16x8xf16, #mma>"], 1, "#mma is not defined"),
         (["#ttg.linear<{register = [1], lane = 3}>"], 1, "lists of numbers"),

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.size_solving import solve_sizes
+from indexalg.cli.ir_lines import without_operation
 from indexalg.cli.options import refuse_options
 from indexalg.cli.tuples import read_tuple
 from indexalg.errors import IndexAlgError, quoted
@@ -122,14 +123,21 @@ def _of_xla(text: str, options: Namespace) -> Layout:
 
 
 def _of_mlir(text: str, options: Namespace) -> Layout:
-    text, shape = split_memref(text)
+    text, shape = split_memref(without_operation(text))
     if shape is None:
         return _of_map(from_mlir(text), options, "an affine_map")
-    return _of_pasted(Layout(from_mlir(text), shape), options, options.shape)
+    index_map = from_mlir(text)
+    if clashes := set(shape).intersection(size_names(formula_of(index_map).outputs)):
+        raise IndexAlgError(
+            f"a `?` of the memref is called {min(clashes)}, and so is a symbol of its map; "
+            "rename the symbol"
+        )
+    return _of_pasted(Layout(index_map, shape), options, options.shape)
 
 
 def _of_triton(text: str, options: Namespace) -> Layout:
     """`--shape` is that of the tile, which for a thread layout is the transformed shape."""
+    text = without_operation(text)
     tile = shape_in_triton(text)
     if tile is None or options.shape is not None:
         tile = _typed_numbers(options, "this Triton encoding")
