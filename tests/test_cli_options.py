@@ -77,6 +77,18 @@ def test_a_symbolic_place_holds_at_the_sizes_that_it_names(capsys, index):
             assert [eval(str(x), sizes) for x in place["cell"]] == [j, i]
 
 
+@pytest.mark.parametrize("where", ["i == 0 or (1, 0, 1)[i - 1] == 1", "i > 0 and 4 // i > 1"])
+def test_a_condition_is_read_from_the_left_at_an_index(capsys, where):
+    for i in range(4):
+        status, _, errors = run(capsys, "i -> i", "--shape", "4", "--where", where, "--at", str(i))
+        assert status == 0 if eval(where) else "is not stored" in errors
+
+
+def test_an_index_with_no_value_at_some_sizes_says_so(capsys):
+    (place,) = results(capsys, "i -> i", "--shape", "n", "--at", "4 // (n - 1)")["at"]
+    assert [n for n in range(1, 6) if eval(place["if"], {"n": n})] == [3, 4, 5]
+
+
 def test_a_tight_shape_at_symbolic_sizes(capsys):
     arguments = "i, j -> i * lda + j", "--shape", "m,n", "--assume", "lda >= n", "--tight"
     (extent,) = results(capsys, *arguments)["transformed_shape"]

@@ -7,16 +7,20 @@ from typing import NamedTuple
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.division import floordiv, floormod
 from indexalg.algebra.rewriting import readable, simplify_all
+from indexalg.algebra.totality import defined_everywhere
 from indexalg.cli.tuples import read_tuple
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import for_indices, row_major_offset, substitute, substituted_claim
+from indexalg.expr.arithmetic import for_indices, row_major_offset, substitute
+from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import (
     TRUE,
     Claim,
+    Comparison,
     as_claim,
     compare,
     conjunction,
     disjunction,
+    mapped,
     parts_of,
 )
 from indexalg.expr.form import Expr, size_names
@@ -75,12 +79,19 @@ def _read_point(text: str, found: Analysis) -> tuple[Expr, ...]:
 def _proviso(point: tuple[Expr, ...], found: Analysis) -> Claim:
     """What the sizes must meet for `point` to be stored. If none do, it is refused."""
     sizes = found.domain.with_box((), ())
-    within = [compare(x, ">=", 0) for x in point]
+    within = [undefined_where(point, lambda atom: True).negated()]
+    within += [compare(x, ">=", 0) for x in point]
     within += [compare(x, "<", extent) for x, extent in zip(point, found.shape)]
     if is_proved(sizes, conjunction(within).negated()):
         raise IndexAlgError(f"the index {tuple_text(point)} lies outside the shape")
     where = as_claim(found.where)
-    is_stored = conjunction([*within, substituted_claim(where, for_indices(point))])
+
+    def at_point(each: Comparison) -> Comparison:
+        """In `i == 0 or order[i - 1] == 1`, the second part has no value where the first holds."""
+        total = defined_everywhere([each.expr], sizes.scope())
+        return Comparison(substitute(total, for_indices(point))[0], each.relation)
+
+    is_stored = conjunction([*within, mapped(where, at_point)])
     if is_proved(sizes, is_stored.negated()):
         raise IndexAlgError(
             f"the index {tuple_text(point)} is not stored, as it does not meet "
