@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import textwrap
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from string import Template, ascii_lowercase
 
@@ -12,6 +11,7 @@ from sympy.printing.c import C99CodePrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from indexalg.codegen.c_names import c_name
+from indexalg.codegen.c_text import WIDTH, block_comment, function_text, guard_lines
 from indexalg.codegen.code_trees import (
     Body,
     LargestStrideFirst,
@@ -23,7 +23,7 @@ from indexalg.codegen.code_trees import (
     machine_division,
 )
 from indexalg.codegen.routines import FUNCTIONS, Namespace, Routine, description
-from indexalg.codegen.table_source import narrowest_type, numbered_tables, position_in, wrapped
+from indexalg.codegen.table_source import c_array, numbered_tables, position_in
 from indexalg.codegen.widths import table_width, width_of
 from indexalg.expr.form import Atom, atoms_of, uses_of_all
 from indexalg.expr.operators import BRANCHES, DIV, MOD, OPERATORS
@@ -59,7 +59,6 @@ _TYPES = {
     "uint32_t": "unsigned int",
     "int64_t": "long long",
 }
-_LINE_WIDTH = 100
 _MOST_CASTS = 4  # in one function; more would crowd its formulas
 
 
@@ -68,7 +67,7 @@ class _Printer(LargestStrideFirst, C99CodePrinter):  # type: ignore[misc]
 
 
 def _function(head: str, statements: Sequence[str]) -> str:
-    return "\n".join([f"{_QUALIFIERS} {head}", "{", *[f"    {s}" for s in statements], "}"])
+    return function_text(f"{_QUALIFIERS} {head}", statements)
 
 
 class _Header:
@@ -101,9 +100,7 @@ class _Header:
         blanks: dict[str, object] = {"length": table.entries.size}
         if is_lookup(op):
             blanks["position"] = position_in(table)
-            opening = f"static const {narrowest_type(table)} entries[{table.entries.size}] = {{"
-            rows = wrapped(", ".join(map(str, table.entries.ravel().tolist())), " " * 8)
-            statements = (opening, *[row[4:] for row in rows], "};", *statements)
+            statements = (*c_array(table), *statements)
         else:
             blanks["table"] = self.table_helper(table.lookup)
         self._define(name, op.arity, table_width(table, self.widest), statements, **blanks)
@@ -137,7 +134,7 @@ class _Function:
         if self._width == 32 and used:
             statements = self._narrowed(statements, used)
         unused = " ".join(f"(void){name};" for name in parameters.values() if name not in used)
-        statements = [*textwrap.wrap(unused, _LINE_WIDTH - 4, break_long_words=False), *statements]
+        statements = [*textwrap.wrap(unused, WIDTH - 4, break_long_words=False), *statements]
         head = self._head(f"{self._header.prefix}_{routine.suffix}", parameters.values(), "int64_t")
         return f"/* {routine.summary} */\n{_function(head, statements)}"
 
@@ -205,9 +202,6 @@ def c_source(found: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
         for each, width in zip(wanted, widths)
     ]
     code = "\n\n".join([*header.helpers.values(), *functions])
-    lines = description(found, header.namespace())
-    comment = "/*" + "\n *".join(f" {line}".rstrip() for line in lines) + "\n */"
-    # With the digest, two layouts of one name are a compiler's error, and neither hides the other.
-    guard = f"INDEXALG_{prefix}_{zlib.crc32(code.encode()):08X}_H"
-    opening = f"{comment}\n#ifndef {guard}\n#define {guard}"
+    comment = block_comment(description(found, header.namespace()))
+    opening = f"{comment}\n{guard_lines(prefix, code)}"
     return "\n\n".join([opening, _preamble(code), code, "#endif\n"])

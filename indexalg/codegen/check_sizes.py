@@ -39,12 +39,11 @@ class SizeChecks:
         self._tried: set[str] = set()  # and those that may have one
         self._held = out.names.fresh("held")
         self._held_fields: set[str] = set()
-        self._certain: set[str] = set()
+        self._certain: set[str] = set()  # the sizes that every call determines
         for rule in self._rules:
             if always_applies(out.plan, rule) and self._certain.issuperset(rule.operands):
                 self._certain.add(rule.formula.name)
         self._choices = [each for each in size_choices(out.plan) if each.name not in self._certain]
-
         self.sources = SizeSources(out, self._rules, [each.name for each in self._choices])
 
     def solve(self) -> None:

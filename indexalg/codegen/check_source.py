@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-import zlib
 from collections.abc import Callable
 
 from indexalg.budget import budgeted
@@ -11,10 +10,11 @@ from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.signature import Signature
 from indexalg.buffers.specs import BufferSpec, spec_of
 from indexalg.codegen import check_arguments as arguments
+from indexalg.codegen.c_text import WIDTH, block_comment, guard_lines
 from indexalg.codegen.check_runtime import INCLUDES, RUNTIME
 from indexalg.codegen.check_sizes import SizeChecks
 from indexalg.codegen.check_transforms import check_transforms
-from indexalg.codegen.check_writer import WIDTH, CheckWriter
+from indexalg.codegen.check_writer import CheckWriter
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.form import size
 from indexalg.expr.printing import clause_text, expr_text, tuple_text
@@ -119,13 +119,11 @@ def _comment(out: CheckWriter, prefix: str) -> str:
     for label, text in rows:
         pieces = textwrap.wrap(text, WIDTH - 3 - min(margin, WIDTH // 2))
         lines += [(" " if k else label).ljust(margin) + piece for k, piece in enumerate(pieces)]
-    return "/*" + "\n *".join(f" {line}".rstrip() for line in lines) + "\n */"
+    return block_comment(lines)
 
 
 def _once(label: str, code: str) -> str:
-    """With the digest, two texts of one name fail to compile, and neither hides the other."""
-    guard = f"INDEXALG_{label}_{zlib.crc32(code.encode()):08X}_H"
-    return f"#ifndef {guard}\n#define {guard}\n{code}\n#endif"
+    return f"{guard_lines(label, code)}\n{code}\n#endif"
 
 
 @depth_limited

@@ -9,36 +9,22 @@ from __future__ import annotations
 import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
-from string import Template, ascii_lowercase
 
 from indexalg.budget import spend
 from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.codegen.c_names import c_name
+from indexalg.codegen.c_text import WIDTH
+from indexalg.codegen.check_operators import operator_functions, operator_name
 from indexalg.codegen.check_runtime import NAMES, OPTIONAL
 from indexalg.codegen.routines import Namespace
-from indexalg.codegen.table_source import narrowest_type, wrapped
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause
 from indexalg.expr.form import Expr, lone_atom
-from indexalg.expr.operators import (
-    BRANCHES,
-    DIV,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OPERATORS,
-    POW2,
-    SIZE,
-    Operator,
-)
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OPERATORS, SIZE, Operator
 from indexalg.expr.printing import ordered_terms
-from indexalg.expr.spelling import Helper, fill
-from indexalg.expr.tables import TableOperator, is_lookup
 
 INT64_MAX = 2**63 - 1
-WIDTH = 100
 _OPPOSITE = {"<": ">=", ">=": "<", "==": "!=", "!=": "=="}
 _MARK = "\0"  # around a value in a message; no name or expression holds it
 _MACROS = ["va_arg", "va_copy", "va_end", "va_list", "va_start", "offsetof", "unreachable"]
@@ -88,23 +74,6 @@ def can_fail(expr: Expr) -> bool:
     return atom is None or atom.op not in (MIN, MAX) or any(map(can_fail, atom.args))
 
 
-def _helper_name(op: Operator) -> str:
-    return f"ia_{op.c.name if isinstance(op.c, Helper) else op.node.lower()}"
-
-
-def _operator_function(op: Operator, name: str, statements: Sequence[str]) -> str:
-    """`statements`, run only on operands for which they are defined."""
-    letters = ascii_lowercase[: op.arity]
-    outside = ["b == 0"] if op in (DIV, MOD) else []
-    for letter, (least, most) in zip(letters[:2] if op in BRANCHES else letters, op.accepts):
-        outside.append(f"{letter} < {least}" if isinstance(least, int) else f"{letter} == IA_NONE")
-        if isinstance(most, int):
-            outside.append(f"{letter} > {62 if op == POW2 else most}")
-    head = f"static inline int64_t {name}({', '.join(f'int64_t {x}' for x in letters)})"
-    body = [f"if ({' || '.join(outside)}) return IA_NONE;", *statements]
-    return "\n".join([head, "{", *[f"    {line}" for line in body], "}"])
-
-
 class CheckWriter:
     """`helpers` gains the source of each function that `lines` call and the runtime lacks."""
 
@@ -113,7 +82,7 @@ class CheckWriter:
         self.lines: list[str] = []
         self.helpers: dict[str, str] = {}
         self._indent = "    "
-        own = ["sizes", "message", "length", *NAMES, *map(_helper_name, OPERATORS), *_MACROS]
+        own = ["sizes", "message", "length", *NAMES, *map(operator_name, OPERATORS), *_MACROS]
         self.names = Namespace(c_name, own)
         self.parameters = {name: self.names.fresh(name) for name in plan.parameters}
         self.sizes = {name: self._size_code(name) for name in plan.sizes}
@@ -244,33 +213,8 @@ class CheckWriter:
 
     def operator(self, op: Operator) -> str:
         """The name of the function that computes it."""
-        if isinstance(op, TableOperator):
-            return self._table_operator(op)
-        if isinstance(op.c, Helper):
-            statements = [each.replace("$integer", "int64_t") for each in op.c.statements]
-        else:
-            statements = [f"return {fill(op.c, ascii_lowercase)};"]
-        name = _helper_name(op)
-        self.helpers[name] = _operator_function(op, name, statements)
-        return name
-
-    def _table_operator(self, op: TableOperator) -> str:
-        assert isinstance(op.c, Helper)
-        name, entries = f"{_helper_name(op)}_{op.table.digest[:12]}", op.table.entries
-        if name in self.helpers:
-            return name
-        strides = [stride // entries.itemsize for stride in entries.strides]
-        blanks = {
-            "table": "" if is_lookup(op) else self._table_operator(op.table.lookup),
-            "length": entries.size,
-            "position": " + ".join(f"{k}*{x}" for k, x in zip(strides, ascii_lowercase)),
-        }
-        statements = [Template(statement).substitute(blanks) for statement in op.c.statements]
-        if is_lookup(op):
-            rows = wrapped(", ".join(map(str, entries.ravel().tolist())), " " * 8)
-            opening = f"static const {narrowest_type(op.table)} entries[] = {{"
-            statements = [opening, *[row[4:] for row in rows], "};", *statements]
-        self.helpers[name] = _operator_function(op, name, statements)
+        if (name := operator_name(op)) not in self.helpers:
+            self.helpers.update(operator_functions(op))
         return name
 
     def comparisons(self, clause: Clause, negated: bool = False) -> list[str]:

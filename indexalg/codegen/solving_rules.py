@@ -69,7 +69,7 @@ def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator
         (frozenset(range(len(plan.measures))) - group, ())
     ]
     seen = set(cases)
-    for left_out, given in cases:
+    for left_out, given in cases:  # the list grows as cases are found
         try:
             sizes = for_sizes(dict(given))
             tiers = tuple([substitute(t, sizes) for t in tiers_of(plan.measures, left_out)])

@@ -32,7 +32,14 @@ def position_in(table: Table) -> str:
     return " + ".join([x if k == 1 else f"{k}*{x}" for k, x in zip(strides, ascii_lowercase)])
 
 
-def narrowest_type(table: Table) -> str:
+def c_array(table: Table) -> list[str]:
+    """The statements that declare `entries` within a function."""
+    opening = f"static const {_narrowest_type(table)} entries[{table.entries.size}] = {{"
+    rows = wrapped(", ".join(map(str, table.entries.ravel().tolist())), " " * 8)
+    return [opening, *[row[4:] for row in rows], "};"]  # the function adds the other four spaces
+
+
+def _narrowest_type(table: Table) -> str:
     """The C type with the fewest bytes that holds every entry."""
     least, most = table.ends
     for bits in (8, 16, 32):
