@@ -15,7 +15,7 @@ from indexalg.buffers.specs import BufferSpec, Description, spec_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.conditions import Condition
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
-from indexalg.expr.printing import clause_text
+from indexalg.expr.printing import clause_text, in_full
 from indexalg.expr.reader import Reader, depth_limited
 from indexalg.expr.symbols import (
     Symbols,
@@ -127,7 +127,7 @@ class Signature(Description[SignatureSpec]):
 
     def __reduce__(self) -> tuple[object, ...]:
         sizes = [describe_symbol(symbol) for symbol in self._symbols.values()]
-        assume = list(map(clause_text, self._condition))
+        assume = [clause_text(clause, (), in_full) for clause in self._condition]
         return _unpickle, (self._inputs, self._outputs, assume, sizes)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 from bisect import bisect
 
 import pytest
@@ -68,3 +69,8 @@ def test_a_position_in_an_assumption_does_not_wrap():
     assert signature.validate(zeros(3)) == {"n": 3}
     with pytest.raises(ia.ArgumentError, match=r"a table needs n >= 2, but n = 1 from x.shape"):
         signature.validate(zeros(1))
+
+
+def test_a_long_table_is_pickled_whole():
+    signature = ia.Signature({"x": ia.Buffer(["n", f"{LONG}[n]"])}, assume=f"{LONG}[n] != 4")
+    assert pickle.loads(pickle.dumps(signature)) == signature
