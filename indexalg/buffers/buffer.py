@@ -201,7 +201,7 @@ class Buffer(Description[BufferSpec]):
             else:
                 found = self._checked_step(layout)
                 adopt_all(symbols, found.symbols)
-            _ = found.padding_count  # refuses a map that is not injective
+            found.check_cells_are_distinct()
             shape = cells = found.transformed_shape
             if words is not None:
                 shape = words.storage_shape(cells, found.domain.sizes.scope)

@@ -87,7 +87,7 @@ def _holds_at_zero(step: Analysis, zeros: Sequence[str], sizes: Sequence[str]) -
         assumed = substituted(step.domain.sizes.clauses(), fixed)
         assumed = [clause for clause in assumed if size_names(exprs_of([clause]))]
         found = Analysis(formula, from_zero(before), assumed, step.symbols)
-        _ = found.padding_count  # refuses a map that is not injective
+        found.check_is_injective()
         return all(
             found.scope.proves(extent - 1 - output) or found.scope.proves(extent - needed)
             for extent, output, needed in zip(after, formula.outputs, found.transformed_shape)

@@ -270,12 +270,16 @@ class Analysis:
         if collision := list_all_for_collision(self.outputs, points, cells):
             raise not_injective(collision)
 
-    @lazy
-    def padding_count(self) -> Expr:
+    def check_cells_are_distinct(self) -> None:
+        """As `check_is_injective`, but by a supplied inverse where there is one."""
         if self.formula.supplied is None:
             self.check_is_injective()
         else:
             _ = self.inverse  # verifying it shows that the map is injective
+
+    @lazy
+    def padding_count(self) -> Expr:
+        self.check_cells_are_distinct()
         spare = self.cells.count - self.domain.count
         if isinstance(spare, int):
             return spare

@@ -59,3 +59,11 @@ def test_a_chain_keeps_allocation_assumptions_and_words():
 def test_refusals(buffer, step, message):
     with pytest.raises(ia.IndexAlgError, match=message):
         buffer.transform_layout(step)
+
+
+def test_the_stored_indices_need_no_formula_for_their_count():
+    where = "t < (3, 0, 5, 2)[b]"
+    ragged = ia.Layout("b, t -> (0, 3, 3, 8)[b] + t", ("n", 5), where=where, assume="n <= 4")
+    signature = ia.Signature({"x": ia.Buffer(("n", 5)).transform_layout(ragged), "n": ia.Scalar()})
+    for n in range(1, 5):
+        assert signature.validate(np.zeros(sum((3, 0, 5, 2)[:n]), "float32"), n) == {"n": n}
