@@ -13,7 +13,7 @@ from indexalg.codegen.routines import FUNCTIONS, routines
 from indexalg.codegen.triton_source import triton_source
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError, quoted
 from indexalg.expr.reader import sequence
-from indexalg.layout import Layout, analysis_of
+from indexalg.layout import Layout, analysis_of, words_of
 
 LANGUAGES = {"c": c_source, "python": python_source, "triton": triton_source}
 
@@ -92,7 +92,11 @@ def _layout_source(layout: Layout, language: str, name: str, chosen: set[str]) -
             except (NotInjectiveError, UndecidedError) as error:
                 error.about("functions=['forward'] needs no inverse")
                 raise
-        return LANGUAGES[language](found, name, routines(found, chosen))
+        wanted = routines(found, chosen)
+        if words := words_of(layout):
+            note = f" A cell is a {words.bits}-bit element, not a word."
+            wanted = [each._replace(summary=each.summary + note) for each in wanted]
+        return LANGUAGES[language](found, name, wanted)
 
 
 def _read_functions(functions: Any) -> set[str]:

@@ -122,3 +122,9 @@ def test_command_line(capsys):
     assert compiles(source := capsys.readouterr().out) and source == ia.emit(BLOCKED, "c")
     assert main([*words, "python", "--name", "tile"]) == 0
     assert capsys.readouterr().out == ia.emit(BLOCKED, "python", name="tile")
+
+
+@pytest.mark.parametrize("language", ["c", "triton", "python"])
+def test_the_code_of_narrow_elements_says_that_it_counts_no_words(language):
+    source = ia.emit(ia.Layout("k, n -> n, k", (8, 8), bits=4), language)
+    assert source.count("A cell is a 4-bit element, not a word.") == 3
