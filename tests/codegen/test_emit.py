@@ -101,7 +101,7 @@ def test_a_keyword_is_a_good_prefix():
 
 
 @pytest.mark.parametrize("language", ["c", "python", "triton"])
-@pytest.mark.parametrize("name", ["", "2d", "a-b", "a b", "x(){}", "ok\n", "\u03bb", None])
+@pytest.mark.parametrize("name", ["", "2d", "a-b", "a b", "x(){}", "ok\n", "\u03bb", 7])
 def test_a_name_that_is_no_identifier_is_refused(language, name):
     with pytest.raises(ia.IndexAlgError, match="no identifier"):
         ia.emit(BLOCKED, language, name=name)
