@@ -175,6 +175,7 @@ def test_threads_may_hold_copies(capsys):
         (["memref<4x4xf32, strided<[4, 1]>>"], 1, "with an affine_map as its layout"),
         (["memref<?xf32, affine_map<(d0)[n0] -> (d0 + n0)>>"], 1, "rename the symbol"),
         ([f"#b = {BLOCKED}\n%1 = f %0 : tensor<4x8xf16, #b> -> tensor<8x8xf16, #b>"], 1, "cannot"),
+        ([f"%1 = f %0 : memref<4xf32, {SPLIT}> to memref<8xf32, {SPLIT}>"], 1, "2 memref types"),
         (["memref<4xf32, #map>"], 1, "#map is not defined"),
         (["tensor<16x8xf16, #mma>"], 1, "#mma is not defined"),
         (["#ttg.linear<{register = [1], lane = 3}>"], 1, "lists of numbers"),

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.size_solving import solve_sizes
-from indexalg.cli.ir_lines import without_operation
 from indexalg.cli.options import refuse_options
 from indexalg.cli.tuples import read_tuple
 from indexalg.errors import IndexAlgError, quoted
@@ -23,7 +22,13 @@ from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference import infer
 from indexalg.interop import from_cute, from_layout_strings, from_mlir, from_triton, from_xla
 from indexalg.interop.mlir import split_memref
-from indexalg.interop.recognition import Notation, notation_of, unwrapped, without_label
+from indexalg.interop.recognition import (
+    Notation,
+    notation_of,
+    unwrapped,
+    without_label,
+    without_operation,
+)
 from indexalg.interop.triton_layouts import shape_in_triton
 from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where

@@ -156,8 +156,11 @@ def from_mlir(text: str) -> IndexMap:
 def split_memref(text: str) -> tuple[str, list[str] | None]:
     """The text of the map, and the shape if `text` ends in a memref's type. `?` is a new size."""
     text = without_comments(text)
-    if not re.search(r"\bmemref\s*<", text):
+    count = len(re.findall(r"\bmemref\s*<", text))
+    if not count:
         return text, None
+    if count > 1:
+        raise IndexAlgError(f"the text has {count} memref types; pass the one that you mean")
     memref = _MEMREF.search(text)
     if memref is None:
         raise IndexAlgError(

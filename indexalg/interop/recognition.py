@@ -20,6 +20,8 @@ _STOP = re.compile(r"(?:[;,]|(?<=[])}>\"'`\u2019\u201d])\.)\Z")  # of a statemen
 _FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
 _COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
 _LABEL = re.compile(r"[A-Za-z][\w .]*(?::(?!:)|=)(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
+_TYPE = re.compile(r"(?:\btensor|\bmemref|!\w+\.memdesc)\s*<")
+_LOCATION = re.compile(r"\sloc\(")
 
 _TRITON = re.compile(
     r"\b(?:ttg|ttng|tt|triton_gpu|triton_nvidia_gpu)\.\w+ ?<|^tensor ?< ?\d+x|^#(?!map)\w+$"
@@ -48,6 +50,20 @@ def without_label(text: str) -> str:
     """A CuTe layout without the name that a program printed before it."""
     label = _LABEL.match(text)
     return text[label.end() :] if label else text
+
+
+def without_operation(text: str) -> str:
+    """The last line, such as `%1 = tt.load %0 : TYPE loc(#loc3)`, cut down to its `TYPE`.
+
+    A line with several types is left for the notation's reader, as any of them may be meant.
+    """
+    aliases, newline, line = text.rpartition("\n")
+    types = list(_TYPE.finditer(line))
+    if len(types) != 1:
+        return text
+    if line.lstrip().startswith("%"):
+        line = line[types[0].start() :]
+    return aliases + newline + _LOCATION.split(line)[0]
 
 
 def _is_cute(text: str) -> bool:
