@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from indexalg.arrays.library import Library
 from indexalg.errors import IndexAlgError
-from indexalg.extras import require
+from indexalg.extras import missing_extra, require
 
-_SHARED_STORES = ("LocalStore", "FsspecStore", "ObjectStore")
+# Where a task, a node of data or a partial function keeps what it was given.
+_HOLDERS = "value", "args", "kwargs", "func", "keywords", "dsk"
 
 
 class DaskLibrary(Library):
@@ -47,6 +49,10 @@ class ZarrLibrary(DaskLibrary):
     def is_writable(self, array: Any) -> bool:
         return not array.read_only
 
+    def check_out(self, array: Any) -> None:
+        if not hasattr(array, "shards"):
+            raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
+
     def write_unit(self, array: Any) -> tuple[int, ...]:
         """The block that two writers must not share."""
         return tuple(array.shards or array.chunks)
@@ -54,7 +60,11 @@ class ZarrLibrary(DaskLibrary):
     def is_shared(self, array: Any) -> bool:
         """Whether other processes can write to it, as they cannot to memory or to a zip file."""
         store = _store_of(array)
-        return type(store).__name__ in _SHARED_STORES and "Memory" not in repr(store)
+        if _folder_of(store) is not None:
+            return True
+        if type(store).__name__ == "FsspecStore":
+            return not hasattr(store.fs, "sync_fs")  # a remote service needs no such wrapper
+        return type(store).__name__ == "ObjectStore" and "Memory" not in repr(store)
 
 
 def _arrays_in(part: Any, kind: type) -> Iterator[Any]:
@@ -64,8 +74,8 @@ def _arrays_in(part: Any, kind: type) -> Iterator[Any]:
     elif isinstance(part, dict | list | tuple):
         for each in part.values() if isinstance(part, dict) else part:
             yield from _arrays_in(each, kind)
-    elif type(part).__module__.startswith("dask."):
-        yield from _arrays_in([getattr(part, name, None) for name in ("value", "args")], kind)
+    elif type(part).__module__.startswith("dask.") or isinstance(part, functools.partial):
+        yield from _arrays_in([getattr(part, name, None) for name in _HOLDERS], kind)
 
 
 def _store_of(array: Any) -> Any:
@@ -75,9 +85,19 @@ def _store_of(array: Any) -> Any:
     return store
 
 
+def _folder_of(store: Any) -> Path | None:
+    """Where it lies on this machine's disk. Dask opens a path through fsspec."""
+    if type(store).__name__ == "LocalStore":
+        return Path(store.root)
+    is_local = type(store).__name__ == "FsspecStore" and "local" in store.fs.protocol
+    return Path(store.path) if is_local else None
+
+
 def _place_of(array: Any) -> str:
     """One text for a zarr array, by whatever path it was opened."""
     store = _store_of(array)
-    if type(store).__name__ == "LocalStore":
-        return str(Path(store.root, array.path).resolve())
-    return f"{store}/{getattr(store, 'path', '')}/{array.path}"
+    if (folder := _folder_of(store)) is not None:
+        return str((folder / array.path).resolve())
+    if type(store).__name__ == "FsspecStore":
+        return f"{store.fs.protocol}:{PurePosixPath(store.path, array.path)}"
+    return f"{store}/{array.path}"

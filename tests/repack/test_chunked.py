@@ -129,6 +129,37 @@ def test_refusals(tmp_path, monkeypatch):
     assert_same(turned.pack(square, out=square)[...], X[:8, :8].T)
 
 
+def test_out_is_known_by_whatever_way_it_is_read(tmp_path):
+    x, turned = X[:8, :8], ia.Layout("i, j -> j, i", (8, 8))
+    on_disk, in_memory = (
+        stored(x, (2, 2), tmp_path / "x"),
+        stored(x, (2, 2), f"memory://{tmp_path}/x"),
+    )
+    blank = da.zeros_like(halved(x))
+    for source, out in [
+        (da.from_zarr(str(tmp_path / "x")), on_disk),
+        (zarr.open_array(tmp_path.as_uri(), path="x"), on_disk),
+        (zarr.open_array(f"memory://{tmp_path}", path="x"), in_memory),
+        (blank.map_blocks(lambda _, read: read[:4, :4], read=on_disk, meta=x[:0, :0]), on_disk),
+    ]:
+        with pytest.raises(ia.IndexAlgError, match="being read"):
+            turned.pack(source, out=out)
+    assert_same(turned.pack(on_disk, out=in_memory)[...], x.T)
+
+
+@pytest.mark.parametrize("scheme", [None, "memory"])
+def test_a_store_in_memory_is_not_written_by_other_processes(tmp_path, scheme):
+    def elsewhere(*_, **__):
+        raise AssertionError
+
+    out = stored(
+        np.zeros(TILES.transformed_shape, "i4"), (4, 2, 8, 32), scheme and f"{scheme}://{tmp_path}"
+    )
+    with pytest.importorskip("dask").config.set(scheduler=elsewhere):
+        TILES.pack(halved(X), out=out)
+    assert_same(out[...], scattered(TILES, X, 0))
+
+
 def test_a_cluster_that_loses_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     mark = tmp_path / "died"

@@ -64,16 +64,16 @@ def checked_source(array: Any, shape: Shape, out: Any, out_shape: Shape) -> Any:
 
 def stored(result: Any, out: Any) -> Any:
     if unit := ZARR.write_unit(out):  # no two tasks may write to one chunk of it
-        result = result.rechunk(_multiple_of(result.chunksize, unit))
+        result = result.rechunk(_rounded_up(result.chunksize, unit) or unit)
     options = {} if ZARR.is_shared(out) else {"scheduler": "threads"}
     result.store(out, lock=False, **options)
     return out
 
 
-def _multiple_of(chunk: Shape, unit: Shape) -> Shape:
-    """`chunk` rounded up to whole units, or one unit if that would be far larger than either."""
+def _rounded_up(chunk: Shape, unit: Shape) -> Shape | None:
+    """`chunk` in whole units, unless that would be far larger."""
     rounded = tuple([max(1, -(-size // step)) * step for size, step in zip(chunk, unit)])
-    return rounded if math.prod(rounded) <= MOST_GROWTH * math.prod(chunk) else unit
+    return rounded if math.prod(rounded) <= MOST_GROWTH * math.prod(chunk) else None
 
 
 def moved(
@@ -93,9 +93,7 @@ def moved(
     read = Grid.of(source.chunks)
     chunk = matching_chunk(reading, read, writing)
     if unit:
-        aligned = _multiple_of(chunk, unit)
-        if all(wide >= size for wide, size in zip(aligned, chunk)):
-            chunk = aligned if math.prod(aligned) <= MOST_GROWTH * math.prod(chunk) else chunk
+        chunk = _rounded_up(chunk, unit) or chunk
     chunks = da.core.normalize_chunks(chunk, writing.array_shape)
     written, name = Grid.of(chunks), f"repack-{uuid.uuid4().hex}"
     found, is_padded = routes(reading, read, writing, written), writing.is_padded
@@ -116,6 +114,7 @@ def moved(
 def _check_out(out: Any, shape: Shape) -> None:
     if shape_of(out) != shape:
         raise IndexAlgError(f"out has shape {shape_of(out)}, but must have {shape}")
+    ZARR.check_out(out)
     if not ZARR.is_writable(out):
         raise IndexAlgError("out is read-only; open it with mode='r+'")
 
