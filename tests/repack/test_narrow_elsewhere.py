@@ -124,3 +124,14 @@ def test_zarr_as_out_is_not_written_before_a_refusal():
     plain = ia.Layout("i, j -> i + 1, j", SHAPE)
     cells = NIBBLES.convert(out, plain, 99, out=zarr.zeros((12, 6), chunks=(5, 5), dtype="i2"))
     assert_same(cells[...], scattered(plain, X.astype("i2"), 99))
+
+
+@pytest.mark.parametrize("rows", [(5, 6), (0, 11, 0)])
+def test_zarr_as_out_of_another_rank_than_the_elements(rows):
+    lower = ia.Layout("i, j -> 6 * i + j", SHAPE, where="j <= i", bits=4)
+    words = in_words(np.tril(X).reshape(-1), 4, "uint8")
+    out = zarr.zeros(words.shape, chunks=(16,), dtype="u1")
+    assert_same(lower.pack(da.from_array(X, (rows, (2, 0, 4))), out=out)[...], words)
+    out = zarr.zeros(NIBBLES.storage_shape, chunks=(4, 1), dtype="i4")
+    NIBBLES.pack(da.from_array(X, (rows, (2, 0, 4))), out=out)
+    assert_same(out[...], by_hand(NIBBLES, X, 4, "int32"))

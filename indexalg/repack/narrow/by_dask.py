@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +26,15 @@ def run(call: NarrowTransfer, array: Any, pad: Any, out: Any, dtype: Any) -> Any
     source = chunked.checked_source(array, call.reading.shape, out, call.writing.shape)
     like = call.result_like(source, out, dtype)
     if out is None:
-        return _Chunks(None).run(call, source, pad, like)
-    return chunked.stored(_Chunks(ZARR.write_unit(out)).run(call, source, pad, like), out)
+        return _Chunks(call.writing, None).run(call, source, pad, like)
+    result = _Chunks(call.writing, ZARR.write_unit(out)).run(call, source, pad, like)
+    return chunked.stored(result, out)
 
 
 @dataclass
 class _Chunks(Stages):
-    write_unit: Shape | None  # of `out`
+    result: Storage
+    write_unit: Shape | None  # of `out`, which takes the result
 
     def unfolded(self, words: Any, storage: Storage, like: Any) -> Any:
         assert storage.words is not None
@@ -42,12 +45,8 @@ class _Chunks(Stages):
         return _mapped(words, storage.words, None, chunks, like.dtype)
 
     def codes(self, elements: Any, bits: int) -> Any:
-        is_integer = NUMPY.integer_item(elements, bits) is not None
-        if self.write_unit is not None and elements.size and is_integer:
-            import dask  # a pass of its own, so that nothing is written before a refusal
-
-            least, greatest = dask.compute(elements.min(), elements.max())
-            _check_span(least, greatest, bits)
+        if self.write_unit is not None and NUMPY.integer_item(elements, bits) is not None:
+            _check_all_chunks(elements, bits)  # so that nothing is written before a refusal
         function = functools.partial(_codes, dtype=elements.dtype, bits=bits)
         return elements.map_blocks(function, meta=np.empty((0,) * elements.ndim, np.uint8))
 
@@ -55,11 +54,12 @@ class _Chunks(Stages):
         return fitting.pad_codes(values, like, bits)
 
     def moved(self, cells: Any, pad: Any, reading: Placement, writing: Storage) -> Any:
-        shape = writing.placement.array_shape
-        unit = self.write_unit or (1,) * len(shape)
+        unit = (1,) * len(writing.shape)
+        if self.write_unit and writing == self.result:
+            unit = self.write_unit
         if writing.words is not None:
             held, period = writing.words.period
-            unit = (*unit[:-1], int(np.lcm(unit[-1], period)) // period * held)
+            unit = (*unit[:-1], math.lcm(unit[-1], period) // period * held)
         return chunked.moved(cells, pad, reading, writing.placement, unit)
 
     def folded(self, codes: Any, storage: Storage) -> Any:
@@ -100,11 +100,26 @@ def _codes(chunk: Any, dtype: Any, bits: int) -> Array:
     if NUMPY.coded_bits(elements):
         elements = elements.view(np.uint8)
     else:
-        _check_span(elements.min(initial=0), elements.max(initial=0), bits)
+        _check_span(*_span(elements, dtype), bits)
     return np.asarray(elements.astype(np.uint8, copy=False) & np.uint8((1 << bits) - 1))
 
 
-def _check_span(least: Any, greatest: Any, bits: int) -> None:
-    if not fitting.span_fits(int(least), int(greatest), bits):
-        held = f"{least} and {greatest}" if least < 0 < greatest else min(least, 0) or greatest
+def _check_all_chunks(elements: Any, bits: int) -> None:
+    """Dask's own `min` fails where a chunk is empty."""
+    import dask
+
+    span = dask.delayed(_span)
+    spans = dask.compute(*[span(chunk, elements.dtype) for chunk in elements.to_delayed().flat])
+    _check_span(min([low for low, _ in spans]), max([high for _, high in spans]), bits)
+
+
+def _span(chunk: Any, dtype: Any) -> tuple[int, int]:
+    """The least and the greatest of 0 and its elements."""
+    elements = checked_chunk(chunk, np.shape(chunk), dtype)
+    return int(elements.min(initial=0)), int(elements.max(initial=0))
+
+
+def _check_span(least: int, greatest: int, bits: int) -> None:
+    if not fitting.span_fits(least, greatest, bits):
+        held = f"{least} and {greatest}" if least < 0 < greatest else least or greatest
         raise IndexAlgError(f"the array holds {held}, and {fitting.what_fits(bits)}")
