@@ -25,7 +25,6 @@ from indexalg.expr.form import (
     atoms_of,
     index_atom,
     positions,
-    terms_of,
     uses,
     uses_of_all,
 )
@@ -97,7 +96,7 @@ def _along(extents: tuple[int, ...], cases: Sequence[_Case], loop: int) -> Rows 
 
 def _cases(nest: Nest) -> Iterator[_Case]:
     scope = Scope.of_shape(nest.extents)
-    wraps = _wraps(nest)
+    wraps = _wraps(nest, scope)
     for quotients in itertools.product(*wraps.values()):
         values: dict[Atom, Expr] = {}
         claims: list[Claim] = []
@@ -116,14 +115,14 @@ def _cases(nest: Nest) -> Iterator[_Case]:
         )
 
 
-def _wraps(nest: Nest) -> dict[Atom, range]:
-    """Divisions of a sum of loops, each with the few quotients that it has."""
+def _wraps(nest: Nest, scope: Scope) -> dict[Atom, range]:
+    """Divisions of a sum of loops, or of its high digits, each with its few quotients."""
     wraps: dict[Atom, range] = {}
     for atom in atoms_of([*nest.goals, *nest.carried]):
         if atom.op in (DIV, MOD) and isinstance(divisor := atom.args[1], int) and divisor > 0:
-            terms = terms_of(atom.args[0])
-            if len(terms) > 1 and all(each.op == INDEX for each in terms):
-                least, greatest = (end // divisor for end in nest.ends(atom.args[0]))
+            is_sum = all(each.op in (INDEX, DIV) for each in atoms_of([atom.args[0]]))
+            if is_sum and len(positions(atom.uses)) > 1:
+                least, greatest = (int(end) // divisor for end in scope.interval(atom.args[0]))
                 if (greatest - least + 1) * math.prod(map(len, wraps.values())) <= MOST_CASES:
                     wraps[atom] = range(least, greatest + 1)
     return wraps

@@ -30,6 +30,8 @@ def _read_axis(item: Any, axis: int, shape: Sequence[int]) -> range:
             ends = [operator.index(end) for end in (item.start, item.stop) if end is not None]
             values = range(extent)[item]
         else:
+            if isinstance(item, bool):  # to numpy it is a mask
+                raise TypeError
             start = operator.index(item)
             ends = [start, start + 1]
             values = range(extent)[start : start + 1 or None]

@@ -117,7 +117,10 @@ def covering(columns: Sequence[Any], axis: int, lengths: Any) -> list[Region]:
     if not len(lengths):
         return []
     rows = [column for k, column in enumerate(columns) if k != axis]
-    firsts, stops = columns[axis], columns[axis] + lengths
+    firsts = columns[axis]
+    if int(firsts.max()) + int(lengths.max()) > np.iinfo(np.int64).max:
+        firsts = firsts.astype(object)
+    stops = firsts + lengths
     order = np.lexsort([firsts, *rows[::-1]])
     # With each end sorted on its own, a gap is where a run starts after the stop before it.
     stops = stops[order if lengths.max() == 1 else np.lexsort([stops, *rows[::-1]])]

@@ -128,6 +128,21 @@ def test_a_skew_of_a_vast_box_is_listed_by_rows():
         ia.Layout("i, j -> i + j, j", (10**6, 10**6)).preimage(slice(0, 10**6))
 
 
+def test_a_rotation_is_listed_by_rows_for_a_region_of_whole_digits():
+    n = 10**6
+    found = ia.Layout("i, j -> (i + j) % 10**6, j", (n, 400)).preimage(slice(0, 10))
+    cells = [(i, j) for a, b in found for i in range(n)[a] for j in range(n)[b]]
+    assert sorted(cells) == sorted(((k - j) % n, j) for k in range(10) for j in range(400))
+
+
+@pytest.mark.parametrize("first", [2**63 - 1009, 2**63 - 1500])
+def test_listed_runs_may_pass_the_end_of_int64(monkeypatch, first):
+    monkeypatch.setattr("indexalg.regions.mapping.MAX_CUTS_BEFORE_LISTING", 0)
+    found = ia.Layout(f"i, j -> {first} + i * i % 1009 + j", (40, 600)).image(...)
+    cells = [cell for (run,) in found for cell in range(run.start, run.stop, run.step or 1)]
+    assert cells == sorted({first + i * i % 1009 + j for i in range(40) for j in range(600)})
+
+
 def test_a_swizzle_is_listed_only_at_the_edge_of_a_region():
     found = ia.Layout("i, j -> i, j ^ i % 8", (10**9, 10**9)).preimage(np.s_[:800, 5:1000])
     i, j = np.indices((900, 1100))
@@ -152,6 +167,7 @@ def test_a_table_of_rows_lists_only_the_rows():
         ((slice(0, 2.5),), "slices of integers"),
         ((slice(0, 2, 0),), "step is not 0"),
         ([0, 1], "a tuple of integers"),
+        (True, "a tuple of integers"),
     ],
 )
 def test_a_bad_region_is_refused(region, message):
