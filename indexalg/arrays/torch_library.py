@@ -205,6 +205,8 @@ class TorchLibrary(TracingLibrary):
     def require(self, flag: Any, message: str) -> None:
         """The assertion has no rule for `vmap`, so it gets the flags of the whole batch."""
         torch = sys.modules["torch"]
+        if torch.jit.is_tracing():
+            raise IndexAlgError("torch.jit.trace would drop the check of values; use torch.export")
         torch._assert_async(tensor_kinds.outside_transforms(flag).all(), message)  # noqa: SLF001
 
     def has_values(self, array: Any) -> bool:

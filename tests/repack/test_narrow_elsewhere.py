@@ -91,6 +91,27 @@ def test_a_narrow_float(way):
     assert_same(way(lambda v, engine: NIBBLES.unpack(v, engine=engine, dtype=x.dtype), words), x)
 
 
+def test_a_traced_pad_value_is_a_number_and_not_bits():
+    x = codes(SHAPE, 4).view(ml_dtypes.float4_e2m1fn)
+    three, pack = np.array(3, x.dtype), jax.jit(NIBBLES.pack)
+    assert_same(np.asarray(pack(x, three)), by_hand(NIBBLES, x.view("u1"), 4, "int32", 5))
+    for array, pad in [(x, 3), (X, three), (X.astype(ml_dtypes.int4), 12)]:
+        with pytest.raises(ia.IndexAlgError, match="cast it to"):
+            pack(array, pad)
+
+
+def test_a_constant_under_jit():
+    x = jax.numpy.asarray(X)
+    words = jax.jit(lambda: NIBBLES.pack(x, engine="native"))()
+    assert_same(np.asarray(words), by_hand(NIBBLES, X, 4, "int32"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_that_would_drop_the_check_is_refused():
+    with pytest.raises(ia.IndexAlgError, match=r"torch\.export"):
+        torch.jit.trace(lambda v: NIBBLES.pack(v), torch.from_numpy(X))
+
+
 def test_in_one_graph():
     words = by_hand(NIBBLES, X, 4, "int32")
     assert_same(by_compile(lambda v, _: NIBBLES.pack(v), X), words)

@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from indexalg.arrays.libraries import library_of
+from indexalg.arrays.libraries import NUMPY, library_of
 from indexalg.arrays.tracing_library import TracingLibrary
 from indexalg.arrays.views import dtype_name
+from indexalg.errors import IndexAlgError
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
@@ -51,7 +52,7 @@ class _Shifts(Stages):
             fits = (signed >> bits == 0).all()
             if item.kind == "i":
                 fits = fits | (signed + (1 << bits - 1) >> bits == 0).all()
-            if self.library.is_traced(signed) or self.library.device(signed) == "meta":
+            if self.library.is_traced(fits) or self.library.device(fits) == "meta":
                 self.library.require(fits, f"a value does not fit: {fitting.what_fits(bits)}")
             elif not fits:  # find the element
                 values = self.library.values(signed).view(item)
@@ -61,9 +62,16 @@ class _Shifts(Stages):
         return self.library.wrapped(signed & (1 << bits) - 1, "uint8")
 
     def pad_codes(self, values: Any, like: Any, bits: int) -> Any:
-        if library_of(values) is self.library and self.library.is_traced(values):
-            return self.codes(values, bits)
-        return on_own_thread(lambda: fitting.pad_codes(values, like, bits))
+        if library_of(values) is not self.library or not self.library.is_traced(values):
+            return on_own_thread(lambda: fitting.pad_codes(values, like, bits))
+        # The bits of a narrow dtype stand for other numbers than those of an integer.
+        is_coded = NUMPY.coded_bits(like) or self.library.coded_bits(values)
+        if is_coded and values.dtype != like.dtype:
+            raise IndexAlgError(
+                f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
+                f"here; cast it to {dtype_name(like)} first"
+            )
+        return self.codes(values, bits)
 
     def moved(self, cells: Any, pad: Any, reading: Placement, writing: Storage) -> Any:
         out = None
