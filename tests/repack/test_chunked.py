@@ -69,6 +69,18 @@ def test_conditions_and_a_pad_function():
     assert_same(computed(converted), scattered(turned, np.tril(x), -np.arange(9)))
 
 
+def test_zeros_for_what_has_no_source_read_no_chunk():
+    lower = ia.Layout("i, j -> i, j", (8, 8), where="j <= i")
+    numbers = np.arange(1, 17).reshape(4, 4).repeat(2, 0).repeat(2, 1)
+    source = da.from_array(numbers, 2)
+    lazy = lower.convert(source, ia.Layout("i, j -> j, i", (8, 8)), engine="native")
+    assert_same(computed(lazy), np.tril(numbers).T)
+    for key, task in lazy.dask.layers[lazy.name].items():
+        assert all(name == source.name for name, *_ in task.dependencies)
+        read = {1 + 4 * row + column for _, row, column in task.dependencies}
+        assert read == set(computed(lazy.blocks[key[1:]]).flat) - {0}
+
+
 def test_auto_gives_numpy_and_sizes_are_bound_without_a_read():
     assert_same(TILES.pack(halved(X)), scattered(TILES, X, 0))
     unreadable = halved(X).map_blocks(lambda block: 1 // 0, meta=X[:0, :0])

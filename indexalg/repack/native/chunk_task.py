@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,32 +22,37 @@ from indexalg.repack.pieces import restated
 from indexalg.repack.placement import Placement
 
 
-@dataclass(frozen=True)
-class ChunkTask:
-    """`sources` has the window of each chunk that is read, and the boxes that it gives."""
+class Part(NamedTuple):
+    """A chunk that is read, which lies at `window` of its array, and the indices that it gives."""
 
     reading: Placement
+    window: Region
+    boxes: Sequence[Region]
+
+
+@dataclass(frozen=True)
+class ChunkTask:
     writing: Placement
     dtype: np.dtype[Any]
     pad: Any  # a constant or a function; `None` where the chunk needs none
     window: Region
-    sources: Sequence[tuple[Region, Sequence[Region]]]
+    parts: Sequence[Part]
 
     def __call__(self, before: Any, *blocks: Any) -> Array:
-        """`before` is what the chunk holds now, if its padding is to be kept."""
+        """`before` is what the chunk holds now, if its padding is kept. Each part has a block."""
         shape = extents_of(self.window)
         target = np.empty(shape, self.dtype) if before is None else np.array(before, order="C")
         if self.pad is not None and not callable(self.pad):
             target[...] = self.pad
-        for block, (window, boxes) in zip(blocks, self.sources):
-            self._copy(checked_chunk(block, extents_of(window), self.dtype), window, boxes, target)
+        for block, part in zip(blocks, self.parts):
+            self._copy(checked_chunk(block, extents_of(part.window), self.dtype), part, target)
         if callable(self.pad):
             self._pad_by_function(target)
         return target
 
-    def _copy(self, source: Array, window: Region, boxes: Sequence[Region], target: Array) -> None:
-        for box in boxes:
-            reading = _within(self.reading, box, window)
+    def _copy(self, source: Array, part: Part, target: Array) -> None:
+        for box in part.boxes:
+            reading = _within(part.reading, box, part.window)
             writing = _within(self.writing, box, self.window)
             if target.dtype.hasobject:
                 numpy_engine.copy_objects(source, reading, target, writing)
@@ -58,8 +63,8 @@ class ChunkTask:
 
     def _pad_by_function(self, target: Array) -> None:
         is_padding = np.ones(target.shape, bool)
-        for window, boxes in self.sources:
-            self._copy(np.broadcast_to(False, extents_of(window)), window, boxes, is_padding)
+        for part in self.parts:
+            self._copy(np.broadcast_to(False, extents_of(part.window)), part, is_padding)
         if is_padding.any():
             indices = [at + axis.start for at, axis in zip(np.argwhere(is_padding).T, self.window)]
             cast = functools.partial(arguments.checked_values, target=target)

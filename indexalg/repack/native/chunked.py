@@ -15,7 +15,7 @@ from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError
 from indexalg.repack import arguments
 from indexalg.repack.blocks import Shape
-from indexalg.repack.native.chunk_task import ChunkTask
+from indexalg.repack.native.chunk_task import ChunkTask, Part
 from indexalg.repack.native.chunking import Grid, matching_chunk, routes
 from indexalg.repack.placement import Placement
 
@@ -86,29 +86,42 @@ def moved(
 
     if pad is not None and not callable(pad):
         pad = arguments.checked_constant(pad, np.empty(0, source.dtype))
-    if not set(reading.where) <= set(writing.where):  # what has no source is 0
-        logical = Placement.logical(reading.shape)
-        source = moved(source, 0, reading, logical._replace(where=reading.where))
-        reading = logical
     read = Grid.of(source.chunks)
     chunk = matching_chunk(reading, read, writing)
     if unit:
         chunk = _rounded_up(chunk, unit) or chunk
     chunks = da.core.normalize_chunks(chunk, writing.array_shape)
     written, name = Grid.of(chunks), f"repack-{uuid.uuid4().hex}"
-    found, is_padded = routes(reading, read, writing, written), writing.is_padded
-    kept = [da.from_array(out, chunks, name=False)] if is_padded and pad is None else []
+    if not writing.is_padded:
+        pad = None
+    kept = [da.from_array(out, chunks, name=False)] if writing.is_padded and pad is None else []
     tasks = {}
-    for target in written.chunks():
-        sources = found.get(target, {})
-        parts = [(read.window(each), boxes) for each, boxes in sources.items()]
-        window = written.window(target)
-        task = ChunkTask(reading, writing, source.dtype, pad if is_padded else None, window, parts)
+    for target, inputs in _inputs(source, reading, read, writing, written).items():
+        parts, blocks = [part for part, _ in inputs], [block for _, block in inputs]
+        task = ChunkTask(writing, source.dtype, pad, written.window(target), parts)
         before = TaskRef((kept[0].name, *target)) if kept else None
-        blocks = [TaskRef((source.name, *each)) for each in sources]
         tasks[(name, *target)] = Task((name, *target), task, before, *blocks)
     graph = HighLevelGraph.from_collections(name, tasks, [source, *kept])
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
+
+
+def _inputs(
+    source: Any, reading: Placement, read: Grid, writing: Placement, written: Grid
+) -> dict[Shape, list[tuple[Part, Any]]]:
+    """The parts of each written chunk, in the order of copying, each with its block."""
+    from dask.task_spec import TaskRef
+
+    inputs: dict[Shape, list[tuple[Part, Any]]] = {target: [] for target in written.chunks()}
+    if not set(reading.where) <= set(writing.where):  # what has no source is 0, so zeros go first
+        zero = arguments.checked_constant(0, np.empty(0, source.dtype))
+        everywhere = Placement((), reading.shape, ())
+        for target, sources in routes(everywhere, Grid(()), writing, written).items():
+            inputs[target] += [(Part(everywhere, (), boxes), zero) for boxes in sources.values()]
+    for target, sources in routes(reading, read, writing, written).items():
+        for chunk, boxes in sources.items():
+            part = Part(reading, read.window(chunk), boxes)
+            inputs[target].append((part, TaskRef((source.name, *chunk))))
+    return inputs
 
 
 def _check_out(out: Any, shape: Shape) -> None:
