@@ -145,9 +145,13 @@ def checked_own_values(library: TracingLibrary, values: Any, target: Any) -> Any
         if not library.has_values(values):
             if (number := library.cast_number(values, target)) is not None:
                 return number
-            raise IndexAlgError(
-                f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
-                f"here; cast it to {dtype_name(target)} first"
-            )
+            raise uncheckable_cast(values, target)
         on_own_thread(lambda: checked_values(values, target))  # where no tracer sees it
     return library.cast(values, target)
+
+
+def uncheckable_cast(values: Any, target: Any) -> IndexAlgError:
+    return IndexAlgError(
+        f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked here; "
+        f"cast it to {dtype_name(target)} first"
+    )

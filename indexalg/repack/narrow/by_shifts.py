@@ -9,7 +9,7 @@ from typing import Any
 from indexalg.arrays.libraries import NUMPY, library_of
 from indexalg.arrays.tracing_library import TracingLibrary
 from indexalg.arrays.views import dtype_name
-from indexalg.errors import IndexAlgError
+from indexalg.repack.arguments import uncheckable_cast
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
@@ -49,9 +49,10 @@ class _Shifts(Stages):
         item = fitting.item_of(elements, bits, is_written=False)
         signed = self.library.wrapped(elements, f"int{8 * item.itemsize}")
         if not self.library.coded_bits(elements) and dtype_name(elements) != "bool":
-            fits = (signed >> bits == 0).all()
+            fits = ((signed >> bits) == 0).all()
             if item.kind == "i":
-                fits = fits | (signed + (1 << bits - 1) >> bits == 0).all()
+                half = 1 << (bits - 1)
+                fits = fits | (((signed + half) >> bits) == 0).all()
             if self.library.is_traced(fits) or self.library.device(fits) == "meta":
                 self.library.require(fits, f"a value does not fit: {fitting.what_fits(bits)}")
             elif not fits:  # find the element
@@ -59,7 +60,7 @@ class _Shifts(Stages):
                 whole = Placement.logical(values.shape)
                 coding = Coding(bits, False, item)
                 fitting.check_fits(values, coding, whole, cell_copy(whole, whole), bits)
-        return self.library.wrapped(signed & (1 << bits) - 1, "uint8")
+        return self.library.wrapped(signed & ((1 << bits) - 1), "uint8")
 
     def pad_codes(self, values: Any, like: Any, bits: int) -> Any:
         if library_of(values) is not self.library or not self.library.is_traced(values):
@@ -67,10 +68,7 @@ class _Shifts(Stages):
         # The bits of a narrow dtype stand for other numbers than those of an integer.
         is_coded = NUMPY.coded_bits(like) or self.library.coded_bits(values)
         if is_coded and values.dtype != like.dtype:
-            raise IndexAlgError(
-                f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked "
-                f"here; cast it to {dtype_name(like)} first"
-            )
+            raise uncheckable_cast(values, like)
         return self.codes(values, bits)
 
     def moved(self, cells: Any, pad: Any, reading: Placement, writing: Storage) -> Any:
@@ -90,11 +88,11 @@ class _Shifts(Stages):
         """The stream of bits along the last axis, as `count` items of `new_width` bits."""
         library, unit = self.library, math.gcd(width, new_width)
         *outer, length = library.shape(items)
-        digits = items[..., None] >> library.steps_up_to(width, unit, items) & (1 << unit) - 1
-        length, missing = length * width // unit, (count * new_width - length * width) // unit
+        digits = (items[..., None] >> library.steps_up_to(width, unit, items)) & ((1 << unit) - 1)
+        held, wanted = length * width // unit, count * new_width // unit  # digits in a row
         steps = [
-            ("reshape", (*outer, length)),
-            ("pad", (*[(0, 0)] * len(outer), (0, missing))),
+            ("reshape", (*outer, held)),
+            ("pad", (*[(0, 0)] * len(outer), (0, wanted - held))),
             ("reshape", (*outer, count, new_width // unit)),
         ]
         digits = library.take_steps(library.wrapped(digits, f"int{max(8, new_width)}"), steps, 0)

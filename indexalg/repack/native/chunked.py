@@ -26,7 +26,7 @@ def is_needed(array: Any, out: Any, engine: str) -> bool:
     library = library_of(array)
     if not isinstance(library, DaskLibrary):
         return False
-    library.shape(array)
+    library.shape(array)  # refuses chunks of unknown size, whoever does the work
     if library_of(out) is ZARR:
         return engine == "native" or library is DASK or (engine == "auto" and _has_dask())
     return out is None and engine == "native"
