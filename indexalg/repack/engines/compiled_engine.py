@@ -34,9 +34,9 @@ from indexalg.repack.pieces import (
     widened,
 )
 
-BLOCK_BYTES = 1 << 16
-LINE_TILE_BYTES = 1 << 11
-WIDEST_ITEM = 256
+BLOCK_BYTES = 1 << 15
+LINE_TILE_BYTES = 1 << 13
+WIDEST_ITEM = 512
 SPARSEST = 8  # a kernel tests each iteration, so at least one in so many must meet the condition
 OLDEST_LLVM = (20,)  # that of llvmlite 0.45
 

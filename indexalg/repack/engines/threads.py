@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -46,11 +46,18 @@ def share(work: Callable[[range], object], blocks: int, nbytes: int, limit: int)
     if count <= 1:
         work(range(blocks))
         return
-    # Several shares each, so that a thread on a busy processor does not hold up the rest.
-    parts = max(count, min(blocks, nbytes // BYTES_PER_SHARE))
-    shares = [range(blocks * k // parts, blocks * (k + 1) // parts) for k in range(parts)]
-    tasks = [functools.partial(work, numbers) for numbers in shares]
+    tasks = [functools.partial(work, numbers) for numbers in _shares(blocks, nbytes, count)]
     _Team(tasks).run(workers=count - 1, take_part=True)
+
+
+def _shares(blocks: int, nbytes: int, threads: int) -> Iterator[range]:
+    """Several for each thread, and smaller ones at the end, so that all threads finish together."""
+    least, most = [max(1, blocks * size // nbytes) for size in (BYTES_PER_THREAD, BYTES_PER_SHARE)]
+    start = 0
+    while start < blocks:
+        length = min(most, max(least, (blocks - start) // (2 * threads)))
+        yield range(start, min(start + length, blocks))
+        start += length
 
 
 def on_own_thread(function: Callable[[], _T]) -> _T:

@@ -24,14 +24,18 @@ Side = tuple[str, dict[Vector, int]]  # a tile's pointer, and the offset of each
 def move_items(
     piece: Piece, width: int, levels: Sequence[Shape], function: Function, read: str, write: str
 ) -> None:
+    read_ahead, write_ahead = _to_next_block(piece, levels[0])
     if lane_count(width) == 1:
+        if width >= LINE_BYTES:
+            _prefetch(function, read, range(0, width, LINE_BYTES), read_ahead)
+            _prefetch(function, write, range(0, width, LINE_BYTES), write_ahead)
         item = function.emit(f"load <{width} x i8>, ptr {read}, align 1")
         function.lines.append(f"store <{width} x i8> {item}, ptr {write}, align 1")
         return
     loads, stores = _vectors(piece, width, levels[-1])
     if len(loads) > 1:
-        _prefetch(function, read, loads.values(), _to_next_tile(piece.source, levels))
-        _prefetch(function, write, stores.values(), _to_next_tile(piece.target, levels))
+        _prefetch(function, read, loads.values(), read_ahead)
+        _prefetch(function, write, stores.values(), write_ahead)
     _move_vectors(function, width, (read, loads), (write, stores), "align 1")
 
 
@@ -40,6 +44,7 @@ def stream_items(
 ) -> None:
     """As `move_items`, for a tile that writes whole aligned lines, past the cache."""
     loads, stores = _vectors(piece, width, tile)
+    _prefetch(function, read, loads.values(), tile[-1] * strides_of(piece.source, len(tile))[-1])
     streaming = f"align {VECTOR_BYTES}, !nontemporal !{{i32 1}}"
     _move_vectors(function, width, (read, loads), (write, stores), streaming)
     function.ending = ["fence seq_cst"]  # or another thread might not see these stores yet
@@ -71,16 +76,17 @@ def _move_vectors(function: Function, width: int, source: Side, target: Side, ho
         function.lines.append(f"store {_kind(len(vector), width)} {value}, ptr {pointer}, {how}")
 
 
-def _to_next_tile(offset: Expr, levels: Sequence[Shape]) -> int:
-    """The bytes from an item to the same one in the next tile of cache lines."""
-    block, lines = levels[:2]
-    strides = strides_of(offset, len(block))
-    steps = [stride * inner for stride, outer, inner in zip(strides, block, lines) if inner < outer]
-    return steps[-1] if steps else 0
+def _to_next_block(piece: Piece, block: Shape) -> list[int]:
+    """The bytes from an item to the same one in the next block, in the source and the target."""
+    cut = [loop for loop, extent in enumerate(piece.extents) if block[loop] < extent]
+    if not cut:
+        return [0, 0]
+    offsets = piece.source, piece.target
+    return [block[cut[-1]] * strides_of(offset, len(block))[cut[-1]] for offset in offsets]
 
 
 def _prefetch(function: Function, base: str, offsets: Iterable[int], ahead: int) -> None:
-    """A transposed tile touches more rows than the processor follows by itself.
+    """A block touches more rows than the processor follows by itself.
 
     A prefetch never faults, so it may point past the array.
     """
