@@ -51,15 +51,16 @@ def test_one_layout_from_many_threads(engine):
 @pytest.mark.parametrize(("setting", "count"), [("1", 1), ("3", 3)])
 def test_the_number_of_threads_can_be_set(setting, count, monkeypatch):
     monkeypatch.setenv("INDEXALG_NUM_THREADS", setting)
-    together, shares = threading.Barrier(count, timeout=30), []
+    together, done = threading.Barrier(count, timeout=30), {}
 
     def work(numbers):
-        together.wait()
-        shares.append(list(numbers))
+        if threading.get_ident() not in done:
+            together.wait()
+        done.setdefault(threading.get_ident(), []).extend(numbers)
 
     threads.share(work, 10, 8 << 20, threads.thread_limit(8 << 20))
-    assert len(shares) == count
-    assert sorted(number for numbers in shares for number in numbers) == list(range(10))
+    assert len(done) == count
+    assert sorted(number for numbers in done.values() for number in numbers) == list(range(10))
 
 
 @pytest.mark.parametrize("setting", ["0", "many"])

@@ -28,6 +28,8 @@ def register_tile(extents: Shape, sides: Sequence[Shape], width: int) -> Shape:
 
     >>> register_tile((1000, 3), [(3, 1), (1, 1000)], 1)  # planes to RGB
     (16, 3)
+    >>> register_tile((16, 16, 9), [(4, 64, 1024), (576, 36, 4)], 4)  # 3 by 3 filters
+    (4, 4, 9)
     """
     lanes = lane_count(width)
     for exact in (True, False):
@@ -42,9 +44,11 @@ def _filling(extents: Shape, strides: Shape, width: int, exact: bool) -> list[in
     """A tile with a contiguous run of a vector or more; if `exact`, of a whole number of them."""
     tile, run, lanes = [1] * len(extents), 1, lane_count(width)
     steps = [abs(stride) for stride in strides]
-    while run < lanes and run * width in steps:
+    while (run % lanes if exact else run < lanes) and run * width in steps:
         loop = steps.index(run * width)
         wanted = lanes // math.gcd(lanes, run) if exact else -(-lanes // run)
+        if exact and extents[loop] % wanted and extents[loop] < 3 * wanted:
+            wanted = extents[loop]  # the overlap of a ragged last tile would be much of the work
         tile[loop] = min(wanted, extents[loop])
         run *= tile[loop]
     return tile

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from indexalg.expr.form import Expr
 from indexalg.repack.blocks import Shape
 from indexalg.repack.engines.kernel_source import Function
 from indexalg.repack.engines.shuffles import (
