@@ -155,6 +155,7 @@ def test_offsets_beyond_32_bits(engine, tmp_path):
 
 
 def test_auto_compiles_only_after_enough_bytes(monkeypatch):
+    pytest.importorskip("llvmlite")  # without it, auto would quietly stay with numpy
     compiled, real = [], program.compiled_copy
     monkeypatch.setattr(program, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
     x = random_bytes((77, 113), "i4")
@@ -180,6 +181,7 @@ layout.pack(x, engine="compiled")
     assert "needs llvmlite" in run.stderr and "[fast]" in run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "pad"),
     [

@@ -80,6 +80,7 @@ def test_a_bad_fill_value_is_named():
         layout.unpack(np.zeros(layout.transformed_shape, "u1"), fill_value=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_table_of_millions(engine):
     order = np.random.default_rng(0).permutation(1 << 21)
@@ -87,6 +88,7 @@ def test_a_table_of_millions(engine):
     assert np.array_equal(layout.pack(x, engine=engine)[order], x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_memory_is_bounded(engine):
     layout = ia.Layout(
@@ -101,6 +103,7 @@ def test_memory_is_bounded(engine):
     assert peak < 32 << 20 and out.sum() == 2000 * 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_band_of_a_vast_box(engine):
     n, where = 200_000, "0 <= j - i <= 2"
