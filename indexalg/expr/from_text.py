@@ -28,8 +28,8 @@ from indexalg.expr.conditions import (
     conjunction,
     disjunction,
 )
-from indexalg.expr.form import Expr, index, size
-from indexalg.expr.operators import AND, DIV, MOD, OR, XOR
+from indexalg.expr.form import Expr, has_indices, index, size
+from indexalg.expr.operators import AND, BIT_LENGTH, DIV, MOD, OR, XOR
 from indexalg.expr.symbols import SEPARATOR_NAME
 from indexalg.expr.tables import Table, table_of
 from indexalg.limits import MAX_DEPTH, MAX_RANK, MAX_TEXT_LENGTH
@@ -206,6 +206,10 @@ class TextReader:
                 return lookup
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return self._branch(test, body, orelse)
+            case ast.Call(ast.Attribute(number, "bit_length"), [], []):
+                if not has_indices(operand := self.expr(number)):  # as in the shape of a xor
+                    return apply(BIT_LENGTH, operand)
+                raise self.refusal(node, "bit_length takes sizes, and no index")
             case ast.Call():
                 return self._call(node)
         raise self.refusal(node, _REFUSED.get(type(node), "this is no integer expression"))

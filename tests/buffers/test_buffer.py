@@ -254,3 +254,14 @@ def test_the_notebook_display_is_mathematics():
         assert part in latex
     assert "%" not in latex and "//" not in latex
     assert "<b>" not in Buffer((), [("<b>$", "i4")])._repr_latex_()
+
+
+def test_the_shape_of_a_xor_of_symbolic_extents_reads_back():
+    layout = ia.Layout("i, j -> i, j ^ i", ("m", "n"))
+    buffer, text = ia.Buffer(layout.transformed_shape), str(layout.transformed_shape[1])
+    assert pickle.loads(pickle.dumps(buffer)) == buffer
+    for m, n in [(1, 1), (3, 9), (16, 5), (17, 17)]:
+        sizes = {"m": m, "n": n}
+        assert ia.Buffer([text]).shape[0].subs(sizes) == eval(text, dict(sizes))
+    with pytest.raises(ia.IndexAlgError, match="no index"):
+        ia.IndexMap.parse("i -> i.bit_length()")
