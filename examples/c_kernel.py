@@ -34,7 +34,7 @@ static float *floats(const DLTensor *t) { return (float *)((char *)t->data + t->
 /* y = a @ x, leaving the padding of y as it is. */
 int matvec(const DLTensor *a, const DLTensor *x, int64_t n, const DLTensor *y,
            char *message, size_t length) {
-    int64_t sizes[2]; /* by name: m, n */
+    int64_t sizes[2] = {0}; /* by name: m, n */
     const int wrong = matvec_check(a, x, n, y, sizes, message, length);
     if (wrong) return wrong;
 

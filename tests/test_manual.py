@@ -1,5 +1,6 @@
 """The README, the pages under docs/ and the examples all run, and say what is so."""
 
+import codeop
 import doctest
 import json
 import re
@@ -51,6 +52,15 @@ def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
         session, {"__name__": "__main__"}, page.name, None, 0
     )
     assert not _Runner(optionflags=doctest.ELLIPSIS).run(test).failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_can_be_typed_at_the_prompt(page):
+    """There a `def` needs an empty line after it, which doctest does not ask for."""
+    session = "\n".join(_blocks(page, "pycon"))
+    statements = re.findall(r"^>>> .*(?:\n\.\.\..*)*", session, re.M)
+    typed = [re.sub(r"^(>>>|\.\.\.) ?", "", each, flags=re.M) for each in statements]
+    assert [each for each in typed if codeop.compile_command(each) is None] == []
 
 
 def _prose(page):
