@@ -12,7 +12,7 @@ from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, Comparison
 from indexalg.expr.form import Expr, atoms_of, has_indices
 from indexalg.expr.intervals import Interval
-from indexalg.expr.operators import DIV, MAX, MOD, POW2, Operator
+from indexalg.expr.operators import MAX, POW2, Operator
 
 
 def defined_everywhere(
@@ -24,7 +24,7 @@ def defined_everywhere(
     """
 
     def build(op: Operator, *args: Expr) -> Expr:
-        if op in (DIV, MOD):
+        if op.divides:
             return apply(op, args[0], _nonzero(args[1], box, logical or box))
         if op == POW2 and not has_indices(args[0]):
             return apply(op, *args)

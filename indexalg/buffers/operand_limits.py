@@ -20,7 +20,7 @@ from indexalg.expr.form import (
     size_names,
     terms_of,
 )
-from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2
+from indexalg.expr.operators import BRANCHES, POW2
 
 
 def operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Clause]]:
@@ -43,15 +43,16 @@ def _total(clause: Clause, scope: Scope) -> Clause:
 
 
 def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
-    if atom.op in (DIV, MOD):
+    if not atom.args:
+        return
+    if atom.operator.divides:
         yield "a divisor needs", Comparison(atom.args[1], "!=")
-    elif atom.args:
-        reason = "a shift needs" if atom.op == POW2 else f"{atom.operator.description} needs"
-        for operand, (least, most) in zip(atom.args, atom.operator.accepts):
-            if isinstance(least, int):
-                yield reason, Comparison(operand - least)
-            if isinstance(most, int):
-                yield reason, Comparison(most - operand)
+    reason = "a shift needs" if atom.op == POW2 else f"{atom.operator.description} needs"
+    for operand, (least, most) in zip(atom.args, atom.operator.accepts):
+        if isinstance(least, int):
+            yield reason, Comparison(operand - least)
+        if isinstance(most, int):
+            yield reason, Comparison(most - operand)
 
 
 def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[Clause, None]]:

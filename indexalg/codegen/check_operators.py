@@ -6,7 +6,7 @@ from string import Template, ascii_lowercase
 
 from indexalg.codegen.c_text import function_text
 from indexalg.codegen.table_source import c_array, position_in
-from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, Operator
+from indexalg.expr.operators import BRANCHES, POW2, Operator
 from indexalg.expr.spelling import Helper, fill
 from indexalg.expr.tables import TableOperator, is_lookup
 
@@ -28,7 +28,7 @@ def operator_functions(op: Operator) -> dict[str, str]:
 
 def _function(op: Operator) -> str:
     letters = ascii_lowercase[: op.arity]
-    outside = ["b == 0"] if op in (DIV, MOD) else []
+    outside = ["b == 0"] if op.divides else []
     # The side of a branch that is not taken needs no value.
     for letter, (least, most) in zip(letters[:2] if op in BRANCHES else letters, op.accepts):
         outside.append(f"{letter} < {least}" if isinstance(least, int) else f"{letter} == IA_NONE")

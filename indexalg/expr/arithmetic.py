@@ -41,7 +41,7 @@ def apply(op: Operator, *args: Expr) -> Expr:
             return branch(compare(first, BRANCHES[op], args[1]), args[2], last)
         return node(op, *args) if uses_of_all(args) else op.on_integers(*args)
     if isinstance(last, int):
-        if not last and op in (DIV, MOD):
+        if not last and op.divides:
             raise IndexAlgError(f"the divisor of a `{op}` is zero")
         if isinstance(first, int):
             return op.on_integers(*args)
@@ -246,7 +246,7 @@ def _built(op: Operator, operands: list[Expr], build: Callable[..., Expr]) -> Ex
             isinstance(operand, int) and not least <= operand <= most
             for operand, (least, most) in zip(operands, op.accepts)
         )
-        if is_outside or (op in (DIV, MOD) and operands[1] == 0):
+        if is_outside or (op.divides and operands[1] == 0):
             raise _NoValueError(str(error)) from None
         raise
 

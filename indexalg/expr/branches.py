@@ -110,7 +110,7 @@ def _without(product: Atom, factor: Atom) -> list[Atom]:
 
 def operands_outside(atom: Atom) -> Claim:
     """Where the operator itself has no value."""
-    faults = [Comparison(atom.args[1], "==")] if atom.op in (DIV, MOD) else []
+    faults = [Comparison(atom.args[1], "==")] if atom.operator.divides else []
     for operand, (least, most) in zip(atom.args, atom.operator.accepts):
         if isinstance(least, int):
             faults.append(Comparison(least - 1 - operand))

@@ -57,7 +57,8 @@ class Operator(Kind):
     on_integers: Callable[..., int]
     on_arrays: Callable[..., Any]  # where at least one operand is an array
     interval: Callable[..., Interval]  # holds the result, given one for each operand
-    accepts: tuple[Interval, ...]  # where each operand must lie; besides, a divisor is not 0
+    accepts: tuple[Interval, ...]  # where each operand must lie
+    divides: bool  # whether the second operand is a divisor, which must not be 0
     node: str  # the name of its sympy class in `nodes`
     text: Spelling  # Python, as a result prints
     latex: Spelling
@@ -72,6 +73,7 @@ class Operator(Kind):
 
     @lazy
     def needs_check(self) -> bool:
+        """Not so for a shift: its limit is ours, and is only checked on evaluation."""
         return self is not POW2 and any(ends != EVERYTHING for ends in self.accepts)
 
     def evaluate(self, *operands: Any) -> Any:
@@ -140,6 +142,7 @@ DIV = Operator(
     on_arrays=lambda a, b: a // _nonzero(b),
     interval=intervals.quotient,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=True,
     node="FloorDiv",
     # `i % 16//4` would read as if the division came first, so only a quotient goes unbracketed.
     text=Spelling("$a//$b", QUOTIENT, (QUOTIENT, CLOSED)),
@@ -159,6 +162,7 @@ MOD = Operator(
     on_arrays=lambda a, b: a % _nonzero(b),
     interval=intervals.remainder,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=True,
     node="FloorMod",
     text=Spelling("$a % $b", REMAINDER, (QUOTIENT, CLOSED)),
     latex=Spelling(r"$a \bmod $b", REMAINDER, (CLOSED, CLOSED)),
@@ -177,6 +181,7 @@ XOR = Operator(
     on_arrays=operator.xor,
     interval=intervals.either_bit,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=False,
     node="BitXor",
     text=bitwise("$a ^ $b"),
     latex=bitwise(r"$a \oplus $b"),
@@ -192,6 +197,7 @@ OR = Operator(
     on_arrays=operator.or_,
     interval=intervals.either_bit,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=False,
     node="BitOr",
     text=bitwise("$a | $b"),
     latex=bitwise(r"$a \mathbin{|} $b"),
@@ -207,6 +213,7 @@ AND = Operator(
     on_arrays=operator.and_,
     interval=intervals.both_bits,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=False,
     node="BitAnd",
     text=bitwise("$a & $b"),
     latex=bitwise(r"$a \mathbin{\&} $b"),
@@ -222,6 +229,7 @@ MIN = Operator(
     on_arrays=np.minimum,
     interval=intervals.smaller,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=False,
     node="Minimum",
     text=enclosing("min($a, $b)", 2),
     latex=enclosing(r"\min\left($a,\ $b\right)", 2),
@@ -237,6 +245,7 @@ MAX = Operator(
     on_arrays=np.maximum,
     interval=intervals.larger,
     accepts=(EVERYTHING, EVERYTHING),
+    divides=False,
     node="Maximum",
     text=enclosing("max($a, $b)", 2),
     latex=enclosing(r"\max\left($a,\ $b\right)", 2),
@@ -252,6 +261,7 @@ POW2 = Operator(
     on_arrays=_powers_of_two,
     interval=intervals.power_of_two,
     accepts=((0, MAX_SHIFT),),
+    divides=False,
     node="PowerOfTwo",
     text=Spelling("(1 << $a)", CLOSED, (CLOSED,)),
     latex=enclosing("2^{$a}", 1),
@@ -268,6 +278,7 @@ BIT_LENGTH = Operator(
     on_arrays=_bit_lengths,
     interval=intervals.bit_length,
     accepts=(EVERYTHING,),
+    divides=False,
     node="BitLength",
     text=enclosing("($a).bit_length()", 1),
     latex=enclosing(r"\operatorname{bitlength}\left($a\right)", 1),
@@ -294,6 +305,7 @@ ISQRT = Operator(
     on_arrays=_square_roots,
     interval=intervals.square_root,
     accepts=((0, INFINITY),),
+    divides=False,
     node="SquareRoot",
     text=enclosing("isqrt($a)", 1),
     latex=enclosing(r"\left\lfloor \sqrt{$a} \right\rfloor", 1),
@@ -340,6 +352,7 @@ IF_LESS = Operator(
     on_arrays=lambda a, b, c, d: _either(a < b, c, d),
     interval=intervals.if_less,
     accepts=(EVERYTHING,) * 4,
+    divides=False,
     node="IfLess",
     text=Spelling("$c if $a < $b else $d", BRANCH, (SUM, SUM, SUM, BRANCH)),
     latex=enclosing(r"\left\{$c \text{ if } $a < $b,\ \text{else } $d\right\}", 4),
@@ -355,6 +368,7 @@ IF_EQUAL = Operator(
     on_arrays=lambda a, b, c, d: _either(a == b, c, d),
     interval=intervals.if_equal,
     accepts=(EVERYTHING,) * 4,
+    divides=False,
     node="IfEqual",
     text=Spelling("$c if $a == $b else $d", BRANCH, (SUM, SUM, SUM, BRANCH)),
     latex=enclosing(r"\left\{$c \text{ if } $a = $b,\ \text{else } $d\right\}", 4),

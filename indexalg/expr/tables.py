@@ -85,6 +85,7 @@ class Table:
             on_arrays=self._at,
             interval=self._interval,
             accepts=tuple([(0, extent - 1) for extent in entries.shape]),
+            divides=False,
             node="Lookup",
             text=enclosing(subscripts, entries.ndim),
             latex=enclosing(
@@ -119,6 +120,7 @@ class Table:
             on_arrays=counts,
             interval=lambda x: (count(x[0]), count(x[1])),
             accepts=(EVERYTHING,),
+            divides=False,
             node="Search",
             text=enclosing("bisect($table, $a)", 1),
             latex=enclosing(r"\operatorname{bisect}\left($table,\ $a\right)", 1),

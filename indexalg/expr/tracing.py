@@ -239,7 +239,7 @@ def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> minimum(3, 5), minimum("n", 8)
     (3, min(n, 8))
     """
-    return _fold(functools.partial(apply, MIN), np.minimum, [first, second, *more])
+    return _fold(functools.partial(apply, MIN), MIN.on_arrays, [first, second, *more])
 
 
 def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
@@ -259,7 +259,7 @@ def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
     >>> maximum(3, 5), maximum("n - 2", 0)
     (5, max(n - 2, 0))
     """
-    return _fold(functools.partial(apply, MAX), np.maximum, [first, second, *more])
+    return _fold(functools.partial(apply, MAX), MAX.on_arrays, [first, second, *more])
 
 
 def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
