@@ -14,7 +14,7 @@ import numpy as np
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.guards import plainer
 from indexalg.algebra.multiples import multiples_of
-from indexalg.algebra.search import Search, is_shown
+from indexalg.algebra.search import CaseSearch, is_shown
 from indexalg.algebra.smt import ask_z3, z3_hint
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
@@ -76,7 +76,7 @@ class _Finder:
         self._scope = domain.scope()
         clauses = [*domain.sizes.condition, *domain.where]
         self._given = as_claim([clause for clause in clauses if len(clause) != 1])
-        self._search = Search(self._scope, MAX_SEARCH_WORK, self._accept)
+        self._search = CaseSearch(self._scope, MAX_SEARCH_WORK, self._accept)
         self._simplified: dict[Claim, Claim] = {}
 
     def rules_out(self, means: Sequence[Callable[[Claim], bool]]) -> bool:

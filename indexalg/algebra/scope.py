@@ -70,7 +70,7 @@ class Scope(Knowledge):
         lo, hi = self.interval(expr)
         if lo >= 0 or hi < 0 or not (self.facts or expr.uses & self._symbolic):
             return bool(lo >= 0)
-        if not self.facts and _is_sum_of_sizes(expr):
+        if not self.facts and _is_linear_in_sizes(expr):
             return False  # its interval is exact
         return self.proves_with_effort(expr)
 
@@ -193,7 +193,7 @@ def _finite(number: object) -> int | None:
     return number if isinstance(number, int) else None
 
 
-def _is_sum_of_sizes(expr: Form) -> bool:
+def _is_linear_in_sizes(expr: Form) -> bool:
     return all(atom.op == SIZE for atom in expr.terms)
 
 

@@ -39,21 +39,21 @@ from indexalg.limits import (
     MAX_SPLIT_VALUES,
 )
 
-Values: TypeAlias = Mapping[Atom, int]
+Assignment: TypeAlias = Mapping[Atom, int]
 
 
 class _StopError(Exception):
     """A point was accepted, or the work is used up."""
 
 
-class Search:
+class CaseSearch:
     """`accept` is offered each candidate, and ends the search by returning true.
 
     Without it, only a proof that there is no point is looked for.
     """
 
     def __init__(
-        self, scope: Scope, work: int, accept: Callable[[Values], bool] | None = None
+        self, scope: Scope, work: int, accept: Callable[[Assignment], bool] | None = None
     ) -> None:
         self._scope = scope
         self._work = work
@@ -129,7 +129,7 @@ class Search:
         claim: Claim,
         parts: Sequence[Claim],
         atoms: Sequence[Atom],
-        values: Values,
+        values: Assignment,
         gap: Comparison | None,
     ) -> list[Claim]:
         """Claims that together say what `claim` does, and that each rule the candidate out."""
@@ -149,7 +149,7 @@ class Search:
             return _on_each_side(claim, pieces[-1])
         return (_by_order(claim, atoms) if wrong else []) or self._by_value(claim, wrong, values)
 
-    def _by_value(self, claim: Claim, wrong: Sequence[Atom], values: Values) -> list[Claim]:
+    def _by_value(self, claim: Claim, wrong: Sequence[Atom], values: Assignment) -> list[Claim]:
         """Fix an operand of what is not linear: at, above, or below its value at the candidate."""
 
         def width(atom: Atom) -> float:
@@ -174,14 +174,14 @@ class Search:
 
 def is_shown(scope: Scope, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) -> bool:
     """Whether the search proves `claim` all over `scope`."""
-    return all(Search(scope, work).rules_out(part.negated()) for part in parts_of(claim, "and"))
+    return all(CaseSearch(scope, work).rules_out(part.negated()) for part in parts_of(claim, "and"))
 
 
 def _atoms_in(claim: Claim) -> list[Atom]:
     return atoms_of([each.expr for each in comparisons_in(claim)])
 
 
-def _is_wrong(atom: Atom, values: Values) -> bool:
+def _is_wrong(atom: Atom, values: Assignment) -> bool:
     if atom.factors:
         return values.get(atom, 0) != math.prod([values.get(each, 0) for each in atom.factors])
     try:
@@ -197,7 +197,7 @@ def _nonlinear_operands(atom: Atom) -> Iterable[Atom]:
     return atom.factors or [term for operand in atom.args for term in terms_of(operand)]
 
 
-def _holds(claim: Claim, values: Values) -> bool:
+def _holds(claim: Claim, values: Assignment) -> bool:
     if isinstance(claim, Comparison):
         return bool(claim.test(value_at(claim.expr, values)))
     return (all if claim.word == "and" else any)(_holds(part, values) for part in claim.parts)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from indexalg.arrays.library import CODED
-from indexalg.arrays.tracing_library import Step, TracingLibrary
+from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
 
 
@@ -36,7 +36,7 @@ class JaxLibrary(TracingLibrary):
     def is_traced(self, array: Any) -> bool:
         return isinstance(array, sys.modules["jax"].core.Tracer)
 
-    def take_steps(self, array: Any, steps: Sequence[Step], pad: Any) -> Any:
+    def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         lax = sys.modules["jax"].lax
         operations = {"reshape": lax.reshape, "permute": lax.transpose, "flip": lax.rev}
         for name, argument in steps:

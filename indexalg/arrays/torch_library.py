@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from indexalg.arrays import tensor_kinds
-from indexalg.arrays.tracing_library import Step, TracingLibrary
+from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
 
 NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
@@ -160,11 +160,11 @@ class TorchLibrary(TracingLibrary):
     def as_int8(self, array: Any) -> Any:
         return array.view(sys.modules["torch"].int8)
 
-    def can_take(self, steps: Sequence[Step], like: Any) -> bool:
+    def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
         dtypes = _CAN_FLIP if any(name == "flip" for name, _ in steps) else _CAN_PAD
         return bool(dtypes.fullmatch(_dtype_name(like)))
 
-    def take_steps(self, array: Any, steps: Sequence[Step], pad: Any) -> Any:
+    def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         """`torch.compile` reads this method, so it holds nothing but operations on tensors."""
         array = _dense_copy(array)
         for name, argument in steps:

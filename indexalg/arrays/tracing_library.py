@@ -12,12 +12,12 @@ from indexalg.arrays.library import Library
 
 # "reshape" and a shape, "permute" and an order, "flip" and some axes, or "pad" and the cells to
 # add before and after each axis, where a negative number crops.
-Step = tuple[str, Any]
+ArrayCall = tuple[str, Any]
 
 
 class TracingLibrary(Library, ABC):
     @abstractmethod
-    def take_steps(self, array: Any, steps: Sequence[Step], pad: Any) -> Any:
+    def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         """A new array. `pad` is a number, or an array of rank 0 with the same dtype."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class TracingLibrary(Library, ABC):
     def write(self, target: Any, values: Any) -> Any:
         """`target`, now holding `values`."""
 
-    def can_take(self, steps: Sequence[Step], like: Any) -> bool:
+    def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
         """Whether it has these steps for the dtype of `like`."""
         return True
 

@@ -18,7 +18,7 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size, size_names
 from indexalg.expr.symbols import Symbols
 
-Parameters: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
+Specs: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
 
 # Sizes are bound from the earliest of these that gives them, and are checked in this order.
 FIELDS = ("value", "shape", "strides", "offset")
@@ -81,7 +81,7 @@ def _measures_of(name: str, parameter: BufferSpec | ScalarSpec) -> Iterator[Meas
         yield Measure(name, "offset", 0, geometry.offset)
 
 
-def _measures(parameters: Parameters) -> list[Measure]:
+def _measures(parameters: Specs) -> list[Measure]:
     measures = [m for name, each in parameters.items() for m in _measures_of(name, each)]
     return sorted(measures, key=lambda measure: FIELDS.index(measure.field))
 
@@ -101,7 +101,7 @@ class CallPlan:
     """`declared` holds buffers as they are before flattening; `outputs` names some of them."""
 
     def __init__(
-        self, declared: Parameters, outputs: tuple[str, ...], condition: Condition, symbols: Symbols
+        self, declared: Specs, outputs: tuple[str, ...], condition: Condition, symbols: Symbols
     ) -> None:
         buffers = [each for each in declared.values() if isinstance(each, BufferSpec)]
         logical = [extent for each in buffers for extent in each.logical_shape]
@@ -146,7 +146,7 @@ def _depends_on_sizes(requirement: SizeCondition) -> bool:
     return bool(requirement.sizes)
 
 
-def _check_names_are_free(declared: Parameters, added: Sequence[str], sizes: Sequence[str]) -> None:
+def _check_names_are_free(declared: Specs, added: Sequence[str], sizes: Sequence[str]) -> None:
     for name, parameter in declared.items():
         if isinstance(parameter, ScalarSpec) and parameter.kind is not int and name in sizes:
             raise IndexAlgError(

@@ -12,14 +12,14 @@ from pathlib import Path
 from indexalg.cli.options import read_options
 from indexalg.cli.places import place_of
 from indexalg.cli.report import Report, place_rows, table
-from indexalg.cli.sources import Source, read_source
+from indexalg.cli.sources import GivenLayout, read_source
 from indexalg.codegen import emit
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.layout import Layout, analysis_of
 from indexalg.plotting import plot, plot_threads, text_grid
 
 
-def _views(source: Source, options: Namespace) -> dict[str, str]:
+def _views(source: GivenLayout, options: Namespace) -> dict[str, str]:
     """The texts that were asked for beside the results; a picture is saved."""
     layout = source.layout
     sizes = analysis_of(layout).size_names

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from indexalg.cli.places import Place
-from indexalg.cli.sources import Source
+from indexalg.cli.sources import GivenLayout
 from indexalg.errors import IndexAlgError, NotInjectiveError
 from indexalg.expr.conditions import as_claim
 from indexalg.expr.evaluate import evaluate
@@ -29,14 +29,14 @@ from indexalg.repack.narrow.words import Words
 
 _MUCH_SMALLER = 32  # times; a block or a tile that is mostly padding seldom costs so much
 
-Row = tuple[str, str]
+ReportRow = tuple[str, str]
 
 
-def table(rows: Sequence[Row]) -> str:
+def table(rows: Sequence[ReportRow]) -> str:
     return "\n".join(f"{label:<19}{value}" for label, value in rows)
 
 
-def place_rows(places: Sequence[Place]) -> list[Row]:
+def place_rows(places: Sequence[Place]) -> list[ReportRow]:
     return [("at", place.as_text()) for place in places]
 
 
@@ -72,7 +72,7 @@ def _short(formula: Formula) -> str:
 class Report:
     """Making one derives the inverse and the padding, or raises the refusal."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GivenLayout) -> None:
         self._notation, self._words = source.notation, words_of(source.layout)
         self._found = found = analysis_of(source.layout)
         self._copies = 1
@@ -91,7 +91,7 @@ class Report:
     def _storage_shape(self, words: Words) -> tuple[Expr, ...]:
         return words.storage_shape(self._found.transformed_shape, self._found.domain.sizes.scope)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ReportRow]:
         found, inverse = self._found, self._inverse
         rows: dict[str, str] = {"read as": self._notation} if self._notation else {}
         rows |= {"map": _short(found.formula), "logical shape": tuple_text(found.shape)}

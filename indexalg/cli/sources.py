@@ -23,7 +23,7 @@ from indexalg.inference import infer
 from indexalg.interop import from_cute, from_layout_strings, from_mlir, from_triton, from_xla
 from indexalg.interop.mlir import split_memref
 from indexalg.interop.recognition import (
-    Notation,
+    NotationName,
     notation_of,
     unwrapped,
     without_label,
@@ -34,9 +34,9 @@ from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where
 
 
-class Source(NamedTuple):
+class GivenLayout(NamedTuple):
     layout: Layout
-    notation: Notation | None = None
+    notation: NotationName | None = None
 
     @property
     def is_of_threads(self) -> bool:
@@ -152,7 +152,7 @@ def _of_triton(text: str, options: Namespace) -> Layout:
 _READERS = {"CuTe": _of_cute, "MLIR": _of_mlir, "Triton": _of_triton, "XLA": _of_xla}
 
 
-def _of_text(options: Namespace) -> Source:
+def _of_text(options: Namespace) -> GivenLayout:
     """Whatever reads as a formula is one."""
     text = unwrapped(options.map)
     try:
@@ -160,8 +160,8 @@ def _of_text(options: Namespace) -> Source:
     except IndexAlgError:
         if (notation := notation_of(text)) is None:
             raise
-        return Source(_READERS[notation](text, options), notation)
-    return Source(_of_map(index_map, options, "a formula"))
+        return GivenLayout(_READERS[notation](text, options), notation)
+    return GivenLayout(_of_map(index_map, options, "a formula"))
 
 
 def _of_packer(options: Namespace) -> Layout:
@@ -176,10 +176,10 @@ def _of_packer(options: Namespace) -> Layout:
         return infer(packer, shape, dtype=options.dtype or "int64", bits=options.bits)
 
 
-def read_source(options: Namespace) -> Source:
+def read_source(options: Namespace) -> GivenLayout:
     if options.infer is not None:
-        return Source(_of_packer(options))
+        return GivenLayout(_of_packer(options))
     if options.map is None:
         index_map = from_layout_strings(options.source, options.target)
-        return Source(_of_map(index_map, options, "a layout string"))
+        return GivenLayout(_of_map(index_map, options, "a layout string"))
     return _of_text(options)

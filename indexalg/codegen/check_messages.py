@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Sequence, Set
 
 from indexalg.buffers.call_plan import FIELDS
 from indexalg.codegen.check_writer import CheckWriter, shown
-from indexalg.codegen.solving_rules import Rule
+from indexalg.codegen.solving_rules import SolvingRule
 from indexalg.expr.form import Expr, size, size_names
 from indexalg.expr.printing import expr_text
 
@@ -17,7 +17,9 @@ from indexalg.expr.printing import expr_text
 class SizeSources:
     """`chosen` are the sizes that a call may leave open."""
 
-    def __init__(self, out: CheckWriter, rules: Sequence[Rule], chosen: Sequence[str]) -> None:
+    def __init__(
+        self, out: CheckWriter, rules: Sequence[SolvingRule], chosen: Sequence[str]
+    ) -> None:
         self._out, self._plan = out, out.plan
         # The ways in which each size can be found, each as its last field and its text.
         self._origins: dict[str, set[tuple[str, str]]] = {name: set() for name in out.plan.sizes}
@@ -75,7 +77,7 @@ class SizeSources:
             cause = f"{expr_text(expr)} = {value}{self.with_bindings([expr], names)}"
         return f"{self.measured(k)}, but {cause}"
 
-    def no_integer(self, rule: Rule, known: Set[str]) -> str:
+    def no_integer(self, rule: SolvingRule, known: Set[str]) -> str:
         exprs = [self._plan.measures[k].expr for k in rule.sources]
         given = " and ".join(map(self.measured, rule.sources))
         wanted = " and ".join(map(self.equation, rule.sources))

@@ -18,7 +18,7 @@ from indexalg.codegen.check_writer import (
     literal,
     string_literal,
 )
-from indexalg.codegen.solving_rules import Rule, always_applies, solving_rules
+from indexalg.codegen.solving_rules import SolvingRule, always_applies, solving_rules
 from indexalg.expr.conditions import Clause, Comparison, exprs_of
 from indexalg.expr.form import is_index, size, size_names
 from indexalg.expr.operators import MAX
@@ -73,19 +73,19 @@ class SizeChecks:
             out.lines[start:] = [line[4:] for line in out.lines[start + 1 : -1]]
             self._known = set(self._plan.sizes)
 
-    def _is_copy(self, rule: Rule) -> bool:
+    def _is_copy(self, rule: SolvingRule) -> bool:
         """Whether the size is just what the call shows."""
         _, numerator, denominator = rule.formula
         unit = self._out.ratio(self._plan.measures[rule.sources[0]])[1]
         return is_index(numerator) and denominator == 1 and unit == 1
 
-    def _is_plain(self, rule: Rule) -> bool:
+    def _is_plain(self, rule: SolvingRule) -> bool:
         """Whether it has no failure to hold back. No check on sizes comes before a scalar's."""
         if not always_applies(self._plan, rule) or not self._is_copy(rule):
             return False
         return self.sources.origin(rule.sources)[0] == "value" or not self._guards(rule)
 
-    def _bind_for_good(self, rule: Rule) -> None:
+    def _bind_for_good(self, rule: SolvingRule) -> None:
         out, (name, numerator, _) = self._out, rule.formula
         guards = self._guards(rule)
         self._known.add(name)
@@ -96,7 +96,7 @@ class SizeChecks:
             for conditions, message in self._breaches(guard):
                 out.refuse_if(conditions, "value", message)
 
-    def _guards(self, rule: Rule) -> list[SizeCondition]:
+    def _guards(self, rule: SolvingRule) -> list[SizeCondition]:
         name = rule.formula.name
         is_extent = self._is_copy(rule) and self.sources.origin(rule.sources)[0] == "shape"
         implied = (Comparison(size(name)),) if is_extent else None
@@ -109,7 +109,7 @@ class SizeChecks:
     def _are_known(self, names: Iterable[str]) -> list[str]:
         return [f"{self._out.sizes[name]} != IA_NONE" for name in names if name not in self._known]
 
-    def _apply(self, rule: Rule) -> None:
+    def _apply(self, rule: SolvingRule) -> None:
         out, (name, _, denominator) = self._out, rule.formula
         conditions = [f"{out.sizes[name]} == IA_NONE"] if name in self._tried else []
         conditions += [f"{out.sizes[each]} == {literal(value)}" for each, value in rule.given]
@@ -131,7 +131,7 @@ class SizeChecks:
             self._compute(rule)
         self._known = known
 
-    def _compute(self, rule: Rule) -> None:
+    def _compute(self, rule: SolvingRule) -> None:
         out, (name, numerator, denominator) = self._out, rule.formula
         value = out.expr(numerator)
         if denominator != 1:
@@ -280,7 +280,7 @@ class SizeChecks:
             rule.sources == (k,)
             and isinstance(rule.formula.denominator, int)
             and self._certain.issuperset(set(names) - {rule.formula.name})
-            for rule in map(Rule, self._plan.steps)
+            for rule in map(SolvingRule, self._plan.steps)
         )
 
     def _mismatches(self, measure: Measure) -> list[str]:

@@ -20,7 +20,7 @@ from indexalg.expr.form import Expr, positions, size_atom, size_names, uses
 Values = tuple[tuple[str, int], ...]
 
 
-class Rule(NamedTuple):
+class SolvingRule(NamedTuple):
     formula: SizeFormula
     given: Values = ()  # it holds only where these sizes have these values
 
@@ -33,14 +33,14 @@ class Rule(NamedTuple):
         return size_names(self.formula[1:])
 
 
-def always_applies(plan: CallPlan, rule: Rule) -> bool:
+def always_applies(plan: CallPlan, rule: SolvingRule) -> bool:
     may_be_unused = any(plan.measures[k].may_be_unused for k in rule.sources)
     return not may_be_unused and not rule.given and isinstance(rule.formula.denominator, int)
 
 
-def solving_rules(plan: CallPlan) -> list[Rule]:
+def solving_rules(plan: CallPlan) -> list[SolvingRule]:
     """In the order in which to try them. The first for each size is the plan's own."""
-    rules = [Rule(step) for step in plan.steps]
+    rules = [SolvingRule(step) for step in plan.steps]
     certain: list[str] = []
     for rule in rules:
         if not always_applies(plan, rule):
@@ -63,7 +63,7 @@ def _groups(plan: CallPlan, certain: Sequence[str]) -> list[set[int]]:
     return groups
 
 
-def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator[list[Rule]]:
+def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator[list[SolvingRule]]:
     """The plan for `group`, and those for each way in which one of its formulas can fail."""
     cases: list[tuple[frozenset[int], Values]] = [
         (frozenset(range(len(plan.measures))) - group, ())
@@ -77,7 +77,7 @@ def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator
             raise
         except IndexAlgError:  # a measure is undefined there, and so the call is refused
             continue
-        rules = [Rule(step, given) for step in plan_sizes(tiers, certain)]
+        rules = [SolvingRule(step, given) for step in plan_sizes(tiers, certain)]
         yield rules
         for rule in rules:
             roots, are_all = _roots(rule.formula.denominator)
@@ -109,13 +109,15 @@ def _may_be(plan: CallPlan, name: str, value: int) -> bool:
     return holds_at([each.clause for each in plan.guards if each.sizes == (name,)], {name: value})
 
 
-def _merge(rules: list[Rule], case: Sequence[Rule]) -> None:
+def _merge(rules: list[SolvingRule], case: Sequence[SolvingRule]) -> None:
     """Add each rule of `case` that does not yet stand after the rules for its operands."""
     places: dict[str, int] = {}
     for rule in case:
         name, needed = rule.formula.name, [*rule.operands, *dict(rule.given)]
         start = max([places[each] + 1 for each in needed if each in places], default=0)
-        same = [k for k in range(start, len(rules)) if rules[k] in (rule, Rule(rule.formula))]
+        same = [
+            k for k in range(start, len(rules)) if rules[k] in (rule, SolvingRule(rule.formula))
+        ]
         if same:
             places[name] = same[0]
             continue

@@ -15,7 +15,7 @@ from indexalg.expr.form import Expr
 from indexalg.expr.operators import AND, DIV, ISQRT, MAX, MIN, MOD, OR, XOR, Operator
 
 
-class Call(NamedTuple):
+class KnownFunction(NamedTuple):
     build: Callable[..., Expr]
     arity: int | None  # `None` for two or more
 
@@ -23,12 +23,14 @@ class Call(NamedTuple):
         return count >= 2 if self.arity is None else count == self.arity
 
 
-def _plain(op: Operator) -> Call:
-    return Call(functools.partial(apply, op), op.arity)
+def _plain(op: Operator) -> KnownFunction:
+    return KnownFunction(functools.partial(apply, op), op.arity)
 
 
-def _folding(op: Operator) -> Call:
-    return Call(lambda *operands: functools.reduce(functools.partial(apply, op), operands), None)
+def _folding(op: Operator) -> KnownFunction:
+    return KnownFunction(
+        lambda *operands: functools.reduce(functools.partial(apply, op), operands), None
+    )
 
 
 def _modular_indexing(base: Expr, divisor: Expr, modulus: Expr) -> Expr:
@@ -40,28 +42,30 @@ def raised(base: Expr, exponent: Expr) -> Expr:
 
 
 # `Where` takes a condition, so each reader has it beside its own branches.
-TORCH_CALLS: Mapping[str, Call] = {
+TORCH_CALLS: Mapping[str, KnownFunction] = {
     "FloorDiv": _plain(DIV),
     "CleanDiv": _plain(DIV),  # its promise that nothing is left over is not relied on
-    "CeilDiv": Call(lambda a, b: apply(DIV, a + b - 1, b), 2),  # rounds up if b is positive
-    "ModularIndexing": Call(_modular_indexing, 3),
+    "CeilDiv": KnownFunction(
+        lambda a, b: apply(DIV, a + b - 1, b), 2
+    ),  # rounds up if b is positive
+    "ModularIndexing": KnownFunction(_modular_indexing, 3),
     "Mod": _plain(MOD),
     "PythonMod": _plain(MOD),
     "Min": _folding(MIN),
     "Max": _folding(MAX),
-    "Identity": Call(lambda operand: operand, 1),
-    "PowByNatural": Call(raised, 2),
+    "Identity": KnownFunction(lambda operand: operand, 1),
+    "PowByNatural": KnownFunction(raised, 2),
     "BitwiseFn_bitwise_and": _plain(AND),
     "BitwiseFn_bitwise_or": _plain(OR),
     "BitwiseFn_bitwise_xor": _plain(XOR),
 }
-CALLS: Mapping[str, Call] = {
+CALLS: Mapping[str, KnownFunction] = {
     "min": _folding(MIN),
     "minimum": _folding(MIN),
     "max": _folding(MAX),
     "maximum": _folding(MAX),
-    "ceildiv": Call(ceiling_division, 2),
-    "cdiv": Call(ceiling_division, 2),
+    "ceildiv": KnownFunction(ceiling_division, 2),
+    "cdiv": KnownFunction(ceiling_division, 2),
     "isqrt": _plain(ISQRT),
     **TORCH_CALLS,
 }

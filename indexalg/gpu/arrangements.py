@@ -36,7 +36,7 @@ def _quotient(expr: Expr, divisor: int) -> Expr:
     return expr if divisor == 1 else apply(DIV, expr, divisor)
 
 
-class Rows(NamedTuple):
+class TileRows(NamedTuple):
     """A tile as `height` rows of `width` elements."""
 
     row: Expr
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     width: int
 
     @classmethod
-    def along(cls, axis: int, shape: Point) -> Rows:
+    def along(cls, axis: int, shape: Point) -> TileRows:
         others = [k for k in range(len(shape)) if k != axis]
         extents = [shape[k] for k in others]
         row = row_major_offset([index(k) for k in others], extents)
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
     def with_pitch(self, pitch: int) -> Arrangement:
         return Arrangement(self.row * pitch + self.column, self.height * pitch)
 
-    def aligned(self, start: Point, vector: int) -> Rows:
+    def aligned(self, start: Point, vector: int) -> TileRows:
         """With room before and after each row, so that a vector can start at the index `start`."""
         lead = -evaluate([self.column], start)[0] % vector
         return self._replace(column=self.column + lead, width=_round_up(self.width + lead, vector))

@@ -22,8 +22,8 @@ from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.layout import Layout
 from indexalg.maps.formula import Formula
 
-Kind = Literal["same", "registers", "shuffle", "shared"]
-_KINDS: tuple[Kind, ...] = ("same", "registers", "shuffle", "shared")  # by distance
+ConversionKind = Literal["same", "registers", "shuffle", "shared"]
+_KINDS: tuple[ConversionKind, ...] = ("same", "registers", "shuffle", "shared")  # by distance
 _NAMES = ("thread", "value")
 
 
@@ -36,7 +36,7 @@ class Conversion(NamedTuple):
             holds the same element.
     """
 
-    kind: Kind
+    kind: ConversionKind
     map: IndexMap
 
 

@@ -12,7 +12,7 @@ from indexalg.algebra.domain import from_zero
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.form import Expr
 from indexalg.expr.reader import Reader, integer_at_least, sequence
-from indexalg.gpu.arrangements import Arrangement, Rows, around_vector, as_table, in_order_of
+from indexalg.gpu.arrangements import Arrangement, TileRows, around_vector, as_table, in_order_of
 from indexalg.gpu.bit_matrices import as_formula
 from indexalg.gpu.devices import Device, access_width, read_device
 from indexalg.gpu.held import IDLE, Held, check_is_listable, held_by, in_groups
@@ -57,7 +57,7 @@ class _Search:
         self._accesses, self._widest = accesses, max(accesses, key=lambda each: each.vector)
         self._word = max(device.bank_bytes // itemsize, 1)  # in elements, as is the unit
         self._unit = max(self._word, self._widest.vector)  # that a xor moves whole
-        self._best = row_major = Rows.along(len(shape) - 1, shape).with_pitch(shape[-1])
+        self._best = row_major = TileRows.along(len(shape) - 1, shape).with_pitch(shape[-1])
         self._positions = [each.vectors(row_major.offset) for each in accesses]
         widest = [each.ravel() for each in self._positions if each.shape[-1] == self._widest.vector]
         # Then each element has the same place in its vector, whatever the arrangement.
@@ -119,10 +119,10 @@ class _Search:
                     break
             work += search.work
 
-    def _orders(self, start: Point) -> Iterator[Rows]:
+    def _orders(self, start: Point) -> Iterator[TileRows]:
         """Rows along each axis that keeps the vectors whole, with room to align them if need be."""
         for axis in reversed(range(len(self._shape))):
-            rows = Rows.along(axis, self._shape)
+            rows = TileRows.along(axis, self._shape)
             for fitting in (rows, rows.aligned(start, self._widest.vector)):
                 if self._keeps_vectors(fitting.with_pitch(fitting.width)):
                     yield fitting

@@ -22,7 +22,7 @@ from indexalg.limits import MAX_POINTS_PER_CHUNK, MAX_RAGGED_BLOCK
 _FIRST_ROWS = 16  # on which a cut is tried before the others
 
 
-class Part(NamedTuple):
+class DigitGroup(NamedTuple):
     digits: tuple[Expr, ...]
     offsets: Any  # with an axis for each of these digits, and all other digits at 0
 
@@ -59,25 +59,25 @@ def _has_rule_below(rows: Any, place: int) -> bool:
     return is_term and fit_line(rows[:place, 0], index(0)) is not None
 
 
-def parts_of(offsets: Any) -> list[Part]:
+def parts_of(offsets: Any) -> list[DigitGroup]:
     parts = []
     tangled: list[Expr] = []  # the digits that do not add up, whose axes are moved to the end
     for axis in range(offsets.ndim):
         source: Expr = index(axis)
         rows, others = offsets.reshape(len(offsets), -1), offsets.shape[1:]
         if period := next((p for p in _places(len(rows)) if _has_rule_above(rows, p)), None):
-            parts.append(Part((digit(source, period),), rows[::period, 0]))
+            parts.append(DigitGroup((digit(source, period),), rows[::period, 0]))
             rows, source = rows[:period], digit(source, 1, period)
         if run := next((p for p in _places(len(rows))[:0:-1] if _has_rule_below(rows, p)), None):
-            parts.append(Part((digit(source, 1, run),), rows[:run, 0]))
+            parts.append(DigitGroup((digit(source, 1, run),), rows[:run, 0]))
             rows, source = rows[::run], digit(source, run)
         if _adds_a_term(rows, lambda numbers: numbers):
-            parts.append(Part((source,), rows[:, 0]))
+            parts.append(DigitGroup((source,), rows[:, 0]))
             offsets = rows[0].reshape(others)
         else:
             tangled.append(source)
             offsets = rows.T.reshape(*others, len(rows))
-    return [*parts, Part(tuple(tangled), offsets)] if tangled else parts
+    return [*parts, DigitGroup(tuple(tangled), offsets)] if tangled else parts
 
 
 def _lookup(values: Any, digits: Sequence[Expr]) -> Expr:
@@ -92,7 +92,7 @@ def _fitted(values: Any, digits: Sequence[Expr]) -> Expr | None:
     return fit_line(values, digits[0]) if values.ndim == 1 else None
 
 
-def _terms(part: Part, shape: Point) -> list[Expr]:
+def _terms(part: DigitGroup, shape: Point) -> list[Expr]:
     """What a part gives each output. Several outputs share one permutation where they can."""
     outputs = np.unravel_index(part.offsets, shape)
     terms = [_fitted(values, part.digits) for values in outputs]
@@ -108,7 +108,7 @@ def _terms(part: Part, shape: Point) -> list[Expr]:
     ]
 
 
-def sum_of_parts(parts: Sequence[Part], shape: Point) -> list[Expr]:
+def sum_of_parts(parts: Sequence[DigitGroup], shape: Point) -> list[Expr]:
     """The position in `shape` of the offsets, if no sum of parts carries from axis to axis."""
     origin = [int(start) for start in np.unravel_index(parts[0].offsets.flat[0], shape)]
     outputs: list[Expr] = list(origin)

@@ -24,7 +24,7 @@ from indexalg.limits import MAX_CLOSELY_PROBED, MAX_POINTS_PER_CHUNK
 PADDING = -1
 
 
-class Placement(NamedTuple):
+class Probed(NamedTuple):
     offsets: Any  # of the logical shape: the row-major number of each element's cell
     cells: Point  # the transformed shape
     word: str = "uint8"
@@ -86,7 +86,7 @@ def _trials(count: int, width: int) -> Iterator[Any]:
         yield from complements(count, width)
 
 
-def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> Placement:
+def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> Probed:
     """Pack zeros, each digit of the elements' positions, and then other values as a check.
 
     A cell that never changes is padding. Any other must follow one element through every call.
@@ -114,7 +114,7 @@ def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> P
     if (cell := first_true(varies & is_changed)) is not None:
         raise _change(cell, owners[varies & ~is_changed], shape, packer.cells, elements)
     offsets = _offsets(owners, varies, shape, packer.cells, "packer")
-    return Placement(offsets, packer.cells, packer.dtype.name if elements.bits else "uint8")
+    return Probed(offsets, packer.cells, packer.dtype.name if elements.bits else "uint8")
 
 
 def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements) -> IndexAlgError:
@@ -130,7 +130,7 @@ def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements
     )
 
 
-def read_table(table: Any, shape: Point) -> Placement:
+def read_table(table: Any, shape: Point) -> Probed:
     """From an array that holds each element's row-major position, and `PADDING`."""
     owners = as_numpy(table)
     if owners.dtype.kind not in "iu":
@@ -143,7 +143,7 @@ def read_table(table: Any, shape: Point) -> Placement:
             f"the table has {owners[cell]} in the cell {point_at(cell, cells)}, which is neither "
             f"{PADDING} nor a position in the shape {shape}"
         )
-    return Placement(_offsets(owners, owners != PADDING, shape, cells, "table"), cells)
+    return Probed(_offsets(owners, owners != PADDING, shape, cells, "table"), cells)
 
 
 def _offsets(owners: Any, is_held: Any, shape: Point, cells: Point, what: str) -> Any:

@@ -15,11 +15,11 @@ from indexalg.expr.arithmetic import digit, for_indices, row_major_offset, subst
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr, atoms_of, index
 from indexalg.expr.tables import TableOperator
-from indexalg.inference.lookups import Part, parts_of, sum_of_parts
+from indexalg.inference.lookups import DigitGroup, parts_of, sum_of_parts
 from indexalg.inference.patterns import effort
 from indexalg.inference.sample import Sample
 from indexalg.inference.seams import with_one_branch
-from indexalg.inference.undoing import Search
+from indexalg.inference.undoing import Undoing
 from indexalg.iterators.digits import as_digits
 from indexalg.limits import (
     MAX_ENUMERATED,
@@ -59,7 +59,7 @@ def _guesses(offsets: Any, cells: Point, work: int) -> Iterator[Sequence[Expr]]:
     known: list[Expr | None] = [None] * len(cells)
     if sum(offsets.shape) <= MAX_SAMPLED_EXTENTS:
         sample = Sample(offsets.shape)
-        search = Search(sample, work)
+        search = Undoing(sample, work)
         outputs = list(map(search.axis, sample.positions(offsets, cells), cells))
         known = [axis.formula for axis in outputs]
         if (formulas := search.formulas(outputs)) is not None:
@@ -89,7 +89,7 @@ def _with_tables(offsets: Any, cells: Point, known: Sequence[Expr]) -> Iterator[
         yield _cut(sum_of_parts(parts, (math.prod(cells),))[0], cells)
 
 
-def _are_small(parts: Sequence[Part]) -> bool:
+def _are_small(parts: Sequence[DigitGroup]) -> bool:
     return all(part.offsets.size <= MAX_ENUMERATED for part in parts)
 
 

@@ -33,7 +33,7 @@ _STEP_COST, _UNFITTED_COST, _EFFORT_COST = 0.3, 1, 0.1
 
 
 @dataclass(eq=False)
-class Axis:
+class SampledAxis:
     """An axis of the array at some stage of the packer: where each sampled index lies on it."""
 
     values: Any
@@ -43,22 +43,22 @@ class Axis:
     cost: float
 
 
-class Step(NamedTuple):
+class AxisChange(NamedTuple):
     """The packer made the axes `after` from the axes `before`, as `forward` does with formulas."""
 
-    before: tuple[Axis, ...]
-    after: tuple[Axis, ...]
+    before: tuple[SampledAxis, ...]
+    after: tuple[SampledAxis, ...]
     forward: Callable[..., Sequence[Expr]]
 
 
-class Search:
+class Undoing:
     """It ends once it has done about `work` operations on single values."""
 
     def __init__(self, sample: Sample, work: int) -> None:
         self._sample, self._work_left = sample, work
-        self._known: dict[tuple[int, int], Axis] = {}
+        self._known: dict[tuple[int, int], SampledAxis] = {}
 
-    def axis(self, values: Any, extent: int = 0) -> Axis:
+    def axis(self, values: Any, extent: int = 0) -> SampledAxis:
         extent = extent or int(values.max()) + 1
         key = hash(values.tobytes()), extent
         self._work_left -= len(values)
@@ -70,13 +70,13 @@ class Search:
                 cost = _UNFITTED_COST + sample.roughness(values)
             else:
                 cost = _EFFORT_COST * effort(formula)
-            self._known[key] = Axis(values, extent, uses, formula, cost)
+            self._known[key] = SampledAxis(values, extent, uses, formula, cost)
         return self._known[key]
 
-    def formulas(self, outputs: Sequence[Axis]) -> list[Expr] | None:
+    def formulas(self, outputs: Sequence[SampledAxis]) -> list[Expr] | None:
         """A formula for each output, if one is found within the limits."""
         order, seen = itertools.count(), set()
-        queue: list[tuple[float, int, tuple[Axis, ...], tuple[Step, ...]]]
+        queue: list[tuple[float, int, tuple[SampledAxis, ...], tuple[AxisChange, ...]]]
         queue = [(0, next(order), tuple(outputs), ())]
         while queue:
             _, _, axes, path = heapq.heappop(queue)
@@ -95,7 +95,7 @@ class Search:
                     break
         return None
 
-    def _steps(self, axes: Sequence[Axis]) -> Iterator[Step]:
+    def _steps(self, axes: Sequence[SampledAxis]) -> Iterator[AxisChange]:
         unfitted = [axis for axis in axes if axis.formula is None]
         for axis in unfitted:
             yield from self._moves(axis)
@@ -113,7 +113,7 @@ class Search:
                 if other.uses & axis.uses:
                     yield from self._swizzles(axis, other)
 
-    def _moves(self, axis: Axis) -> Iterator[Step]:
+    def _moves(self, axis: SampledAxis) -> Iterator[AxisChange]:
         """An offset and a stride, a roll, or a flip."""
         values, extent = axis.values, axis.extent
         least, origin = int(values.min()), int(values[0])
@@ -121,14 +121,14 @@ class Search:
             stride = int(np.gcd.reduce(values - start))
             if start or stride > 1:
                 before = self.axis((values - start) // stride, -((start - extent) // stride))
-                yield Step((before,), (axis,), partial(_scaled, stride, start))
+                yield AxisChange((before,), (axis,), partial(_scaled, stride, start))
         if origin:
             before = self.axis((values - origin) % extent, extent)
-            yield Step((before,), (axis,), lambda x: [apply(MOD, x + origin, extent)])
+            yield AxisChange((before,), (axis,), lambda x: [apply(MOD, x + origin, extent)])
         before = self.axis(extent - 1 - values, extent)
-        yield Step((before,), (axis,), partial(_scaled, -1, extent - 1))
+        yield AxisChange((before,), (axis,), partial(_scaled, -1, extent - 1))
 
-    def _sums(self, axis: Axis) -> Iterator[Step]:
+    def _sums(self, axis: SampledAxis) -> Iterator[AxisChange]:
         """One term holds an index alone, and the other does not hold it."""
         sample = self._sample
         for k, line in enumerate(sample.lines(axis.values)):
@@ -136,9 +136,11 @@ class Search:
                 term = (line - line.min())[sample.points[k]]
                 rest = axis.values - term
                 if not sample.steps(rest)[k].any() and rest.min() >= 0:
-                    yield Step((self.axis(term), self.axis(rest)), (axis,), lambda x, y: [x + y])
+                    yield AxisChange(
+                        (self.axis(term), self.axis(rest)), (axis,), lambda x, y: [x + y]
+                    )
 
-    def _fusions(self, axis: Axis) -> Iterator[Step]:
+    def _fusions(self, axis: SampledAxis) -> Iterator[AxisChange]:
         values, extent = axis.values, axis.extent
         steps, counts = np.unique(abs(self._sample.steps(values)), return_counts=True)
         commonest = steps[np.argsort(-counts, kind="stable")[:_COMMON_STEPS]].tolist()
@@ -147,24 +149,24 @@ class Search:
             if 1 < pitch <= values.max():
                 high = self.axis(values // pitch, -(-extent // pitch))
                 low = self.axis(values % pitch, pitch)
-                yield Step((high, low), (axis,), partial(_fused, pitch))
+                yield AxisChange((high, low), (axis,), partial(_fused, pitch))
 
-    def _splits(self, high: Axis, low: Axis) -> Iterator[Step]:
+    def _splits(self, high: SampledAxis, low: SampledAxis) -> Iterator[AxisChange]:
         for radix in dict.fromkeys([low.extent, int(low.values.max()) + 1]):
             if high.extent * radix < 1 << 48:
                 whole = self.axis(high.values * radix + low.values, high.extent * radix)
-                yield Step((whole,), (high, low), partial(_split, radix))
+                yield AxisChange((whole,), (high, low), partial(_split, radix))
 
-    def _rotations(self, axis: Axis, by: Axis) -> Iterator[Step]:
+    def _rotations(self, axis: SampledAxis, by: SampledAxis) -> Iterator[AxisChange]:
         """Also a skew, which does not wrap."""
         for sign in (1, -1):
             values = axis.values - sign * by.values
             before = self.axis(values % axis.extent, axis.extent)
-            yield Step((before, by), (axis,), partial(_rotated, sign, axis.extent))
+            yield AxisChange((before, by), (axis,), partial(_rotated, sign, axis.extent))
             if values.min() >= 0:
-                yield Step((self.axis(values), by), (axis,), partial(_rotated, sign, 0))
+                yield AxisChange((self.axis(values), by), (axis,), partial(_rotated, sign, 0))
 
-    def _swizzles(self, axis: Axis, by: Axis) -> Iterator[Step]:
+    def _swizzles(self, axis: SampledAxis, by: SampledAxis) -> Iterator[AxisChange]:
         """A xor with a run of the bits of another axis, or of higher bits of its own."""
         for place, extent, stride in _SWIZZLES:
             if extent * stride >= 2 * axis.extent or extent * place >= 2 * by.extent:
@@ -172,13 +174,15 @@ class Search:
             forward = partial(_swizzled, place, extent, stride)
             if by is not axis:
                 values = axis.values ^ by.values // place % extent * stride
-                yield Step((self.axis(values), by), (axis,), forward)
+                yield AxisChange((self.axis(values), by), (axis,), forward)
             elif place > 1:
                 place, values = place * stride, axis.values
                 for _ in range(extent.bit_length()):  # each round puts one more bit right
                     values = axis.values ^ values // place % extent * stride
                 before = self.axis(values)
-                yield Step((before, before), (axis,), partial(_swizzled, place, extent, stride))
+                yield AxisChange(
+                    (before, before), (axis,), partial(_swizzled, place, extent, stride)
+                )
 
 
 def _scaled(stride: int, start: int, x: Expr) -> list[Expr]:
@@ -201,7 +205,9 @@ def _swizzled(place: int, extent: int, stride: int, x: Expr, by: Expr) -> list[E
     return [apply(XOR, x, digit(by, place, extent) * stride)]
 
 
-def _redone(axes: Sequence[Axis], path: Sequence[Step], outputs: Sequence[Axis]) -> list[Expr]:
+def _redone(
+    axes: Sequence[SampledAxis], path: Sequence[AxisChange], outputs: Sequence[SampledAxis]
+) -> list[Expr]:
     formulas = {axis: axis.formula for axis in axes if axis.formula is not None}
     for step in reversed(path):
         results = step.forward(*[formulas[axis] for axis in step.before])

@@ -12,7 +12,7 @@ from typing import Literal
 from indexalg.expr.from_text import clean, limited
 from indexalg.interop.mlir import without_comments
 
-Notation = Literal["CuTe", "MLIR", "Triton", "XLA"]
+NotationName = Literal["CuTe", "MLIR", "Triton", "XLA"]
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _INVISIBLE = re.compile("[\ufeff\u200b]")
@@ -84,7 +84,7 @@ def _is_cute(text: str) -> bool:
     return bool(has_plain_stride) or not (uses_every_name or "//" in strides or "%" in strides)
 
 
-def notation_of(text: str) -> Notation | None:
+def notation_of(text: str) -> NotationName | None:
     """For a text that does not read as a formula. `None` says that it is a mistyped one."""
     line = "#".join([clean(part) for part in without_comments(text).split("#")])
     if _XLA.search(line):

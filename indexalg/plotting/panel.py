@@ -28,7 +28,7 @@ NOT_STORED = "#e6e6e6"
 BANKS, BANK_BYTES, _ = DEVICES["nvidia"]
 _LONGEST_LINE = 6  # characters of a label
 
-Place = tuple[int, int]  # a row and a column
+GridPlace = tuple[int, int]  # a row and a column
 Segment = tuple[tuple[int, int], tuple[int, int]]  # two corners, each as x and y
 
 
@@ -48,7 +48,7 @@ class Mark(NamedTuple):
 class Panel(NamedTuple):
     title: str
     grid: Grid
-    marks: dict[Place, Mark]
+    marks: dict[GridPlace, Mark]
     tile_borders: list[Segment]
 
 
@@ -115,7 +115,7 @@ def _on_two_lines(label: str) -> str:
     return ",".join(parts[: len(parts) // 2]) + ",\n" + ",".join(parts[len(parts) // 2 :])
 
 
-def _borders(places: dict[Place, Point], tiles: Sequence[Expr]) -> Iterator[Segment]:
+def _borders(places: dict[GridPlace, Point], tiles: Sequence[Expr]) -> Iterator[Segment]:
     """The edges between neighbours that lie in different tiles."""
     tile = {place: evaluate(tiles, point) for place, point in places.items()}
     for (row, column), own in tile.items():

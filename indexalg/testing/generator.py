@@ -28,7 +28,7 @@ from indexalg.testing.moves import (
 _ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 
 
-class Case(NamedTuple):
+class DrawnMap(NamedTuple):
     """`text` is a Python lambda that is injective on `shape`, wherever `where` holds."""
 
     text: str
@@ -119,7 +119,7 @@ def cases(
     draw: st.DrawFn,
     options: Options = Options(),
     shapes: st.SearchStrategy[tuple[Extent, ...]] | None = None,
-) -> Case:
+) -> DrawnMap:
     shape = draw(_shapes(options) if shapes is None else shapes)
     names = _names("ijkl", len(shape))
     axes = [Axis(name, extent) for name, extent in zip(names, shape)]
@@ -133,4 +133,4 @@ def cases(
     for _ in range(options.max_steps):
         axes = draw(_one_step_on(axes, options))
     outputs = draw(st.permutations([axis.text for axis in axes]))
-    return Case(f"lambda {', '.join(names)}: [{', '.join(outputs)}]", shape, where)
+    return DrawnMap(f"lambda {', '.join(names)}: [{', '.join(outputs)}]", shape, where)

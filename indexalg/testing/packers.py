@@ -19,18 +19,18 @@ from indexalg.inference.elements import (
 from indexalg.inference.probing import PADDING
 from indexalg.repack.narrow.words import Words
 from indexalg.testing.filling import Filling
-from indexalg.testing.table import Table, as_point
+from indexalg.testing.table import CellTable, as_point
 
-Function = Callable[[Any], Any]
+ArrayFunction = Callable[[Any], Any]
 
 
 class PackerCheck:
     """A `series` is a list of flat logical arrays, which are tried in turn."""
 
-    def __init__(self, name: str, table: Table, words: Words | None, filling: Filling) -> None:
+    def __init__(self, name: str, table: CellTable, words: Words | None, filling: Filling) -> None:
         self._name, self._table, self._words, self._filling = name, table, words, filling
 
-    def pack(self, function: Function, series: Sequence[Any]) -> None:
+    def pack(self, function: ArrayFunction, series: Sequence[Any]) -> None:
         table, filling = self._table, self._filling
 
         def cells_of(values: Any) -> Any:
@@ -49,7 +49,9 @@ class PackerCheck:
                     f"{self._name} is wrong at {table.describe(cell)}: it has {has}"
                 )
 
-    def unpack(self, function: Function, series: Sequence[Any], fill_value: Any = None) -> None:
+    def unpack(
+        self, function: ArrayFunction, series: Sequence[Any], fill_value: Any = None
+    ) -> None:
         """Without a `fill_value`, an index that is not stored may get anything."""
         table, filling = self._table, self._filling
         # Where the padding may hold anything, an unpacker must not count on zeros.

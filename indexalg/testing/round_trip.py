@@ -20,24 +20,24 @@ from indexalg.inference.probing import PADDING
 from indexalg.layout import Layout, analysis_of, words_of
 from indexalg.testing.filling import Filling
 from indexalg.testing.packers import PackerCheck, shaped
-from indexalg.testing.table import Table, as_point, mapped
+from indexalg.testing.table import CellTable, as_point, mapped
 from indexalg.testing.trials import choose_sizes
 
-Sizes = Mapping[str, int]
-Function = Callable[..., Any]
+SizeValues = Mapping[str, int]
+IndexFunction = Callable[..., Any]
 
 
 def assert_round_trip(
     layout: Layout,
     *,
-    forward: Function | IndexMap | str | None = None,
-    inverse: Function | IndexMap | str | None = None,
-    padding: Function | None = None,
-    pack: Function | None = None,
-    unpack: Function | None = None,
+    forward: IndexFunction | IndexMap | str | None = None,
+    inverse: IndexFunction | IndexMap | str | None = None,
+    padding: IndexFunction | None = None,
+    pack: IndexFunction | None = None,
+    unpack: IndexFunction | None = None,
     pad_value: Any = 0,
     dtype: Any = "int64",
-    sizes: Sizes | Iterable[Sizes] | None = None,
+    sizes: SizeValues | Iterable[SizeValues] | None = None,
 ) -> None:
     """Check a layout, and any functions of your own for it, by listing every index.
 
@@ -94,7 +94,9 @@ def assert_round_trip(
             raise AssertionError(message) from failure.__cause__
 
 
-def _sizes_to_check(layout: Layout, sizes: Sizes | Iterable[Sizes] | None) -> list[Sizes]:
+def _sizes_to_check(
+    layout: Layout, sizes: SizeValues | Iterable[SizeValues] | None
+) -> list[SizeValues]:
     if sizes is not None:
         listed = list(sizes) if np.iterable(sizes) and not isinstance(sizes, Mapping) else [sizes]
         if not listed or not all(isinstance(each, Mapping) for each in listed):
@@ -112,7 +114,7 @@ def _sizes_to_check(layout: Layout, sizes: Sizes | Iterable[Sizes] | None) -> li
     return [*chosen]
 
 
-def _read_sizes(layout: Layout, sizes: Any) -> Sizes:
+def _read_sizes(layout: Layout, sizes: Any) -> SizeValues:
     named = {name_of(str(name)): _size_value(name, value) for name, value in sizes.items()}
     if missing := analysis_of(layout.bind(**named)).size_names:
         raise IndexAlgError(f"sizes= needs a value for {', '.join(missing)}")
@@ -126,7 +128,7 @@ def _size_value(name: object, given: Any) -> int:
     return value
 
 
-def _at(result: Sympy, sizes: Sizes) -> Sympy:
+def _at(result: Sympy, sizes: SizeValues) -> Sympy:
     """A result of the library, with its sizes bound."""
     if isinstance(result, int):
         return result
@@ -137,11 +139,11 @@ def _at(result: Sympy, sizes: Sizes) -> Sympy:
 class _Checker:
     """Compares one layout, at one choice of its sizes, with its table."""
 
-    def __init__(self, layout: Layout, sizes: Sizes) -> None:
+    def __init__(self, layout: Layout, sizes: SizeValues) -> None:
         self._layout, self._sizes, self._words = layout, sizes, words_of(layout)
         self._bound = layout.bind(**sizes) if sizes else layout
         shape = tuple([max(int(_at(extent, sizes)), 0) for extent in layout.transformed_shape])
-        self._table = Table(self._bound, shape)
+        self._table = CellTable(self._bound, shape)
 
     def check_derived(self) -> None:
         layout, bound, table = self._layout, self._bound, self._table
@@ -192,7 +194,7 @@ class _Checker:
             for series in filling.series(len(table.box)):
                 PackerCheck("unpack=", table, self._words, filling).unpack(unpack, series)
 
-    def _check_own_pack(self, pack: Function, filling: Filling) -> None:
+    def _check_own_pack(self, pack: IndexFunction, filling: Filling) -> None:
         takers = [
             parameter.name
             for parameter in _parameters(pack, 1)
@@ -211,7 +213,7 @@ class _Checker:
             for series in each.series(len(self._table.box)):
                 check.pack(_own("pack=", pack, 1, offered), series)
 
-    def _results(self, name: str, function: Function | IndexMap, points: Any) -> list[Any]:
+    def _results(self, name: str, function: IndexFunction | IndexMap, points: Any) -> list[Any]:
         if not isinstance(function, IndexMap):
             call = _own(name, function, points.shape[1], self._sizes)
             return [call(*point) for point in points.tolist()]
@@ -260,7 +262,7 @@ def _truth(flag: Any) -> bool:
         raise AssertionError(f"padding= gives {quoted(flag)}, which is no truth value") from None
 
 
-def _parameters(function: Function, given: int) -> list[inspect.Parameter]:
+def _parameters(function: IndexFunction, given: int) -> list[inspect.Parameter]:
     """What `function` takes by name after `given` arguments."""
     try:
         listed = list(inspect.signature(function).parameters.values())
@@ -271,7 +273,9 @@ def _parameters(function: Function, given: int) -> list[inspect.Parameter]:
     return [p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
-def _own(name: str, function: Function, given: int, offered: Mapping[str, Any]) -> Function:
+def _own(
+    name: str, function: IndexFunction, given: int, offered: Mapping[str, Any]
+) -> IndexFunction:
     """A user's function, passed what it names of `offered`. If it raises, the check fails."""
     keywords = {p.name: offered[p.name] for p in _parameters(function, given) if p.name in offered}
 

@@ -21,7 +21,7 @@ from indexalg.testing.moves import DEFAULT_KINDS, MOVES
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-    from indexalg.testing.generator import Case, Options
+    from indexalg.testing.generator import DrawnMap, Options
 
 KINDS = tuple(MOVES)
 
@@ -169,7 +169,7 @@ def _layouts(options: Options, shape: tuple[int, ...] | None) -> SearchStrategy[
     return drawn.map(_layout).filter(functools.partial(_meets, options))
 
 
-def _layout(case: Case) -> Layout:
+def _layout(case: DrawnMap) -> Layout:
     return Layout(case.text, case.shape, where=case.where)
 
 

@@ -45,7 +45,7 @@ def as_point(row: Any) -> Point:
     return tuple(row.tolist())
 
 
-class Table:
+class CellTable:
     """`indices[k]` lands in `targets[k]`, and `cells[c]` holds the index numbered `owners[c]`.
 
     `box` has every index of the shape, and `indices` those of them that are stored.

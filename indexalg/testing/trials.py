@@ -34,7 +34,7 @@ from indexalg.limits import (
 )
 from indexalg.maps.analysis import Analysis
 
-Values: TypeAlias = dict[str, int]  # one for each size
+Trial: TypeAlias = dict[str, int]  # a value for each size
 Extents: TypeAlias = dict[int, int]  # by axis
 
 
@@ -50,7 +50,7 @@ class _Place(NamedTuple):
     value: Expr
 
 
-def _value(expr: Expr, sizes: Values) -> int:
+def _value(expr: Expr, sizes: Trial) -> int:
     return evaluate([expr], (), sizes)[0]
 
 
@@ -67,7 +67,7 @@ def _places(found: Analysis) -> list[_Place]:
     return [place for place in dict.fromkeys(places) if place.value != 1]
 
 
-def _fixes(clause: Clause, sizes: Values, name: str) -> list[int]:
+def _fixes(clause: Clause, sizes: Trial, name: str) -> list[int]:
     """Changes to one size that may make `clause` hold; the least increase comes first."""
     exprs = exprs_of([clause])
     steps = set(range(-2, MAX_TRIED_TILES))
@@ -100,7 +100,7 @@ class _Trials:
         self._start.update(zip(in_tiles, itertools.cycle(tile_values)))
 
     @lazy
-    def _least(self) -> Values:
+    def _least(self) -> Trial:
         return self._allowed(self._start)
 
     @lazy
@@ -120,7 +120,7 @@ class _Trials:
         growth = zip(self._size_of_axis, itertools.cycle(_GROWTH))
         return {axis: extents[axis] + more for axis, more in growth}
 
-    def first_tiles(self) -> Iterator[Values]:
+    def first_tiles(self) -> Iterator[Trial]:
         """One axis is a full tile, one more, or short, and the others are as short as can be."""
         yield self._least
         for axis, tile in self._tiles:
@@ -130,7 +130,7 @@ class _Trials:
         for axis, extent in self._small.items():
             yield self._with_extents({axis: extent})
 
-    def several_tiles(self) -> Iterator[Values]:
+    def several_tiles(self) -> Iterator[Trial]:
         """On all axes at once. The grid of tiles is not square, which shows if it is transposed."""
         whole, ragged = dict(self._small), dict(self._small)
         for number, (axis, tile) in enumerate(dict(self._tiles).items()):  # the largest of each
@@ -146,7 +146,7 @@ class _Trials:
             yield self._with_extents({**ragged, axis: whole[axis]})
             yield self._with_extents({**ragged, axis: 1})
 
-    def around_tiles(self) -> Iterator[Values]:
+    def around_tiles(self) -> Iterator[Trial]:
         """One axis is below, at and above one tile and two, and then longer."""
         for axis, tile in self._tiles:
             once = self._whole_tiles(axis, tile)
@@ -156,7 +156,7 @@ class _Trials:
             for extent in (once - tile // 2, twice + tile, twice + 2 * tile + tile // 2):
                 yield self._with_extents({axis: extent})
 
-    def shifted_tiles(self) -> Iterator[Values]:
+    def shifted_tiles(self) -> Iterator[Trial]:
         """The first tile of `(i + 3) // 8` is full at 5; that of `(i + k) // 8` depends on k."""
         sizes = self._with_extents(self._small)
         for place in self._places:
@@ -182,14 +182,14 @@ class _Trials:
                 return extent
         return first
 
-    def _with_extents(self, extents: Extents) -> Values:
+    def _with_extents(self, extents: Extents) -> Trial:
         """The least sizes, changed so that these axes have these extents, or the next above."""
         sizes = dict(self._least)
         for axis, extent in extents.items():
             sizes[self._size_of_axis[axis]] = self._size_that_reaches(sizes, axis, extent)
         return self._allowed(sizes)
 
-    def _size_that_reaches(self, sizes: Values, axis: int, extent: int) -> int:
+    def _size_that_reaches(self, sizes: Trial, axis: int, extent: int) -> int:
         name = self._size_of_axis[axis]
 
         def extent_at(value: int) -> int:
@@ -202,7 +202,7 @@ class _Trials:
             most *= 2
         return bisect.bisect_left(range(most), extent, lo=1, key=extent_at)
 
-    def _allowed(self, sizes: Values) -> Values:
+    def _allowed(self, sizes: Trial) -> Trial:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
         condition = self._found.domain.sizes.condition
         for _ in range(MAX_TRIAL_REPAIRS):
@@ -212,7 +212,7 @@ class _Trials:
             sizes = next(self._repairs(broken[0], sizes), sizes)
         return sizes
 
-    def _repairs(self, clause: Clause, sizes: Values) -> Iterator[Values]:
+    def _repairs(self, clause: Clause, sizes: Trial) -> Iterator[Trial]:
         named = size_names(exprs_of([clause]))
         for name in sorted(named, key=self._by_freedom.index):
             for step in _fixes(clause, sizes, name):
@@ -221,7 +221,7 @@ class _Trials:
                     yield changed
 
 
-def _cells(found: Analysis, sizes: Values) -> float:
+def _cells(found: Analysis, sizes: Trial) -> float:
     """How many cells or indices a trial lists; infinite if the sizes are not allowed."""
     try:
         shapes = [evaluate(shape, (), sizes) for shape in (found.shape, found.transformed_shape)]
@@ -232,7 +232,7 @@ def _cells(found: Analysis, sizes: Values) -> float:
     return max(math.prod(shape) for shape in shapes)
 
 
-def _candidates(found: Analysis) -> Iterator[Values]:
+def _candidates(found: Analysis) -> Iterator[Trial]:
     """Those that matter most come first, as the limits may cut off the rest."""
     has_symbolic_tiles = size_names([place.value for place in _places(found)])
     tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
@@ -248,7 +248,7 @@ def _candidates(found: Analysis) -> Iterator[Values]:
                 yield from kind(family)
 
 
-def _samples(found: Analysis) -> list[Values]:
+def _samples(found: Analysis) -> list[Trial]:
     """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
     samples = found.domain.sample_sizes(found.formula.outputs, 5 * _SAMPLES)
     full = [{name: sample.get(name, 1) for name in found.size_names} for sample in samples]
@@ -256,9 +256,9 @@ def _samples(found: Analysis) -> list[Values]:
     return small[:: len(small) // _SAMPLES or 1]
 
 
-def choose_sizes(found: Analysis) -> list[Values]:
+def choose_sizes(found: Analysis) -> list[Trial]:
     """The trials that fit the limits, smallest first; none if even one tile is too large."""
-    chosen: list[Values] = []
+    chosen: list[Trial] = []
     room: float = MAX_CELLS_IN_ALL_TRIALS
     for sizes in [*itertools.islice(_candidates(found), MAX_TRIAL_CANDIDATES), *_samples(found)]:
         cells = _cells(found, sizes)

@@ -120,7 +120,7 @@ def _reordering(picks: Array) -> Callable[[Array], Array]:
     return lambda planes: planes.take(picks, mode="clip")
 
 
-class Move(NamedTuple):
+class BlockMove(NamedTuple):
     """The copy of one block. `kept` has the bits of its target bytes that belong to others."""
 
     reading: Reach
@@ -129,7 +129,7 @@ class Move(NamedTuple):
     kept: Array | None
 
     @classmethod
-    def between(cls, reads: Array, source: Coding, writes: Array, target: Coding) -> Move:
+    def between(cls, reads: Array, source: Coding, writes: Array, target: Coding) -> BlockMove:
         reading, writing = Reach(reads, source), Reach(writes, target)
         zero = len(reading.shifts) * reading.count
         picks = np.full(len(writing.shifts) * writing.count, zero)
@@ -182,7 +182,7 @@ class NarrowCopy:
 @functools.lru_cache(maxsize=4)
 def _move(
     piece: Piece, starts: Shape, sizes: Shape, phases: Shape, codings: tuple[Coding, Coding]
-) -> Move | None:
+) -> BlockMove | None:
     points = meeting(piece.where, open_grid(starts, sizes))
     reads, writes = values_at([piece.source + phases[0], piece.target + phases[1]], points)
-    return Move.between(reads, codings[0], writes, codings[1]) if reads.size else None
+    return BlockMove.between(reads, codings[0], writes, codings[1]) if reads.size else None

@@ -20,7 +20,7 @@ from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.threads import thread_limit
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.by_kernel import compiler_of
-from indexalg.repack.narrow.by_numpy import TABLE_ENTRIES, Move, NarrowCopy
+from indexalg.repack.narrow.by_numpy import TABLE_ENTRIES, BlockMove, NarrowCopy
 from indexalg.repack.narrow.words import Coding, Words
 from indexalg.repack.pieces import Piece
 from indexalg.repack.placement import Placement, cell_copy, padding_indices, whole_copy
@@ -186,7 +186,7 @@ def _put(target: _Side, indices: tuple[Array, ...], values: Array) -> None:
     codes = np.broadcast_to(values, writes.shape).copy()
     given = Coding(target.coding.bits, False, _BYTE)
     for numbers in np.array_split(np.arange(writes.size), 1 + 8 * writes.size // TABLE_ENTRIES):
-        move = Move.between(8 * numbers, given, writes[numbers], target.coding)
+        move = BlockMove.between(8 * numbers, given, writes[numbers], target.coding)
         move.run(Memory(codes), 0, Memory(target.array), 0)
 
 

@@ -22,7 +22,7 @@ from indexalg.repack.pieces import restated
 from indexalg.repack.placement import Placement
 
 
-class Part(NamedTuple):
+class ReadChunk(NamedTuple):
     """A chunk that is read, which lies at `window` of its array, and the indices that it gives."""
 
     reading: Placement
@@ -36,7 +36,7 @@ class ChunkTask:
     dtype: np.dtype[Any]
     pad: Any  # a constant or a function; `None` where the chunk needs none
     window: Region
-    parts: Sequence[Part]
+    parts: Sequence[ReadChunk]
 
     def __call__(self, before: Any, *blocks: Any) -> Array:
         """`before` is what the chunk holds now, if its padding is kept. Each part has a block."""
@@ -50,7 +50,7 @@ class ChunkTask:
             self._pad_by_function(target)
         return target
 
-    def _copy(self, source: Array, part: Part, target: Array) -> None:
+    def _copy(self, source: Array, part: ReadChunk, target: Array) -> None:
         for box in part.boxes:
             reading = _within(part.reading, box, part.window)
             writing = _within(self.writing, box, self.window)

@@ -15,8 +15,8 @@ from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError
 from indexalg.repack import arguments
 from indexalg.repack.blocks import Shape
-from indexalg.repack.native.chunk_task import ChunkTask, Part
-from indexalg.repack.native.chunking import Grid, matching_chunk, routes
+from indexalg.repack.native.chunk_task import ChunkTask, ReadChunk
+from indexalg.repack.native.chunking import ChunkGrid, matching_chunk, routes
 from indexalg.repack.placement import Placement
 
 MOST_GROWTH = 4  # of a chunk that is rounded up to those of `out`; beyond it, Dask rechunks
@@ -86,12 +86,12 @@ def moved(
 
     if pad is not None and not callable(pad):
         pad = arguments.checked_constant(pad, np.empty(0, source.dtype))
-    read = Grid.of(source.chunks)
+    read = ChunkGrid.of(source.chunks)
     chunk = matching_chunk(reading, read, writing)
     if unit:
         chunk = _rounded_up(chunk, unit) or chunk
     chunks = da.core.normalize_chunks(chunk, writing.array_shape)
-    written, name = Grid.of(chunks), f"repack-{uuid.uuid4().hex}"
+    written, name = ChunkGrid.of(chunks), f"repack-{uuid.uuid4().hex}"
     if not writing.is_padded:
         pad = None
     kept = [da.from_array(out, chunks, name=False)] if writing.is_padded and pad is None else []
@@ -106,20 +106,22 @@ def moved(
 
 
 def _inputs(
-    source: Any, reading: Placement, read: Grid, writing: Placement, written: Grid
-) -> dict[Shape, list[tuple[Part, Any]]]:
+    source: Any, reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid
+) -> dict[Shape, list[tuple[ReadChunk, Any]]]:
     """The parts of each written chunk, in the order of copying, each with its block."""
     from dask.task_spec import TaskRef
 
-    inputs: dict[Shape, list[tuple[Part, Any]]] = {target: [] for target in written.chunks()}
+    inputs: dict[Shape, list[tuple[ReadChunk, Any]]] = {target: [] for target in written.chunks()}
     if not set(reading.where) <= set(writing.where):  # what has no source is 0, so zeros go first
         zero = arguments.checked_constant(0, np.empty(0, source.dtype))
         everywhere = Placement((), reading.shape, ())
-        for target, sources in routes(everywhere, Grid(()), writing, written).items():
-            inputs[target] += [(Part(everywhere, (), boxes), zero) for boxes in sources.values()]
+        for target, sources in routes(everywhere, ChunkGrid(()), writing, written).items():
+            inputs[target] += [
+                (ReadChunk(everywhere, (), boxes), zero) for boxes in sources.values()
+            ]
     for target, sources in routes(reading, read, writing, written).items():
         for chunk, boxes in sources.items():
-            part = Part(reading, read.window(chunk), boxes)
+            part = ReadChunk(reading, read.window(chunk), boxes)
             inputs[target].append((part, TaskRef((source.name, *chunk))))
     return inputs
 

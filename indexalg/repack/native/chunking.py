@@ -35,13 +35,13 @@ Routes = dict[Shape, dict[Shape, list[Region]]]
 
 
 @dataclass(frozen=True)
-class Grid:
+class ChunkGrid:
     """The chunks of an array, by where each begins along each axis, and where the last ends."""
 
     edges: tuple[Shape, ...]
 
     @classmethod
-    def of(cls, chunks: Sequence[Sequence[int]]) -> Grid:
+    def of(cls, chunks: Sequence[Sequence[int]]) -> ChunkGrid:
         return cls(tuple([(0, *itertools.accumulate(map(int, sizes))) for sizes in chunks]))
 
     @property
@@ -87,7 +87,7 @@ def extents_of(box: Region) -> Shape:
     return tuple(map(len, box))
 
 
-def matching_chunk(reading: Placement, grid: Grid, writing: Placement) -> Shape:
+def matching_chunk(reading: Placement, grid: ChunkGrid, writing: Placement) -> Shape:
     """A shape for the written chunks: that of the image of a read one, at about its size."""
     shape, items = writing.array_shape, max(1, math.prod(extents_of(grid.largest)))
     block = [1] * len(shape)
@@ -104,7 +104,7 @@ def matching_chunk(reading: Placement, grid: Grid, writing: Placement) -> Shape:
     return grown_block(block, whole, [row_major(whole)], items)
 
 
-def routes(reading: Placement, read: Grid, writing: Placement, written: Grid) -> Routes:
+def routes(reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid) -> Routes:
     if not all(reading.shape):
         return {}
     if not (reading.where or writing.where):
@@ -125,7 +125,7 @@ def _is_logical(placement: Placement) -> bool:
     return is_unmoved and placement.shape == placement.array_shape
 
 
-def _indices_in(placement: Placement, grid: Grid, window: Region) -> list[Region]:
+def _indices_in(placement: Placement, grid: ChunkGrid, window: Region) -> list[Region]:
     """An axis that is not cut is left out, so a swizzle within a chunk costs nothing."""
     if _is_logical(placement):
         return [window]
@@ -138,7 +138,9 @@ def _indices_in(placement: Placement, grid: Grid, window: Region) -> list[Region
     return boxes
 
 
-def _sources(reading: Placement, grid: Grid, boxes: Sequence[Region]) -> dict[Shape, list[Region]]:
+def _sources(
+    reading: Placement, grid: ChunkGrid, boxes: Sequence[Region]
+) -> dict[Shape, list[Region]]:
     sources: dict[Shape, list[Region]] = {}
     outputs = [reading.outputs[axis] for axis in grid.cut_axes]
     for box in boxes:
@@ -161,7 +163,7 @@ def _clipped(box: Region, window: Region) -> Region:
     )
 
 
-def _listed(reading: Placement, read: Grid, writing: Placement, written: Grid) -> Routes:
+def _listed(reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid) -> Routes:
     """One box for each pair of chunks: the hull of the indices that go from one to the other."""
     hulls: dict[tuple[int, int], list[list[int]]] = {}
     for points in points_of(cell_copy(reading, writing)):
@@ -183,7 +185,7 @@ def _listed(reading: Placement, read: Grid, writing: Placement, written: Grid) -
     return found
 
 
-def _numbers(placement: Placement, grid: Grid, points: Sequence[Array]) -> Array:
+def _numbers(placement: Placement, grid: ChunkGrid, points: Sequence[Array]) -> Array:
     """The row-major number of the chunk that holds each point."""
     numbers, *cells = values_at([0, *placement.outputs], points)
     for edges, values in zip(grid.edges, cells):

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.arrays.tracing_library import Step
+from indexalg.arrays.tracing_library import ArrayCall
 from indexalg.expr.form import Expr, constant_of, index
 from indexalg.iterators.digit_map import DigitMap, Row, Source
 from indexalg.repack.blocks import Shape
@@ -38,7 +38,7 @@ class _NotDigitsError(Exception):
 
 
 @functools.lru_cache(maxsize=128)
-def steps_between(reading: Placement, writing: Placement) -> tuple[Step, ...] | None:
+def steps_between(reading: Placement, writing: Placement) -> tuple[ArrayCall, ...] | None:
     """The steps from an array of one placement to one of the other, if there are any.
 
     >>> split = Placement((index(0) * 2 + 1,), (3,), (6,))
@@ -51,7 +51,7 @@ def steps_between(reading: Placement, writing: Placement) -> tuple[Step, ...] | 
         unpacking, packing = _moves_to(reading), _moves_to(writing)
     except _NotDigitsError:
         return None
-    steps: list[Step] = []
+    steps: list[ArrayCall] = []
     for name, argument in [*map(_undone, reversed(unpacking)), *[move[:2] for move in packing]]:
         if name == "reshape" and steps and steps[-1][0] == "reshape":
             steps.pop()
@@ -59,7 +59,7 @@ def steps_between(reading: Placement, writing: Placement) -> tuple[Step, ...] | 
     return tuple(steps)
 
 
-def _undone(move: _Move) -> Step:
+def _undone(move: _Move) -> ArrayCall:
     name, argument, before = move
     if name == "reshape":
         return name, before

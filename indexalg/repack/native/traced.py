@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.arrays.libraries import JAX, library_of
-from indexalg.arrays.tracing_library import Step, TracingLibrary
+from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
 from indexalg.repack import arguments
 from indexalg.repack.blocks import Array
@@ -91,7 +91,9 @@ def run(library: TracingLibrary, source: Any, pad_value: Any, target: Any, route
     return result if target is None else library.write(target, result)
 
 
-def _by_steps(library: TracingLibrary, source: Any, pad_value: Any, steps: tuple[Step, ...]) -> Any:
+def _by_steps(
+    library: TracingLibrary, source: Any, pad_value: Any, steps: tuple[ArrayCall, ...]
+) -> Any:
     if library_of(pad_value) is library:
         pad = arguments.one_value(_pad_array(library, pad_value, source))
     else:
