@@ -23,9 +23,12 @@ MAX_RESIDUE_TERMS = 4  # of a numerator whose coefficients are reduced; each dou
 MAX_WINDOWS = 12  # assumed bounds on sums that are tried together; each doubles the work
 MAX_PROOF_STEPS = 300  # eliminations in the proof of one inequality
 MAX_PROOF_DEPTH = 24  # eliminations in a row
+MAX_PROOF_SAMPLES = 4  # points at which a goal is tested before a proof is sought
+MAX_PROOF_SAMPLE_TRIES = 16  # to find such points that meet the assumptions
 MAX_BOUND_PROOF_STEPS = 600  # eliminations in all the proofs behind one exact bound
 MAX_MULTIPLES = 16  # indices and sizes that are written as products
 MAX_CASES = 32  # that an expression is split into
+MAX_FACTOR_VALUES = 4  # of a factor or a divisor that is split into a case for each
 MAX_BITS = 256  # of a number that is solved bit by bit
 
 # Deciding a claim
@@ -39,6 +42,7 @@ MAX_SMT_WORK = 4_000_000  # z3's resource limit
 MAX_SMT_ATOMS = 2000  # in a claim that is put to z3
 MAX_SMT_LISTED = 1 << 12  # values of an operator that z3 is told one by one
 MAX_CORNERS = 256  # of a domain with conditions, at which a guard or an output is looked at
+MAX_CORNER_ORDERS = 6  # orders of the indices in which those corners are sought
 MAX_CONDITIONS_IN_SUBSETS = 3  # with no more than these, `simplify` tries each subset of them
 
 # Inverting
@@ -49,6 +53,8 @@ MAX_REDUCED_TERMS = 12  # of such a sum; the moduli come from pairs of them
 MAX_SOLVED_CASES = 8  # of a piecewise inverse
 MAX_COMPARED_REQUIREMENTS = 24  # parts of a padding predicate that are compared by proof
 MAX_LOST_DIGITS = 12  # that are added to a map in the search for a collision
+MAX_COLLISION_STRIDES = 6  # of one sum, whose ratios suggest how far to move a digit
+MAX_COLLISION_STEPS = 24  # distances that are tried, each way
 MAX_COLLISION_MOVES = 50_000  # atoms evaluated in moving those digits
 
 # Listing and sampling
@@ -66,13 +72,19 @@ MAX_POINTS_PER_CHUNK = 1 << 18  # listed at once
 MAX_NEARBY_POINTS = 512  # listed at a corner, before anything harder is tried
 MAX_SAMPLED_POINTS = 64  # corners and scattered points
 MAX_SAMPLED_SIZES = 60  # choices of the sizes in the search for a counterexample
+MAX_FIRST_SAMPLED_SIZES = 4  # of those, tried for a collision before any hard rule is
 MAX_QUICKLY_SAMPLED_SIZES = 12  # where each choice takes a search of its own
 MAX_SIZE_CANDIDATES = 2000  # random choices, of which those are the allowed ones
 
 # Planning a copy
 MAX_PIECES = 128  # loop nests in one plan
 MAX_PLAN_EFFORT = 30_000  # terms that one plan simplifies
+BASE_PLAN_EFFORT = 3000  # what a small copy gets of that
+ITEMS_PER_PLAN_EFFORT = 1000  # a larger one gets a term more for each so many items
 MAX_GAP_STEPS = 2000  # in writing the padding as boxes
+MAX_LISTED_FOR_GAPS = 1 << 16  # cells of an irregular piece, to see whether it fills a box
+MAX_BOXES_PER_CHUNK = 256  # of a Dask or a zarr array; each is planned on its own
+MAX_OVERLAP_WORK = 10_000  # in numpy's exact test; past it, two arrays are taken to overlap
 
 # The test harness
 MAX_CHECKED_CELLS = 1 << 24  # of a layout that is checked; a larger one is refused
@@ -81,6 +93,7 @@ MAX_CELLS_IN_ALL_TRIALS = 1 << 22
 MAX_CELLS_PER_TRIAL = 1 << 20
 MAX_CELLS_OF_SMALLEST_TRIAL = 1 << 17  # so that several tiles fit in one trial
 MAX_TRIAL_CANDIDATES = 1000  # of which those are the ones that fit
+MAX_SAMPLED_TRIALS = 8  # about so many come from sampling the sizes, and not from the tiles
 MAX_TRIED_TILES = 16  # in the search for an extent that is a whole number of tiles
 MAX_TRIAL_REPAIRS = 8  # changes to one choice of the sizes, towards meeting the assumptions
 MAX_DRAWN_STEPS = 64  # each nests a drawn map deeper, and Python reads only so many brackets
@@ -95,8 +108,10 @@ MAX_LISTED_FOR_PICTURE = 1 << 18  # indices that are listed where there is no in
 
 # Thread layouts
 MAX_TILE_ELEMENTS = 1 << 20  # of a tile, or values of all threads; more are refused
+MAX_OFFSET_BITS = 56  # of a coordinate or an offset, so that its bytes can be counted in int64
 MAX_SWIZZLE_WORK = 12_000_000  # lanes counted for one family of layouts, in `find_swizzle`
 MAX_DESCENTS = 40  # towards the best xor of one arrangement
+MAX_DESCENTS_IN_PLACE = 4  # the first of those, which keep each word in its line
 MAX_SWIZZLED_BITS = 24  # of an offset, within which `to_cute` looks for a swizzle
 MAX_SHOWN_LINES = 64  # rows, and columns, in a picture of threads or banks
 MAX_SHOWN_CELLS = 2048
@@ -106,6 +121,7 @@ MAX_REGIONS = 1 << 18  # in one image or preimage, before they are merged
 MAX_LISTED_FOR_REGION = 1 << 24  # values of the indices that the outputs tie together
 MAX_CUTS_BEFORE_LISTING = 300  # along the digits, if the indices are few enough to list
 MAX_REGION_CUTS = 5000  # and if they are not
+MAX_ROW_CASES = 16  # in which quotients of few values are taken one value at a time
 MAX_OVERLAPPING_REGIONS = 500  # that are compared in pairs, for a map that is not injective
 
 # Inferring a formula
@@ -116,5 +132,7 @@ MAX_SCATTERED_POINTS = 256  # pairs of neighbours on each axis, on which a guess
 MAX_SAMPLED_EXTENTS = 1 << 22  # their sum; longer axes are only searched for digits and tables
 MAX_UNDONE_STEPS = 8  # of a packer, in a row
 MAX_UNDOING_WORK = 50_000_000  # values computed in the search for those steps
+MAX_TRIED_OFFSETS = 8  # below the least value of an axis, which need not come from the index 0
+MAX_TRIED_PITCHES = 8  # the commonest differences between neighbours
 MAX_TRIED_SEAMS = 8  # places on an axis where a branch is tried
 MAX_RAGGED_BLOCK = 256  # that a table repeats in, unless its length divides the extent

@@ -13,9 +13,7 @@ from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, atoms_of, has_indices, lone_atom
 from indexalg.expr.operators import BRANCHES, DIV, MAX, MIN, MOD, Operator
-from indexalg.limits import MAX_CASES
-
-_FEW_VALUES = 4
+from indexalg.limits import MAX_CASES, MAX_FACTOR_VALUES
 
 Case = tuple[Scope, tuple[Expr, ...]]
 FindSplit = Callable[[Scope, Sequence[Expr]], Comparison | None]
@@ -46,7 +44,7 @@ def find_split(scope: Scope, exprs: Sequence[Expr]) -> Comparison | None:
 def split_on_few_values(scope: Scope, atoms: Sequence[Atom]) -> Comparison | None:
     """That the one of `atoms` with the fewest values has its least, if it has only a few."""
     spans = {atom: scope.atom_interval(atom) for atom in atoms}
-    few = [atom for atom, (lo, hi) in spans.items() if 0 < hi - lo < _FEW_VALUES]
+    few = [atom for atom, (lo, hi) in spans.items() if 0 < hi - lo < MAX_FACTOR_VALUES]
     atom = min(few, key=lambda a: (spans[a][1] - spans[a][0], -a.depth), default=None)
     return None if atom is None else Comparison(spans[atom][0] - atom.form)
 

@@ -23,10 +23,12 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, atoms_of, factors_of, node
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, XOR
-from indexalg.limits import MAX_PROOF_DEPTH, MAX_PROOF_STEPS
-
-_SAMPLES = 4
-_SAMPLE_TRIES = 16
+from indexalg.limits import (
+    MAX_PROOF_DEPTH,
+    MAX_PROOF_SAMPLE_TRIES,
+    MAX_PROOF_SAMPLES,
+    MAX_PROOF_STEPS,
+)
 
 # `scale * sign * v >= bound`, by the facts at the given positions.
 _Bound = tuple[Expr, Expr, frozenset[int]]
@@ -81,14 +83,14 @@ class Prover:
         self._settled: dict[Form, bool] = {}
         self._steps = 0
         self._samples: list[_Sample] = []
-        for number in range(_SAMPLE_TRIES):
+        for number in range(MAX_PROOF_SAMPLE_TRIES):
             sample = _Sample(knowledge, number)
             try:
                 if all(each.test(sample.value(each.expr)) for each in knowledge.assumed):
                     self._samples.append(sample)
             except (ZeroDivisionError, IndexAlgError):
                 continue
-            if len(self._samples) == _SAMPLES:
+            if len(self._samples) == MAX_PROOF_SAMPLES:
                 break
 
     def refutes(self, goal: Comparison, given: Sequence[Comparison] = ()) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from indexalg.arrays.allocation import byte_span
 from indexalg.arrays.libraries import library_of
 from indexalg.arrays.library import outermost
 from indexalg.arrays.views import view_of
+from indexalg.limits import MAX_OVERLAP_WORK
 
 MAPPINGS = Path("/proc/self/maps")  # on Linux, the file and offset behind each range of addresses
 COPY_IS_CHEAPER = 1 << 20  # up to so many bytes, copying an array is faster than reading that
-_MOST_WORK: Any = 10_000  # for numpy's exact test, which then answers that they may overlap
 
 
 def overlaps_itself(array: Any) -> bool:
@@ -39,7 +39,7 @@ def may_overlap(source: Any, target: Any) -> bool:
     if library_of(source).device(source) != "cpu":
         return _intersect(_addresses(source), _addresses(target))
     read, write = as_numpy(source), as_numpy(target)
-    if np.may_share_memory(read, write, _MOST_WORK):
+    if np.may_share_memory(read, write, cast(Any, MAX_OVERLAP_WORK)):
         return True
     if library_of(source).is_private(source) or library_of(target).is_private(target):
         return False

@@ -13,11 +13,10 @@ from indexalg.expr.evaluate import evaluate, evaluate_arrays
 from indexalg.expr.form import Expr, index
 from indexalg.gpu.devices import Groups
 from indexalg.layout import Layout, analysis_of, words_of
-from indexalg.limits import MAX_TILE_ELEMENTS
+from indexalg.limits import MAX_OFFSET_BITS, MAX_TILE_ELEMENTS
 from indexalg.maps.analysis import Analysis
 
 IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
-_MAX_BITS = 56  # of a coordinate or an offset, so that its bytes can be counted in int64
 
 
 class Held(NamedTuple):
@@ -44,7 +43,7 @@ class Held(NamedTuple):
                 )
             is_outside = np.zeros_like(self.is_active)
             for axis, extent in zip(self.coordinates, shape):
-                is_outside |= (axis < 0) | (axis >= min(extent, 1 << _MAX_BITS))
+                is_outside |= (axis < 0) | (axis >= min(extent, 1 << MAX_OFFSET_BITS))
             if (is_outside := is_outside & self.is_active).any():
                 raise IndexAlgError(
                     f"the thread layout leaves the tile: {self.first(is_outside)}, "
@@ -60,8 +59,8 @@ class Held(NamedTuple):
 
 
 def _narrow(values: Any, what: str) -> Any:
-    if np.any(abs(values) >> _MAX_BITS):
-        raise IndexAlgError(f"{what} has more than the limit of {_MAX_BITS} bits")
+    if np.any(abs(values) >> MAX_OFFSET_BITS):
+        raise IndexAlgError(f"{what} has more than the limit of {MAX_OFFSET_BITS} bits")
     return values
 
 

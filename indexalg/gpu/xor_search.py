@@ -16,9 +16,8 @@ import numpy as np
 
 from indexalg.gpu.bit_matrices import applied
 from indexalg.gpu.held import IDLE, without_repeats
-from indexalg.limits import MAX_DESCENTS
+from indexalg.limits import MAX_DESCENTS, MAX_DESCENTS_IN_PLACE
 
-_TRIES_IN_PLACE = 4  # descents that keep each word in its line, before any that does not
 _LANES_PER_CALL = 4000  # what one round of numpy's calls costs
 
 
@@ -112,7 +111,7 @@ class XorSearch:
         choices = sorted(range(0, 1 << self._top, 1 << self._fixed), key=int.bit_count)
         for attempt in range(MAX_DESCENTS):
             pivots = list(range(self._bank_bits))
-            if attempt >= _TRIES_IN_PLACE and self._movable > self._bank_bits:
+            if attempt >= MAX_DESCENTS_IN_PLACE and self._movable > self._bank_bits:
                 movable = range(self._fixed, self._movable)
                 pivots[self._fixed :] = sorted(rng.sample(movable, self._bank_bits - self._fixed))
             xor = self._plain(pivots)

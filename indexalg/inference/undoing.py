@@ -20,13 +20,11 @@ from indexalg.expr.form import Expr
 from indexalg.expr.operators import DIV, MOD, XOR
 from indexalg.inference.patterns import effort, fit
 from indexalg.inference.sample import Sample
-from indexalg.limits import MAX_UNDONE_STEPS
+from indexalg.limits import MAX_TRIED_OFFSETS, MAX_TRIED_PITCHES, MAX_UNDONE_STEPS
 
 _SMALL_RADICES = range(2, 17)
 _SWIZZLES = list(itertools.product((1, 2, 4, 8), (2, 4, 8), (1, 2, 4, 8)))  # place, extent, stride
 _WORK_PER_AXIS, _WORK_PER_POINT = 15_000, 4  # of fitting one
-_OFFSETS = 8  # tried below the least value, which need not come from 0
-_COMMON_STEPS = 8  # tried as a pitch
 
 # What a state costs, in bits of roughness.
 _STEP_COST, _UNFITTED_COST, _EFFORT_COST = 0.3, 1, 0.1
@@ -117,7 +115,7 @@ class Undoing:
         """An offset and a stride, a roll, or a flip."""
         values, extent = axis.values, axis.extent
         least, origin = int(values.min()), int(values[0])
-        for start in range(max(least - _OFFSETS, 0), least + 1):
+        for start in range(max(least - MAX_TRIED_OFFSETS, 0), least + 1):
             stride = int(np.gcd.reduce(values - start))
             if start or stride > 1:
                 before = self.axis((values - start) // stride, -((start - extent) // stride))
@@ -143,7 +141,7 @@ class Undoing:
     def _fusions(self, axis: SampledAxis) -> Iterator[AxisChange]:
         values, extent = axis.values, axis.extent
         steps, counts = np.unique(abs(self._sample.steps(values)), return_counts=True)
-        commonest = steps[np.argsort(-counts, kind="stable")[:_COMMON_STEPS]].tolist()
+        commonest = steps[np.argsort(-counts, kind="stable")[:MAX_TRIED_PITCHES]].tolist()
         cofactors = [extent // radix for radix in _SMALL_RADICES if extent % radix == 0]
         for pitch in dict.fromkeys([*_SMALL_RADICES, *cofactors, *commonest]):
             if 1 < pitch <= values.max():

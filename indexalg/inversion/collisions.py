@@ -22,7 +22,10 @@ from indexalg.expr.form import Expr, atoms_of, index
 from indexalg.inversion.completion import complete
 from indexalg.limits import (
     MAX_COLLISION_MOVES,
+    MAX_COLLISION_STEPS,
+    MAX_COLLISION_STRIDES,
     MAX_ENUMERATED,
+    MAX_FIRST_SAMPLED_SIZES,
     MAX_LISTED_PER_SIZE,
     MAX_NEARBY_POINTS,
     MAX_SAMPLED_POINTS,
@@ -30,8 +33,6 @@ from indexalg.limits import (
 )
 
 Pair = tuple[Point, Point]
-
-_FIRST_SIZES = 4  # tried before any hard rule is
 
 
 class Collision(NamedTuple):
@@ -75,10 +76,12 @@ def _steps(outputs: Sequence[Expr]) -> list[int]:
     """How far one digit may have to move for others to make up for it."""
     steps = {1, 2, 3}
     for expr in [*outputs, *(arg for atom in atoms_of(outputs) for arg in atom.args)]:
-        strides = [expr] if isinstance(expr, int) else list(expr.terms.values())[:6]
+        strides = (
+            [expr] if isinstance(expr, int) else list(expr.terms.values())[:MAX_COLLISION_STRIDES]
+        )
         steps.update(map(abs, strides))
         steps.update(abs(a) // math.gcd(a, b) for a, b in itertools.permutations(strides, 2))
-    return [sign * step for step in sorted(steps - {0})[:24] for sign in (1, -1)]
+    return [sign * step for step in sorted(steps - {0})[:MAX_COLLISION_STEPS] for sign in (1, -1)]
 
 
 def _along_lost_digits(
@@ -121,7 +124,7 @@ def _search(outputs: Sequence[Expr], points: StaticDomain, listed: int) -> Pair 
 
 def find_collision(outputs: Sequence[Expr], domain: Domain, thorough: bool) -> Collision | None:
     """Two indices that share a cell: only near the first index, or wherever one can be found."""
-    count = MAX_SAMPLED_SIZES if thorough else _FIRST_SIZES
+    count = MAX_SAMPLED_SIZES if thorough else MAX_FIRST_SAMPLED_SIZES
     for sizes, points, bound in domain.instances(outputs, count):
         try:
             if thorough:

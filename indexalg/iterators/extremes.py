@@ -51,6 +51,7 @@ from indexalg.iterators.digits import digit_of
 from indexalg.iterators.periods import period
 from indexalg.limits import (
     MAX_BOUND_PROOF_STEPS,
+    MAX_CORNER_ORDERS,
     MAX_CORNERS,
     MAX_ENUMERATED,
     MAX_GUESSED_BOUNDS,
@@ -221,7 +222,7 @@ def corners_of(domain: Domain, expr: Expr) -> Iterator[dict[Atom, Expr]]:
     has_gaps = any(divisions(each) for each in exprs_of(domain.where)) or len(
         comparisons_of(domain.where)
     ) < len(domain.where)
-    for order in itertools.islice(itertools.permutations(used), 6):
+    for order in itertools.islice(itertools.permutations(used), MAX_CORNER_ORDERS):
         corners = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
         for done, k in enumerate(order):
             start, last = domain.starts[k], domain.stops[k] - 1

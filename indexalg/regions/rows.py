@@ -29,12 +29,11 @@ from indexalg.expr.form import (
     uses_of_all,
 )
 from indexalg.expr.operators import DIV, INDEX, MOD
+from indexalg.limits import MAX_ROW_CASES
 from indexalg.regions.loops import is_linear_in, run_of, steps_of
 from indexalg.regions.nests import Nest
 from indexalg.regions.slices import Region
 from indexalg.regions.unions import covering
-
-MOST_CASES = 16  # in which quotients of few values are taken one value at a time
 
 
 class _Case(NamedTuple):
@@ -123,6 +122,6 @@ def _wraps(nest: Nest, scope: Scope) -> dict[Atom, range]:
             is_sum = all(each.op in (INDEX, DIV) for each in atoms_of([atom.args[0]]))
             if is_sum and len(positions(atom.uses)) > 1:
                 least, greatest = (int(end) // divisor for end in scope.interval(atom.args[0]))
-                if (greatest - least + 1) * math.prod(map(len, wraps.values())) <= MOST_CASES:
+                if (greatest - least + 1) * math.prod(map(len, wraps.values())) <= MAX_ROW_CASES:
                     wraps[atom] = range(least, greatest + 1)
     return wraps

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.expr.form import constant_of, positions
-from indexalg.limits import MAX_GAP_STEPS
+from indexalg.limits import MAX_GAP_STEPS, MAX_LISTED_FOR_GAPS
 from indexalg.repack.pieces import (
     Piece,
     all_loops,
@@ -20,8 +20,6 @@ from indexalg.repack.pieces import (
     strided_axes,
     strides_of,
 )
-
-LARGEST_TILE = 1 << 16  # of an irregular piece, listed to see whether it fills a box
 
 
 class _NoBoxesError(Exception):
@@ -95,7 +93,7 @@ def _written_by(piece: Piece) -> _Lattice:
 def _tile_of(piece: Piece, loops: Sequence[int]) -> tuple[int, list[tuple[int, int]]]:
     """The base and axes of the box that `loops` fill, in whatever order a swizzle visits it."""
     sizes = [extent if loop in loops else 1 for loop, extent in enumerate(piece.extents)]
-    if math.prod(sizes) > LARGEST_TILE:
+    if math.prod(sizes) > MAX_LISTED_FOR_GAPS:
         raise _NoBoxesError
     cells = np.sort(offsets_in(piece.target, [0] * len(sizes), sizes))
     if (axes := strided_axes(cells)) is None:

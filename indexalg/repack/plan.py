@@ -32,12 +32,11 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.operators import BRANCHES, INDEX, MAX, MIN
 from indexalg.iterators.digit_map import DigitMap
-from indexalg.limits import MAX_PIECES, MAX_PLAN_EFFORT
+from indexalg.limits import BASE_PLAN_EFFORT, ITEMS_PER_PLAN_EFFORT, MAX_PIECES, MAX_PLAN_EFFORT
 from indexalg.regions.loops import in_periods, sliced
 from indexalg.repack.pieces import Piece, fused, irregular_uses, stride_of
 
 # Terms that a plan may simplify: a long chain of maps on a small array is cheaper to gather.
-LEAST_EFFORT, ITEMS_PER_EFFORT = 3000, 1000
 SMALL_TILE = 1 << 10  # a table of this many entries beats several passes over the arrays
 LARGE_TILE = 1 << 16  # no engine keeps a table of more
 MOST_PASSES = 16  # that are worth making to spare a larger table
@@ -90,7 +89,7 @@ def _tile_size(piece: Piece) -> int:
 def _refined(whole: Piece) -> tuple[Piece, ...]:
     done: list[Piece] = []
     pending = [whole]
-    effort = min(MAX_PLAN_EFFORT, LEAST_EFFORT + whole.size // ITEMS_PER_EFFORT)
+    effort = min(MAX_PLAN_EFFORT, BASE_PLAN_EFFORT + whole.size // ITEMS_PER_PLAN_EFFORT)
     while pending and effort > 0 and len(done) + len(pending) < MAX_PIECES:
         # Largest first, so that a limit leaves only slivers irregular.
         pending.sort(key=lambda piece: piece.size)

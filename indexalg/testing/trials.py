@@ -27,6 +27,7 @@ from indexalg.limits import (
     MAX_CELLS_IN_ALL_TRIALS,
     MAX_CELLS_OF_SMALLEST_TRIAL,
     MAX_CELLS_PER_TRIAL,
+    MAX_SAMPLED_TRIALS,
     MAX_TRIAL_CANDIDATES,
     MAX_TRIAL_REPAIRS,
     MAX_TRIALS,
@@ -40,7 +41,6 @@ Extents: TypeAlias = dict[int, int]  # by axis
 
 _TILE_SIZES = ((4, 3, 5), (3, 8, 2), (1,))  # each is dealt out to the symbolic tile sizes
 _GROWTH = (1, 2, 3)  # of short axes; neighbours differ, which shows if they are swapped
-_SAMPLES = 8
 
 
 class _Place(NamedTuple):
@@ -250,10 +250,10 @@ def _candidates(found: Analysis) -> Iterator[Trial]:
 
 def _samples(found: Analysis) -> list[Trial]:
     """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
-    samples = found.domain.sample_sizes(found.formula.outputs, 5 * _SAMPLES)
+    samples = found.domain.sample_sizes(found.formula.outputs, 5 * MAX_SAMPLED_TRIALS)
     full = [{name: sample.get(name, 1) for name in found.size_names} for sample in samples]
     small = [sizes for sizes in full if _cells(found, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
-    return small[:: len(small) // _SAMPLES or 1]
+    return small[:: len(small) // MAX_SAMPLED_TRIALS or 1]
 
 
 def choose_sizes(found: Analysis) -> list[Trial]:

@@ -22,13 +22,12 @@ from indexalg.algebra.scope import Scope
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Expr, index
+from indexalg.limits import MAX_BOXES_PER_CHUNK
 from indexalg.regions import Region, image, preimage
 from indexalg.repack.blocks import Array, Shape, grown_block
 from indexalg.repack.listing import points_of, values_at
 from indexalg.repack.pieces import all_loops, row_major
 from indexalg.repack.placement import Placement, cell_copy
-
-MOST_BOXES = 256  # for one chunk; each is planned on its own
 
 # For each written chunk and each chunk that it reads, boxes that hold the indices between the two.
 Routes = dict[Shape, dict[Shape, list[Region]]]
@@ -133,7 +132,7 @@ def _indices_in(placement: Placement, grid: ChunkGrid, window: Region) -> list[R
         return [tuple(map(range, placement.shape))]
     outputs = [placement.outputs[axis] for axis in grid.cut_axes]
     boxes = preimage(outputs, _domain(placement), tuple([window[axis] for axis in grid.cut_axes]))
-    if len(boxes) > MOST_BOXES:
+    if len(boxes) > MAX_BOXES_PER_CHUNK:
         raise UndecidedError("the chunk is made of too many boxes")
     return boxes
 
