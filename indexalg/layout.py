@@ -37,7 +37,6 @@ from indexalg.maps.binding import (
 from indexalg.maps.composition import composed, continued
 from indexalg.maps.formula import read_bindings
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
-from indexalg.maps.reach import image_of, preimage_of
 from indexalg.maps.refusals import Refusals
 from indexalg.maps.size_fitting import SizeFitter
 from indexalg.repack.narrow.words import Words, read_words
@@ -496,7 +495,7 @@ class Layout:
         [(slice(0, 1, None), slice(2, 4, None)), (slice(1, 3, None), slice(0, 4, None))]
         """
         with self._found.refusals(is_budgeted=False):
-            return image_of(self._found, region)
+            return self._found.image(region)
 
     def preimage(self, region: Any) -> list[tuple[slice, ...]]:
         """Find the logical indices that land in a region of cells, such as one shard.
@@ -514,7 +513,7 @@ class Layout:
         [(slice(1, 10, 4),)]
         """
         with self._found.refusals(is_budgeted=False):
-            return preimage_of(self._found, region)
+            return self._found.preimage(region)
 
     def explain(self) -> Explanation:
         """Show step by step how the shape, the inverse and the padding follow from the map.

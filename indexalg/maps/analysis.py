@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from indexalg.algebra.bitwise import minimum
 from indexalg.algebra.deciding import check_lookups
@@ -33,8 +33,9 @@ from indexalg.iterators.shape_rule import ShapeRule, check_not_negative, output_
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula
+from indexalg.maps.ragged_shapes import exact_spans_of_injective
 from indexalg.maps.refusals import Refusals
-from indexalg.maps.shapes import exact_spans_of_injective
+from indexalg.regions import as_slices, image, preimage, read_region
 from indexalg.repack import Repacker
 from indexalg.repack.narrow.words import Words
 
@@ -284,6 +285,27 @@ class Analysis:
         if isinstance(spare, int):
             return spare
         return 0 if self.derivation.solution and not self.inverse.padding else readable([spare])[0]
+
+    def image(self, region: Any) -> list[tuple[slice, ...]]:
+        self.check_is_static("image")
+        indices = read_region(region, evaluate(self.shape))
+        with self.refusals():
+            _ = self.transformed_shape  # refuses a map whose outputs go negative
+        cells = image(self.outputs, self.domain, indices, self._is_known_to_be_injective())
+        return list(map(as_slices, cells))
+
+    def preimage(self, region: Any) -> list[tuple[slice, ...]]:
+        self.check_is_static("preimage")
+        with self.refusals():
+            cells = read_region(region, evaluate(self.transformed_shape))
+        return list(map(as_slices, preimage(self.outputs, self.domain, cells)))
+
+    def _is_known_to_be_injective(self) -> bool:
+        try:
+            with self.refusals():
+                return self.derivation.solution is not None or self.derivation.is_injective
+        except UndecidedError:
+            return False
 
     @lazy
     def repacker(self) -> Repacker:

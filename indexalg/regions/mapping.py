@@ -24,7 +24,15 @@ from indexalg.expr.arithmetic import apply, branch, for_indices, substitute
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Comparison, as_claim, conjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, independent_groups, positions, uses, uses_of_all
+from indexalg.expr.form import (
+    Expr,
+    constant_of,
+    independent_groups,
+    positions,
+    terms_of,
+    uses,
+    uses_of_all,
+)
 from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import (
     MAX_CUTS_BEFORE_LISTING,
@@ -34,7 +42,6 @@ from indexalg.limits import (
     MAX_REGIONS,
 )
 from indexalg.regions.loops import loop_of, sliced, steps_of
-from indexalg.regions.narrowing import narrowed
 from indexalg.regions.nests import Nest, TooManyCutsError, linear_nests, linear_regions
 from indexalg.regions.rows import rows_of
 from indexalg.regions.slices import Region
@@ -62,7 +69,7 @@ def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Re
         return []
     outputs, tests = _defined(outputs, domain)
     within = [each for pair in zip(outputs, region) for each in _within(*pair, extents)]
-    if (left := narrowed(tuple(map(range, extents)), within)) is None:
+    if (left := _narrowed(tuple(map(range, extents)), within)) is None:
         return []
     box, unsettled = left
     tests += [branch(each, 1, 0) for each in unsettled]
@@ -171,3 +178,30 @@ def _where_true(nest: Nest) -> Iterator[Nest]:
             yield from _where_true(sliced(nest, loops[0], value, value + 1))
     elif kept:
         yield nest
+
+
+def _narrowed(box: Region, tests: Sequence[Comparison]) -> tuple[Region, list[Comparison]] | None:
+    """A box that still holds all that meet `tests`, and those tests that it does not settle.
+
+    It is `None` if no index is left.
+
+    >>> from indexalg.expr.form import index
+    >>> _narrowed((range(9), range(9)), [Comparison(index(0) - 2), Comparison(4 - index(0))])
+    ((range(2, 5), range(0, 9)), [])
+    """
+    ranges, unsettled = list(box), []
+    for test in sorted(tests, key=lambda test: len(terms_of(test.expr))):
+        steps = steps_of(test.expr)
+        if test.relation != ">=" or len(steps) < len(terms_of(test.expr)):
+            unsettled.append(test)
+            continue
+        highs = [step * ranges[axis][-1 if step > 0 else 0] for axis, step in steps.items()]
+        slack = constant_of(test.expr) + sum(highs)
+        if slack < 0:
+            return None
+        for axis, step in steps.items():
+            kept = slack // abs(step) + 1
+            ranges[axis] = ranges[axis][-kept:] if step > 0 else ranges[axis][:kept]
+        if len(steps) > 1:
+            unsettled.append(test)
+    return tuple(ranges), unsettled
