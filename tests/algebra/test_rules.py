@@ -285,4 +285,4 @@ def test_the_prover_agrees_with_z3(goal, facts, is_true):
     values = variables(NAMES + size_names([READER.expr(goal)]) + ["n", "t"])
     given = [lift(read(fact, values)) for fact in facts]
     claim = lift(read(goal, values) >= 0)
-    assert decide(claim, given) in (is_true, None)
+    assert decide(claim, given) is is_true
