@@ -329,7 +329,7 @@ class Layout:
                 found = self._fitter.for_logical(shape_of(array), "pack")
             return found.repacker.pack(array, pad_value, out=out, engine=engine, words=self._words)
         except IndexAlgError:
-            with self._found.refusals():  # only now, as entering it costs what a small array does
+            with self._found.refusals():  # entered only on an error, as it would slow a small call
                 raise
 
     def unpack(

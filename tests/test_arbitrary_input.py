@@ -28,9 +28,8 @@ def _check_simplify(text, ranges, bindings, assume):
 @given(problems(), st.sampled_from([None, "< 3", ">= 2", "== 1", "!= 0"]), st.booleans())
 def test_simplify_ranges_and_inverse_on_trees(problem, relation, keep_first):
     outputs, ranges, bindings, assume = problem
-    _check_simplify(
-        outputs[0], ranges, bindings, assume + [f"{outputs[-1]} {relation}"] * bool(relation)
-    )
+    condition = [f"{outputs[-1]} {relation}"] if relation else []
+    _check_simplify(outputs[0], ranges, bindings, assume + condition)
     kept = [*outputs, "i"] if keep_first else outputs
     text, box = oracle.map_text(len(ranges), kept), list(ranges.values())
     try:

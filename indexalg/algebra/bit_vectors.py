@@ -29,7 +29,8 @@ def exponent_of(number: Expr) -> int | None:
 class BitVectors:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self.unknowns: list[tuple[Form, int]] = []  # the leaf and the place behind `2 << k`
+        # Each is a leaf and a place in it. The mask `2 << k` stands for `unknowns[k]`.
+        self.unknowns: list[tuple[Form, int]] = []
         self.xors = 0  # how often a xor was met, so that a caller can tell whether it met one
         self._bits: dict[tuple[Form, int], tuple[int, bool]] = {}
         self._addends: dict[Form, list[tuple[Expr, int]] | None] = {}

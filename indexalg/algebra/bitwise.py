@@ -67,8 +67,10 @@ def bit_xor(known: Knowledge, x: Expr, y: Expr) -> Expr:
             operands.remove(operand)
         else:
             operands.append(operand)
+    if constant != -1:  # `x ^ -1` is written as `-1 - x`
+        operands.append(constant)
     total: Expr = 0
-    for operand in operands if constant == -1 else [*operands, constant]:
+    for operand in operands:
         total = (
             total + operand if are_disjoint(known, total, operand) else node(XOR, total, operand)
         )

@@ -76,8 +76,9 @@ def _rewrite(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
     if d < 0 if isinstance(d, int) else not known.proves(d):
         if known.proves(-d):
             return floordiv(known, -x, -d) if op == DIV else -floormod(known, -x, -d)
-        quotient = exact_quotient(x, d)
-        return node(op, x, d) if quotient is None else quotient * (op == DIV)
+        if (quotient := exact_quotient(x, d)) is None:
+            return node(op, x, d)
+        return quotient if op == DIV else 0
     if (quotient := period_of(known, x, d)) is not None:
         return quotient if op == DIV else x - quotient * d
     if not isinstance(x, int):

@@ -153,7 +153,7 @@ def monomial_factor(exprs: Iterable[Expr]) -> Expr:
             number = math.gcd(number, coefficient)
             own = list(factors_of(atom))
             kept = []
-            for factor in list(own) if shared is None else shared:
+            for factor in factors_of(atom) if shared is None else shared:
                 if factor in own:
                     own.remove(factor)
                     kept.append(factor)

@@ -188,10 +188,11 @@ class Prover:
                 slope, rest = by_atom(fact, atom)
                 if knowledge.interval(slope * sign)[0] > 0:
                     yield slope * sign, -rest, frozenset([position])
-        limit = knowledge.limits.get(atom, (None, None))[sign < 0]
+        end = 1 if sign < 0 else 0  # the upper or the lower
+        limit = knowledge.limits.get(atom, (None, None))[end]
         if isinstance(limit, Form):
             yield 1, limit * sign, _NO_FACTS
-        number = knowledge.atom_interval(atom)[sign < 0]
+        number = knowledge.atom_interval(atom)[end]
         if isinstance(number, int):
             yield 1, number * sign, _NO_FACTS
         for scale, bound in self._by_meaning(atom, sign):

@@ -84,7 +84,7 @@ def _least_quotient(known: Knowledge, x: Expr, d: Expr) -> Expr:
     if isinstance(x, int) or not isinstance(d, int) or d < 0:
         return floordiv(known, x, d)
     if d == 2 and x.const % 2:
-        return x - 1 - _least_quotient(known, x - 1, 2)  # the two halves of a number add up to it
+        return x - 1 - _least_quotient(known, x - 1, 2)  # y == y//2 + (y + 1)//2
     whole = from_terms({atom: k // d for atom, k in x.terms.items() if k // d})
     return whole + floordiv(known, x - whole * d, d)
 
@@ -195,7 +195,7 @@ def _with_offset_inside(expr: Form) -> Expr:
             if isinstance(x, Form) and x.const > 0 and isinstance(d, int):
                 carry = -expr.const // k
                 moved = k * (node(DIV, x - carry * d, d) + carry - atom.form)
-                for low, stride in expr.terms.items():  # its other half moves with it
+                for low, stride in expr.terms.items():  # `x % d` is rewritten to match
                     if low.op == MOD and low.args == atom.args:
                         moved += stride * (node(MOD, x - carry * d, d) - low.form)
                 return expr + moved

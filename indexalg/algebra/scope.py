@@ -21,7 +21,7 @@ from indexalg.expr.form import (
     node,
     uses,
 )
-from indexalg.expr.intervals import INFINITY
+from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
 from indexalg.lazy import lazy
 
@@ -116,7 +116,7 @@ class Scope(Knowledge):
     def bound(self, expr: Expr, side: int) -> Expr | None:
         """The upper bound of `expr` for `side` 1, and the lower for -1."""
         if isinstance(expr, int) or not expr.uses & self._symbolic:
-            return _finite(self.interval(expr)[side > 0])
+            return _finite_end(self.interval(expr), side)
         return self._bound_in_windows(expr, side, 0)
 
     def _bound_in_windows(self, expr: Expr, side: int, first: int) -> Expr | None:
@@ -133,13 +133,13 @@ class Scope(Knowledge):
             sign = self.sign(stride)
             end = self._atom_bound(atom, side * sign) if sign else None
             if end is None:
-                return _finite(self.interval(expr)[side > 0])
+                return _finite_end(self.interval(expr), side)
             total += stride * end
         return total
 
     def _atom_bound(self, atom: Atom, side: int) -> Expr | None:
         if (atom, side) not in self._bounds:
-            number = _finite(self.atom_interval(atom)[side > 0])
+            number = _finite_end(self.atom_interval(atom), side)
             formula = self._by_meaning(atom, side) if atom.uses & self._symbolic else None
             if formula is None or (number is not None and self.proves((formula - number) * side)):
                 formula = number
@@ -148,7 +148,8 @@ class Scope(Knowledge):
 
     def _by_meaning(self, atom: Atom, side: int) -> Expr | None:
         if atom.op == INDEX:
-            return self.limits.get(atom, (None, None))[side > 0]
+            least, most = self.limits.get(atom, (None, None))
+            return most if side > 0 else least
         if atom.factors:
             return self._product_bound(atom, side)
         first, last = atom.args[0], atom.args[-1]
@@ -181,7 +182,7 @@ class Scope(Knowledge):
         first, second = (self.bound(arg, side) for arg in atom.args)
         either_will_do = (atom.op == MIN) == (side > 0)
         if either_will_do and not has_indices(total := atom.args[0] + atom.args[1]):
-            return floordiv(self, total + (side < 0), 2)  # one rises as the other falls
+            return floordiv(self, total + (side < 0), 2)  # min <= mean <= max
         if first is None or second is None:
             return (second if first is None else first) if either_will_do else None
         if order := self.sign(first - second):
@@ -189,8 +190,9 @@ class Scope(Knowledge):
         return node(atom.op, first, second)
 
 
-def _finite(number: object) -> int | None:
-    return number if isinstance(number, int) else None
+def _finite_end(interval: Interval, side: int) -> int | None:
+    end = interval[1] if side > 0 else interval[0]
+    return end if isinstance(end, int) else None
 
 
 def _is_linear_in_sizes(expr: Form) -> bool:

@@ -193,7 +193,7 @@ def _is_wrong(atom: Atom, values: Assignment) -> bool:
 
 def _nonlinear_operands(atom: Atom) -> Iterable[Atom]:
     if atom.op in (DIV, MOD):
-        return ()  # their meaning says all, in products that are split in their turn
+        return ()  # its lemmas define it, by products that are split when their turn comes
     return atom.factors or [term for operand in atom.args for term in terms_of(operand)]
 
 

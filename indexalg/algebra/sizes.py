@@ -245,7 +245,7 @@ def _makes_smaller(name: str, extent: Expr) -> bool:
     directions = _directions(name, extent)
     if len(directions) < 2:
         return directions == {-1}
-    # It pulls both ways, so try it: `n - n // 2` only ever grows.
+    # The size has terms of both signs, so try some values: `n - n // 2` only ever grows.
     point = [1] * uses(extent).bit_length()  # an extent may depend on earlier indices
     for others in _OTHER_SIZES:
         sizes = dict.fromkeys(size_names([extent]), others)

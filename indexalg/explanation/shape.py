@@ -48,8 +48,9 @@ class _Reasons:
         terms, ends = self._terms(output), self._rule.ends(output)
         if ends is None:
             return say("by its exact bounds, as intervals do not apply")
-        if len(terms) == 1 and terms[0][1] == 1 and not linear(output)[1]:
-            clauses = [self._of_atom(terms[0][0], ends[1])]
+        if [stride for _, stride, _ in terms] == [1] and not linear(output)[1]:
+            atom, _, _ = terms[0]
+            clauses = [self._of_atom(atom, ends[1])]
         else:
             clauses = [say("term by term, it is at most {}", self._size(ends[1]))]
             clauses += self._whole_stride(terms, ends[1], extent)

@@ -100,7 +100,7 @@ def _merged_atoms(test: Comparison, first: Atom, second: Atom) -> Expr | None:
         return None
     operands = [merged(test, a, b) for a, b in zip(first.args, second.args)]
     if first.op in (DIV, MOD) and any(atom.op in BRANCHES for atom in terms_of(operands[1])):
-        return None  # a divisor that branches would hide two plain digits
+        return None  # with a branch in its divisor, neither side would be a plain digit
     return apply(first.operator, *operands)
 
 

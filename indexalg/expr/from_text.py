@@ -201,7 +201,7 @@ class TextReader:
             case ast.Subscript(value=call, slice=ast.Constant(value=0 | 1 as k)) if (
                 pair := self._divmod(call)
             ):
-                return pair[k == 1]
+                return pair[1] if k else pair[0]
             case ast.Subscript() if (lookup := self._lookup(node)) is not None:
                 return lookup
             case ast.IfExp(test=test, body=body, orelse=orelse):

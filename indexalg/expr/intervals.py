@@ -51,15 +51,17 @@ def product(x: Interval, y: Interval) -> Interval:
 def _floor(numerator: Any, divisor: Any) -> Any:
     if not isinstance(numerator, int):
         return numerator
-    return numerator // divisor if isinstance(divisor, int) else -(numerator < 0)
+    if isinstance(divisor, int):
+        return numerator // divisor
+    return -1 if numerator < 0 else 0
 
 
 def quotient(x: Interval, d: Interval) -> Interval:
     if d[0] >= 0:
         least, most = d[0] or 1, d[1] or 1
-        return _floor(x[0], most if x[0] >= 0 else least), _floor(
-            x[1], least if x[1] >= 0 else most
-        )
+        lo = _floor(x[0], most if x[0] >= 0 else least)
+        hi = _floor(x[1], least if x[1] >= 0 else most)
+        return lo, hi
     if d[1] <= 0:
         return quotient(negated(x), negated(d))
     magnitude = max(-x[0], x[1])

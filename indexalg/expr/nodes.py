@@ -60,8 +60,9 @@ class IntegerNode(sympy.Function, metaclass=_NodeClass):  # type: ignore[misc]
 
     def __init_subclass__(cls) -> None:
         if isinstance(record := vars(cls).get("record"), Operator):
-            cls.op = record.symbol
             cls.precedence = _PRECEDENCES.get(record.text.binding, PRECEDENCE["Add"])
+            # These, and `numpy` on two nodes, are released attributes. The package reads `record`.
+            cls.op = record.symbol
             cls.python = fill(record.text.template, ["{}"] * record.arity)
             cls.tex = fill(record.latex.template, ["%s"] * record.arity)
         super().__init_subclass__()
@@ -284,7 +285,7 @@ class BranchNode(IntegerNode):
     @classmethod
     def eval(cls, left: Sympy, right: Sympy, then: Sympy, otherwise: Sympy) -> Sympy:
         if left.is_Integer and right.is_Integer:
-            return (otherwise, then)[cls.record.on_integers(int(left), int(right), 1, 0)]
+            return cls.record.on_integers(int(left), int(right), then, otherwise)
         return None
 
     def _eval_subs(self, old: Sympy, new: Sympy) -> Sympy:

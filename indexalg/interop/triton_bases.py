@@ -148,7 +148,8 @@ def _mma(fields: _Fields, shape: Point, operand: int | None = None, width: int =
     elif rows > 8:  # the 8 by 8 instruction, for float64, is half as deep
         bases.step("register", inner, 2)
     warps = fields.counts("warpsPerCTA")
-    for axis in reversed(range(rank)) if version == 2 else range(rank):
+    axes = reversed(range(rank)) if version == 2 else range(rank)
+    for axis in axes:
         bases.step("warp", axis, warps[axis], moves=operand is None or axis != inner)
     bases.fill("register", [inner, outer, *range(rank - 2)])
     return bases

@@ -41,12 +41,12 @@ class _System:
     def __init__(self, state: State) -> None:
         self.state = state
         self.bits = BitVectors(state.logical)
-        self.given: list[tuple[Expr, int]] = []  # the value and the place behind `2 << k`
+        # Known bits, each a value and a place in it. The mask `2 << k` stands for `given[k]`.
+        self.given: list[tuple[Expr, int]] = []
         self.pivots: dict[int, _Row] = {}
         self.parities: list[int] = []  # sums of given bits that must be 0
-        self.equations: list[
-            tuple[int, Sequence[Fact]]
-        ] = []  # the other side of each, and its source
+        # For each of `given`: the sum of unknown bits that equals it, and the facts that say so.
+        self.equations: list[tuple[int, Sequence[Fact]]] = []
 
     def add(self, bit: int, value: Expr, place: int, used: Sequence[Fact]) -> None:
         spend(5 + len(self.pivots) // 2)
@@ -86,7 +86,8 @@ class _System:
                 value, place = self.given[number]
                 masks[value, place - target] = masks.get((value, place - target), 0) ^ 1 << target
         total: Expr = sum((given & ONE) << target for target, given in enumerate(sums))
-        for (value, shift), mask in sorted(masks.items(), key=lambda item: abs(item[0][1])):
+        for value, shift in sorted(masks, key=lambda key: abs(key[1])):
+            mask = masks[value, shift]
             if shift >= 0:
                 moved = masked(box, floordiv(box, value, 1 << shift), mask)
             else:
@@ -236,7 +237,8 @@ def _solve(state: State, facts: list[Fact], partially: bool) -> bool:
         else:
             state.learn(high, floordiv(box, fact.value, 1 << width), "high bits", [fact])
     if system.parities:
-        state.require_zero(system.formula(system.parities), "agree", replaced[0][0])
+        first, _, _ = replaced[0]
+        state.require_zero(system.formula(system.parities), "agree", first)
     return True
 
 

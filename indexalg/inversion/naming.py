@@ -104,8 +104,9 @@ def transformed_names(
             wishes.append("")
     for source, found in digits.items():
         found.sort(reverse=True)
-        stem = _stem(source, names, domain.extents) or _stem(outputs[found[0][1]], names)
-        suffixes = _digit_suffixes(len(found)) if len(found) > 1 else [found[0][2]]
+        _, top, suffix_if_alone = found[0]
+        stem = _stem(source, names, domain.extents) or _stem(outputs[top], names)
+        suffixes = _digit_suffixes(len(found)) if len(found) > 1 else [suffix_if_alone]
         for (_, position, _), suffix in zip(found, suffixes):
             wishes[position] = stem + suffix
     sizes = domain.sizes.names

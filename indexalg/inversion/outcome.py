@@ -22,10 +22,11 @@ class Derivation:
 
     solution: Solution | None = None  # with only the requirements that the predicate needs
     collision: Collision | None = None
-    found: Sequence[Fact] = ()  # without a solution, the indices that are known,
-    stuck: Sequence[Fact] = ()  # the facts that no rule could use,
-    unknown: Sequence[int] = ()  # and the indices that are not known
-    is_injective: bool = False  # whether that is proved all the same
+    # The rest is for a derivation that has no solution.
+    found: Sequence[Fact] = ()  # the indices that are known
+    stuck: Sequence[Fact] = ()  # the facts that no rule could use
+    unknown: Sequence[int] = ()  # the indices that are not known
+    is_injective: bool = False  # whether the map is proved injective all the same
 
     def refusal(self, names: Sequence[str], cell_names: Sequence[str]) -> IndexAlgError:
         if self.collision is not None:

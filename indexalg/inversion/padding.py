@@ -201,7 +201,8 @@ def padding_requirements(
         for each, expr in zip(requirements, exprs)
     ]
     kept = essential(defined, box, cells)
-    # No value is within an empty range, unless computing it divides by that extent of 0.
+    # At an extent of 0 every cell is padding. The requirement on that range says so, unless it
+    # divides by the extent, and then `extent >= 1` is required as well.
     unsure = [Comparison(extent - 1) for extent in domain.extents if not box.proves(extent - 1)]
     if unsure and divisor_sizes([each.comparison.expr for each in requirements]):
         met = box.assuming([each.comparison for each in kept])

@@ -1,4 +1,4 @@
-"""Check how a digit map rows its digits: none twice, none lost, and without padding."""
+"""Check how a digit map uses its digits: none twice, none lost, and without padding."""
 
 from __future__ import annotations
 
@@ -146,8 +146,10 @@ class Detection:
         multiple = multiple_within(condition, part)
         if multiple is None or has_indices(rest := condition - multiple * part):
             return False
-        sign = self.scope.sign(multiple)
-        return bool(sign) and self.scope.proves(multiple * self.ends(part)[sign < 0] + rest)
+        if not (sign := self.scope.sign(multiple)):
+            return False
+        least, most = self.ends(part)
+        return self.scope.proves(multiple * (least if sign > 0 else most) + rest)
 
     def _check_dense(
         self,
@@ -190,7 +192,9 @@ class Detection:
     def _check_reached(self, part: Expr, terms: list[tuple[Expr, tuple[Expr, Expr]]]) -> None:
         """The ends of `part` lie within those of its terms, each a stride and two ends."""
         for side, end in zip((-1, 1), self.ends(part)):
-            reach = sum([k * ends[self.scope.sign(k) == side] for k, ends in terms])
+            reach: Expr = 0
+            for stride, (least, most) in terms:
+                reach += stride * (most if self.scope.sign(stride) == side else least)
             if not self.scope.proves((reach - end) * side):
                 raise IndexAlgError(
                     f"{self._text(part)} may not reach {self._text(end)}, which is padding"

@@ -215,27 +215,19 @@ def _tops(domain: Domain, values: list[Expr], reached: dict[Expr, Claim]) -> Ite
 def corners_of(domain: Domain, expr: Expr) -> Iterator[dict[Atom, Expr]]:
     """Each index at or beside one of its bounds, given the indices that were chosen before it."""
     scope, comparisons = domain.sizes.scope, comparisons_of(domain.where)
+    has_alternatives = len(comparisons) < len(domain.where)
     comparisons += [
         Comparison(sign * e) for e, relation in comparisons if relation == "==" for sign in (1, -1)
     ]
     used = positions(uses_of_all([expr, *exprs_of(domain.where)]))
-    has_gaps = any(divisions(each) for each in exprs_of(domain.where)) or len(
-        comparisons_of(domain.where)
-    ) < len(domain.where)
+    has_gaps = has_alternatives or any(map(divisions, exprs_of(domain.where)))
     for order in itertools.islice(itertools.permutations(used), MAX_CORNER_ORDERS):
         corners = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
         for done, k in enumerate(order):
             start, last = domain.starts[k], domain.stops[k] - 1
             bounds = [bound_on(scope, each, index(k)) for each in comparisons]
-            ends = [
-                start,
-                last,
-                *(
-                    b.value
-                    for b in bounds
-                    if b and set(positions(uses(b.value))) <= set(order[:done])
-                ),
-            ]
+            chosen, ends = set(order[:done]), [start, last]
+            ends += [b.value for b in bounds if b and chosen.issuperset(positions(uses(b.value)))]
             ends += [start + 1, last - 1] if has_gaps else []
             corners = [
                 corner | {index_atom(k): substitute([end], corner)[0]}
@@ -253,9 +245,11 @@ def where_greatest(points: StaticDomain, expr: Expr) -> Point | None:
     order = itertools.count()  # settles ties in the heap
     pending = [(-_ceiling(whole, expr), whole.size, next(order), whole)]
     for _ in range(MAX_PARTS):
-        if not pending or -pending[0][0] <= best:
+        if not pending:
             return best_point
-        part = heapq.heappop(pending)[-1]
+        negated_ceiling, _, _, part = heapq.heappop(pending)
+        if -negated_ceiling <= best:
+            return best_point
         if part.size <= listed:
             (values,) = part.values([expr])
             if len(values) and (value := int(values.max())) > best:

@@ -50,12 +50,14 @@ def _motion(atom: Atom, operands: list[_Motion], scope: Scope) -> _Motion | None
     if not any(slope for _, slope in operands):
         return common, Fraction(0)
     if atom.op in (DIV, MOD) and isinstance(divisor := atom.args[1], int):
-        slope = operands[0][1] / divisor if atom.op == DIV else Fraction(0)
+        _, slope = operands[0]
+        slope = slope / divisor if atom.op == DIV else Fraction(0)
         return _whole_steps(operands[0], divisor), slope
     if atom.op in (XOR, OR):
         for moved, still in ((0, 1), (1, 0)):
             lo, hi = scope.interval(atom.args[still])
-            if not operands[still][1] and lo >= 0 and isinstance(hi, int):
+            (_, slope), (_, other_slope) = operands[moved], operands[still]
+            if not other_slope and lo >= 0 and isinstance(hi, int):
                 steps = _whole_steps(operands[moved], 1 << hi.bit_length())
-                return math.lcm(common, steps), operands[moved][1]
+                return math.lcm(common, steps), slope
     return None

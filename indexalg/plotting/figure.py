@@ -76,7 +76,8 @@ def _draw_apart(pair: Sequence[Axes], picture: Picture) -> None:
     points = min(has / need for each in zip(rooms, needs) for has, need in zip(*each))
     for axes, panel, (across, down) in zip(pair, picture.panels, rooms):
         _draw_alone(axes, panel, across / points, down / points)
-    _draw_footer(pair[0], picture, first.height, rooms[0][0] / points, points)
+    across, _ = rooms[0]
+    _draw_footer(pair[0], picture, first.height, across / points, points)
 
 
 def _arranged(picture: Picture) -> tuple[list[Box], float, float]:

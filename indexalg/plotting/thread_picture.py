@@ -76,12 +76,12 @@ def _sheet(held: Held, shape: Point, window: list[range]) -> Sheet:
     owners, points = _owners(held, window), list(itertools.product(*window))
     across = len(window[-1]) if len(shape) > 1 else min(len(points), _LINE)
     rows = [points[first : first + across] for first in range(0, len(points), across)]
-    firsts = {divmod(k, across): owners[p][0][0] for k, p in enumerate(points) if p in owners}
-    colours = _colours(firsts)
+    firsts = {point: min(thread for thread, _ in found) for point, found in owners.items()}
+    colours = _colours({divmod(k, across): firsts[p] for k, p in enumerate(points) if p in firsts})
 
     def cell(point: Point) -> Cell:
         found = owners.get(point)
-        return Cell(_lines(found), colours[found[0][0]]) if found else Cell()
+        return Cell(_lines(found), colours[firsts[point]]) if found else Cell()
 
     notes = ["T is the thread, and V its value"]
     if any(len(each) > 1 for each in owners.values()):

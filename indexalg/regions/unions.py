@@ -45,7 +45,7 @@ def _merged_along(regions: Sequence[Region], axis: int, may_skip: bool) -> list[
     return [
         (*before, joined, *after)
         for (before, after), parts in lines.items()
-        for joined in (_joined(parts, may_skip) if parts[1:] else parts)
+        for joined in (_joined(parts, may_skip) if len(parts) > 1 else parts)
     ]
 
 

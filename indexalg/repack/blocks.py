@@ -57,7 +57,9 @@ def blocks_of(
     counts = block_counts(extents, block)
     cut = [loop for loop in reversed(range(len(counts))) if counts[loop] > 1]
     starts, sizes = [0] * len(extents), list(extents)
-    for number in range(math.prod(counts)) if numbers is None else numbers:
+    if numbers is None:
+        numbers = range(math.prod(counts))
+    for number in numbers:
         for loop in cut:
             number, place = divmod(number, counts[loop])
             starts[loop] = place * block[loop]

@@ -142,7 +142,8 @@ def _bands(lattice: _Lattice, pitch: int, steps: Iterator[int]) -> Iterator[tupl
     """Ranges of rows of `pitch` cells, each with a part of `lattice` that all its rows have."""
     repeats, rest = 1, None
     if lattice.axes and pitch % lattice.pitch == 0:
-        per_row, count = pitch // lattice.pitch, lattice.axes[0][1]
+        stride, count = lattice.axes[0]
+        per_row = pitch // stride
         if count >= per_row:
             repeats = count // per_row
             rest = lattice.rows(repeats * per_row, count) if count % per_row else None
