@@ -206,9 +206,9 @@ class TextReader:
                 return lookup
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return self._branch(test, body, orelse)
-            case ast.Call(ast.Attribute(number, "bit_length"), [], []):
-                if not has_indices(operand := self.expr(number)):  # as in the shape of a xor
-                    return apply(BIT_LENGTH, operand)
+            case ast.Call(ast.Attribute(operand, "bit_length"), [], []):
+                if not has_indices(number := self.expr(operand)):  # as in the shape of a xor
+                    return apply(BIT_LENGTH, number)
                 raise self.refusal(node, "bit_length takes sizes, and no index")
             case ast.Call():
                 return self._call(node)
