@@ -51,6 +51,10 @@ def _by_operator(atom: Atom, scope: Scope) -> Iterator[Claim]:
             yield Comparison(operand - own if atom.op == MIN else own - operand)
     elif len(atom.factors) == 2 and len(set(atom.factors)) == 1:
         yield from (Comparison(own - atom.factors[0].form), Comparison(own + atom.factors[0].form))
+    elif len(atom.factors) == 3:  # so that `product_facts` can build it from two sums
+        for _, rest in _halves(atom):
+            if rest.factors and isinstance(least := scope.atom_interval(rest)[0], int):
+                yield Comparison(rest.form - least)
     elif atom.op == ISQRT:
         (x,) = atom.args
         yield Comparison(own * own + 2 * own - x)

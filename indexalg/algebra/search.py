@@ -30,7 +30,7 @@ from indexalg.expr.conditions import (
     conjunction,
     parts_of,
 )
-from indexalg.expr.form import Atom, atoms_of, terms_of, uses, uses_of_all
+from indexalg.expr.form import Atom, Expr, atoms_of, terms_of, uses, uses_of_all
 from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import (
     MAX_LISTED_PER_SIZE,
@@ -144,7 +144,10 @@ class CaseSearch:
             if len(ways) > 1 and not is_taken and not _holds(part, values):
                 return [conjunction([claim, way]) for way in ways]
         if gap is not None:
-            return [conjunction([claim, side]) for side in (gap, gap.negated())]
+            least, most = self._scope.interval(gap.expr)
+            # Along a wide sum there is always a next gap, while a remainder has few values.
+            cases = _by_remainder(claim, atoms) if most - least >= MAX_SPLIT_VALUES else []
+            return cases or [conjunction([claim, side]) for side in (gap, gap.negated())]
         if wrong and (pieces := [atom for atom in _atoms_in(claim) if is_piecewise(atom)]):
             return _on_each_side(claim, pieces[-1])
         return (_by_order(claim, atoms) if wrong else []) or self._by_value(claim, wrong, values)
@@ -162,14 +165,32 @@ class CaseSearch:
         operands = [each for atom in wrong for each in _nonlinear_operands(atom)]
         loose = [atom for atom in operands if fixing(atom) not in parts_of(claim, "and")]
         atom = min(loose, key=width, default=None)
-        if atom is None or (self._accept is None and width(atom) >= MAX_SPLIT_VALUES):
+        if atom is None:
             return []
+        if width(atom) >= MAX_SPLIT_VALUES:
+            cases = self._by_narrow_sum(claim, loose)
+            if cases or self._accept is None:
+                return cases
         excess = fixing(atom).expr
         return [
             conjunction([substituted_claim(claim, {atom: values.get(atom, 0)}), fixing(atom)]),
             conjunction([claim, Comparison(excess - 1)]),
             conjunction([claim, Comparison(-1 - excess)]),
         ]
+
+    def _by_narrow_sum(self, claim: Claim, operands: Sequence[Atom]) -> list[Claim]:
+        """Wide operands may have a sum with few values, such as the length of a last tile."""
+        for part in parts_of(claim, "and"):
+            if (
+                isinstance(part, Comparison)
+                and part.relation == ">="
+                and len(terms_of(part.expr)) > 1
+                and set(terms_of(part.expr)) <= set(operands)
+                and self._scope.proves(MAX_SPLIT_VALUES - 1 - part.expr)
+                and (cases := _at_each_value(claim, part.expr, MAX_SPLIT_VALUES))
+            ):
+                return cases
+        return []
 
 
 def is_shown(scope: Scope, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) -> bool:
@@ -209,6 +230,24 @@ def _alternatives(claim: Claim) -> Sequence[Claim]:
     if claim.relation == "!=":
         return Comparison(claim.expr - 1), Comparison(-1 - claim.expr)
     return (claim,)
+
+
+def _at_each_value(claim: Claim, expr: Expr, count: int) -> list[Claim]:
+    """The cases of an `expr` that lies in `range(count)`, unless `claim` is already one of them."""
+    ways = [Comparison(expr - value, "==") for value in range(count)]
+    is_open = set(ways).isdisjoint(parts_of(claim, "and"))
+    return [conjunction([claim, way]) for way in ways] if is_open else []
+
+
+def _by_remainder(claim: Claim, atoms: Sequence[Atom]) -> list[Claim]:
+    """Fix the remainder of one quotient, by the least divisor first."""
+    for divisor in range(2, MAX_SPLIT_VALUES + 1):
+        for atom in atoms:
+            if atom.op == DIV and atom.args[1] == divisor:
+                remainder = atom.args[0] - divisor * atom.form
+                if cases := _at_each_value(claim, remainder, divisor):
+                    return cases
+    return []
 
 
 def _by_order(claim: Claim, atoms: Sequence[Atom]) -> list[Claim]:

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -53,6 +54,36 @@ def test_a_ragged_step_on_two_digits_of_one_index():
     text = f"lambda i: [{first} * 5 + i % 5 * min(4, {rows} - {first}) + i // 5 % 4]"
     oracle.check_layout(
         text, ["n"], [{"n": n} for n in (1, 23, 47)], transformed_shape=[f"5 * {rows}"]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("outputs", "shape", "exact"),
+    [
+        (
+            "i // 3 // 8 * 24 + i % 3 * min(8, (n + 2) // 3 - i // 3 // 8 * 8) + i // 3 % 8",
+            ["n"],
+            "3 * ((n + 2) // 3)",
+        ),
+        (
+            "i % 4 * ((n + 3) // 4) + i // 8 + (0 if i // 4 % 2 == 0 else (n + 7) // 8)",
+            ["n"],
+            "4 * ((n + 3) // 4)",
+        ),
+        (
+            "i // 2 * 2 * (g * m) + (k * m + j) * min(2, n - i // 2 * 2) + i % 2",
+            ["n", "m", "g"],
+            "n * m * g",
+        ),
+    ],
+)
+def test_a_ragged_map_is_shown_to_fit_its_shape_without_z3(outputs, shape, exact, monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    text = oracle.map_text(len(shape), [outputs])
+    oracle.check_layout(text, shape, SIZES, transformed_shape=[exact])
+    assert "transformed_shape" in str(
+        oracle.refusal(ia.Layout, text, shape, transformed_shape=[f"{exact} - 1"])
     )
 
 
