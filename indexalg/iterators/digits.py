@@ -203,7 +203,7 @@ def as_digits(scope: Scope, expr: Expr) -> Expr:
 
 
 def digit_choices(exprs: Sequence[Expr]) -> list[list[Expr]]:
-    """Digits that `exprs` may be functions of: the finest, and those cut straight from indices."""
+    """Digits that `exprs` may be functions of, from the finest to those cut from indices."""
 
     def divisions_of_indices(atom: Atom) -> int:
         """0 unless it divides, by sizes or constants, a sum of indices or of such digits."""
@@ -211,5 +211,8 @@ def digit_choices(exprs: Sequence[Expr]) -> list[list[Expr]]:
         is_plain = all(each.op in (DIV, MOD) for each in inner) and not is_irregular(atom.form)
         return len(inner) if is_plain else 0
 
-    finest = outermost(exprs, lambda atom: divisions_of_indices(atom) > 0)
-    return [finest, outermost(exprs, lambda atom: divisions_of_indices(atom) == 1)]
+    return [
+        outermost(exprs, lambda atom: divisions_of_indices(atom) > 0),
+        outermost(exprs, lambda atom: 0 < divisions_of_indices(atom) <= 2),  # as `i // 4 % 4`
+        outermost(exprs, lambda atom: divisions_of_indices(atom) == 1),  # as `i % 4`
+    ]

@@ -87,6 +87,13 @@ def test_a_ragged_map_is_shown_to_fit_its_shape_without_z3(outputs, shape, exact
     )
 
 
+def test_a_middle_digit_that_is_cut_unevenly_is_inverted_by_a_table():
+    digit = "(i // 4 % 4)"
+    text = f"lambda i: [i // 16, {digit} % 3 + min({digit} % 3, 1) + {digit} // 3, i % 4]"
+    layout = oracle.check_layout(text, ["n"], SIZES, transformed_shape=["(n + 15) // 16", 4, 4])
+    assert "(0, 3, 1, 2)[" in str(layout.inverse)
+
+
 def test_an_inverse_has_a_branch_where_a_person_would():
     layout = ia.Layout("p -> p % 8 * 12 + min(p % 8, 4) + p // 8", [100], names="y")
     expected = "8*(y % 13) + y//13 if y < 52 else 8*((y - 4) % 12) + (y - 4)//12"
