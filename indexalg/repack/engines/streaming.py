@@ -19,6 +19,7 @@ from indexalg.repack.pieces import Piece, in_writing_order, strides_of
 
 LEAST_STREAMED_BYTES = 1 << 24  # a smaller result may stay in the cache for whoever reads it next
 _ROW_BYTES = 1 << 11  # the least row of either array, and the run that a block reads from each
+_LINES_AT_ONCE = 2  # written in a row of the target: with more, too many rows are read at once
 _LINES_PER_BLOCK = 256  # of one row of the target
 _WIDTHS = 2, 4, 8  # a tile of single bytes would not fit the registers
 
@@ -58,10 +59,11 @@ class StreamedCopy:
         body, run = sliced(piece, last, 0, extent - edge), _ROW_BYTES // width
         levels = [
             shape(run, min(line * _LINES_PER_BLOCK, extent - edge)),
-            shape(run, line),
+            shape(run, line * _LINES_AT_ONCE),
+            shape(lane_count(width), line * _LINES_AT_ONCE),
             shape(lane_count(width), line),
         ]
-        move = functools.partial(stream_items, body, width, levels[-1])
+        move = functools.partial(stream_items, body, width, levels)
         self._body = KernelCopy(body, body.size * width, levels, move)
         self._edges = [
             CompiledCopy(sliced(piece, last, start, start + edge), width)

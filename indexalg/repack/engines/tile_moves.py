@@ -39,11 +39,12 @@ def move_items(
 
 
 def stream_items(
-    piece: Piece, width: int, tile: Shape, function: Function, read: str, write: str
+    piece: Piece, width: int, levels: Sequence[Shape], function: Function, read: str, write: str
 ) -> None:
     """As `move_items`, for a tile that writes whole aligned lines, past the cache."""
-    loads, stores = _vectors(piece, width, tile)
-    _prefetch(function, read, loads.values(), tile[-1] * strides_of(piece.source, len(tile))[-1])
+    loads, stores = _vectors(piece, width, levels[-1])
+    to_next_rows = levels[1][-1] * strides_of(piece.source, len(piece.extents))[-1]
+    _prefetch(function, read, loads.values(), to_next_rows)
     streaming = f"align {VECTOR_BYTES}, !nontemporal !{{i32 1}}"
     _move_vectors(function, width, (read, loads), (write, stores), streaming)
     function.ending = ["fence seq_cst"]  # or another thread might not see these stores yet
