@@ -16,7 +16,7 @@ def streamed(monkeypatch):
     made, real = [], streaming.StreamedCopy
     monkeypatch.setattr(streaming, "LEAST_STREAMED_BYTES", 1 << 12)
     monkeypatch.setattr(streaming, "_ROW_BYTES", 128)
-    monkeypatch.setattr(streaming, "_LINES_PER_BLOCK", 2)
+    monkeypatch.setattr(streaming, "_LINES_PER_BLOCK", 4)
     monkeypatch.setattr(streaming, "StreamedCopy", lambda *a: made.append(a) or real(*a))
     program.copying.cache_clear()
     yield made
