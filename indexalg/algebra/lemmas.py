@@ -52,9 +52,9 @@ def _by_operator(atom: Atom, scope: Scope) -> Iterator[Claim]:
     elif len(atom.factors) == 2 and len(set(atom.factors)) == 1:
         yield from (Comparison(own - atom.factors[0].form), Comparison(own + atom.factors[0].form))
     elif len(atom.factors) == 3:  # so that `product_facts` can build it from two sums
-        for _, rest in _halves(atom):
-            if rest.factors and isinstance(least := scope.atom_interval(rest)[0], int):
-                yield Comparison(rest.form - least)
+        for _, pair in _halves(atom):
+            if pair.factors and isinstance(least := scope.atom_interval(pair)[0], int):
+                yield Comparison(pair.form - least)
     elif atom.op == ISQRT:
         (x,) = atom.args
         yield Comparison(own * own + 2 * own - x)
