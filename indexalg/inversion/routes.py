@@ -115,7 +115,13 @@ class _Routes:
 
     def _by_irregular_rules(self, may_list: bool) -> Solution | None:
         solver = self._new_solver()
-        return solver.solution() if solve_irregular(solver, may_list) else None
+        solver.solve()
+        steps = solver.state.steps
+        is_solved = solve_irregular(solver, may_list)
+        if not is_solved and may_list and solver.state.steps > steps:
+            with attempt(1 / 2):  # what an undone table leaves may be a matter of digits again
+                is_solved = solver.deduce()
+        return solver.solution() if is_solved else None
 
     def _by_cases(self, find: FindSplit | None) -> Solution | None:
         scopes = self._logical, self._reading.box
