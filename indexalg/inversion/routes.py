@@ -79,7 +79,7 @@ class _Routes:
         if collision := find_collision(self._outputs, domain, thorough=False):
             return replace(failure, collision=collision)
         solution = None
-        if domain.where or any(is_irregular_or_tabled(fact.expr) for fact in state.stuck):
+        if domain.where or _has_irregular(state.stuck):
             with attempt(1 / 2):
                 solution = self._by_irregular_rules(may_list=False)
         solution = solution or self._by_cases(find_split)
@@ -116,10 +116,10 @@ class _Routes:
     def _by_irregular_rules(self, may_list: bool) -> Solution | None:
         solver = self._new_solver()
         solver.solve()
-        steps = solver.state.steps
+        state, steps = solver.state, solver.state.steps
         is_solved = solve_irregular(solver, may_list)
-        if not is_solved and may_list and solver.state.steps > steps:
-            with attempt(1 / 2):  # what an undone table leaves may be a matter of digits again
+        if not is_solved and state.steps > steps and not _has_irregular(state.stuck):
+            with attempt(1 / 2):  # what an undone table leaves is a matter of digits again
                 is_solved = solver.deduce()
         return solver.solution() if is_solved else None
 
@@ -146,6 +146,10 @@ class _Routes:
             exact = [*solution.requirements, *where_requirements(values, self._domain, box)]
             requirements = padding_requirements(exact, self._domain, self._cells)
         return Derivation(Solution(tuple(indices), requirements))
+
+
+def _has_irregular(facts: Sequence[Fact]) -> bool:
+    return any(is_irregular_or_tabled(fact.expr) for fact in facts)
 
 
 def _pruned(fact: Fact, logical: Scope) -> Fact:

@@ -94,14 +94,14 @@ def test_a_middle_digit_that_is_cut_unevenly_is_inverted_by_a_table():
     assert "(0, 3, 1, 2)[" in str(layout.inverse)
 
 
-@pytest.mark.parametrize("row", [20, 7])
+@pytest.mark.parametrize("shape", [[20, "n"], [7, "n"], [20, 7]])
 @pytest.mark.parametrize(
     "outputs", ["{x} // 4 // 4 * 4 + {moved}, {x} % 4", "{moved}, {x} // 16 * 4 + {x} % 4"]
 )
-def test_a_table_on_a_middle_digit_of_fused_indices(outputs, row):
-    x = f"(j * {row} + i)"
+def test_a_table_on_a_middle_digit_of_fused_indices(outputs, shape):
+    x = f"(j * {shape[0]} + i)"
     text = oracle.map_text(2, [outputs.format(x=x, moved=f"(2, 0, 1, 3)[{x} // 4 % 4]")])
-    assert "(1, 2, 0, 3)[" in str(oracle.check_layout(text, [row, "n"], SIZES).inverse)
+    assert "(1, 2, 0, 3)[" in str(oracle.check_layout(text, shape, SIZES).inverse)
 
 
 def test_an_inverse_has_a_branch_where_a_person_would():
