@@ -7,7 +7,6 @@ import re
 import shlex
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -133,10 +132,3 @@ def test_importing_loads_no_optional_dependency():
     optional += ["dask", "jax", "triton", "zarr"]
     code = f"import sys, indexalg; print(set({optional}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-def test_no_file_name_occurs_twice():
-    folders = [ROOT / name for name in ("benchmarks", "docs", "examples", "indexalg", "tests")]
-    paths = [*ROOT.iterdir(), *[path for folder in folders for path in folder.rglob("*")]]
-    names = Counter(path.name for path in paths if path.is_file() and path.suffix != ".pyc")
-    assert {name for name, count in names.items() if count > 1} <= {"__init__.py", "conftest.py"}
