@@ -11,9 +11,8 @@ from indexalg.algebra.domain import from_zero
 from indexalg.arrays.torch_library import is_compiling
 from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.explanation.explainer import explain
+from indexalg.explanation.explainer import explain, layout_latex
 from indexalg.explanation.steps import Explanation
-from indexalg.explanation.titles import layout_latex
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import has_sizes, size_names
 from indexalg.expr.printing import (

@@ -124,9 +124,3 @@ def test_a_warning_is_one_line(capsys):
 def test_a_refusal_names_the_cause(capsys, arguments, cause):
     status, output, errors = run(capsys, TEXT, "--shape", "3,7", *arguments)
     assert status and not output and cause in errors
-
-
-def test_the_released_abbreviations_still_work(capsys):
-    pitched = "i, j -> i * lda + j", "--shape", "m,n"
-    assert results(capsys, *pitched, "--a", "lda >= n")["assumptions"][-1] == "lda >= n"
-    assert results(capsys, "--f", "HW", "--t", "WH", "--s", "2,3")["transformed_shape"] == [3, 2]

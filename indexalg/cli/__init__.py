@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from indexalg.cli.options import read_options
-from indexalg.cli.places import place_of
-from indexalg.cli.report import Report, place_rows, table
+from indexalg.cli.report import Report, place_of, place_rows, table
 from indexalg.cli.sources import GivenLayout, read_source
 from indexalg.codegen import emit
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError

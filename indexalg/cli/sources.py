@@ -1,37 +1,123 @@
-"""The layout that the options ask about: a formula, a pasted text, layout strings or a packer."""
+"""The layout that the options ask about: a formula, a pasted text, layout strings or a packer.
+
+A notation is recognised by telltale marks alone, so that a text with a mistake in it still reaches
+its own reader, and gets that reader's message.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import pkgutil
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from indexalg.algebra.size_solving import solve_sizes
-from indexalg.cli.options import refuse_options
-from indexalg.cli.tuples import read_tuple
+from indexalg.cli.options import read_tuple, refuse_options
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.form import has_indices, size_names
+from indexalg.expr.from_text import clean, limited
 from indexalg.expr.printing import clause_text, in_full, int_or_text, tuple_text
 from indexalg.expr.reader import Reader
 from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference import infer
 from indexalg.interop import from_cute, from_layout_strings, from_mlir, from_triton, from_xla
-from indexalg.interop.mlir import split_memref
-from indexalg.interop.recognition import (
-    NotationName,
-    notation_of,
-    unwrapped,
-    without_label,
-    without_operation,
-)
+from indexalg.interop.mlir import split_memref, without_comments
 from indexalg.interop.triton_layouts import shape_in_triton
 from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where
+
+NotationName = Literal["CuTe", "MLIR", "Triton", "XLA"]
+
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_INVISIBLE = re.compile("[\ufeff\u200b]")
+_STOP = re.compile(r"(?:[;,]|(?<=[])}>\"'`\u2019\u201d])\.)\Z")  # of a statement or a sentence
+_FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
+_COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
+_LABEL = re.compile(r"[A-Za-z][\w .]*(?::(?!:)|=)(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
+_TYPE = re.compile(r"(?:\btensor|\bmemref|!\w+\.memdesc)\s*<")
+_LOCATION = re.compile(r"\sloc\(")
+
+_TRITON = re.compile(
+    r"\b(?:ttg|ttng|tt|triton_gpu|triton_nvidia_gpu)\.\w+ ?<|^tensor ?< ?\d+x|^#(?!map)\w+$"
+)
+_XLA_TYPE = r"pred|bool|token|(?:[cfisu]|bf|u?int|b?float|complex)\d\w*"
+_XLA = re.compile(rf"\.indexing_map\b|^(?:(?:ROOT )?%?[\w.-]+ ?= ?)?\(* ?(?i:{_XLA_TYPE}) ?\[")
+_MLIR = re.compile(r"\baffine_map\b|^memref ?<|^#map\w*$")
+_AFFINE_HEAD = re.compile(r"(?:#[\w$.-]+ ?= ?)?\([^()]*\) ?(\[[^\]]*\])? ?(\{[^}]*\})? ?-> ?\(")
+_AFFINE_WORD = re.compile(r"[\w)] (?:floordiv|ceildiv|mod)\b")
+_CUTE = re.compile(r"\bcute[.:]|^\(? ?(?:S|Sw|Swizzle) ?[<(]|ptr ?[<[(]|tmem_\[|ArithTuple")
+_NUMBER = r"_?-?\d+\b|\?"
+
+
+def unwrapped(text: str) -> str:
+    """Without what a copy from a chat, a document or source code brings along."""
+    text = _COMMENT.sub("", _INVISIBLE.sub("", limited(text)))
+    text = _STOP.sub("", text.strip())
+    if fenced := _FENCED.fullmatch(text):
+        return fenced[1].strip()
+    if len(text) > 1 and text[0] in _QUOTES and text[-1] in _QUOTES:
+        return text.strip(_QUOTES).strip()
+    return text
+
+
+def without_label(text: str) -> str:
+    """A CuTe layout without the name that a program printed before it."""
+    label = _LABEL.match(text)
+    return text[label.end() :] if label else text
+
+
+def without_operation(text: str) -> str:
+    """The last line, such as `%1 = tt.load %0 : TYPE loc(#loc3)`, cut down to its `TYPE`.
+
+    A line with several types is left for the notation's reader, as any of them may be meant.
+    """
+    aliases, newline, line = text.rpartition("\n")
+    types = list(_TYPE.finditer(line))
+    if len(types) != 1:
+        return text
+    if line.lstrip().startswith("%"):
+        line = line[types[0].start() :]
+    return aliases + newline + _LOCATION.split(line)[0]
+
+
+def _is_cute(text: str) -> bool:
+    if re.search(r"->|=>|\blambda\b", text):
+        return False
+    if _CUTE.search(text):
+        return True
+    shape, colon, strides = text.partition(":")
+    if not colon or "[" in text:
+        return False
+    if re.search(rf"(?<!\w)(?:{_NUMBER})", shape):
+        return True
+    # Only names stand before the colon, so this may be a formula that has lost its `lambda`.
+    if not re.fullmatch(r" ?(?:\w+|\(.*\)) ?", shape):
+        return False
+    has_plain_stride = re.search(rf"(?:^|[(,]) ?(?:{_NUMBER}) ?(?:[,)@{{]|$)", strides)
+    uses_every_name = set(re.findall(r"\w+", shape)) <= set(re.findall(r"\w+", strides))
+    return bool(has_plain_stride) or not (uses_every_name or "//" in strides or "%" in strides)
+
+
+def notation_of(text: str) -> NotationName | None:
+    """For a text that does not read as a formula. `None` says that it is a mistyped one."""
+    line = "#".join([clean(part) for part in without_comments(text).split("#")])
+    if _XLA.search(line):
+        return "XLA"
+    if _MLIR.search(line):
+        return "MLIR"
+    if _TRITON.search(line):
+        return "Triton"
+    if head := _AFFINE_HEAD.match(line):
+        if head[2] or re.search(r"\bdomain ?:| in ?\[", line):
+            return "XLA"
+        is_spelled_out = _AFFINE_WORD.search(line) and "//" not in line and "%" not in line
+        return "MLIR" if head[1] or is_spelled_out or line.startswith("#") else None
+    return "CuTe" if _is_cute(clean(without_label(text))) else None
 
 
 class GivenLayout(NamedTuple):

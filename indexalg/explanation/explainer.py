@@ -1,17 +1,22 @@
-"""Put the sections together, and end in the padding, the collision or what is unknown."""
+"""Put a derivation into words: the digits, the shape, the inverse, and the padding or a collision.
+
+Only the facts that a result rests on become steps, each after those that it used.
+"""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from indexalg.algebra.rewriting import readable
 from indexalg.budget import OutOfBudgetError
-from indexalg.errors import UndecidedError
-from indexalg.explanation.facts import add_digits, add_facts
-from indexalg.explanation.notation import (
+from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.explanation.steps import (
     COMMA,
+    Explanation,
     Notation,
     Phrase,
+    Steps,
     equation,
     joined,
     name,
@@ -19,15 +24,187 @@ from indexalg.explanation.notation import (
     within,
     words,
 )
-from indexalg.explanation.shape import add_shape
-from indexalg.explanation.steps import Explanation, Steps
-from indexalg.explanation.titles import layout_title, mapping
-from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import Expr, index
-from indexalg.expr.operators import INDEX
+from indexalg.expr.conditions import Clause, Comparison
+from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, node
+from indexalg.expr.latex import mapping_latex
+from indexalg.expr.operators import DIV, INDEX, MOD
+from indexalg.expr.printing import abbreviated, map_text
 from indexalg.inversion.collisions import Collision
-from indexalg.inversion.state import Fact, Requirement, needed_for
+from indexalg.inversion.state import Fact, Requirement, is_given, needed_for, output_number
+from indexalg.iterators.digit_map import DigitMap
+from indexalg.iterators.digits import Digit
+from indexalg.iterators.shape_rule import Ends
 from indexalg.maps.analysis import Analysis, Inverse
+from indexalg.maps.formula import Formula
+
+
+def mapping(formula: Formula, show: Notation) -> Phrase:
+    return Phrase(
+        map_text(show.names, formula.outputs, formula.separators, abbreviated),
+        mapping_latex(show.printer, formula.outputs, formula.separators),
+    )
+
+
+def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Phrase:
+    if not condition:
+        return phrase
+    return say("{}, assuming {}", phrase, joined(map(show.any_of, condition), words("; ")))
+
+
+def layout_title(found: Analysis, show: Notation) -> Phrase:
+    title = say("{} on the shape {}", mapping(found.formula, show), show.row(found.domain.stops))
+    return _assuming(title, found.domain.sizes.clauses(), show)
+
+
+def layout_latex(found: Analysis) -> str:
+    """The map, over the shape that it takes and the one that it gives, where that is known."""
+    show = Notation(found.formula.names, r"\tau")
+    shapes = say("shape {}", show.row(found.shape))
+    with contextlib.suppress(IndexAlgError):
+        shapes = joined([shapes, show.row(found.transformed_shape)], Phrase(" -> ", r" \to "))
+    rows = [mapping(found.formula, show).latex, _assuming(shapes, found.condition, show).latex]
+    return show.printer.where(*rows)
+
+
+_REASONS = {
+    "subtract": "take away what is known",
+    "scale": "divide by the stride",
+    "decode": "the smaller terms never carry into the larger",
+    "join": "neighbouring digits make a wider one",
+    "xor": "a second xor undoes the first",
+    "disjoint": "the operands share no bit, so they add",
+    "lift": "what is unknown spans one period at most",
+    "unit": "undo the factor, modulo the period",
+    "bit": "one bit of it, as an equation over GF(2)",
+    "add bits": "in the xor of these, the other bits cancel",
+    "bits": "put the bits together",
+    "high bits": "the xor leaves the higher bits alone",
+    "constant": "it has only this value",
+    "simplify": "by the ranges of the indices",
+    "refine": "cut overlapping digits apart",
+    "reduce": "take the remainder of both sides",
+    "linear": "eliminate a shared term",
+    "remainders": "the Chinese remainder theorem",
+    "round": "the steps are too long to share a quotient",
+    "guard": "the same, tidied and defined on the padding too",
+    "restate": "the same",
+    "root": "the last row that starts at or before the value, by the quadratic formula",
+    "search": "the last row that starts at or before the value",
+    "table": "list its values, and look the cell up",
+    "stored": "it holds of every index that is stored",
+    "cases": "choose the case whose image holds the cell",
+}
+
+
+def add_digits(steps: Steps, table: DigitMap, show: Notation) -> None:
+    """A step for each row of the digit map that is not a whole index."""
+    for source in table.sources.values():
+        for atom, digit in {row.atom: row.digit for row in source.digits if row.atom.args}.items():
+            steps.add("digits", "digit", show(atom.form), _place(digit, show))
+
+
+def _place(digit: Digit, show: Notation) -> Phrase:
+    source, place = show(digit.source), show(digit.place)
+    if digit.extent is None:
+        return say("place {} of {}, and all above", place, source)
+    return say("place {} of {}, with {} values", place, source, show(digit.extent))
+
+
+def add_facts(
+    steps: Steps, facts: Sequence[Fact], logical: Notation, cells: Notation
+) -> dict[Fact, int]:
+    """Add a step for each of `facts`, and return their numbers."""
+    numbers: dict[Fact, int] = {}
+    for fact in facts:
+        reason = words(_REASONS.get(fact.rule, ""))
+        if is_given(fact):
+            reason = say("output {}", output_number(fact))
+        if fact.case:
+            where = joined(map(logical.comparison, fact.case), words(" and "))
+            reason = say("{}, where {}", reason, where)
+        elif is_given(fact) and is_index(fact.expr):
+            reason = say("{} passes it through", reason)
+        result = equation(logical(fact.expr), cells(readable([fact.value])[0]))
+        used = [numbers[each] for each in fact.used]
+        numbers[fact] = steps.add("inverse", fact.rule, result, reason, used)
+    return numbers
+
+
+def add_shape(steps: Steps, found: Analysis, allocated: Sequence[Expr], show: Notation) -> None:
+    reasons, used = _Reasons(found, show), []
+    for output, extent in zip(found.outputs, found.needed_shape):
+        bounds = within(show(0), show(output), show(extent))
+        used.append(steps.add("shape", "bounds", bounds, reasons.why(output, extent)))
+    reason = say("")
+    if tuple(allocated) != found.needed_shape:
+        reason = say("as asked for; the map needs only {}", show.row(found.needed_shape))
+    steps.add(
+        "shape", "shape", say("so the transformed shape is {}", show.row(allocated)), reason, used
+    )
+
+
+class _Reasons:
+    def __init__(self, found: Analysis, show: Notation) -> None:
+        self._found = found
+        self._show = show
+        self._rule = found.shape_rule
+
+    def _size(self, expr: Expr) -> Phrase:
+        return self._show(readable([expr])[0])
+
+    def _terms(self, output: Expr) -> list[tuple[Atom, Expr, Ends]]:
+        """The atom, the stride and the atom's ends, for each term that intervals bound."""
+        terms = [(atom, k, self._rule.atom_ends(atom)) for atom, k in linear(output)[0].items()]
+        return [(atom, stride, ends) for atom, stride, ends in terms if ends is not None]
+
+    def why(self, output: Expr, extent: Expr) -> Phrase:
+        if self._found.domain.is_empty:
+            return say("the formula for any extent, at an extent of 0")
+        if not has_indices(output):
+            return say("it is constant")
+        terms, ends = self._terms(output), self._rule.ends(output)
+        if ends is None:
+            return say("by its exact bounds, as intervals do not apply")
+        if [stride for _, stride, _ in terms] == [1] and not linear(output)[1]:
+            atom, _, _ = terms[0]
+            clauses = [self._of_atom(atom, ends[1])]
+        else:
+            clauses = [say("term by term, it is at most {}", self._size(ends[1]))]
+            clauses += self._whole_stride(terms, ends[1], extent)
+        if self._found.scope.proves(ends[0] - 1):
+            clauses.append(say("it starts at {}, but a shape starts at 0", self._size(ends[0])))
+        return joined(clauses, say("; "))
+
+    def _of_atom(self, atom: Atom, most: Expr) -> Phrase:
+        show = self._show
+        if atom.op == INDEX:
+            return say("the extent of {}", show(atom.form))
+        if atom.op == MOD:
+            return say("a remainder takes all of its {} values", show(atom.args[1]))
+        if atom.op == DIV and (ends := self._rule.ends(atom.args[0])) is not None:
+            if self._found.scope.proves(atom.args[1]):
+                top = readable([ends[1]])[0]
+                quotient = show(node(DIV, top, atom.args[1]))
+                if isinstance(most, int):
+                    quotient = equation(quotient, show(most))
+                return say("{} is at most {}, giving {}", show(atom.args[0]), show(top), quotient)
+            return say("the bounds of {}, divided", show(atom.args[0]))
+        return say("it may set any bit of either operand, so it is at most {}", self._size(most))
+
+    def _whole_stride(
+        self, terms: Sequence[tuple[Atom, Expr, tuple[Expr, Expr]]], most: Expr, extent: Expr
+    ) -> list[Phrase]:
+        """Why the axis goes on past its greatest value, if it does."""
+        scope = self._found.scope
+        if scope.proves(most + 1 - extent):
+            return []
+        for _, stride, (least, greatest) in terms:
+            count, step = greatest - least + 1, stride * (scope.sign(stride) or 1)
+            if scope.proves(step * count - extent) and scope.proves(extent - step * count):
+                template = "the last of {} strides of {} is kept whole"
+                return [say(template, self._size(count), self._size(step))]
+        return [say("the last stride of its widest term is kept whole")]
+
 
 _PADDING_REASONS = {
     "stride": "these cells lie between the strides",

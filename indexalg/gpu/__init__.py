@@ -17,9 +17,9 @@ The calls need no GPU. They count over a whole tile, from two kinds of static `L
 1
 """
 
+from indexalg.gpu.accesses import coalescing, vector_width
 from indexalg.gpu.banks import conflicts
 from indexalg.gpu.conversions import conversion
 from indexalg.gpu.swizzles import find_swizzle
-from indexalg.gpu.vectors import coalescing, vector_width
 
 __all__ = ["coalescing", "conflicts", "conversion", "find_swizzle", "vector_width"]

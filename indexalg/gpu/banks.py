@@ -15,18 +15,22 @@ import numpy as np
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.reader import Reader, integer_at_least, sequence
-from indexalg.gpu.devices import Device, access_width, read_device, with_banks
-from indexalg.gpu.held import (
+from indexalg.gpu.accesses import (
     IDLE,
+    Device,
+    access_width,
+    fault_of,
     held_by,
     in_groups,
     lanes_of,
     offset_formula,
     offsets_in,
+    read_device,
     read_memory,
+    vector_starts,
+    with_banks,
     without_repeats,
 )
-from indexalg.gpu.vectors import fault_of, vector_starts
 from indexalg.layout import Layout
 from indexalg.limits import MAX_ENUMERATED
 from indexalg.maps.analysis import Analysis

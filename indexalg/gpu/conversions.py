@@ -15,9 +15,8 @@ from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import integer_at_least
 from indexalg.expr.tables import table_of
+from indexalg.gpu.accesses import IDLE, WARP, Held, held_by
 from indexalg.gpu.bit_matrices import LinearMap, as_formula
-from indexalg.gpu.devices import WARP
-from indexalg.gpu.held import IDLE, Held, held_by
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.layout import Layout
 from indexalg.maps.formula import Formula

@@ -1,8 +1,14 @@
-"""`find_swizzle`: try arrangements of a tile and xors of them, the plainest first, and count."""
+"""`find_swizzle`: try arrangements of a tile and xors of them, the plainest first, and count.
+
+An *arrangement* lays the tile out before any xor: in some order of its axes, with rotated rows, or
+with a pitch.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,19 +16,312 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.form import Expr
+from indexalg.expr.arithmetic import apply, row_major_offset
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import Expr, index
+from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import Reader, integer_at_least, sequence
-from indexalg.gpu.arrangements import Arrangement, TileRows, around_vector, as_table, in_order_of
-from indexalg.gpu.bit_matrices import as_formula
-from indexalg.gpu.devices import Device, access_width, read_device
-from indexalg.gpu.held import IDLE, Held, check_is_listable, held_by, in_groups
-from indexalg.gpu.vectors import are_broken, as_vectors
-from indexalg.gpu.xor_search import Xor, XorSearch
+from indexalg.expr.tables import table_of
+from indexalg.gpu.accesses import (
+    IDLE,
+    Device,
+    Held,
+    access_width,
+    are_broken,
+    as_vectors,
+    check_is_listable,
+    held_by,
+    in_groups,
+    read_device,
+    without_repeats,
+)
+from indexalg.gpu.bit_matrices import applied, as_formula
+from indexalg.index_map import formula_of
+from indexalg.inversion.irregular import is_irregular_or_tabled
 from indexalg.layout import Layout, layout_of
-from indexalg.limits import MAX_SWIZZLE_WORK
+from indexalg.limits import MAX_DESCENTS, MAX_DESCENTS_IN_PLACE, MAX_SWIZZLE_WORK
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula
+
+_PERIODS = (1, 2, 4, 8, 16)  # rows that are moved alike
+
+
+class Arrangement(NamedTuple):
+    offset: Expr  # of an element, in the logical indices
+    size: int
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def _quotient(expr: Expr, divisor: int) -> Expr:
+    return expr if divisor == 1 else apply(DIV, expr, divisor)
+
+
+class TileRows(NamedTuple):
+    """A tile as `height` rows of `width` elements."""
+
+    row: Expr
+    column: Expr
+    height: int
+    width: int
+
+    @classmethod
+    def along(cls, axis: int, shape: Point) -> TileRows:
+        others = [k for k in range(len(shape)) if k != axis]
+        extents = [shape[k] for k in others]
+        row = row_major_offset([index(k) for k in others], extents)
+        return cls(row, index(axis), math.prod(extents), shape[axis])
+
+    def with_pitch(self, pitch: int) -> Arrangement:
+        return Arrangement(self.row * pitch + self.column, self.height * pitch)
+
+    def aligned(self, start: Point, vector: int) -> TileRows:
+        """With room before and after each row, so that a vector can start at the index `start`."""
+        lead = -evaluate([self.column], start)[0] % vector
+        return self._replace(column=self.column + lead, width=_round_up(self.width + lead, vector))
+
+    def dense(self) -> Iterator[Arrangement]:
+        """Row after row; and in strips whose width is a power of two, which suit a xor."""
+        yield self.with_pitch(self.width)
+        strip = self.width & -self.width
+        if 1 < strip < self.width and self.height > 1:
+            digits = [apply(DIV, self.column, strip), self.row, apply(MOD, self.column, strip)]
+            offset = row_major_offset(digits, [self.width // strip, self.height, strip])
+            yield Arrangement(offset, self.height * self.width)
+
+    def _shifts(self, unit: int, line: int) -> Iterator[tuple[int, int]]:
+        periods = [period for period in _PERIODS if period < self.height]
+        return itertools.product(periods, range(unit, line, unit))
+
+    def rotated(self, unit: int, line: int) -> Iterator[Arrangement]:
+        """Each few rows turned further than the last, by a multiple of `unit` elements."""
+        for period, step in self._shifts(unit, min(line, self.width)):
+            turned = apply(MOD, self.column + _quotient(self.row, period) * step, self.width)
+            yield Arrangement(self.row * self.width + turned, self.height * self.width)
+
+    def padded(self, unit: int, line: int) -> Iterator[Arrangement]:
+        """With a longer pitch, or a gap after each few rows."""
+        for pitch in range(_round_up(self.width + 1, unit), self.width + line + 1, unit):
+            yield self.with_pitch(pitch)
+        offset, size = self.with_pitch(self.width)
+        for period, gap in self._shifts(unit, line):
+            if period > 1:
+                gaps = -(-self.height // period)
+                yield Arrangement(offset + _quotient(self.row, period) * gap, size + gaps * gap)
+
+    def in_whole_lines(self, line: int) -> Iterator[Arrangement]:
+        """With the room that a xor needs: at the end of the tile, or of each row."""
+        offset, size = self.with_pitch(self.width)
+        yield Arrangement(offset, _round_up(size, line))
+        yield self.with_pitch(min(_round_up(self.width, line), 1 << (self.width - 1).bit_length()))
+
+
+def around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
+    """Row-major, but for the digits through which one vector runs, which come last."""
+    places: list[list[int]] = [[] for _ in shape]
+    inner: list[Expr] = []
+    for bit in range(len(indices).bit_length() - 1):
+        step = np.subtract(indices[1 << bit], indices[0])
+        axis = int(np.abs(step).argmax())
+        place = abs(int(step[axis]))
+        if not place:
+            return None
+        places[axis].append(place)
+        digit = apply(MOD, _quotient(index(axis), place), 2)
+        inner.insert(0, digit if step[axis] > 0 else 1 - digit)
+    digits, extents = [], []
+    for axis, upper in enumerate(shape):
+        for place in [*sorted(places[axis], reverse=True), 0]:
+            lower = 2 * place or 1
+            if upper % lower:
+                return None
+            if upper > lower:
+                digits.append(apply(MOD, _quotient(index(axis), lower), upper // lower))
+                extents.append(upper // lower)
+            upper = place
+    offset = row_major_offset([*digits, *inner], [*extents, *[2] * len(inner)])
+    return Arrangement(offset, math.prod(shape))
+
+
+def in_order_of(held: Held, vector: int, shape: Point) -> Iterator[Arrangement]:
+    """The vectors as the threads move them, so that this one access has no conflict."""
+    size = math.prod(shape)
+    if held.is_active.size != size or not held.is_active.all():
+        return
+    try:
+        thread, value = formula_of(layout_of(held.found).inverse).outputs
+    except IndexAlgError:  # an element has several owners, or no formula was found
+        return
+    if not any(map(is_irregular_or_tabled, (thread, value))):  # a kernel would sooner pad
+        access, element = _quotient(value, vector), apply(MOD, value, vector) if vector > 1 else 0
+        yield Arrangement((access * len(held.is_active) + thread) * vector + element, size)
+
+
+def as_table(accesses: Sequence[Any], shape: Point) -> Arrangement:
+    """The widest vectors first, one after another. This fails only where every layout does.
+
+    Each access is an array of row-major positions, at `[thread, access, element]`. Two aligned
+    vectors either nest or are apart, so each must be new or lie within one that is placed.
+    """
+    offsets, placed_by, count = np.full(math.prod(shape), IDLE), {}, 0
+
+    def words(number: int, vector: list[int]) -> str:
+        indices = [tuple(map(int, np.unravel_index(each, shape))) for each in vector]
+        return f"access {number} moves {', '.join(map(str, indices))} as one"
+
+    for number in sorted(range(len(accesses)), key=lambda k: -accesses[k].shape[-1]):
+        length = accesses[number].shape[-1]
+        for vector in np.unique(accesses[number].reshape(-1, length), axis=0).tolist():
+            if vector[0] == IDLE:
+                continue
+            found = offsets[vector].tolist()
+            if len(set(vector)) < length:
+                cause = f"{words(number, vector)}, with an element twice"
+            elif set(found) == {IDLE}:
+                offsets[vector] = range(count, count + length)
+                placed_by.update(dict.fromkeys(vector, (number, vector)))
+                count += length
+                continue
+            elif found[0] % length or found != list(range(found[0], found[0] + length)):
+                other = next(placed_by[each] for each in vector if each in placed_by)
+                cause = f"{words(*other)}, and {words(number, vector)}"
+            else:
+                continue
+            raise IndexAlgError(f"no layout keeps every vector whole: {cause}; narrow a vector")
+    offsets[offsets == IDLE] = range(count, len(offsets))
+    lookup = table_of(offsets.reshape(shape)).lookup
+    return Arrangement(apply(lookup, *map(index, range(len(shape)))), len(offsets))
+
+
+_LANES_PER_CALL = 4000  # what one round of numpy's calls costs
+
+
+class Xor(NamedTuple):
+    """The bank's bits come from the `columns`, in place of the number's bits at `pivots`."""
+
+    columns: list[int]
+    pivots: list[int]
+
+    def images(self) -> list[int]:
+        """Of each bit of a word's number. Those that are no pivots follow the bank's, in order."""
+        images, place = list(self.columns), len(self.pivots)
+        for bit in range(len(images)):
+            if bit not in self.pivots:
+                images[bit] |= 1 << place
+                place += 1
+        return images
+
+
+def _differences(groups: Any) -> Any:
+    """The distinct groups, each with its greatest word xored into all of them."""
+    groups = without_repeats(groups)
+    moved = np.where(groups == IDLE, IDLE, groups ^ groups.max(axis=1, keepdims=True))
+    rows = {row.tobytes(): row for row in np.sort(moved, axis=1)}
+    return np.array(list(rows.values()))
+
+
+class XorSearch:
+    """Choose a bank for each word, as a linear function over GF(2) of the word's number.
+
+    Each bit of the number has a *column*: the bits of the bank that it flips. Plain memory has the
+    columns 1, 2, 4, 8, 16, 0, 0, ... The bits within the widest vector keep theirs, and no other
+    bit flips those, so vectors stay whole. As the function is linear, only the differences between
+    the words of a group matter, and all the groups of a regular access count as one.
+
+    `accesses` hold the first word of each lane, at `[group, lane]`. The lowest `fixed` bits of a
+    word's number stay as they are, and only those below `movable` change, as the size of the memory
+    is a multiple of no higher power of two.
+    """
+
+    def __init__(self, accesses: Sequence[Any], banks: int, fixed: int, movable: int) -> None:
+        groups = [_differences(each) for each in accesses]
+        self._firsts = np.cumsum([0, *map(len, groups)])
+        rows = [np.nonzero(each != IDLE)[0] + first for each, first in zip(groups, self._firsts)]
+        self._slots = np.concatenate(rows) * banks
+        self._words = np.concatenate([each[each != IDLE] for each in groups])
+        self._banks, self._bank_bits = banks, banks.bit_length() - 1
+        self._fixed, self._movable = fixed, movable
+        self._top = min(movable, self._bank_bits)  # of the bank's bits that may be flipped
+        self._bits = max(int(self._words.max()).bit_length(), self._bank_bits)
+        self.work = sum(each.size for each in accesses)  # lanes that have been counted
+
+    def _counts(self, banks: Any) -> Any:
+        """For each row of `banks`, the words that each group asks of each bank."""
+        self.work += banks.size + _LANES_PER_CALL
+        size = self._firsts[-1] * self._banks
+        slots = np.arange(len(banks))[:, None] * size + self._slots + banks
+        counts = np.bincount(slots.ravel(), minlength=len(banks) * size)
+        return counts.reshape(len(banks), -1)
+
+    def _degrees(self, counts: Any) -> Any:
+        return np.maximum.reduceat(counts, self._firsts[:-1] * self._banks, axis=1)
+
+    def degrees(self, xor: Xor) -> list[int]:
+        """The worst degree of each access."""
+        counts = self._counts(applied(xor.columns, self._words)[None])
+        return list(self._degrees(counts)[0].tolist())
+
+    def least_degrees(self) -> list[int]:
+        """What no xor can beat, as words at one place in their vectors have only so many banks."""
+        counts = self._counts(self._words[None] % (1 << self._fixed))
+        return list((-(-self._degrees(counts)[0] // (self._banks >> self._fixed))).tolist())
+
+    def _plain(self, pivots: list[int]) -> Xor:
+        bits = range(max(self._bits, pivots[-1] + 1))
+        return Xor([1 << pivots.index(bit) if bit in pivots else 0 for bit in bits], pivots)
+
+    def none(self) -> Iterator[Xor]:
+        yield self._plain(list(range(self._bank_bits)))
+
+    def fields(self) -> Iterator[Xor]:
+        """No xor, and then CuTe's swizzles, the narrowest first: one field xored into another."""
+        lowest = list(range(self._bank_bits))
+        yield from self.none()
+        for length in range(1, self._top - self._fixed + 1):
+            for target in range(self._fixed, self._top - length + 1):
+                for source in range(self._bank_bits, self._bits - length + 1):
+                    xor = self._plain(lowest)
+                    xor.columns[source : source + length] = [1 << target + k for k in range(length)]
+                    yield xor
+
+    def descents(self) -> Iterator[Xor]:
+        """Local optima, from no xor and then from random ones."""
+        if self._top <= self._fixed:
+            return
+        rng = random.Random(0)
+        choices = sorted(range(0, 1 << self._top, 1 << self._fixed), key=int.bit_count)
+        for attempt in range(MAX_DESCENTS):
+            pivots = list(range(self._bank_bits))
+            if attempt >= MAX_DESCENTS_IN_PLACE and self._movable > self._bank_bits:
+                movable = range(self._fixed, self._movable)
+                pivots[self._fixed :] = sorted(rng.sample(movable, self._bank_bits - self._fixed))
+            xor = self._plain(pivots)
+            free = [bit for bit in range(self._bits) if bit not in pivots]
+            if attempt > 0:
+                for bit in free:
+                    xor.columns[bit] = rng.choice(choices)
+            self._descend(xor.columns, free, choices)
+            yield xor
+
+    def _descend(self, columns: list[int], free: list[int], choices: list[int]) -> None:
+        """Give each bit in turn its best column, the simplest of equals, until none changes."""
+        banks, is_changing = applied(columns, self._words), True
+        while is_changing:
+            is_changing = False
+            for bit in free:
+                flips = np.array(choices)[:, None] ^ columns[bit]
+                trials = banks ^ flips * (self._words >> bit & 1)
+                counts = self._counts(trials)
+                degrees = self._degrees(counts)
+                # The pairs that clash give a slope where the degrees are level.
+                costs = (counts**2).sum(axis=1), degrees.sum(axis=1), degrees.max(axis=1)
+                best = int(np.lexsort(costs)[0])
+                is_changing |= choices[best] != columns[bit]
+                columns[bit], banks = choices[best], trials[best]
+
 
 _LANES_PER_VALUE = 12  # what it costs to place one value, against counting one lane
 

@@ -1,5 +1,5 @@
 """A formula from a packer: probe where each element goes, guess on a sample, and check them all."""
 
-from indexalg.inference.inferring import infer
+from indexalg.inference.probing import infer
 
 __all__ = ["infer"]

@@ -20,10 +20,73 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.expr.arithmetic import apply, bit_runs, digit
-from indexalg.expr.form import Expr, Form, atoms_of, divisions, index, lone_atom, terms_of
+from indexalg.errors import Point
+from indexalg.expr.arithmetic import apply, bit_runs, branch, digit, substitute
+from indexalg.expr.conditions import Comparison, compare
+from indexalg.expr.form import (
+    Expr,
+    Form,
+    atoms_of,
+    divisions,
+    from_terms,
+    index,
+    index_atom,
+    lone_atom,
+    terms_of,
+)
 from indexalg.expr.operators import DIV, MOD, XOR
-from indexalg.inference.sample import Sample
+from indexalg.limits import MAX_SCATTERED_POINTS, MAX_TRIED_SEAMS
+
+
+class Sample:
+    """The line along each axis from the origin, then scattered pairs of neighbours on each axis.
+
+    The lines suggest a formula and the pairs test it. A quantity is an array with one value for
+    each of `points`, the first of which is the origin.
+    """
+
+    def __init__(self, shape: Point) -> None:
+        rng = np.random.default_rng(0)
+        units = np.diag([int(extent > 1) for extent in shape])
+        lines = [np.outer(unit, np.arange(extent)) for unit, extent in zip(units, shape)]
+        self._pairs = min(math.prod(shape), MAX_SCATTERED_POINTS)
+        firsts = [_scattered(rng, tuple(shape - unit), self._pairs) for unit in units]
+        seconds = [first + unit[:, None] for first, unit in zip(firsts, units)]
+        self.shape = shape
+        self.points = np.concatenate([*lines, *firsts, *seconds], axis=1)
+
+    def positions(self, offsets: Any, cells: Point) -> tuple[Any, ...]:
+        """Where the points lie on each axis of the shape `cells`."""
+        return np.unravel_index(offsets[tuple(self.points)], cells)
+
+    def lines(self, values: Any) -> list[Any]:
+        """The values along each axis from the origin."""
+        lines, start = [], 0
+        for extent in self.shape:
+            lines.append(values[start : start + extent])
+            start += extent
+        return lines
+
+    def steps(self, values: Any) -> Any:
+        """The change from a point to its neighbour, with one row for each axis."""
+        firsts, seconds = values[sum(self.shape) :].reshape(2, len(self.shape), self._pairs)
+        return seconds - firsts
+
+    def roughness(self, values: Any) -> float:
+        """The entropy of the steps, summed over the axes. It is 0 for a linear function."""
+        steps = np.sort(self.steps(values), axis=1)
+        is_new = np.ones(steps.size + 1, bool)
+        is_new[:-1].reshape(steps.shape)[:, 1:] = steps[:, 1:] != steps[:, :-1]
+        starts = is_new.nonzero()[0]
+        shares = (starts[1:] - starts[:-1]) / self._pairs
+        return float(-shares @ np.log2(shares))
+
+
+def _scattered(rng: np.random.Generator, shape: Point, count: int) -> Any:
+    """Points of a box, which repeat only if it has no more."""
+    size = math.prod(shape)
+    numbers = np.resize(rng.choice(size, min(size, count), replace=False), count)
+    return np.array(np.unravel_index(numbers, shape))
 
 
 def effort(expr: Expr) -> float:
@@ -152,3 +215,37 @@ def fit(sample: Sample, values: Any, extent: int) -> Expr | None:
     if period != 1:
         found += _remainders(values, lines, extent, period)
     return _plainest([*found, _xor_of_bits(sample, values)])
+
+
+def _seams(line: Any, source: Expr) -> Iterator[tuple[Comparison, slice, slice]]:
+    """Even and odd; then before and after each of the rarest steps along the axis."""
+    yield compare(digit(source, 1, 2), "==", 0), slice(0, None, 2), slice(1, None, 2)
+    _, kinds, counts = np.unique(np.diff(line), return_inverse=True, return_counts=True)
+    for seam in (np.argsort(counts[kinds], kind="stable")[:MAX_TRIED_SEAMS] + 1).tolist():
+        yield compare(source, "<", seam), slice(0, seam, 1), slice(seam, None, 1)
+
+
+def _side(offsets: Any, cells: Point, axis: int, part: slice) -> Sequence[Expr] | None:
+    side = offsets[(*[slice(None)] * axis, part)]
+    sample, outputs = Sample(side.shape), []
+    for values, extent in zip(sample.positions(side, cells), cells):
+        if (formula := fit(sample, values, extent)) is None:
+            return None
+        outputs.append(formula)
+    source = digit(index(axis), part.step) - part.start // part.step
+    return substitute(outputs, {index_atom(axis): source})
+
+
+def _either(test: Comparison, first: Expr, second: Expr) -> Expr:
+    """The terms that both sides have stay outside the branch."""
+    shared = from_terms({a: k for a, k in terms_of(first).items() if terms_of(second).get(a) == k})
+    return shared + branch(test, first - shared, second - shared)
+
+
+def with_one_branch(offsets: Any, cells: Point) -> Iterator[list[Expr]]:
+    for axis in range(offsets.ndim):
+        line = offsets[tuple([slice(None) if k == axis else 0 for k in range(offsets.ndim)])]
+        for test, one, other in _seams(line, index(axis)):
+            first = _side(offsets, cells, axis, one)
+            if first is not None and (second := _side(offsets, cells, axis, other)) is not None:
+                yield [_either(test, *sides) for sides in zip(first, second)]

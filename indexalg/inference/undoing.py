@@ -18,8 +18,7 @@ import numpy as np
 from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.form import Expr
 from indexalg.expr.operators import DIV, MOD, XOR
-from indexalg.inference.patterns import effort, fit
-from indexalg.inference.sample import Sample
+from indexalg.inference.patterns import Sample, effort, fit
 from indexalg.limits import MAX_TRIED_OFFSETS, MAX_TRIED_PITCHES, MAX_UNDONE_STEPS
 
 _SMALL_RADICES = range(2, 17)

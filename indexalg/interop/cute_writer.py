@@ -18,8 +18,8 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, atoms_of, index, linear, size_names
 from indexalg.expr.operators import XOR, Operator
 from indexalg.expr.printing import expr_text, in_full, stride_rank
-from indexalg.interop.cute_pointers import Swizzle
-from indexalg.interop.radix import split
+from indexalg.interop.cute import Swizzle
+from indexalg.interop.scanner import split
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.digits import as_digits
 from indexalg.iterators.equivalence import find_difference

@@ -16,8 +16,7 @@ from indexalg.expr.printing import expr_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import index_map_of
-from indexalg.interop.radix import fuse, split
-from indexalg.interop.scanner import Scanner
+from indexalg.interop.scanner import Scanner, fuse, split
 from indexalg.layout import Layout
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula

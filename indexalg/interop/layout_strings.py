@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from indexalg.expr.form import Expr, index
 from indexalg.index_map import IndexMap, index_map_of
-from indexalg.interop.radix import fuse, split
-from indexalg.interop.scanner import Scanner
+from indexalg.interop.scanner import Scanner, fuse, split
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
 

@@ -1,13 +1,16 @@
-"""A cursor over a notation's text, whose refusals point at the place."""
+"""What the readers share: a cursor whose refusals point at the place, and mixed radices."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply, within_limits
+from indexalg.expr.form import Expr
 from indexalg.expr.from_text import clean, excerpt, limited
+from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import MAX_INTEGER_BITS
 
 _T = TypeVar("_T")
@@ -66,3 +69,24 @@ class Scanner:
     def refusal(self, cause: str, position: int | None = None) -> IndexAlgError:
         place = excerpt(self.text, self.position if position is None else position)
         return IndexAlgError(f"cannot read the {self._notation}: {cause}{place}")
+
+
+def split(number: Expr, radices: Sequence[Expr]) -> list[Expr]:
+    """The digits of `number`, slowest first: one without a bound, then one for each radix."""
+    digits: list[Expr] = []
+    place: Expr = 1
+    quotient = number
+    for radix in reversed(radices):
+        # `x % 1` is written as 0: the shape rule would give `x % 1 + x % 1` an extent of 2.
+        digits.append(0 if radix == 1 else apply(MOD, quotient, radix))
+        place = within_limits(place * radix)
+        quotient = number if place == 1 else apply(DIV, number, place)
+    return [quotient, *reversed(digits)]
+
+
+def fuse(digits: Sequence[Expr], radices: Sequence[Expr]) -> Expr:
+    """The inverse of `split`; 0 if there are no digits."""
+    number = digits[0] if digits else 0
+    for digit, radix in zip(digits[1:], radices):
+        number = within_limits(number * radix + digit)
+    return number

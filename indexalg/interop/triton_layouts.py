@@ -13,12 +13,10 @@ from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
 from indexalg.expr.reader import Reader, depth_limited, integer_at_least
+from indexalg.gpu.accesses import WARP, Held, held_by
 from indexalg.gpu.bit_matrices import LinearMap, applied, as_formula
-from indexalg.gpu.devices import WARP
-from indexalg.gpu.held import Held, held_by
 from indexalg.index_map import index_map_of
-from indexalg.interop.triton_bases import Bases, bases_of
-from indexalg.interop.triton_text import read_encoding
+from indexalg.interop.triton_encodings import Bases, bases_of, read_encoding
 from indexalg.layout import Layout
 from indexalg.limits import MAX_BITS, MAX_RANK
 from indexalg.maps.formula import Formula

@@ -16,8 +16,7 @@ from indexalg.expr.operators import INDEX, MAX, MIN, MOD
 from indexalg.expr.reader import Reader, depth_limited
 from indexalg.index_map import index_map_of
 from indexalg.interop.mlir import AffineReader, without_comments
-from indexalg.interop.radix import split
-from indexalg.interop.scanner import Scanner
+from indexalg.interop.scanner import Scanner, split
 from indexalg.layout import Layout, layout_of
 from indexalg.limits import MAX_RANK
 from indexalg.maps.analysis import Analysis

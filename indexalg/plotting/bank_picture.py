@@ -11,18 +11,20 @@ from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
 from indexalg.expr.reader import integer_at_least
-from indexalg.gpu.banks import worst_access
-from indexalg.gpu.devices import Device, access_width, read_device
-from indexalg.gpu.held import (
+from indexalg.gpu.accesses import (
     IDLE,
+    Device,
+    access_width,
     check_is_listable,
     held_by,
     lanes_of,
     offset_formula,
     offsets_in,
+    read_device,
     read_memory,
+    vector_starts,
 )
-from indexalg.gpu.vectors import vector_starts
+from indexalg.gpu.banks import worst_access
 from indexalg.layout import Layout
 from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.maps.analysis import Analysis

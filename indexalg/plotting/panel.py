@@ -16,7 +16,7 @@ from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import Reader
-from indexalg.gpu.devices import DEVICES
+from indexalg.gpu.accesses import DEVICES
 from indexalg.plotting.grid import Grid
 from indexalg.plotting.scene import Scene
 from indexalg.plotting.tiles import default_colouring, logical_tiles, transformed_tiles

@@ -12,7 +12,7 @@ import numpy as np
 
 from indexalg.errors import Point
 from indexalg.expr.evaluate import evaluate
-from indexalg.gpu.held import Held, held_by
+from indexalg.gpu.accesses import Held, held_by
 from indexalg.layout import Layout
 from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.plotting.scene import read_window

@@ -1,4 +1,7 @@
-"""Draw a shape and a chain of steps, as a map in Python text.
+"""Draw a shape and a chain of the steps that real layouts are made of, as a map in Python text.
+
+A step takes axes out of a list and puts others in, and loses no information, so any chain of steps
+is injective. Nothing here uses the library's algebra, so the text can be used to test it.
 
 The first choice is always the simplest, and a step that does not fit is left out rather than
 rejected, so Hypothesis shrinks a case well.
@@ -7,23 +10,239 @@ rejected, so Hypothesis shrinks a case well.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hypothesis import strategies as st
 
 from indexalg.limits import MAX_DRAWN_TEXT, MAX_RANK
-from indexalg.testing.moves import (
-    ALWAYS_PADDED,
-    DEFAULT_KINDS,
-    MOVES,
-    Axis,
-    Draft,
-    Extent,
-    NotApplicableError,
-    packed_triangle,
-)
+
+_T = TypeVar("_T")
+Extent = int | str | None  # a number, a formula in the sizes, or no bound at all
+
+
+class Axis(NamedTuple):
+    """One output, with an extent that is sure to hold it."""
+
+    text: str
+    extent: Extent
+
+
+class NotApplicableError(Exception):
+    """There is nothing to choose from, so the step is left out."""
+
+
+class Draft:
+    """The axes that one step works on, and the source of its choices."""
+
+    def __init__(
+        self, axes: Iterable[Axis], choose: Callable[[int], int], *, exact: bool, symbolic: bool
+    ) -> None:
+        self.axes = list(axes)
+        self.exact = exact  # no padding is wanted
+        self.symbolic = symbolic
+        self._choose = choose  # draws a number below its argument
+
+    def pick(self, options: Sequence[_T]) -> _T:
+        """One of `options`, which lists the simplest first."""
+        if not options:
+            raise NotApplicableError
+        return options[self._choose(len(options))]
+
+    def take(self, suits: Callable[[Extent], bool] = lambda extent: True) -> Axis:
+        position = self.pick([k for k, axis in enumerate(self.axes) if suits(axis.extent)])
+        return self.axes.pop(position)
+
+    def take_bounded(self) -> Axis:
+        return self.take(lambda extent: extent is not None)
+
+    def take_static(self, most: float = math.inf) -> tuple[str, int]:
+        text, extent = self.take(lambda extent: isinstance(extent, int) and extent <= most)
+        assert isinstance(extent, int)
+        return text, extent
+
+    def blocks_for(self, extent: Extent, sizes: Sequence[int]) -> list[int]:
+        """Those of `sizes` into which an axis may be cut."""
+        return [n for n in sizes if not self.exact or (isinstance(extent, int) and not extent % n)]
+
+    def sample(self, values: Iterable[int], count: int) -> tuple[int, ...]:
+        """`count` of `values`, in any order."""
+        left = list(values)
+        return tuple([left.pop(self._choose(len(left))) for _ in range(count)])
+
+    def put(self, text: str, extent: Extent) -> None:
+        self.axes.append(Axis(f"({text})", extent))
+
+
+def _plus(a: Extent, b: Extent) -> Extent:
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    return None if a is None or b is None else f"({a} + {b})"
+
+
+def _times(a: Extent, b: Extent) -> Extent:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    return None if a is None or b is None else f"({a} * {b})"
+
+
+def _blocks(extent: Extent, block: int | str) -> Extent:
+    if isinstance(extent, int) and isinstance(block, int):
+        return -(-extent // block)
+    return None if extent is None else f"(({extent} + {block} - 1) // {block})"
+
+
+def split(draft: Draft) -> None:
+    a = draft.take()
+    factors: list[int | str] = [*draft.blocks_for(a.extent, (2, 3, 4, 5, 8, 16))]
+    if draft.symbolic and not draft.exact:
+        factors += ["t", "t", "t"]  # so a third of the tile sizes are symbolic
+    factor = draft.pick(factors)
+    draft.put(f"{a.text} // {factor}", _blocks(a.extent, factor))
+    draft.put(f"{a.text} % {factor}", factor)
+
+
+def _fuse(draft: Draft, gap: int) -> None:
+    low, high = draft.take_bounded(), draft.take()
+    pitch = _plus(low.extent, gap) if gap else low.extent
+    draft.put(f"{high.text} * {pitch} + {low.text}", _times(high.extent, pitch))
+
+
+def fuse(draft: Draft) -> None:
+    _fuse(draft, 0)
+
+
+def fuse_with_gap(draft: Draft) -> None:
+    _fuse(draft, draft.pick((1, 2, 4)))
+
+
+def offset(draft: Draft) -> None:
+    a, amount = draft.take(), draft.pick(range(1, 6))
+    draft.put(f"{a.text} + {amount}", _plus(a.extent, amount))
+
+
+def stride(draft: Draft) -> None:
+    a, step = draft.take(), draft.pick((2, 3))
+    draft.put(f"{a.text} * {step}", _times(a.extent, step))
+
+
+def flip(draft: Draft) -> None:
+    a = draft.take_bounded()
+    draft.put(f"{_plus(a.extent, -1)} - {a.text}", a.extent)
+
+
+def roll(draft: Draft) -> None:
+    a = draft.take_bounded()
+    draft.put(f"({a.text} + {draft.pick(range(1, 8))}) % {a.extent}", a.extent)
+
+
+def multiply(draft: Draft) -> None:
+    text, extent = draft.take_static()
+    unit = draft.pick([k for k in (3, 5, 7, 11, 13) if math.gcd(k, extent) == 1])
+    draft.put(f"{text} * {unit} % {extent}", extent)
+
+
+def residues(draft: Draft) -> None:
+    text, extent = draft.take_static()
+    prime = draft.pick((2, 3, 5))
+    other = max(2, -(-extent // prime))
+    if other % prime == 0:
+        other += 1  # the two moduli must be coprime
+    draft.put(f"{text} % {prime}", prime)
+    draft.put(f"{text} % {other}", other)
+
+
+def skew(draft: Draft) -> None:
+    a, b = draft.take(), draft.take()
+    draft.axes.append(a)
+    draft.put(f"{a.text} + {b.text}", _plus(_plus(a.extent, b.extent), -1))
+
+
+def rotate(draft: Draft) -> None:
+    b, a = draft.take_bounded(), draft.take()
+    draft.axes.append(a)
+    draft.put(f"({a.text} + {b.text}) % {b.extent}", b.extent)
+
+
+def xor_rows(draft: Draft) -> None:
+    """A row's number scrambles the order of the vectors in that row."""
+    row, column = draft.take(), draft.take()
+    width = draft.pick(draft.blocks_for(column.extent, (2, 4, 8, 16)))
+    vector = draft.pick([v for v in (1, 2, 4) if v < width])
+    phase = f"{row.text}{draft.pick(('', ' // 2'))} % {width // vector} * {vector}"
+    draft.axes.append(row)
+    draft.put(f"{column.text} ^ ({phase})", _times(_blocks(column.extent, width), width))
+
+
+def xor_bits(draft: Draft) -> None:
+    """The high bits of an index scramble its low bits."""
+    a = draft.take()
+    width = draft.pick(draft.blocks_for(a.extent, (2, 4, 8, 16)))
+    mask = width - draft.pick([v for v in (1, 2, 4) if v < width])
+    text = f"{a.text} ^ (({a.text} >> {draft.pick((1, 2, 3))}) & {mask})"
+    draft.put(text, _times(_blocks(a.extent, width), width))
+
+
+def swap_parts(draft: Draft) -> None:
+    text, extent = draft.take_static()
+    cut = draft.pick(range(1, extent))
+    draft.put(f"{text} + {extent - cut} if {text} < {cut} else {text} - {cut}", extent)
+
+
+def flip_tail(draft: Draft) -> None:
+    a, cut = draft.take_bounded(), draft.pick(range(1, 6))
+    draft.put(f"{a.text} if {a.text} < {cut} else {_plus(a.extent, cut - 1)} - {a.text}", a.extent)
+
+
+def serpentine(draft: Draft) -> None:
+    b, a = draft.take_bounded(), draft.take()
+    draft.axes.append(a)
+    draft.put(f"{b.text} if {a.text} % 2 == 0 else {_plus(b.extent, -1)} - {b.text}", b.extent)
+
+
+def hole(draft: Draft) -> None:
+    a, cut, gap = draft.take(), draft.pick(range(1, 6)), draft.pick((1, 2, 4))
+    draft.put(f"{a.text} if {a.text} < {cut} else {a.text} + {gap}", _plus(a.extent, gap))
+
+
+def shuffle_blocks(draft: Draft) -> None:
+    """A table gives the order within each block."""
+    a = draft.take()
+    width = draft.pick(draft.blocks_for(a.extent, (2, 3, 4, 8)))
+    text = (
+        f"{a.text} // {width} * {width} + {draft.sample(range(width), width)}[{a.text} % {width}]"
+    )
+    draft.put(text, _times(_blocks(a.extent, width), width))
+
+
+def pages(draft: Draft) -> None:
+    """A table places a short axis in a pool, which may be larger."""
+    text, extent = draft.take_static(most=16)
+    pool = extent if draft.exact else extent + draft.pick((0, 1, 3))
+    draft.put(f"{draft.sample(range(pool), extent)}[{text}]", pool)
+
+
+def packed_triangle(row: Axis, column: Axis) -> Axis:
+    """The rows of a square one after another, each up to the diagonal."""
+    n = row.extent
+    count = n * (n + 1) // 2 if isinstance(n, int) else f"({n} * ({n} + 1) // 2)"
+    return Axis(f"({row.text} * ({row.text} + 1) // 2 + {column.text})", count)
+
+
+Move = Callable[[Draft], None]
+
+MOVES: dict[str, tuple[Move, ...]] = {
+    "blocked": (split, fuse),
+    "strided": (offset, stride, flip, fuse_with_gap),
+    "modular": (roll, rotate, skew, multiply, residues),
+    "swizzle": (xor_rows, xor_bits),
+    "piecewise": (swap_parts, flip_tail, serpentine, hole),
+    "table": (shuffle_blocks, pages),
+    "triangular": (),  # a domain, which is drawn before the steps
+}
+ALWAYS_PADDED = (offset, stride, fuse_with_gap, skew, hole)
+
 
 _ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 
@@ -38,13 +257,13 @@ class DrawnMap(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
+    kinds: tuple[str, ...]
     min_rank: int = 1
     max_rank: int = 4
     max_extent: int = 32
     max_size: int = 4096
     max_steps: int = 4
     padding: bool | None = None
-    kinds: tuple[str, ...] = DEFAULT_KINDS
     symbolic: bool = False
 
 
@@ -116,9 +335,7 @@ def _one_step_on(draw: st.DrawFn, axes: list[Axis], options: Options) -> list[Ax
 
 @st.composite
 def cases(
-    draw: st.DrawFn,
-    options: Options = Options(),
-    shapes: st.SearchStrategy[tuple[Extent, ...]] | None = None,
+    draw: st.DrawFn, options: Options, shapes: st.SearchStrategy[tuple[Extent, ...]] | None = None
 ) -> DrawnMap:
     shape = draw(_shapes(options) if shapes is None else shapes)
     names = _names("ijkl", len(shape))

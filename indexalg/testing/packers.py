@@ -1,25 +1,170 @@
-"""Check a packer or an unpacker against the table of a layout."""
+"""Check a packer or an unpacker against a static layout that is listed in full.
+
+Only the map is evaluated for that list, so no solver is trusted.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.errors import Point
+from indexalg.errors import IndexAlgError, Point, quoted
+from indexalg.expr.conditions import exprs_of, holds
+from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.inference.elements import (
+    Elements,
     as_numpy,
+    complements,
     differs,
     first_true,
     from_words,
     point_at,
+    position_digits,
     to_words,
 )
 from indexalg.inference.probing import PADDING
+from indexalg.layout import Layout, analysis_of
+from indexalg.limits import MAX_CHECKED_CELLS
 from indexalg.repack.narrow.words import Words
-from indexalg.testing.filling import Filling
-from indexalg.testing.table import CellTable, as_point
+
+
+def _every_point(shape: Point) -> Any:
+    """One row per point, in row-major order."""
+    if 0 in shape:  # the other extents may be enormous
+        return np.zeros((0, len(shape)), np.int64)
+    try:
+        return np.indices(shape).reshape(len(shape), math.prod(shape)).T
+    except ValueError as error:
+        raise IndexAlgError(f"numpy cannot list a shape of rank {len(shape)}: {error}") from None
+
+
+def mapped(index_map: Any, points: Any) -> Any:
+    """The outputs of a map without sizes, one row for each row of `points`."""
+    columns = index_map.map_indices(list(points.T))
+    rows = np.empty((len(points), len(columns)), dtype=np.result_type(np.int64, *columns))
+    for axis, column in enumerate(columns):
+        rows[:, axis] = column
+    return rows
+
+
+def _are_stored(layout: Layout, points: Any) -> Any:
+    where = analysis_of(layout).where
+    tested = evaluate_arrays(exprs_of(where), list(points.T)) if where else []
+    return np.broadcast_to(np.asarray(holds(where, tested), bool), len(points))
+
+
+def as_point(row: Any) -> Point:
+    return tuple(row.tolist())
+
+
+class CellTable:
+    """`indices[k]` lands in `targets[k]`, and `cells[c]` holds the index numbered `owners[c]`.
+
+    `box` has every index of the shape, and `indices` those of them that are stored.
+    """
+
+    def __init__(self, layout: Layout, transformed_shape: Point) -> None:
+        self.shape, self.transformed_shape = layout.shape, transformed_shape
+        if max(math.prod(self.shape), math.prod(transformed_shape)) > MAX_CHECKED_CELLS:
+            raise IndexAlgError(
+                f"{layout!r:.400} has more than the {MAX_CHECKED_CELLS} cells that can be listed; "
+                "check the same map on a smaller shape"
+            )
+        self.box, self.cells = _every_point(self.shape), _every_point(transformed_shape)
+        self.is_stored = _are_stored(layout, self.box)
+        self.indices = self.box[self.is_stored]
+        self.targets = mapped(layout.index_map, self.indices)
+        self._check_fits()
+        strides = [math.prod(transformed_shape[k + 1 :]) for k in range(len(transformed_shape))]
+        self._offsets = self.targets.astype(np.int64) @ np.array(strides, dtype=np.int64)
+        self.owners = np.full(len(self.cells), PADDING)
+        taken, first = np.unique(self._offsets, return_index=True)
+        self.owners[taken] = first
+        self._check_is_injective()
+
+    def _check_fits(self) -> None:
+        if len(self.transformed_shape) != self.targets.shape[1]:
+            raise AssertionError(
+                f"transformed_shape is wrong: {self.transformed_shape} for a map with "
+                f"{self.targets.shape[1]} outputs"
+            )
+        is_outside = ((self.targets < 0) | (self.targets >= self.transformed_shape)).any(axis=1)
+        if (k := first_true(is_outside)) is not None:
+            raise AssertionError(
+                f"transformed_shape is wrong: the index {as_point(self.indices[k])} lands in "
+                f"{as_point(self.targets[k])}, outside {self.transformed_shape}"
+            )
+
+    def _check_is_injective(self) -> None:
+        owners = self.owners[self._offsets]
+        if (k := first_true(owners != np.arange(len(owners)))) is not None:
+            raise AssertionError(
+                f"the map is not injective: the indices {as_point(self.indices[owners[k]])} and "
+                f"{as_point(self.indices[k])} both land in the cell {as_point(self.targets[k])}"
+            )
+
+    def packed(self, elements: Any, pad: Any) -> Any:
+        """What each cell holds. The owner `PADDING` picks the last value, which is `pad`."""
+        return np.append(elements[self.is_stored], pad)[self.owners]
+
+    def describe_index(self, number: int) -> str:
+        """The index with that number in the box, and where it goes."""
+        index = f"the index {as_point(self.box[number])}"
+        if not self.is_stored[number]:
+            return f"{index}, which is not stored"
+        cell = self.targets[self.is_stored[:number].sum()]
+        return f"{index}, which is in the cell {as_point(cell)}"
+
+    def describe(self, cell: int) -> str:
+        """The cell with that number, and what belongs there."""
+        owner, place = self.owners[cell], as_point(self.cells[cell])
+        if owner == PADDING:
+            return f"the cell {place}, which is padding"
+        return f"the cell {place}, which holds the index {as_point(self.indices[owner])}"
+
+
+class Filling(NamedTuple):
+    elements: Elements
+    pad_value: Any  # `None` where the padding may hold anything
+
+    @classmethod
+    def of(cls, dtype: Any, bits: int | None, pad_value: Any) -> Filling:
+        filling = cls(Elements(dtype, bits), pad_value)
+        with contextlib.suppress(TypeError, ValueError, ArithmeticError, RuntimeError):
+            if filling.pad.shape == () and (not bits or 0 <= filling.pad < 1 << bits):
+                return filling
+        kind = f"{bits} bits without a sign" if bits else filling.elements
+        raise IndexAlgError(f"pad_value= is no value of {kind}: {quoted(pad_value)}")
+
+    @property
+    def pad(self) -> Any:
+        value = np.array(0 if self.pad_value is None else self.pad_value)
+        with np.errstate(invalid="raise"):
+            return self.elements.read(self.elements.cast(value))
+
+    def numbered(self, count: int) -> list[Any]:
+        """Arrays that together tell each element from the others, and from any constant."""
+        elements = self.elements
+        if not elements.bits and count + 1 < 1 << elements.width:
+            values = elements.rounded(np.arange(1, count + 2))
+            return [values[values != self.pad][:count]]
+        digits = *position_digits(count, elements.width), *complements(count, elements.width)
+        return [elements.rounded(each) for each in digits]
+
+    def series(self, count: int) -> list[list[Any]]:
+        """Numbered elements, and then shuffled ones whose last is the pad value.
+
+        The second shows code that looks at the values, such as an unpacker that drops zeros.
+        """
+        numbered = self.numbered(count)
+        shuffled = np.random.default_rng(0).permutation(numbered[0])
+        shuffled[-1:] = self.pad
+        return [numbered, [shuffled]]
+
 
 ArrayFunction = Callable[[Any], Any]
 

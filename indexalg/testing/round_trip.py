@@ -18,9 +18,7 @@ from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
 from indexalg.layout import Layout, analysis_of, words_of
-from indexalg.testing.filling import Filling
-from indexalg.testing.packers import PackerCheck, shaped
-from indexalg.testing.table import CellTable, as_point, mapped
+from indexalg.testing.packers import CellTable, Filling, PackerCheck, as_point, mapped, shaped
 from indexalg.testing.trials import choose_sizes
 
 SizeValues = Mapping[str, int]

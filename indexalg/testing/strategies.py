@@ -16,14 +16,13 @@ from indexalg.extras import require
 from indexalg.index_map import IndexMap
 from indexalg.layout import Layout
 from indexalg.limits import MAX_DRAWN_STEPS, MAX_RANK
-from indexalg.testing.moves import DEFAULT_KINDS, MOVES
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
     from indexalg.testing.generator import DrawnMap, Options
 
-KINDS = tuple(MOVES)
+DEFAULT_KINDS = ("blocked", "strided", "modular", "swizzle")
 
 
 def layouts(
@@ -135,12 +134,12 @@ def _options(
     symbolic: bool,
 ) -> Options:
     require("hypothesis", "testing", "generating layouts")
-    from indexalg.testing.generator import Options
+    from indexalg.testing.generator import MOVES, Options
 
     is_one = isinstance(kinds, str | range) or not np.iterable(kinds)
     named = [kinds] if is_one else list(kinds)
-    if not named or not all(isinstance(kind, str) and kind in KINDS for kind in named):
-        raise IndexAlgError(f"kinds are chosen from {', '.join(KINDS)}; got {quoted(kinds)}")
+    if not named or not all(isinstance(kind, str) and kind in MOVES for kind in named):
+        raise IndexAlgError(f"kinds are chosen from {', '.join(MOVES)}; got {quoted(kinds)}")
     if padding is not None and not isinstance(padding, bool):
         raise IndexAlgError(f"padding must be True, False or None, not {quoted(padding)}")
     if not isinstance(symbolic, int | np.bool_ | None):
@@ -149,13 +148,13 @@ def _options(
     if min_rank > MAX_RANK:
         raise IndexAlgError(f"min_rank is past the limit of {MAX_RANK} axes")
     return Options(
+        tuple(kind for kind in MOVES if kind in named),
         min_rank,
         min(integer_at_least(min_rank, max_rank, "max_rank"), MAX_RANK),
         integer_at_least(1, max_extent, "max_extent"),
         integer_at_least(2 if padding else 1, max_size, "max_size"),
         min(integer_at_least(1 if padding else 0, max_steps, "max_steps"), MAX_DRAWN_STEPS),
         padding,
-        tuple(kind for kind in KINDS if kind in named),
         bool(symbolic),
     )
 

@@ -14,6 +14,7 @@ from hypothesis.errors import NoSuchExample
 import indexalg as ia
 from indexalg.testing import index_maps, layouts
 from indexalg.testing.generator import Options, cases
+from indexalg.testing.strategies import DEFAULT_KINDS
 
 FEW = settings(max_examples=25)
 
@@ -29,12 +30,15 @@ def assert_injective(cells):
     assert min(map(min, cells)) >= 0
 
 
-@given(cases(Options(max_size=512)))
+@given(cases(Options(DEFAULT_KINDS, max_size=512)))
 def test_the_text_is_injective_in_plain_python(case):
     assert_injective(image(case.text, case.shape))
 
 
-@given(cases(Options(symbolic=True, max_size=128, max_rank=3)), st.tuples(*[st.integers(1, 3)] * 4))
+@given(
+    cases(Options(DEFAULT_KINDS, symbolic=True, max_size=128, max_rank=3)),
+    st.tuples(*[st.integers(1, 3)] * 4),
+)
 def test_symbolic_text_is_injective_at_any_sizes(case, values):
     assert_injective(image(case.text, case.shape, dict(zip("nmpt", values))))
 

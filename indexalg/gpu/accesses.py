@@ -1,0 +1,315 @@
+"""A thread layout as arrays: the index that each `(thread, value)` holds, and where that lies.
+
+From those follow how wide a vector can be, and how much of what it fetches a warp uses.
+docs/threads.md gives the source of each entry of `DEVICES`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexalg.errors import IndexAlgError, Point, quoted
+from indexalg.expr.arithmetic import branch, row_major_offset
+from indexalg.expr.conditions import as_claim
+from indexalg.expr.evaluate import evaluate, evaluate_arrays
+from indexalg.expr.form import Expr, index
+from indexalg.expr.reader import integer_at_least
+from indexalg.layout import Layout, analysis_of, words_of
+from indexalg.limits import MAX_OFFSET_BITS, MAX_TILE_ELEMENTS
+from indexalg.maps.analysis import Analysis
+
+WARP = 32  # lanes, on NVIDIA's devices
+SECTOR_BYTES = 32  # what global memory moves at once
+ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can move for a lane
+
+Groups = Sequence[Sequence[int]]
+
+
+class Device(NamedTuple):
+    banks: int
+    bank_bytes: int
+    groups: Mapping[int, Groups]  # of the lanes of a warp, for each width of an access in bytes
+
+    @property
+    def line_bytes(self) -> int:
+        """A line of memory has one word in each bank."""
+        return self.banks * self.bank_bytes
+
+
+def _runs(length: int, warp: int) -> Groups:
+    return [range(first, first + length) for first in range(0, warp, length)]
+
+
+def with_banks(banks: int, bank_bytes: int) -> Device:
+    """NVIDIA's rule: a warp is halved until a part wants no more words than there are banks."""
+    groups = {}
+    for width in ACCESS_BYTES:
+        lanes, words = WARP, -(-width // bank_bytes)
+        while lanes > 1 and lanes * words > banks:
+            lanes //= 2
+        groups[width] = _runs(lanes, WARP)
+    return Device(banks, bank_bytes, groups)
+
+
+_CDNA3_READ_B128 = [
+    (*range(first, first + 4), *range(second, second + 4))
+    for first, second in [
+        (0, 20), (4, 16), (8, 28), (12, 24), (32, 52), (36, 48), (40, 60), (44, 56)
+    ]
+]  # fmt: skip
+
+DEVICES = {
+    "nvidia": with_banks(32, 4),
+    "cdna3": Device(
+        banks=32,
+        bank_bytes=4,
+        groups={
+            1: _runs(32, 64),
+            2: _runs(32, 64),
+            4: _runs(32, 64),
+            8: _runs(16, 64),
+            16: _CDNA3_READ_B128,
+        },
+    ),
+}
+
+
+def read_device(name: str) -> Device:
+    if not isinstance(name, str) or name not in DEVICES:
+        raise IndexAlgError(f"device is {' or '.join(map(repr, DEVICES))}, not {quoted(name)}")
+    return DEVICES[name]
+
+
+def access_width(itemsize: int, vector: int) -> int:
+    if (width := itemsize * vector) not in ACCESS_BYTES:
+        raise IndexAlgError(
+            "a lane reads 1, 2, 4, 8 or 16 bytes at once, and itemsize * vector is "
+            f"{quoted(width)}; ask about each of the loads that it is split into"
+        )
+    return width
+
+
+IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
+
+
+class Held(NamedTuple):
+    """What the threads hold. Each array has a row for each thread and a column for each value."""
+
+    found: Analysis
+    coordinates: list[Any]  # one array for each logical axis
+    is_active: Any
+
+    def index_at(self, thread: int, value: int) -> Point:
+        return tuple([int(axis[thread, value]) for axis in self.coordinates])
+
+    def first(self, mask: Any) -> str:
+        """Words for the first value at which `mask` is true."""
+        thread, value = np.argwhere(mask)[0]
+        return f"thread {thread} holds {self.index_at(thread, value)} as its value {value}"
+
+    def check_is_within(self, shape: Point) -> None:
+        with self.found.refusals():
+            if len(shape) != len(self.coordinates):
+                raise IndexAlgError(
+                    f"the thread layout gives indices of rank {len(self.coordinates)}, but the "
+                    f"tile {shape} has rank {len(shape)}; then() can split or fuse its outputs"
+                )
+            is_outside = np.zeros_like(self.is_active)
+            for axis, extent in zip(self.coordinates, shape):
+                is_outside |= (axis < 0) | (axis >= min(extent, 1 << MAX_OFFSET_BITS))
+            if (is_outside := is_outside & self.is_active).any():
+                raise IndexAlgError(
+                    f"the thread layout leaves the tile: {self.first(is_outside)}, "
+                    f"which is outside the shape {shape}"
+                )
+
+    def values(self, expr: Expr) -> Any:
+        """`expr` at the index that each value holds, or `IDLE`."""
+        (found,) = evaluate_arrays([expr], [axis[self.is_active] for axis in self.coordinates])
+        result = np.full(self.is_active.shape, IDLE)
+        result[self.is_active] = _narrow(found, "an offset")
+        return result
+
+
+def _narrow(values: Any, what: str) -> Any:
+    if np.any(abs(values) >> MAX_OFFSET_BITS):
+        raise IndexAlgError(f"{what} has more than the limit of {MAX_OFFSET_BITS} bits")
+    return values
+
+
+def check_is_listable(count: int, what: str) -> None:
+    if count > MAX_TILE_ELEMENTS:
+        raise IndexAlgError(
+            f"{what} has more elements than the limit of {MAX_TILE_ELEMENTS}; ask about one tile"
+        )
+
+
+def held_by(threads: Layout, caller: str) -> Held:
+    found = analysis_of(threads, caller)
+    with found.refusals():
+        found.check_is_static(caller)
+        shape = evaluate(found.shape)
+        if len(shape) != 2:
+            raise IndexAlgError(
+                f"a thread layout has two indices, (thread, value), and this one has {len(shape)}"
+            )
+        check_is_listable(max(*shape, shape[0] * shape[1]), "the thread layout")
+        thread, value, *outputs = found.domain.at({}).values([index(0), index(1), *found.outputs])
+        if not len(thread):
+            raise IndexAlgError("no thread of the thread layout holds a value")
+        places = thread.astype(int), value.astype(int)
+        is_active = np.zeros(shape, bool)
+        is_active[places] = True
+        coordinates = [np.zeros(shape, int) for _ in outputs]
+        for axis, output in zip(coordinates, outputs):
+            axis[places] = _narrow(output, "an index")
+    return Held(found, coordinates, is_active)
+
+
+def read_memory(memory: Layout, caller: str) -> Analysis:
+    found = analysis_of(memory, caller)
+    with found.refusals():
+        found.check_is_static(caller)
+        if words_of(memory) is not None:
+            raise IndexAlgError(
+                f"{caller} counts whole bytes, but this layout has bits=; lay out its words"
+            )
+    return found
+
+
+def offset_formula(memory: Analysis) -> Expr:
+    """Where an element of a memory layout lies, counted in elements."""
+    return row_major_offset(memory.outputs, memory.transformed_shape)
+
+
+def offsets_in(memory: Layout, held: Held, caller: str) -> Any:
+    """Where each value of each thread lies in `memory`, or `IDLE`."""
+    found = read_memory(memory, caller)
+    with found.refusals():
+        held.check_is_within(evaluate(found.shape))
+        if (is_missing := held.values(branch(as_claim(found.where), 1, 0)) == 0).any():
+            raise IndexAlgError(f"{held.first(is_missing)}, which where= does not store")
+        return held.values(offset_formula(found))
+
+
+def in_groups(starts: Any, groups: Groups) -> Any:
+    """From `[thread, access]` to `[access, group, lane]`. The groups count on through the warps."""
+    lanes = lanes_of(groups, len(starts))
+    spare = np.full((lanes.size - len(starts), starts.shape[1]), IDLE)
+    return np.concatenate([starts, spare])[lanes].transpose(2, 0, 1)
+
+
+def lanes_of(groups: Groups, threads: int) -> Any:
+    """A row of threads for each group of each warp. A last warp is filled up."""
+    lanes = np.array(groups)
+    firsts = np.arange(0, threads, lanes.size)
+    return (firsts[:, None, None] + lanes).reshape(-1, lanes.shape[1])
+
+
+def without_repeats(rows: Any) -> Any:
+    """Each row in order, with `IDLE` in place of an entry that it has already."""
+    rows = np.sort(rows, axis=-1)
+    rows[..., 1:][rows[..., 1:] == rows[..., :-1]] = IDLE
+    return rows
+
+
+def as_vectors(values: Any, vector: int) -> Any:
+    """From `[thread, value]` to `[thread, access, element]`."""
+    if values.shape[1] % vector:
+        raise IndexAlgError(
+            f"a thread has {values.shape[1]} values, which are no whole vectors of {vector}"
+        )
+    return values.reshape(len(values), -1, vector)
+
+
+def are_broken(vectors: Any) -> Any:
+    """True for each vector of offsets that is not contiguous and aligned, unless it is idle."""
+    starts, length = vectors[..., :1], vectors.shape[-1]
+    is_whole = (vectors == starts + np.arange(length)) & (starts % length == 0) & (starts != IDLE)
+    return ~(is_whole.all(axis=-1) | (vectors == IDLE).all(axis=-1))
+
+
+def vector_starts(held: Held, offsets: Any, vector: int) -> Any:
+    """The offset at which each access of each thread starts. Every vector must be whole."""
+    with held.found.refusals():
+        vectors = as_vectors(offsets, vector)
+        if (is_broken := are_broken(vectors)).any():
+            thread, access = np.argwhere(is_broken)[0]
+            raise IndexAlgError(
+                f"the vector of {vector} that thread {thread} moves from its value "
+                f"{access * vector} {fault_of(vectors[thread, access].tolist())}; "
+                "vector_width gives the widest that fits"
+            )
+    return vectors[..., 0]
+
+
+def fault_of(offsets: list[int]) -> str | None:
+    """Why one access cannot move the elements at `offsets`, if it cannot."""
+    if IDLE in offsets:
+        return "is partly left out by where="
+    if offsets != list(range(offsets[0], offsets[0] + len(offsets))):
+        return f"is not contiguous: its elements lie at the offsets {offsets}"
+    if offsets[0] % len(offsets):
+        return f"is not aligned: its offset {offsets[0]} is no multiple of {len(offsets)}"
+    return None
+
+
+def vector_width(memory: Layout, threads: Layout, itemsize: int) -> int:
+    """Find the widest vector load or store that every thread can use.
+
+    Args:
+        memory: A static `Layout` from a logical index to cells, which lie in row-major order.
+        threads: A static `Layout` from `(thread, value)` to a logical index.
+        itemsize: The bytes of an element: 1, 2, 4, 8 or 16.
+
+    Returns:
+        A count of values: the greatest power of two, of at most 16 bytes, at which every access is
+            contiguous and aligned.
+
+    Raises:
+        IndexAlgError: A size is unbound, a thread leaves the tile, or `itemsize` is another number.
+
+    >>> threads = Layout("t, v -> t, v", (32, 8))
+    >>> [vector_width(Layout(f"i, j -> {pitch}*i + j", (32, 8)), threads, 2) for pitch in (8, 10)]
+    [8, 2]
+    """
+    itemsize = integer_at_least(1, itemsize, "itemsize")
+    vector = max(ACCESS_BYTES) // access_width(itemsize, 1)
+    offsets = offsets_in(memory, held_by(threads, "vector_width"), "vector_width")
+    while offsets.shape[1] % vector or are_broken(as_vectors(offsets, vector)).any():
+        vector //= 2
+    return vector
+
+
+def coalescing(memory: Layout, threads: Layout, itemsize: int, *, vector: int = 1) -> float:
+    """Measure how well the threads' accesses to global memory coalesce.
+
+    Args:
+        memory: As for `vector_width`. It starts on a sector of 32 bytes.
+        threads: As for `vector_width`. Each 32 threads are a warp.
+        itemsize: The bytes of an element.
+        vector: How many consecutive values a thread moves in one access.
+
+    Returns:
+        The bytes that the warps want, over those of the sectors that they touch, so 1.0 at best.
+            What several lanes want in one access counts once.
+
+    Raises:
+        IndexAlgError: As `conflicts` does.
+
+    >>> memory, threads = Layout("i, j -> i, j", (32, 64)), Layout("t, v -> t, v", (32, 4))
+    >>> coalescing(memory, threads, 4), coalescing(memory, threads, 4, vector=4)
+    (0.125, 0.5)
+    """
+    itemsize = integer_at_least(1, itemsize, "itemsize")
+    vector = integer_at_least(1, vector, "vector")
+    width, held = access_width(itemsize, vector), held_by(threads, "coalescing")
+    starts = vector_starts(held, offsets_in(memory, held, "coalescing"), vector)
+    warps = in_groups(starts, [range(WARP)])
+    wanted = np.count_nonzero(without_repeats(warps) != IDLE)
+    # An aligned access lies within one sector.
+    sectors = np.count_nonzero(without_repeats(warps * itemsize // SECTOR_BYTES) != IDLE)
+    return float(wanted * width / (sectors * SECTOR_BYTES))
