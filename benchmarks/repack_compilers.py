@@ -10,18 +10,12 @@ import timeit
 
 import numpy as np
 
-from indexalg.repack.blocks import block_count, block_counts
+from indexalg.nests.listing import block_count, block_counts
+from indexalg.nests.nest import all_loops, offset_of, row_major, stride_of
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.threads import share, thread_limit
-from indexalg.repack.pieces import (
-    Piece,
-    all_loops,
-    in_writing_order,
-    offset_of,
-    row_major,
-    stride_of,
-)
+from indexalg.repack.plan import Piece, in_writing_order
 
 TRANSPOSES = [  # shape, order of the axes, item size: the dense workloads of repack.py
     ((4096, 4096), (1, 0), 4),
@@ -82,7 +76,7 @@ def measure(compiler, shape, order, width):
     """The seconds to the first result, and the share of the speed of a plain copy after it."""
     loops, moved = all_loops(len(shape)), [shape[axis] for axis in order]
     target = offset_of([loops[axis] for axis in order], row_major(moved, width))
-    piece = Piece(shape, offset_of(loops, row_major(shape, width)), target)
+    piece = Piece(shape, (offset_of(loops, row_major(shape, width)), target))
     x = np.random.default_rng(0).integers(0, 255, piece.size, "u1").astype(f"u{width}")
     start, y = timeit.default_timer(), np.empty_like(x)
     copy = compiler(piece, width)

@@ -1,7 +1,15 @@
 """The image and the preimage of a region, under a static map.
 
-Axes that have nothing to do with each other are taken apart, and their answers multiplied. Each
-group is cut along its digits; one that does not follow its digits is listed.
+Either is the set of values of a nest. Axes that have nothing to do with each other are taken apart,
+and their answers multiplied. Each group is then solved in one of two ways.
+
+*By cuts.* For `i // 8` with `i` from 3 to 21, the loop falls into a head from 3 to 8, the whole
+period from 8 to 16, and a tail. However many periods there are, they make one nest, so the work
+depends on the digits and not on the extents.
+
+*By rows*, where no few cuts make the values linear. A test such as `i + j < 100` leaves one run of
+`j` for each `i`, so only those rows are listed, and not the points of the box. A rotation,
+`(i + j) % n`, is such a test on each side of its wrap.
 """
 
 from __future__ import annotations
@@ -10,7 +18,8 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,34 +27,54 @@ from indexalg.algebra.domain import Domain
 from indexalg.algebra.predicates import normalized
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
+from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.errors import UndecidedError
-from indexalg.expr.arithmetic import apply, branch, for_indices, substitute
-from indexalg.expr.branches import where_true
-from indexalg.expr.conditions import Comparison, as_claim, conjunction
+from indexalg.expr.arithmetic import apply, branch, substitute, substituted
+from indexalg.expr.branches import is_piecewise, sides_of
+from indexalg.expr.conditions import Clause, Comparison, as_claim, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
+    Atom,
     Expr,
+    atoms_of,
     constant_of,
     independent_groups,
+    index,
+    index_atom,
     positions,
     terms_of,
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.operators import BRANCHES, DIV, INDEX, MOD
 from indexalg.limits import (
     MAX_CUTS_BEFORE_LISTING,
     MAX_LISTED_FOR_REGION,
     MAX_OVERLAPPING_REGIONS,
     MAX_REGION_CUTS,
     MAX_REGIONS,
+    MAX_ROW_CASES,
 )
-from indexalg.regions.loops import loop_of, sliced, steps_of
-from indexalg.regions.nests import Nest, TooManyCutsError, linear_nests, linear_regions
-from indexalg.regions.rows import rows_of
-from indexalg.regions.slices import Region
-from indexalg.regions.unions import check_count, disjoint, length_of, merged
+from indexalg.nests.nest import (
+    Nest,
+    all_loops,
+    cut_loop,
+    each_value,
+    fusable_pair,
+    in_periods,
+    is_linear_in,
+    loop_of,
+    row_extents,
+    runs_along,
+    steps_of,
+    stride_of,
+)
+from indexalg.regions.slices import Region, check_count, covering, disjoint, length_of, merged
+
+
+class _TooManyCutsError(Exception):
+    pass
 
 
 def image(
@@ -54,36 +83,36 @@ def image(
     """The cells that the indices in `region` reach, as disjoint regions."""
     if not all(region):
         return []
-    outputs, tests = _defined(outputs, domain)
-    indices = for_indices(_counting(region))
-    nest = Nest(
-        tuple(map(length_of, region)), substitute(tests, indices), substitute(outputs, indices)
-    )
-    return _values(nest, is_injective)
+    return _values(_restricted(_nest_of(outputs, domain), region), is_injective)
 
 
 def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Region]:
     """The indices that reach a cell in `region`, as disjoint regions."""
-    extents = tuple(evaluate(domain.extents))
-    if not all(region) or not all(extents):
+    if not all(region) or domain.is_empty:
         return []
-    outputs, tests = _defined(outputs, domain)
-    within = [each for pair in zip(outputs, region) for each in _within(*pair, extents)]
+    extents, cell, stored = _nest_of(outputs, domain)
+    within = [each for pair in zip(cell, region) for each in _within(*pair, extents)]
     if (left := _narrowed(tuple(map(range, extents)), within)) is None:
         return []
     box, unsettled = left
-    tests += [branch(each, 1, 0) for each in unsettled]
-    if not tests:
+    if not (where := (*stored, *zip(unsettled))):
         return [box]
-    indices = _counting(box)
-    nest = Nest(tuple(map(length_of, box)), substitute(tests, for_indices(indices)), indices)
-    return _values(nest, are_distinct=True)
+    return _values(_restricted(Nest(extents, all_loops(len(box)), where), box), are_distinct=True)
 
 
-def _counting(region: Region) -> tuple[Expr, ...]:
-    """The indices in `region`, in loops that count from 0."""
-    loops = map(loop_of, itertools.count(), map(length_of, region))
-    return tuple([each.start + each.step * loop for each, loop in zip(region, loops)])
+def _nest_of(outputs: Sequence[Expr], domain: Domain) -> Nest:
+    nest = Nest(tuple(evaluate(domain.extents)), tuple(outputs), tuple(domain.where))
+    return nest.with_exprs(defined_everywhere(nest.exprs, nest.scope()))
+
+
+def _restricted(nest: Nest, region: Region) -> Nest:
+    extents = list(map(length_of, region))
+    loops = {k: each.start + each.step * loop_of(k, extents[k]) for k, each in enumerate(region)}
+    return nest.reindexed(extents, loops)
+
+
+def _is_met(where: Sequence[Clause]) -> Expr:
+    return branch(as_claim(where), 1, 0)
 
 
 @functools.lru_cache(maxsize=1024)  # the chunks of an array share their ranges
@@ -98,27 +127,19 @@ def _within(output: Expr, values: range, extents: tuple[int, ...]) -> tuple[Comp
     return tuple([normalized(scope, each) for each in tests])
 
 
-def _defined(outputs: Sequence[Expr], domain: Domain) -> tuple[Sequence[Expr], list[Expr]]:
-    """The outputs, and 1 or 0 for each condition, with a value on the whole box."""
-    tests = [branch(as_claim([clause]), 1, 0) for clause in domain.where]
-    box = Scope.of_shape(evaluate(domain.extents))
-    return defined_everywhere(outputs, box), list(defined_everywhere(tests, box))
-
-
 def _values(whole: Nest, are_distinct: bool) -> list[Region]:
-    """The values that are carried, on the iterations at which every goal is 1."""
-    scope, rank = Scope.of_shape(whole.extents), len(whole.carried)
-    tests = [test for test in whole.goals if scope.interval(test)[0] < 1]
-    exprs = [*whole.carried, *tests]
+    """The values on the iterations that meet the condition."""
+    scope, rank = whole.scope(), len(whole.values)
+    tests = {test: each for each in whole.where if scope.interval(test := _is_met([each]))[0] < 1}
+    exprs = [*whole.values, *tests]
     axes: list[int] = []
     factors = []
     for group in independent_groups(map(uses, exprs)):
         own = [k for k in group if k < rank]
-        loops = positions(uses_of_all([exprs[k] for k in group]))
         nest = Nest(
-            tuple([extent if k in loops else 1 for k, extent in enumerate(whole.extents)]),
-            tuple([exprs[k] for k in group if k >= rank]),
+            _read_by(whole, [exprs[k] for k in group]),
             tuple([exprs[k] for k in own]) or (0,),  # with no axis, it may still be empty
+            tuple([tests[exprs[k]] for k in group if k >= rank]),
         )
         regions = _of_group(nest, are_distinct and bool(own))
         if not regions:
@@ -136,7 +157,7 @@ def _values(whole: Nest, are_distinct: bool) -> list[Region]:
 def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:
     if (regions := _by_digits(nest, are_distinct, MAX_CUTS_BEFORE_LISTING)) is not None:
         return regions
-    if (rows := rows_of(nest)).size <= MAX_LISTED_FOR_REGION:
+    if (rows := _rows_of(nest)).size <= MAX_LISTED_FOR_REGION:
         return rows.regions()
     if (regions := _by_digits(nest, are_distinct, MAX_REGION_CUTS)) is not None:
         return regions
@@ -148,7 +169,7 @@ def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:
 
 
 def _by_digits(nest: Nest, are_distinct: bool, most_cuts: int) -> list[Region] | None:
-    with contextlib.suppress(TooManyCutsError):
+    with contextlib.suppress(_TooManyCutsError):
         regions = _by_cuts(nest, most_cuts)
         if are_distinct:
             return merged(regions)
@@ -160,24 +181,22 @@ def _by_digits(nest: Nest, are_distinct: bool, most_cuts: int) -> list[Region] |
 def _by_cuts(nest: Nest, most_cuts: int) -> list[Region]:
     regions: dict[Region, None] = {}
     cuts = iter(range(most_cuts))
-    kept = branch(conjunction([where_true(test) for test in nest.goals]), 1, 0)
-    for tested in linear_nests(nest._replace(goals=(kept,)), cuts):
+    for tested in _linear_nests(Nest(nest.extents, (_is_met(nest.where), *nest.values)), 1, cuts):
         for part in _where_true(tested):
-            for linear in linear_nests(Nest(part.extents, part.carried), cuts):
-                regions.update(dict.fromkeys(linear_regions(linear)))
+            for linear in _linear_nests(part, len(part.values), cuts):
+                regions.update(dict.fromkeys(_linear_regions(linear)))
                 if len(regions) > MAX_REGIONS:
-                    raise TooManyCutsError
+                    raise _TooManyCutsError
     return list(regions)
 
 
 def _where_true(nest: Nest) -> Iterator[Nest]:
-    """The rules may have turned the test into a loop of two values."""
-    (kept,) = nest.goals
-    if loops := list(steps_of(kept)):
-        for value in range(nest.extents[loops[0]]):
-            yield from _where_true(sliced(nest, loops[0], value, value + 1))
-    elif kept:
-        yield nest
+    """The first value is the test, which the rules may have turned into a loop of two values."""
+    if loops := list(steps_of(nest.values[0])):
+        for part in each_value(nest, loops[0]):
+            yield from _where_true(part)
+    elif nest.values[0]:
+        yield Nest(nest.extents, nest.values[1:])
 
 
 def _narrowed(box: Region, tests: Sequence[Comparison]) -> tuple[Region, list[Comparison]] | None:
@@ -205,3 +224,225 @@ def _narrowed(box: Region, tests: Sequence[Comparison]) -> tuple[Region, list[Co
         if len(steps) > 1:
             unsettled.append(test)
     return tuple(ranges), unsettled
+
+
+# By cuts
+
+
+def _linear_nests(whole: Nest, goals: int, cuts: Iterator[int]) -> Iterator[Nest]:
+    """Nests that together do each iteration of `whole` once, with the first `goals` values linear.
+
+    Each cut takes one item from `cuts`.
+    """
+    pending = [_fused(whole, goals)]
+    while pending:
+        nest = pending.pop()
+        if _obstacle(nest.values[:goals]) is not None:
+            nest = nest.with_exprs([*nest.simplified(nest.values[:goals]), *nest.values[goals:]])
+        if (atom := _obstacle(nest.values[:goals])) is None:
+            yield nest
+            continue
+        for part in _cut(nest, goals, atom):
+            if next(cuts, None) is None:
+                raise _TooManyCutsError
+            pending.append(part)
+
+
+def _fused(nest: Nest, goals: int) -> Nest:
+    """Two loops that the goals read only as one number become one loop."""
+    while pair := fusable_pair(nest.values[:goals], _read_by(nest, nest.values[:goals])):
+        (outer, inner), extents = pair, list(nest.extents)
+        digits = {
+            index_atom(outer): apply(DIV, index(inner), extents[inner]),
+            index_atom(inner): apply(MOD, index(inner), extents[inner]),
+        }
+        extents[outer], extents[inner] = 1, extents[outer] * extents[inner]
+        whole = substitute(nest.values[:goals], {index_atom(outer): 0})
+        nest = Nest(tuple(extents), whole + substitute(nest.values[goals:], digits))
+    return nest
+
+
+def _read_by(nest: Nest, exprs: Sequence[Expr]) -> tuple[int, ...]:
+    """The extents, with 1 for each loop that `exprs` do not read."""
+    read = positions(uses_of_all(exprs))
+    return tuple([extent if loop in read else 1 for loop, extent in enumerate(nest.extents)])
+
+
+def _ends(nest: Nest, expr: Expr) -> tuple[int, int]:
+    return nest.reach(steps_of(expr), constant_of(expr))
+
+
+def _obstacle(exprs: Sequence[Expr]) -> Atom | None:
+    """An atom that is not linear, though its operands are. Of a branch, only the test counts."""
+    for atom in itertools.chain(*map(terms_of, exprs)):
+        if atom.op != INDEX:
+            operands = atom.args[:2] if atom.op in BRANCHES else atom.args
+            return _obstacle([*operands, *[each.form for each in atom.factors]]) or atom
+    return None
+
+
+def _cut(nest: Nest, goals: int, atom: Atom) -> Iterator[Nest]:
+    if atom.op in (DIV, MOD) and isinstance(divisor := atom.args[1], int):
+        return _at_periods(nest, atom.args[0] if divisor > 0 else -atom.args[0], abs(divisor))
+    if is_piecewise(atom):
+        test = sides_of(atom)[0].expr  # an equation turns twice: at 0, and at 1
+        return _at_threshold(nest, test if _ends(nest, test)[0] < 0 else test - 1)
+    if parts := next(_around_doubt(nest, nest.values[:goals]), None):
+        return iter(parts)
+    return each_value(nest, min(positions(atom.uses), key=nest.extents.__getitem__))
+
+
+def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
+    """Split a loop that runs through several periods, or else cut where the next one begins."""
+    for loop, step in sorted(steps_of(number).items(), key=lambda item: -abs(item[1])):
+        period, extent = divisor // math.gcd(step, divisor), nest.extents[loop]
+        if not 1 < period < extent:
+            continue
+        least, most = _ends(nest, number - step * index(loop))
+        room = -least % divisor if step > 0 else (most + 1) % divisor
+        yield from in_periods(nest, loop, -(-room // abs(step)) % period, period)
+        return
+    yield from _at_threshold(nest, number - (_ends(nest, number)[0] // divisor + 1) * divisor)
+
+
+def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
+    """Cut the loop that moves `test` most: where it is negative, where not, and in between."""
+    if not (steps := steps_of(test)):
+        raise _TooManyCutsError
+    loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop]))
+    extent = nest.extents[loop]
+    first, last = _turns(_ends(nest, test - steps[loop] * index(loop)), steps[loop], extent)
+    return cut_loop(nest, loop, range(first, last + 1))
+
+
+def _around_doubt(nest: Nest, goals: Sequence[Expr]) -> Iterator[list[Nest]]:
+    """Cut off where bounds settle a test, so that a xor is listed only at the edge of a region."""
+    scope = nest.scope()
+    for atom in filter(is_piecewise, atoms_of(goals)):
+        test = sides_of(atom)[0].expr
+        for loop, step in steps_of(test).items():
+            least, greatest = scope.interval(test - step * index(loop))
+            if is_linear_in(test, loop) and isinstance(least, int) and isinstance(greatest, int):
+                turns = _turns((least, greatest), step, nest.extents[loop])
+                if len(parts := list(cut_loop(nest, loop, turns))) > 1:
+                    yield parts
+
+
+def _turns(ends: tuple[int, int], step: int, extent: int) -> list[int]:
+    """The iterations at which `end + step * loop` changes its sign, the earlier first."""
+    turns = [-(end // step) if step > 0 else end // -step + 1 for end in ends]
+    return sorted([min(max(turn, 0), extent) for turn in turns])
+
+
+def _linear_regions(nest: Nest) -> Iterator[Region]:
+    """The values, which are linear. A loop that is no slice of a single axis is listed."""
+    rows = [steps_of(goal) for goal in nest.values]
+    loops = [loop for row in rows for loop in row]
+    shared = [loop for loop in dict.fromkeys(loops) if loops.count(loop) > 1]
+    own = [{loop: k for loop, k in row.items() if loop not in shared} for row in rows]
+    axes = [_runs(row, nest.extents) for row in own]
+    listed = [range(nest.extents[loop]) for loop in shared]
+    if (
+        math.prod(map(length_of, itertools.chain(listed, *[runs[1:] for runs in axes])))
+        > MAX_REGIONS
+    ):
+        raise _TooManyCutsError
+    at_first = substitute(nest.values, {index_atom(loop): 0 for loop in shared})
+    lowest = [_ends(nest, goal)[0] for goal in at_first]
+    for values in itertools.product(*listed):
+        choices = []
+        for base, row, (longest, *others) in zip(lowest, rows, axes):
+            fixed = sum([row.get(loop, 0) * value for loop, value in zip(shared, values)])
+            starts = [base + fixed + sum(each) for each in itertools.product(*others)]
+            choices.append([range(at, at + longest.stop, longest.step) for at in starts])
+        yield from itertools.product(*choices)
+
+
+def _runs(steps: Mapping[int, int], extents: Sequence[int]) -> list[range]:
+    """Ranges from 0, the longest first, whose sums are those of the loops."""
+    runs: list[range] = []
+    for step, extent in sorted([(abs(k), extents[loop]) for loop, k in steps.items()]):
+        if runs and not step % runs[-1].step and step <= runs[-1].stop:
+            runs[-1] = range(0, runs[-1].stop + step * (extent - 1), runs[-1].step)
+        else:
+            runs.append(range(0, step * extent, step))
+    return sorted(runs, key=length_of, reverse=True) or [range(1)]
+
+
+# By rows
+
+
+class _Rows(NamedTuple):
+    """Each row of `extents` has a run of values for each case, which goes along `axis`."""
+
+    extents: tuple[int, ...]
+    axis: int
+    cases: Sequence[Sequence[Expr]]  # the length of the run, and then its first value
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents) * len(self.cases)
+
+    def regions(self) -> list[Region]:
+        lengths, *columns = [np.concatenate(parts) for parts in zip(*self._runs())]
+        return covering(columns, self.axis, lengths)
+
+    def _runs(self) -> Iterator[list[Any]]:
+        for chunk in StaticDomain([0] * len(self.extents), self.extents).chunks():
+            for columns in map(chunk.values, self.cases):
+                is_kept = columns[0] > 0
+                yield [column[is_kept] for column in columns]
+
+
+def _rows_of(nest: Nest) -> _Rows:
+    """With runs of the longest loop that has them, or else with each point as a row."""
+    cases = list(_cases(nest))
+    for loop in sorted(range(len(nest.extents)), key=lambda k: (-nest.extents[k], -k)):
+        if nest.extents[loop] > len(cases) and (rows := _along(cases, loop)):
+            return rows
+    return _Rows(nest.extents, len(nest.values) - 1, [[_is_met(nest.where), *nest.values]])
+
+
+def _along(cases: Sequence[Nest], loop: int) -> _Rows | None:
+    columns, axes = [], set()
+    for case in cases:
+        _, first, stop, rest = runs = runs_along(case, loop)
+        moved = [k for k, value in enumerate(case.values) if loop in positions(uses(value))]
+        if len(moved) != 1 or loop in positions(uses_of_all(exprs_of(rest))):
+            return None
+        step = stride_of(case.values[moved[0]], loop)
+        if abs(step) != 1 or not is_linear_in(case.values[moved[0]], loop):
+            return None
+        lowest = substitute(case.values, {index_atom(loop): first if step > 0 else stop - 1})
+        columns.append([branch(as_claim(rest), stop - first, 0), *lowest])
+        axes.add(moved[0])
+    return _Rows(row_extents(case, runs), axes.pop(), columns) if len(axes) == 1 else None
+
+
+def _cases(nest: Nest) -> Iterator[Nest]:
+    """A nest for each choice of the quotients that have few values."""
+    scope = nest.scope()
+    wraps = _wraps(nest, scope)
+    for quotients in itertools.product(*wraps.values()):
+        chosen: dict[Atom, Expr] = {}
+        where: list[Clause] = []
+        for atom, quotient in zip(wraps, quotients):
+            rest = atom.args[0] - quotient * atom.args[1]
+            chosen[atom] = quotient if atom.op == DIV else rest
+            where += [(Comparison(rest),), (Comparison(atom.args[1] - 1 - rest),)]
+        where += substituted(nest.where, chosen)
+        plain = [tuple([normalized(scope, each) for each in clause]) for clause in where]
+        yield Nest(nest.extents, substitute(nest.values, chosen), tuple(plain))
+
+
+def _wraps(nest: Nest, scope: Scope) -> dict[Atom, range]:
+    """Divisions of a sum of loops, or of its high digits, each with its few quotients."""
+    wraps: dict[Atom, range] = {}
+    for atom in atoms_of(nest.exprs):
+        if atom.op in (DIV, MOD) and isinstance(divisor := atom.args[1], int) and divisor > 0:
+            is_sum = all(each.op in (INDEX, DIV) for each in atoms_of([atom.args[0]]))
+            if is_sum and len(positions(atom.uses)) > 1:
+                least, greatest = (int(end) // divisor for end in scope.interval(atom.args[0]))
+                if (greatest - least + 1) * math.prod(map(len, wraps.values())) <= MAX_ROW_CASES:
+                    wraps[atom] = range(least, greatest + 1)
+    return wraps

@@ -15,7 +15,7 @@ from indexalg.arrays.values import in_dtype_of
 from indexalg.arrays.views import as_array, dtype_name, read_only_note, shared_array
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.extras import missing_extra
-from indexalg.repack.blocks import Array, Shape
+from indexalg.nests.listing import Array, Shape
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.threads import on_own_thread
 

@@ -11,15 +11,9 @@ import numpy as np
 
 from indexalg.expr.form import constant_of, positions
 from indexalg.limits import MAX_GAP_STEPS, MAX_LISTED_FOR_GAPS
-from indexalg.repack.pieces import (
-    Piece,
-    all_loops,
-    irregular_uses,
-    offset_of,
-    offsets_in,
-    strided_axes,
-    strides_of,
-)
+from indexalg.nests.listing import offsets_in, strided_axes
+from indexalg.nests.nest import all_loops, irregular_uses, offset_of, strides_of
+from indexalg.repack.plan import Piece
 
 
 class _NoBoxesError(Exception):
@@ -72,7 +66,7 @@ def gaps_between(pieces: Sequence[Piece], cells: int) -> tuple[Piece, ...] | Non
 
 def _filling(gap: _Lattice) -> Piece:
     target = offset_of(all_loops(len(gap.axes)), [stride for stride, _ in gap.axes], gap.base)
-    return Piece(tuple([count for _, count in gap.axes]), 0, target)
+    return Piece(tuple([count for _, count in gap.axes]), (0, target))
 
 
 def _written_by(piece: Piece) -> _Lattice:

@@ -11,11 +11,10 @@ import numpy as np
 
 from indexalg.expr.conditions import Clause
 from indexalg.expr.form import Expr
-from indexalg.repack.blocks import Array, Shape
+from indexalg.nests.listing import Array, Shape, chunk_items, count_of, points_of, values_at
+from indexalg.nests.nest import Nest, all_loops, offset_of, row_major
 from indexalg.repack.gaps import gaps_between
-from indexalg.repack.listing import chunk_items, count_of, points_of, values_at
-from indexalg.repack.pieces import Piece, all_loops, offset_of, row_major
-from indexalg.repack.plan import plan
+from indexalg.repack.plan import Piece, plan
 
 WINDOW_CELLS = 1 << 23  # one byte each
 
@@ -47,7 +46,7 @@ class Placement(NamedTuple):
 
 @functools.lru_cache(maxsize=128)
 def _count(shape: Shape, where: tuple[Clause, ...]) -> int:
-    return count_of(Piece(shape, 0, 0, where))
+    return count_of(Nest(shape, (), where))
 
 
 def whole_copy(
@@ -56,7 +55,9 @@ def whole_copy(
     """The copy of each element that has a cell on both sides."""
     source = offset_of(reading.outputs, read_strides)
     target = offset_of(writing.outputs, write_strides)
-    return Piece(reading.shape, source, target, tuple(dict.fromkeys(reading.where + writing.where)))
+    return Piece(
+        reading.shape, (source, target), tuple(dict.fromkeys(reading.where + writing.where))
+    )
 
 
 def cell_copy(reading: Placement, writing: Placement) -> Piece:
@@ -88,7 +89,7 @@ def _padding_cells(placement: Placement) -> Iterator[Array]:
             for points in points_of(box):
                 yield values_at([box.target], points)[0]
         return
-    stored = Piece(placement.shape, 0, placement.cell, placement.where)
+    stored = Piece(placement.shape, (0, placement.cell), placement.where)
     items = chunk_items(stored)
     for start, unreached in _unreached_windows(stored, math.prod(placement.array_shape)):
         for first in range(0, unreached.size, items):

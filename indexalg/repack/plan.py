@@ -12,34 +12,55 @@ that only undo each other in memory are never cut.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from indexalg.algebra.bitwise import settled
-from indexalg.algebra.rewriting import flatten, narrowing_bits, simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.expr.arithmetic import branch_test, substitute
-from indexalg.expr.conditions import Comparison, exprs_of, tidied
-from indexalg.expr.form import (
-    Expr,
-    Form,
-    atoms_of,
-    constant_of,
-    from_terms,
-    positions,
-    uses,
-    uses_of_all,
-)
+from indexalg.algebra.rewriting import flatten
+from indexalg.expr.arithmetic import branch_test
+from indexalg.expr.conditions import Comparison, tidied
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import Expr, Form, atoms_of, constant_of, from_terms, index, positions, uses
 from indexalg.expr.operators import BRANCHES, INDEX, MAX, MIN
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.limits import BASE_PLAN_EFFORT, ITEMS_PER_PLAN_EFFORT, MAX_PIECES, MAX_PLAN_EFFORT
-from indexalg.regions.loops import in_periods, sliced
-from indexalg.repack.pieces import Piece, fused, irregular_uses, stride_of
+from indexalg.nests.nest import (
+    Nest,
+    cut_loop,
+    each_value,
+    fused,
+    in_periods,
+    irregular_uses,
+    reordered,
+    stride_of,
+    strides_of,
+)
 
-# Terms that a plan may simplify: a long chain of maps on a small array is cheaper to gather.
 SMALL_TILE = 1 << 10  # a table of this many entries beats several passes over the arrays
 LARGE_TILE = 1 << 16  # no engine keeps a table of more
 MOST_PASSES = 16  # that are worth making to spare a larger table
+
+
+class Piece(Nest):
+    """A nest whose two values are offsets: each iteration does `write[target] = read[source]`.
+
+    The offsets of an iteration that fails the condition may lie outside the arrays. A piece is
+    *strided* if it has no condition and both offsets are linear, and *irregular* otherwise.
+    """
+
+    __slots__ = ()
+
+    @property
+    def source(self) -> Expr:
+        return self.values[0]
+
+    @property
+    def target(self) -> Expr:
+        return self.values[1]
+
+    def with_offsets(self, source: Expr, target: Expr) -> Piece:
+        return Piece(self.extents, (source, target), self.where)
 
 
 def plan(whole: Piece) -> list[Piece]:
@@ -48,19 +69,18 @@ def plan(whole: Piece) -> list[Piece]:
         return []
     # Every item size, and both directions, share one entry of the cache.
     (read_unit, source), (write_unit, target) = _in_units(whole.source), _in_units(whole.target)
-    whole = whole._replace(source=source, target=target)
+    whole = whole.with_offsets(source, target)
     if bool(irregular_uses(source)) > bool(irregular_uses(target)):
         pieces = [_reversed(piece) for piece in _plan(_reversed(whole))]
     else:
         pieces = list(_plan(whole))
     return [
-        Piece(extents, read * read_unit, write * write_unit, where)
-        for extents, read, write, where in pieces
+        piece.with_offsets(piece.source * read_unit, piece.target * write_unit) for piece in pieces
     ]
 
 
 def _reversed(piece: Piece) -> Piece:
-    return piece._replace(source=piece.target, target=piece.source)
+    return piece.with_offsets(piece.target, piece.source)
 
 
 def _in_units(offset: Expr) -> tuple[int, Expr]:
@@ -89,6 +109,7 @@ def _tile_size(piece: Piece) -> int:
 def _refined(whole: Piece) -> tuple[Piece, ...]:
     done: list[Piece] = []
     pending = [whole]
+    # Terms that a plan may simplify: a long chain of maps on a small array is cheaper to gather.
     effort = min(MAX_PLAN_EFFORT, BASE_PLAN_EFFORT + whole.size // ITEMS_PER_PLAN_EFFORT)
     while pending and effort > 0 and len(done) + len(pending) < MAX_PIECES:
         # Largest first, so that a limit leaves only slivers irregular.
@@ -111,9 +132,7 @@ def _term_count(piece: Piece) -> int:
 def _settled(piece: Piece) -> Piece:
     """The piece with all that its box makes needless taken out."""
     if piece.irregular_loops:
-        scope = Scope.of_shape(piece.extents)
-        narrowed = substitute(piece.exprs, {}, functools.partial(narrowing_bits, scope))
-        offsets = simplify_all(scope, narrowed)
+        scope, offsets = piece.scope(), piece.simplified(piece.exprs)
         flat = flatten(scope, offsets)
         best = [kept if irregular_uses(other) else other for kept, other in zip(offsets, flat)]
         piece = piece.with_exprs(best)
@@ -134,9 +153,9 @@ def _ways_to_cut(piece: Piece) -> Iterator[list[Piece]]:
             yield from _at_carry(piece, number, place)
     if _tile_size(piece) > SMALL_TILE:
         yield from _by_value(piece)
-    tested = positions(uses_of_all(exprs_of(piece.where)))
+    tested = piece.tested_loops
     if tested and math.prod([piece.extents[loop] for loop in tested]) <= MOST_PASSES:
-        yield _each_value(piece, tested[0])  # a checkerboard is a few strided copies
+        yield list(each_value(piece, tested[0]))  # a checkerboard is a few strided copies
 
 
 def _tests(piece: Piece) -> Iterator[Comparison]:
@@ -159,7 +178,7 @@ def _at_threshold(piece: Piece, test: Comparison) -> Iterator[list[Piece]]:
     root = -base // step
     for at in (root, root + 1):
         if 0 < at < extent and test.test(base + step * at) != test.test(base + step * (at - 1)):
-            yield [sliced(piece, loop, 0, at), sliced(piece, loop, at, extent)]
+            yield list(cut_loop(piece, loop, [at]))
 
 
 def _places(piece: Piece) -> Iterator[tuple[Form, int]]:
@@ -179,9 +198,8 @@ def _steps(number: Form, place: int) -> dict[int, int]:
 
 def _range_of_others(piece: Piece, number: Form, steps: dict[int, int], loop: int) -> range:
     """The values of `number`, up to whole periods, while `loop` is 0."""
-    reaches = [step * (piece.extents[k] - 1) for k, step in steps.items() if k != loop]
-    lowest = constant_of(number) + sum([reach for reach in reaches if reach < 0])
-    return range(lowest, lowest + sum(map(abs, reaches)) + 1)
+    least, most = piece.reach({**steps, loop: 0}, constant_of(number))
+    return range(least, most + 1)
 
 
 def _first_carry(others: range, step: int, place: int) -> int:
@@ -218,18 +236,57 @@ def _at_carry(piece: Piece, number: Form, place: int) -> Iterator[list[Piece]]:
         is_straddling = others[0] // place != others[-1] // place
         at = 1 if is_straddling else _first_carry(others, step, place)
         if at < extent:
-            yield [sliced(piece, loop, 0, at), sliced(piece, loop, at, extent)]
+            yield list(cut_loop(piece, loop, [at]))
 
 
 def _by_value(piece: Piece) -> Iterator[list[Piece]]:
     """Take a short loop one value at a time where it multiplies another, as in a snake order."""
-    for atom in atoms_of((piece.source, piece.target)):
+    for atom in atoms_of(piece.values):
         if not atom.factors:
             continue
         for loop in positions(atom.uses):
             if piece.extents[loop] ** 2 <= MOST_PASSES:
-                yield _each_value(piece, loop)
+                yield list(each_value(piece, loop))
 
 
-def _each_value(piece: Piece, loop: int) -> list[Piece]:
-    return [sliced(piece, loop, k, k + 1) for k in range(piece.extents[loop])]
+# Putting one piece into the form that an engine runs
+
+
+def slopes_of(offset: Expr, extents: Sequence[int]) -> tuple[int, ...]:
+    """About how far one step of each loop moves `offset`: its stride, where it has one."""
+    slopes = [abs(stride) for stride in strides_of(offset, len(extents))]
+    for loop in positions(irregular_uses(offset)):
+        points = [
+            [step if k == loop else 0 for k in range(len(extents))]
+            for step in range(min(3, extents[loop]))
+        ]
+        values = [evaluate([offset], point)[0] for point in points]
+        # The lesser of two steps, since one may be where a rotation wraps.
+        slopes[loop] = min([abs(b - a) for a, b in itertools.pairwise(values)], default=0)
+    return tuple(slopes)
+
+
+def in_writing_order(piece: Piece) -> Piece:
+    """The same copy with the fewest loops, ordered so that it writes forwards."""
+    backwards = {
+        loop: extent - 1 - index(loop)
+        for loop, extent in enumerate(piece.extents)
+        if stride_of(piece.target, loop) < 0
+    }
+    piece = fused(piece.reindexed(piece.extents, backwards))
+    slopes = slopes_of(piece.target, piece.extents)
+    return reordered(piece, sorted(range(len(slopes)), key=lambda loop: -slopes[loop]))
+
+
+def widened(piece: Piece, width: int, limit: int) -> tuple[Piece, int]:
+    """Take a run that is contiguous on both sides as one item, if it has at most `limit` bytes.
+
+    The offsets count bytes, and an item has `width` of them. Returns the new width too.
+    """
+    irregular = piece.irregular_loops
+    for loop, extent in enumerate(piece.extents):
+        contiguous = stride_of(piece.source, loop) == stride_of(piece.target, loop) == width
+        if contiguous and loop not in irregular and width * extent <= limit:
+            others = [other for other in range(len(piece.extents)) if other != loop]
+            return reordered(piece, others), width * extent
+    return piece, width

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
-from indexalg.repack.blocks import Array, Shape
+from indexalg.nests.listing import Array, Shape
+from indexalg.nests.nest import offset_of, row_major
 from indexalg.repack.engines import compiled_engine, numpy_engine
 from indexalg.repack.engines.conditional import RunCopy
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.streaming import compiled_copy
-from indexalg.repack.pieces import Piece, offset_of, row_major
 from indexalg.repack.placement import Placement, padding_boxes, whole_copy
-from indexalg.repack.plan import plan
+from indexalg.repack.plan import Piece, plan
 
 # Numpy loses about as much time on this many bytes as loading LLVM and one kernel takes.
 BYTES_BEFORE_COMPILING = 1 << 29
@@ -88,10 +88,10 @@ def filling(placement: Placement, strides: Shape, width: int) -> Program | None:
     if boxes is None:
         return None
     if strides == row_major(shape, width):
-        return _of_items([box._replace(target=box.target * width) for box in boxes], width)
+        return _of_items([box.with_offsets(0, box.target * width) for box in boxes], width)
     pieces: list[Piece] = []
     for box in boxes:
         digits = zip(row_major(shape), shape)
         indices = [apply(MOD, apply(DIV, box.target, place), extent) for place, extent in digits]
-        pieces += plan(box._replace(target=offset_of(indices, strides)))
+        pieces += plan(box.with_offsets(0, offset_of(indices, strides)))
     return _of_items(pieces, width)

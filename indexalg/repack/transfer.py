@@ -14,12 +14,11 @@ from indexalg.arrays.overlap import as_numpy, may_overlap
 from indexalg.arrays.torch_library import unread
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
+from indexalg.nests.listing import Array, Shape, points_of, values_at
 from indexalg.repack import arguments, program
-from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import numpy_engine, torch_engine
 from indexalg.repack.engines.memory import field_views
 from indexalg.repack.engines.threads import thread_limit
-from indexalg.repack.listing import points_of, values_at
 from indexalg.repack.native import chunked, traced
 from indexalg.repack.native.recipe import steps_between
 from indexalg.repack.placement import Placement, cell_copy, padding_indices

@@ -1,6 +1,7 @@
 import pytest
 
-from indexalg.repack import listing, placement, program, transfer
+from indexalg.nests import listing
+from indexalg.repack import placement, program, transfer
 from indexalg.repack.engines import compiled_engine, conditional, numpy_engine, threads
 from indexalg.repack.narrow import by_numpy, narrow_transfer
 

@@ -8,10 +8,10 @@ import pytest
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import index
 from indexalg.expr.operators import DIV, MOD, XOR
+from indexalg.nests.listing import offsets_in
 from indexalg.repack.engines.shuffles import register_tile, shuffle_network, vectors_of
 from indexalg.repack.gaps import gaps_between
-from indexalg.repack.pieces import Piece, offsets_in
-from indexalg.repack.plan import plan
+from indexalg.repack.plan import Piece, plan
 
 I, J = index(0), index(1)
 
@@ -41,24 +41,26 @@ STRIDED = {
 
 
 def offsets(pieces, side):
-    parts = [offsets_in(piece[side], [0] * len(piece.extents), piece.extents) for piece in pieces]
+    parts = [
+        offsets_in(piece.values[side], [0] * len(piece.extents), piece.extents) for piece in pieces
+    ]
     return np.concatenate([np.zeros(0, int), *parts])
 
 
 def pairs(pieces):
-    return sorted(zip(offsets(pieces, 1).tolist(), offsets(pieces, 2).tolist()))
+    return sorted(zip(offsets(pieces, 0).tolist(), offsets(pieces, 1).tolist()))
 
 
 @pytest.mark.parametrize("name", STRIDED)
 def test_digits_become_a_few_strided_pieces_and_the_gaps_fill_the_rest(name):
     target, most = STRIDED[name]
-    whole = Piece((50, 30), I * 30 + J, target)
+    whole = Piece((50, 30), (I * 30 + J, target))
     pieces = plan(whole)
     assert pairs(pieces) == pairs([whole])
     assert len(pieces) <= most
     assert not any(piece.irregular_loops for piece in pieces)
-    cells = int(offsets([whole], 2).max()) + 11
-    written = offsets([*pieces, *gaps_between(pieces, cells)], 2)
+    cells = int(offsets([whole], 1).max()) + 11
+    written = offsets([*pieces, *gaps_between(pieces, cells)], 1)
     assert np.array_equal(np.sort(written), np.arange(cells))
 
 
@@ -71,21 +73,21 @@ def test_digits_become_a_few_strided_pieces_and_the_gaps_fill_the_rest(name):
     ],
 )
 def test_a_swizzle_or_a_rotation_needs_one_small_table(column, table):
-    (piece,) = plan(Piece((1 << 20, 1 << 12), I * 4096 + J, I * 4100 + column))
+    (piece,) = plan(Piece((1 << 20, 1 << 12), (I * 4096 + J, I * 4100 + column)))
     assert math.prod([piece.extents[loop] for loop in piece.irregular_loops]) == table
     assert sum([gap.size for gap in gaps_between([piece], 4100 << 20)]) == 4 << 20
 
 
 def test_a_conversion_between_nested_blocks_is_one_piece():
     source, target = (div(I, c) * c * 9 + J * c + mod(I, c) for c in (16, 4))
-    whole = Piece((64, 9), source, target)
+    whole = Piece((64, 9), (source, target))
     (piece,) = plan(whole)
     assert not piece.irregular_loops
     assert pairs([piece]) == pairs([whole])
 
 
 def test_gaps_that_are_no_boxes_are_not_guessed():
-    assert gaps_between(plan(Piece((90,), I, mod(I * 37, 101))), 101) is None
+    assert gaps_between(plan(Piece((90,), (I, mod(I * 37, 101)))), 101) is None
 
 
 def test_a_square_transpose_takes_n_log_n_shuffles():
@@ -98,7 +100,7 @@ def test_a_square_transpose_takes_n_log_n_shuffles():
 
 
 def test_a_wide_snake_is_its_even_rows_and_its_odd_rows():
-    whole = Piece((6, 2000), I * 2000 + J, I * 2000 + J + mod(I, 2) * (1999 - 2 * J))
+    whole = Piece((6, 2000), (I * 2000 + J, I * 2000 + J + mod(I, 2) * (1999 - 2 * J)))
     pieces = plan(whole)
     assert [piece.irregular_loops for piece in pieces] == [(), ()]
     assert pairs(pieces) == pairs([whole])

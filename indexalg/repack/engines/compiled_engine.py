@@ -15,24 +15,14 @@ from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import atoms_of, constant_of
 from indexalg.expr.tables import TableOperator, tables_in
-from indexalg.repack.blocks import Shape, block_count, grown_block
-from indexalg.repack.engines.kernel_source import (
-    COMPILED_KINDS,
-    TileMover,
-    kernel_source,
-)
+from indexalg.nests.listing import Shape, block_count, count_of, grown_block
+from indexalg.nests.nest import strides_of
+from indexalg.repack.engines.kernel_source import COMPILED_KINDS, TileMover, kernel_source
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.shuffles import register_tile
 from indexalg.repack.engines.threads import on_own_thread, share
 from indexalg.repack.engines.tile_moves import move_items
-from indexalg.repack.listing import count_of
-from indexalg.repack.pieces import (
-    Piece,
-    in_writing_order,
-    slopes_of,
-    strides_of,
-    widened,
-)
+from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
 
 BLOCK_BYTES = 1 << 15
 LINE_TILE_BYTES = 1 << 13
@@ -88,9 +78,7 @@ class KernelCopy:
     def __init__(self, piece: Piece, nbytes: int, levels: Sequence[Shape], move: TileMover) -> None:
         # Without their bases, pieces that differ only in where they lie share a kernel.
         self.read_base, self.write_base = constant_of(piece.source), constant_of(piece.target)
-        piece = piece._replace(
-            source=piece.source - self.read_base, target=piece.target - self.write_base
-        )
+        piece = piece.with_offsets(piece.source - self.read_base, piece.target - self.write_base)
         self.count = block_count(piece.extents, levels[0])
         self.nbytes = nbytes
         self.kernel = _kernel(kernel_source(piece, levels, move))

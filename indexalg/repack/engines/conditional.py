@@ -11,27 +11,23 @@ import numpy as np
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.evaluate import open_grid
 from indexalg.expr.form import Expr, positions, uses_of_all
-from indexalg.repack.blocks import (
+from indexalg.nests.listing import (
     Array,
     Shape,
     block_count,
     blocks_of,
+    chunk_items,
     chunks_of,
     grown_block,
-    window,
-)
-from indexalg.repack.engines.memory import Memory, item_dtype
-from indexalg.repack.engines.threads import share
-from indexalg.repack.listing import (
-    Runs,
-    chunk_items,
     meeting,
     points_of,
-    row_extents,
-    runs_along,
     values_at,
+    window,
 )
-from indexalg.repack.pieces import Piece, irregular_uses, reordered, slopes_of, stride_of
+from indexalg.nests.nest import Runs, irregular_uses, reordered, row_extents, runs_along, stride_of
+from indexalg.repack.engines.memory import Memory, item_dtype
+from indexalg.repack.engines.threads import share
+from indexalg.repack.plan import Piece, slopes_of
 
 LONG_RUN_BYTES = 1 << 10  # a shorter run takes less time to list than to copy by a call
 SHARED_RUN_BYTES = 1 << 16  # on shorter runs, threads mostly wait for the interpreter lock

@@ -24,8 +24,8 @@ from indexalg.expr.operators import (
     Operator,
 )
 from indexalg.expr.tables import Table, TableOperator, is_lookup, tables_in
-from indexalg.repack.blocks import Shape, block_counts
-from indexalg.repack.pieces import Piece
+from indexalg.nests.listing import Shape, block_counts
+from indexalg.repack.plan import Piece
 
 COMPILED_KINDS = frozenset(
     {*BRANCHES, AND, DIV, INDEX, ISQRT, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR}

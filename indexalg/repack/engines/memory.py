@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.repack.blocks import Array
+from indexalg.nests.listing import Array
 
 # Between two strided views numpy moves numbers several times as fast as raw bytes.
 _FAST_ITEMS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}

@@ -12,22 +12,22 @@ import numpy as np
 
 from indexalg.expr.form import Expr, atoms_of, constant_of, from_terms, index, positions
 from indexalg.expr.operators import INDEX
-from indexalg.repack.blocks import Array, Shape, block_count, blocks_of, grown_block
+from indexalg.nests.listing import (
+    Array,
+    Shape,
+    block_count,
+    blocks_of,
+    grown_block,
+    offsets_in,
+    points_of,
+    values_at,
+)
+from indexalg.nests.nest import irregular_uses, reordered, strides_of
 from indexalg.repack.engines.conditional import ListedCopy, RunCopy, prepare_conditional
 from indexalg.repack.engines.memory import Memory, item_dtype
 from indexalg.repack.engines.threads import share
-from indexalg.repack.listing import points_of, values_at
-from indexalg.repack.pieces import (
-    Piece,
-    in_writing_order,
-    irregular_uses,
-    offsets_in,
-    reordered,
-    slopes_of,
-    strides_of,
-    widened,
-)
 from indexalg.repack.placement import Placement, cell_copy
+from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
 
 BLOCK_BYTES = 1 << 19
 WIDEST_ITEM = 1 << 9  # with wider items a block has so few that numpy does not release the GIL
@@ -77,7 +77,7 @@ def _in_parts(piece: Piece, width: int, part: int) -> tuple[Piece, int]:
         return piece, width
     offset = index(len(piece.extents)) * part
     extents = (*piece.extents, width // part)
-    return Piece(extents, piece.source + offset, piece.target + offset), part
+    return Piece(extents, (piece.source + offset, piece.target + offset)), part
 
 
 def _dot(starts: Shape, strides: Shape) -> int:

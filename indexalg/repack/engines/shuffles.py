@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 
-from indexalg.repack.blocks import Shape
+from indexalg.nests.listing import Shape
 
 VECTOR_BYTES = 16  # every 64-bit processor shuffles freely within this many
 MOST_VECTORS = 48  # in one tile: more take long to compile, and spill

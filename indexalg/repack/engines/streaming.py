@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import functools
 
-from indexalg.regions.loops import sliced
+from indexalg.nests.nest import sliced, strides_of
 from indexalg.repack.engines.compiled_engine import CompiledCopy, KernelCopy
 from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.shuffles import lane_count
 from indexalg.repack.engines.tile_moves import LINE_BYTES, stream_items
-from indexalg.repack.pieces import Piece, in_writing_order, strides_of
+from indexalg.repack.plan import Piece, in_writing_order
 
 LEAST_STREAMED_BYTES = 1 << 24  # a smaller result may stay in the cache for whoever reads it next
 _ROW_BYTES = 1 << 11  # the least row of either array, and the run that a block reads from each

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from indexalg.repack.blocks import Shape
+from indexalg.nests.listing import Shape
+from indexalg.nests.nest import strides_of
 from indexalg.repack.engines.kernel_source import Function
 from indexalg.repack.engines.shuffles import (
     VECTOR_BYTES,
@@ -13,7 +14,7 @@ from indexalg.repack.engines.shuffles import (
     shuffle_network,
     vectors_of,
 )
-from indexalg.repack.pieces import Piece, strides_of
+from indexalg.repack.plan import Piece
 
 LINE_BYTES = 64
 

@@ -9,11 +9,10 @@ from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.tensor_kinds import is_plain, needs_gradient
 from indexalg.arrays.torch_library import as_integers
 from indexalg.expr.form import Expr, constant_of
-from indexalg.repack.blocks import Array, Shape, chunks_of
-from indexalg.repack.listing import points_of, values_at
-from indexalg.repack.pieces import Piece, in_writing_order, offset_of, strides_of
+from indexalg.nests.listing import Array, Shape, chunks_of, points_of, values_at
+from indexalg.nests.nest import offset_of, strides_of
 from indexalg.repack.placement import Placement, whole_copy
-from indexalg.repack.plan import plan
+from indexalg.repack.plan import Piece, in_writing_order, plan
 
 FLIPPED_ITEMS = 1 << 20  # torch has no negative strides, so a reversed chunk is a copy
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from indexalg.arrays.libraries import NUMPY, ZARR
 from indexalg.errors import IndexAlgError
-from indexalg.repack.blocks import Array, Shape
+from indexalg.nests.listing import Array, Shape
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
 from indexalg.repack.narrow.stages import Stages

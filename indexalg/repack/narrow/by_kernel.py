@@ -14,21 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.expr.form import Expr, constant_of
-from indexalg.repack.blocks import Shape, grown_block
+from indexalg.nests.listing import Shape, grown_block, offsets_in
+from indexalg.nests.nest import all_loops, offset_of, strides_of
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.kernel_source import Function
 from indexalg.repack.engines.shuffles import MOST_VECTORS, VECTOR_BYTES, Vector
 from indexalg.repack.engines.tile_moves import Registers
 from indexalg.repack.narrow.words import Coding
-from indexalg.repack.pieces import (
-    Piece,
-    all_loops,
-    in_writing_order,
-    offset_of,
-    offsets_in,
-    slopes_of,
-    strides_of,
-)
+from indexalg.repack.plan import Piece, in_writing_order, slopes_of
 
 _MOST_CELLS = MOST_VECTORS * VECTOR_BYTES
 _BYTES = f"<{VECTOR_BYTES} x i8>"
@@ -68,7 +61,7 @@ def compiler_of(
     ]
     move = functools.partial(_move_tile, loads, source, stores, target)
     levels = _levels(piece, tile, min(source.step, target.step))
-    tiles = Piece(counts, in_bytes[0], in_bytes[1])
+    tiles = Piece(counts, (in_bytes[0], in_bytes[1]))
     return functools.partial(compiled_engine.KernelCopy, tiles, piece.size, levels, move)
 
 

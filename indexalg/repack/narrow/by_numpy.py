@@ -16,21 +16,20 @@ import numpy as np
 
 from indexalg.expr.evaluate import open_grid
 from indexalg.expr.form import constant_of
-from indexalg.repack.blocks import Array, Shape, blocks_of, grown_block
+from indexalg.nests.listing import (
+    Array,
+    Shape,
+    blocks_of,
+    grown_block,
+    meeting,
+    strided_axes,
+    values_at,
+)
+from indexalg.nests.nest import all_loops, offset_of, row_major, strides_of
 from indexalg.repack.engines.memory import Memory, item_dtype
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
-from indexalg.repack.listing import meeting, values_at
 from indexalg.repack.narrow.words import Coding
-from indexalg.repack.pieces import (
-    Piece,
-    all_loops,
-    in_writing_order,
-    offset_of,
-    row_major,
-    slopes_of,
-    strided_axes,
-    strides_of,
-)
+from indexalg.repack.plan import Piece, in_writing_order, slopes_of
 
 TABLE_ENTRIES = 1 << 18  # for one block, if each of its elements had a byte to itself
 MOST_OVERHEAD = 2  # of a strided copy of bytes that is still faster than a lookup
@@ -108,7 +107,7 @@ def _reordering(picks: Array) -> Callable[[Array], Array]:
         strides, extents = zip(*reversed(axes))
         loops, size = all_loops(len(axes)), picks.size
         reads = offset_of(loops, strides, int(picks[0]))
-        copy = prepare(Piece(extents, reads, offset_of(loops, row_major(extents))), 1)
+        copy = prepare(Piece(extents, (reads, offset_of(loops, row_major(extents)))), 1)
 
         def by_strides(planes: Array) -> Array:
             result = np.empty(size, np.uint8)
@@ -154,9 +153,7 @@ class NarrowCopy:
         piece = in_writing_order(piece)
         self.codings, self.irregular = (source, target), piece.irregular_loops
         self.bases = constant_of(piece.source), constant_of(piece.target)
-        self.piece = piece._replace(
-            source=piece.source - self.bases[0], target=piece.target - self.bases[1]
-        )
+        self.piece = piece.with_offsets(piece.source - self.bases[0], piece.target - self.bases[1])
         extents, offsets = piece.extents, (piece.source, piece.target)
         self.strides = [strides_of(offset, len(extents)) for offset in offsets]
         items = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step))

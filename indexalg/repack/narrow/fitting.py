@@ -13,12 +13,11 @@ from indexalg.arrays.library import CODED
 from indexalg.arrays.views import dtype_name
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import index
+from indexalg.nests.listing import Array, Points, points_of, values_at
 from indexalg.repack.arguments import checked_values
-from indexalg.repack.blocks import Array
-from indexalg.repack.listing import Points, points_of, values_at
 from indexalg.repack.narrow.words import Coding
-from indexalg.repack.pieces import Piece
 from indexalg.repack.placement import Placement
+from indexalg.repack.plan import Piece
 
 
 def item_of(array: Any, bits: int, is_written: bool) -> np.dtype[Any]:

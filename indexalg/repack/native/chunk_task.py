@@ -13,12 +13,12 @@ from indexalg.algebra.bitwise import settled
 from indexalg.algebra.scope import Scope
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, exprs_of, tidied
+from indexalg.nests.listing import Array, Shape
+from indexalg.nests.nest import restated
 from indexalg.regions import Region
 from indexalg.repack import arguments, program
-from indexalg.repack.blocks import Array, Shape
 from indexalg.repack.engines import numpy_engine
 from indexalg.repack.native.chunking import extents_of, on_box
-from indexalg.repack.pieces import restated
 from indexalg.repack.placement import Placement
 
 

@@ -13,8 +13,8 @@ from indexalg.arrays.chunked_libraries import DaskLibrary
 from indexalg.arrays.libraries import DASK, ZARR, library_of
 from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError
+from indexalg.nests.listing import Shape
 from indexalg.repack import arguments
-from indexalg.repack.blocks import Shape
 from indexalg.repack.native.chunk_task import ChunkTask, ReadChunk
 from indexalg.repack.native.chunking import ChunkGrid, matching_chunk, routes
 from indexalg.repack.placement import Placement

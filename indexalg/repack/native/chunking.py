@@ -23,10 +23,9 @@ from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Expr, index
 from indexalg.limits import MAX_BOXES_PER_CHUNK
+from indexalg.nests.listing import Array, Shape, grown_block, points_of, values_at
+from indexalg.nests.nest import all_loops, row_major
 from indexalg.regions import Region, image, preimage
-from indexalg.repack.blocks import Array, Shape, grown_block
-from indexalg.repack.listing import points_of, values_at
-from indexalg.repack.pieces import all_loops, row_major
 from indexalg.repack.placement import Placement, cell_copy
 
 # For each written chunk and each chunk that it reads, boxes that hold the indices between the two.

@@ -21,7 +21,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.arrays.tracing_library import ArrayCall
 from indexalg.expr.form import Expr, constant_of, index
 from indexalg.iterators.digit_map import DigitMap, Row, Source
-from indexalg.repack.blocks import Shape
+from indexalg.nests.listing import Shape
 from indexalg.repack.placement import Placement
 
 _Widths = Sequence[tuple[int, int]]

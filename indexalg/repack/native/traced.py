@@ -18,8 +18,8 @@ import numpy as np
 from indexalg.arrays.libraries import JAX, library_of
 from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
+from indexalg.nests.listing import Array
 from indexalg.repack import arguments
-from indexalg.repack.blocks import Array
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.native.recipe import steps_between
 from indexalg.repack.placement import Placement, padding_indices
