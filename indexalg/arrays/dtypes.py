@@ -1,15 +1,19 @@
-"""Element types by name, whether or not a library that defines them is loaded."""
+"""Element types by name, whether or not their library is loaded, and the values that they hold."""
 
 from __future__ import annotations
 
 import ast
+import datetime
+import numbers
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.torch_library import NARROW_INTEGER, as_integers
+from indexalg.arrays.views import as_array, dtype_name, library_of
 from indexalg.errors import IndexAlgError, quoted
 
 # The floats that numpy lacks, each with its largest finite value.
@@ -131,3 +135,164 @@ def _from_numpy(given: Any) -> ElementType:
     if made is None:
         made = ElementType(str(item), item.itemsize, item.alignment, item)
     return made._replace(lanes=dtype.itemsize // item.itemsize)
+
+
+_Array = np.ndarray[Any, Any]
+
+_WITHIN_A_SECOND = ("ms", "us", "ns", "ps", "fs", "as")
+
+
+def in_dtype_of(array: Any, values: Any) -> Any:
+    """A copy of `values` on the host, of the library and the dtype of `array`.
+
+    A float may round. Nothing may wrap, overflow, be cut short or lose its fraction. The integer 0
+    is the zero of any dtype, such as the empty string.
+
+    >>> in_dtype_of(np.zeros(3, "uint8"), 256)
+    Traceback (most recent call last):
+    indexalg.errors.IndexAlgError: uint8 cannot hold the value 256
+    """
+    try:
+        with np.errstate(all="ignore"):  # a lossy cast is refused, not warned of
+            cast = _cast if isinstance(array.dtype, np.dtype) else _for_torch
+            return cast(values, array.dtype)
+    except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+        shown = error.args[0] if isinstance(error, _LossError) else values
+        raise IndexAlgError(f"{dtype_name(array)} cannot hold the value {quoted(shown)}") from None
+
+
+class _LossError(ValueError):
+    """Carries the first value that a cast changed."""
+
+
+def _cast(values: Any, dtype: np.dtype[Any]) -> _Array:
+    if type(values) is int and values == 0:
+        return np.zeros((), dtype)
+    values = library_of(values).as_python(values)
+    if dtype.names:
+        return _cast_records(values, dtype)
+    if dtype.kind == "O":
+        return values.astype(dtype) if isinstance(values, np.ndarray) else _boxed(values)
+    given: _Array = as_array(values)
+    if isinstance(values, list | tuple) and dtype.kind in "iuMm" and given.dtype.kind in "fMm":
+        given = np.array(values, object)  # numpy's common type for a list may round or wrap
+    if given.dtype == dtype:
+        return given.copy().view(dtype)  # the caller's array may be a view of `out`
+    if dtype.kind in "Mm":
+        return _cast_times(given, dtype)
+    if dtype.kind in "SUT" or dtype.type is np.void:
+        held = np.array(values, dtype)
+        kept = np.array(values, dtype.kind)  # with a length that fits
+        return _unless_lost(given, held, (held == kept) | (held != held))
+    return _cast_numbers(given, lambda array: array.astype(dtype), dtype.kind == "c")
+
+
+def _cast_times(given: _Array, dtype: np.dtype[Any]) -> _Array:
+    """Numpy wraps a time that a unit cannot count, even in a comparison, so cast it back."""
+    if given.dtype.kind in "iubf":
+        return _cast(given, np.dtype(np.int64)).astype(dtype)
+    if given.dtype.kind in "OSUT":
+        times = [_cast_times(_as_time(value, dtype), dtype) for value in given.flat]
+        return np.array(times, dtype).reshape(given.shape)
+    held = given.astype(dtype, casting="same_kind")
+    return _unless_lost(given, held, (held.astype(given.dtype) == given) | np.isnat(given))
+
+
+def _as_time(value: Any, dtype: np.dtype[Any]) -> _Array:
+    """One Python value, in a unit of its own that holds it."""
+    if isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64):
+        return _cast(value, np.dtype(np.int64))
+    if isinstance(value, datetime.timedelta):
+        for unit, step in (("s", datetime.timedelta(seconds=1)), ("us", value.resolution)):
+            if not value % step:
+                return np.array(value // step, np.int64).astype(f"m8[{unit}]")
+    time = np.array(dtype.type(value))
+    if isinstance(value, str | bytes) and not np.isnat(time):
+        # Text can wrap as it is read. A date does not when it is read in a coarser unit.
+        if dtype.kind == "m":
+            return _cast(int(value), np.dtype(np.int64))
+        coarse = "M8[s]" if np.datetime_data(time.dtype)[0] in _WITHIN_A_SECOND else "M8[Y]"
+        if time.astype(coarse) != np.array(value, coarse):
+            raise _LossError(value)
+    return time
+
+
+def _boxed(value: Any) -> _Array:
+    box = np.empty((), object)
+    box[()] = value
+    return box
+
+
+def _cast_records(values: Any, dtype: np.dtype[Any]) -> _Array:
+    """From a record, a tuple with an entry for each field, or one value for all the fields."""
+    names = dtype.names or ()
+    if given_names := getattr(getattr(values, "dtype", None), "names", None):
+        values = tuple([values[name] for name in given_names])
+    fields = values if isinstance(values, tuple) else (values,) * len(names)
+    held = [_cast(field, dtype[name].base) for name, field in zip(names, fields, strict=True)]
+    outer = [part.shape[: max(0, part.ndim - dtype[name].ndim)] for name, part in zip(names, held)]
+    records = np.zeros(np.broadcast_shapes(*outer), dtype)
+    for name, part in zip(names, held):
+        records[name] = part
+    return records
+
+
+def _cast_numbers(given: _Array, cast: Callable[[_Array], _Array], is_complex: bool) -> _Array:
+    if given.dtype.kind in "MmSUT" or (given.dtype.kind == "O" and not _all_numbers(given)):
+        raise TypeError
+    wide = _widest(given)
+    held = cast(given if is_complex or given.dtype.kind != "c" else given.real)
+    if given.dtype.kind in "iub" and held.dtype.kind in "iub":
+        return _unless_lost(given, held, held == given)
+    if _widest(cast(np.array(0.5))) != 0.5:  # the dtype holds only integers
+        return _unless_lost(given, held, held.astype(object) == given.astype(object))
+    back = _widest(held)
+    # A float without infinities may saturate: it then takes `inf` to its largest value.
+    is_saturated = abs(wide) > abs(_widest(cast(np.array(np.inf))))
+    rounded = np.isfinite(wide) & np.isfinite(back) & ~is_saturated
+    same = rounded | (back == wide) | (np.isnan(back) & np.isnan(wide))
+    return _unless_lost(given, held, same & (is_complex | (wide.imag == 0)))
+
+
+def _all_numbers(objects: _Array) -> bool:
+    return all(isinstance(value, numbers.Number) for value in objects.flat)
+
+
+def _widest(array: _Array) -> _Array:
+    return array if array.dtype.char in "gG" else array.astype(complex)
+
+
+def _unless_lost(given: _Array, held: _Array, kept: Any) -> _Array:
+    if not np.all(kept):
+        first = int(np.argmin(kept))
+        raise _LossError(given.flat[first] if given.dtype.kind in "Mm" else given.item(first))
+    return held
+
+
+def _for_torch(values: Any, dtype: Any) -> Any:
+    torch = sys.modules["torch"]
+    if type(values) is int and values == 0:
+        return torch.zeros((), dtype=dtype, device="cpu")
+    if getattr(values, "dtype", None) is dtype:  # bit for bit: torch cannot read every dtype
+        return as_integers(library_of(values).resolved(values)).to("cpu", copy=True).view(dtype)
+    values = library_of(values).as_python(values)
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return torch.from_numpy(_cast_integers(values, str(dtype).removeprefix("torch."))).view(
+            dtype
+        )
+    wide = np.dtype(complex if dtype.is_complex else float)
+
+    def rounded(array: _Array) -> Any:
+        exact = torch.from_numpy(array.astype(wide))
+        return exact.to(dtype).to(exact.dtype).numpy()
+
+    return torch.from_numpy(_cast_numbers(as_array(values), rounded, dtype.is_complex)).to(dtype)
+
+
+def _cast_integers(values: Any, name: str) -> _Array:
+    narrow = NARROW_INTEGER.fullmatch(name)
+    if narrow is None:
+        return _cast(values, np.dtype(name))
+    kind, count = narrow[1], 2 ** int(narrow[2])
+    held, least = _cast(values, np.dtype(f"{kind}8")), 0 if kind == "uint" else -count // 2
+    return _unless_lost(held, held, (held >= least) & (held < least + count))

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.library import CODED
-from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
+from indexalg.arrays.library import CODED, ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
 
 

@@ -9,10 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from indexalg.arrays.allocation import byte_span
-from indexalg.arrays.libraries import library_of
 from indexalg.arrays.library import outermost
-from indexalg.arrays.views import view_of
+from indexalg.arrays.views import byte_span, library_of, view_of
 from indexalg.limits import MAX_OVERLAP_WORK
 
 MAPPINGS = Path("/proc/self/maps")  # on Linux, the file and offset behind each range of addresses

@@ -1,4 +1,9 @@
-"""The adapter for torch."""
+"""The adapter for torch, and which tensors the engines may treat as bytes.
+
+Torch has no public test for most of that, so `tests/repack/test_tensors.py` tries each kind.
+"""
+
+# ruff: noqa: SLF001
 
 from __future__ import annotations
 
@@ -12,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays import tensor_kinds
-from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
+from indexalg.arrays.library import ArrayCall, TracingLibrary
 from indexalg.errors import IndexAlgError
 
 NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
@@ -66,7 +70,7 @@ class TorchLibrary(TracingLibrary):
             ) from None
 
     def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
-        if tensor_kinds.is_wrapper(array) or array.is_nested or not array.is_contiguous():
+        if is_wrapper(array) or array.is_nested or not array.is_contiguous():
             return None
         if _name_of(array.dtype) != dtype or array.is_conj() or array.is_neg():
             return None
@@ -128,16 +132,16 @@ class TorchLibrary(TracingLibrary):
             raise IndexAlgError("out requires a gradient; write to it under torch.no_grad()")
 
     def is_plain(self, array: Any) -> bool:
-        return tensor_kinds.is_plain(array)
+        return is_plain(array)
 
     def is_wrapper(self, array: Any) -> bool:
-        return tensor_kinds.is_wrapper(array)
+        return is_wrapper(array)
 
     def is_traced(self, array: Any) -> bool:
-        return tensor_kinds.is_traced(array)
+        return is_traced(array)
 
     def needs_gradient(self, array: Any) -> bool:
-        return tensor_kinds.needs_gradient(array)
+        return needs_gradient(array)
 
     def detached(self, array: Any) -> Any:
         return array.detach()
@@ -207,10 +211,10 @@ class TorchLibrary(TracingLibrary):
         torch = sys.modules["torch"]
         if torch.jit.is_tracing():
             raise IndexAlgError("torch.jit.trace would drop the check of values; use torch.export")
-        torch._assert_async(tensor_kinds.outside_transforms(flag).all(), message)  # noqa: SLF001
+        torch._assert_async(outside_transforms(flag).all(), message)
 
     def has_values(self, array: Any) -> bool:
-        return not tensor_kinds.is_virtual(array)
+        return not is_virtual(array)
 
     def write(self, target: Any, values: Any) -> Any:
         with sys.modules["torch"].no_grad():
@@ -284,3 +288,55 @@ def as_integers(tensor: Any) -> Any:
     if width > 8:
         return tensor.detach()
     return tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * width}"))
+
+
+def needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is an ordinary eager tensor, whose operations no subclass or mode watches."""
+    return not (sys.modules["torch"].overrides.has_torch_function((tensor,)) or is_traced(tensor))
+
+
+def is_traced(tensor: Any) -> bool:
+    """Whether a tracer or a transform would miss a copy of the tensor's bytes."""
+    torch = sys.modules["torch"]
+    return bool(
+        is_virtual(tensor)
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()  # make_fx, export, fake tensors
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+def is_wrapper(tensor: Any) -> bool:
+    """As masked, fake and distributed tensors are, and those inside a `torch.func` transform."""
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return True
+    try:
+        tensor.untyped_storage().data_ptr()
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
+def outside_transforms(tensor: Any) -> Any:
+    """The tensor that `torch.func` has wrapped, with an axis for each `vmap`."""
+    functorch = sys.modules["torch"]._C._functorch
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_virtual(tensor: Any) -> bool:
+    """Whether it has no values of its own, as a fake, batched or functional tensor."""
+    torch = sys.modules["torch"]
+    return bool(
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or not torch._C._has_storage(tensor)
+        or torch._is_functional_tensor(tensor)
+        or tensor._is_zerotensor()
+    )

@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from indexalg.arrays.allocation import has_fixed_owner, stays_in_allocation
-from indexalg.arrays.libraries import library_of
+from indexalg.arrays.views import has_fixed_owner, library_of, stays_in_allocation
 from indexalg.buffers.call_plan import CallPlan, SizeCondition
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.specs import BufferSpec

@@ -6,10 +6,17 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from indexalg.arrays.allocation import allocation_of, byte_offset, byte_span, stays_in_allocation
 from indexalg.arrays.dlpack import other_device
-from indexalg.arrays.libraries import library_of
-from indexalg.arrays.views import ArrayView, read_only_note, view_of
+from indexalg.arrays.views import (
+    ArrayView,
+    allocation_of,
+    byte_offset,
+    byte_span,
+    library_of,
+    read_only_note,
+    stays_in_allocation,
+    view_of,
+)
 from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.call_sizes import CallSizes
 from indexalg.buffers.geometry import row_major, same_strides

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from indexalg.arrays.allocation import as_int8, restrided
+from indexalg.arrays.views import as_int8, restrided
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.signature import Signature
 from indexalg.buffers.specs import BufferSpec, spec_of

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.libraries import NUMPY, library_of, library_of_dtype
-from indexalg.arrays.views import as_array
+from indexalg.arrays.views import NUMPY, as_array, library_of, library_of_dtype
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.extras import require
 

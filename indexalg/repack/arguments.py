@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.libraries import DASK, library_of
+from indexalg.arrays.dtypes import in_dtype_of
+from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.tracing_library import TracingLibrary
-from indexalg.arrays.values import in_dtype_of
-from indexalg.arrays.views import as_array, dtype_name, read_only_note, shared_array
+from indexalg.arrays.views import (
+    DASK,
+    as_array,
+    dtype_name,
+    library_of,
+    read_only_note,
+    shared_array,
+)
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.extras import missing_extra
 from indexalg.nests.listing import Array, Shape

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.libraries import TORCH, ZARR, library_of
 from indexalg.arrays.overlap import as_numpy, may_overlap
 from indexalg.arrays.torch_library import unread
+from indexalg.arrays.views import TORCH, ZARR, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.lazy import lazy
 from indexalg.nests.listing import Array, Shape, points_of, values_at

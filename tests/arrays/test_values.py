@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from indexalg.arrays.values import in_dtype_of
+from indexalg.arrays.dtypes import in_dtype_of
 from indexalg.errors import IndexAlgError
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -2,7 +2,7 @@ import pytest
 
 from indexalg.nests import listing
 from indexalg.repack import placement, program, transfer
-from indexalg.repack.engines import compiled_engine, conditional, numpy_engine, threads
+from indexalg.repack.engines import compiled_engine, numpy_engine, threads
 from indexalg.repack.narrow import by_numpy, narrow_transfer
 
 
@@ -21,10 +21,9 @@ def tiny_blocks():
         patch.setattr(numpy_engine, "TABLE_ITEMS", 256)
         patch.setattr(compiled_engine, "BLOCK_BYTES", 2048)
         patch.setattr(compiled_engine, "LINE_TILE_BYTES", 512)
-        patch.setattr(conditional, "BLOCK_BYTES", 2048)
-        patch.setattr(conditional, "LONG_RUN_BYTES", 128)
-        patch.setattr(conditional, "SHARED_RUN_BYTES", 128)
-        patch.setattr(conditional, "ROWS_BYTES", 2048)
+        patch.setattr(numpy_engine, "LONG_RUN_BYTES", 128)
+        patch.setattr(numpy_engine, "SHARED_RUN_BYTES", 128)
+        patch.setattr(numpy_engine, "ROWS_BYTES", 2048)
         patch.setattr(by_numpy, "TABLE_ENTRIES", 2048)
         patch.setattr(threads, "BYTES_PER_THREAD", 1024)
         patch.setattr(placement, "WINDOW_CELLS", 1000)

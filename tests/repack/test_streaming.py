@@ -5,7 +5,7 @@ import pytest
 
 import indexalg as ia
 from indexalg.repack import program
-from indexalg.repack.engines import streaming
+from indexalg.repack.engines import compiled_engine
 
 pytest.importorskip("llvmlite")
 
@@ -13,11 +13,11 @@ pytest.importorskip("llvmlite")
 @pytest.fixture
 def streamed(monkeypatch):
     """The streamed copies that are made, once small arrays count as large."""
-    made, real = [], streaming.StreamedCopy
-    monkeypatch.setattr(streaming, "LEAST_STREAMED_BYTES", 1 << 12)
-    monkeypatch.setattr(streaming, "_ROW_BYTES", 128)
-    monkeypatch.setattr(streaming, "_LINES_PER_BLOCK", 4)
-    monkeypatch.setattr(streaming, "StreamedCopy", lambda *a: made.append(a) or real(*a))
+    made, real = [], compiled_engine.StreamedCopy
+    monkeypatch.setattr(compiled_engine, "LEAST_STREAMED_BYTES", 1 << 12)
+    monkeypatch.setattr(compiled_engine, "_ROW_BYTES", 128)
+    monkeypatch.setattr(compiled_engine, "_LINES_PER_BLOCK", 4)
+    monkeypatch.setattr(compiled_engine, "StreamedCopy", lambda *a: made.append(a) or real(*a))
     program.copying.cache_clear()
     yield made
     program.copying.cache_clear()

@@ -6,8 +6,7 @@ import sys
 from typing import Any
 
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.tensor_kinds import is_plain, needs_gradient
-from indexalg.arrays.torch_library import as_integers
+from indexalg.arrays.torch_library import as_integers, is_plain, needs_gradient
 from indexalg.expr.form import Expr, constant_of
 from indexalg.nests.listing import Array, Shape, chunks_of, points_of, values_at
 from indexalg.nests.nest import offset_of, strides_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.libraries import NUMPY, ZARR
+from indexalg.arrays.views import NUMPY, ZARR
 from indexalg.errors import IndexAlgError
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack.narrow import fitting

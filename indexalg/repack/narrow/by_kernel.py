@@ -18,8 +18,7 @@ from indexalg.nests.listing import Shape, grown_block, offsets_in
 from indexalg.nests.nest import all_loops, offset_of, strides_of
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.kernel_source import Function
-from indexalg.repack.engines.shuffles import MOST_VECTORS, VECTOR_BYTES, Vector
-from indexalg.repack.engines.tile_moves import Registers
+from indexalg.repack.engines.register_tiles import MOST_VECTORS, VECTOR_BYTES, Registers, Vector
 from indexalg.repack.narrow.words import Coding
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of
 

@@ -6,9 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from indexalg.arrays.libraries import NUMPY, library_of
-from indexalg.arrays.tracing_library import TracingLibrary
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.library import TracingLibrary
+from indexalg.arrays.views import NUMPY, dtype_name, library_of
 from indexalg.repack.arguments import uncheckable_cast
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.narrow import fitting

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from indexalg.arrays.libraries import ZARR, library_of
+from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.torch_library import unread
-from indexalg.arrays.tracing_library import TracingLibrary
+from indexalg.arrays.views import ZARR, library_of
 from indexalg.repack import arguments
 from indexalg.repack.narrow import by_dask, by_shifts
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage

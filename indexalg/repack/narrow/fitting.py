@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from indexalg.arrays.dtypes import element_type
-from indexalg.arrays.libraries import library_of
 from indexalg.arrays.library import CODED
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.views import dtype_name, library_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import index
 from indexalg.nests.listing import Array, Points, points_of, values_at

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.libraries import library_of
 from indexalg.arrays.overlap import as_numpy
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.views import dtype_name, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD

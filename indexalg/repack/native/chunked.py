@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from indexalg.arrays.chunked_libraries import DaskLibrary
-from indexalg.arrays.libraries import DASK, ZARR, library_of
-from indexalg.arrays.views import shape_of
+from indexalg.arrays.views import DASK, ZARR, library_of, shape_of
 from indexalg.errors import IndexAlgError
 from indexalg.nests.listing import Shape
 from indexalg.repack import arguments

@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from indexalg.arrays.libraries import TORCH
-from indexalg.arrays.tensor_kinds import needs_gradient
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.torch_library import needs_gradient
+from indexalg.arrays.views import TORCH, dtype_name
 from indexalg.errors import IndexAlgError
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.narrow.fitting import empty_of

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.arrays.tracing_library import ArrayCall
+from indexalg.arrays.library import ArrayCall
 from indexalg.expr.form import Expr, constant_of, index
 from indexalg.iterators.digit_map import DigitMap, Row, Source
 from indexalg.nests.listing import Shape

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.libraries import JAX, library_of
-from indexalg.arrays.tracing_library import ArrayCall, TracingLibrary
+from indexalg.arrays.library import ArrayCall, TracingLibrary
+from indexalg.arrays.views import JAX, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.nests.listing import Array
 from indexalg.repack import arguments
