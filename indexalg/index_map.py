@@ -39,6 +39,7 @@ from indexalg.maps.comparison import difference_between
 from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula, read_bindings
 from indexalg.maps.refusals import Refusals
+from indexalg.repack.repackers import Repackers
 
 
 class IndexMap:
@@ -367,7 +368,7 @@ class IndexMap:
                 names = ", ".join(found.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
         with found.refusals(is_budgeted=False):
-            return found.repacker.pack(array, pad_value)
+            return Repackers(found).repacker.pack(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
         """Compose two maps: first this one, then `other`.

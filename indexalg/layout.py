@@ -15,9 +15,7 @@ from indexalg.explanation.explainer import explain, layout_latex
 from indexalg.explanation.steps import Explanation
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import has_sizes, size_names
-from indexalg.expr.printing import (
-    tuple_text,
-)
+from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader, depth_limited
 from indexalg.expr.symbols import Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
@@ -30,15 +28,14 @@ from indexalg.maps.binding import (
     check_axis_names,
     read_axis_names,
     read_where,
-    tight_shape,
     warn_of_ragged_extents,
 )
 from indexalg.maps.composition import composed, continued
 from indexalg.maps.formula import read_bindings
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
 from indexalg.maps.refusals import Refusals
-from indexalg.maps.size_fitting import SizeFitter
-from indexalg.repack.narrow.words import Words, read_words
+from indexalg.maps.words import Words, read_words
+from indexalg.repack.repackers import Repackers
 
 
 class Layout:
@@ -115,7 +112,7 @@ class Layout:
             if allocated is not None:
                 check_allocation(self._found, allocated)
             elif is_tight:
-                self._found.allocated = tight_shape(self._found)
+                self._found.allocated = self._found.tight_shape()
         self._map = index_map if isinstance(index_map, IndexMap) else index_map_of(formula)
 
     @property
@@ -293,8 +290,8 @@ class Layout:
             return layout_of(composed(first, second), words)
 
     @lazy
-    def _fitter(self) -> SizeFitter:
-        return SizeFitter(self._found, self._words)
+    def _repackers(self) -> Repackers:
+        return Repackers(self._found, self._words)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
         """Move a logical array into this layout.
@@ -322,11 +319,11 @@ class Layout:
         """
         if is_compiling(array):
             return _compiled(self, "pack", array, None, pad_value, out, engine)
-        found = self._found
+        ours = self._repackers
         try:
-            if found.size_names:
-                found = self._fitter.for_logical(shape_of(array), "pack")
-            return found.repacker.pack(array, pad_value, out=out, engine=engine, words=self._words)
+            if self._found.size_names:
+                ours = ours.for_logical(shape_of(array), "pack")
+            return ours.repacker.pack(array, pad_value, out=out, engine=engine, words=self._words)
         except IndexAlgError:
             with self._found.refusals():  # entered only on an error, as it would slow a small call
                 raise
@@ -395,8 +392,8 @@ class Layout:
         if is_compiling(array):
             return _compiled(self, what, array, None, fill, out, engine, dtype)
         try:
-            found = self._for_reading(array, out, what)
-            reader = found.gatherer if what == "gather" else found.repacker
+            ours = self._for_reading(array, out, what)
+            reader = ours.gatherer if what == "gather" else ours.repacker
             return reader.unpack(
                 array, fill, out=out, engine=engine, words=self._words, dtype=dtype
             )
@@ -404,12 +401,14 @@ class Layout:
             with self._found.refusals():
                 raise
 
-    def _for_reading(self, array: Any, out: Any, what: str) -> Analysis:
+    def _for_reading(self, array: Any, out: Any, what: str) -> Repackers:
         if not self._found.size_names:
-            return self._found
+            return self._repackers
         if out is None:
-            return self._fitter.for_packed(shape_of(array), None, what)
-        return self._fitter.for_packed(shape_of(array), shape_of(out), f"{what}, with out first,")
+            return self._repackers.for_packed(shape_of(array), None, what)
+        return self._repackers.for_packed(
+            shape_of(array), shape_of(out), f"{what}, with out first,"
+        )
 
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
@@ -435,21 +434,22 @@ class Layout:
         """
         if is_compiling(array):
             return _compiled(self, "convert", array, to, pad_value, out, engine)
-        source = self._found
-        with source.refusals(is_budgeted=False):
+        source = self._repackers
+        with self._found.refusals(is_budgeted=False):
             if not isinstance(to, Layout):
                 raise IndexAlgError(f"convert needs a Layout to convert to, not {quoted(to)}")
-            target = analysis_of(to)
-            if source.size_names:
-                wanted = target.shape
-                is_known = not size_names(wanted) and len(wanted) == len(source.shape)
+            target = to._repackers
+            if source.analysis.size_names:
+                wanted = target.analysis.shape
+                is_known = not size_names(wanted) and len(wanted) == len(source.analysis.shape)
                 logical = evaluate(wanted) if is_known else None
-                source = self._fitter.for_packed(shape_of(array), logical, "convert")
-            if target.size_names:
-                target = to._fitter.for_logical(evaluate(source.shape), "convert")
-            if source.shape != target.shape:
+                source = source.for_packed(shape_of(array), logical, "convert")
+            if target.analysis.size_names:
+                target = target.for_logical(evaluate(source.analysis.shape), "convert")
+            ours, theirs = source.analysis.shape, target.analysis.shape
+            if ours != theirs:
                 raise IndexAlgError(
-                    f"the layouts have different logical shapes: {source.shape} and {target.shape}"
+                    f"the layouts have different logical shapes: {ours} and {theirs}"
                 )
             return source.repacker.convert(
                 array,
@@ -476,7 +476,7 @@ class Layout:
         """
         with self._found.refusals(is_budgeted=False):
             self._found.check_is_static("padding_mask")
-            return self._found.repacker.padding_mask()
+            return self._repackers.repacker.padding_mask()
 
     def image(self, region: Any) -> list[tuple[slice, ...]]:
         """Find the cells that a region of the logical array reaches.

@@ -11,7 +11,7 @@ from indexalg.expr.conditions import Clause
 from indexalg.expr.form import Expr
 from indexalg.expr.latex import LatexPrinter, mapping_latex, parenthesized, text_latex
 from indexalg.maps.analysis import Analysis
-from indexalg.repack.narrow.words import Words
+from indexalg.maps.words import Words
 
 _Spec = TypeVar("_Spec")
 

@@ -41,9 +41,8 @@ from indexalg.expr.printing import (
 from indexalg.expr.reader import Reader
 from indexalg.layout import Layout, analysis_of, words_of
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import tight_shape
 from indexalg.maps.formula import Formula
-from indexalg.repack.narrow.words import Words
+from indexalg.maps.words import Words
 
 
 class Place(NamedTuple):
@@ -159,7 +158,7 @@ def _much_smaller_shape(found: Analysis) -> tuple[int, ...] | None:
         return None
     try:
         with found.refusals():
-            tight = evaluate(tight_shape(found))
+            tight = evaluate(found.tight_shape())
     except IndexAlgError:
         return None  # it is only a hint
     return tight if math.prod(tight) * _MUCH_SMALLER <= cells else None

@@ -31,7 +31,7 @@ from indexalg.limits import (
     MAX_POINTS_PER_CHUNK,
 )
 from indexalg.maps.formula import Formula
-from indexalg.repack.narrow.words import read_words
+from indexalg.maps.words import read_words
 
 PADDING = -1
 

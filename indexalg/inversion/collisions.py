@@ -1,25 +1,66 @@
-"""Look for two indices that share a cell. Every pair is checked by evaluation."""
+"""Maps that are not injective: two indices that share a cell, and one index for each cell.
+
+Both start from the map's *completion*, in which the digits that it loses are more outputs.
+
+A collision is sought by moving only those digits, and by listing. Each is checked by evaluation.
+
+For a right inverse, each lost digit gets the least value that its cell allows, and that choice is
+proved to serve wherever any does. A clamp, as in `min(i, 5)`, loses no digit but a range, so the
+map is tried without it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.algebra.bitwise import maximum
 from indexalg.algebra.deciding import find_witness
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.guards import pruned
+from indexalg.algebra.linear_systems import projected
+from indexalg.algebra.predicates import bound_on, normalized
+from indexalg.algebra.rewriting import simplify_all, simplify_one
+from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
-from indexalg.budget import spend
-from indexalg.errors import IndexAlgError, Point
-from indexalg.expr.arithmetic import for_indices, row_major_offset, substitute, substituted
+from indexalg.algebra.totality import defined_everywhere
+from indexalg.budget import attempt, spend
+from indexalg.errors import IndexAlgError, Point, UndecidedError
+from indexalg.expr.arithmetic import (
+    apply,
+    for_indices,
+    row_major_offset,
+    substitute,
+    substituted,
+    substituted_claim,
+)
 from indexalg.expr.conditions import Comparison, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, atoms_of, index
-from indexalg.inversion.completion import complete
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    has_indices,
+    index,
+    index_atom,
+    linear,
+    node,
+    uses_of_all,
+)
+from indexalg.expr.operators import DIV, MAX, MIN, MOD, Operator
+from indexalg.expr.printing import stride_rank
+from indexalg.inversion.gf2 import free_bit
+from indexalg.inversion.padding import padding_requirements, round_trip_requirements
+from indexalg.inversion.solver import Solution, Solver, given
+from indexalg.inversion.state import Fact, Requirement
+from indexalg.inversion.tabulating import by_whole_table
 from indexalg.limits import (
     MAX_COLLISION_MOVES,
     MAX_COLLISION_STEPS,
@@ -27,12 +68,67 @@ from indexalg.limits import (
     MAX_ENUMERATED,
     MAX_FIRST_SAMPLED_SIZES,
     MAX_LISTED_PER_SIZE,
+    MAX_LOST_DIGITS,
     MAX_NEARBY_POINTS,
     MAX_SAMPLED_POINTS,
     MAX_SAMPLED_SIZES,
+    MAX_TABULATED,
 )
 
 Pair = tuple[Point, Point]
+
+
+# The completion
+
+
+class Completion(NamedTuple):
+    outputs: list[Expr]  # the map's own, and then what it loses; nothing, if it is injective
+    solver: Solver  # which has found every index
+
+
+def complete(
+    outputs: Sequence[Expr], domain: Domain, by_index: bool, box: Scope | None = None
+) -> Completion | None:
+    """With `by_index`, whole indices are added in place of digits. `box` holds the map's cells."""
+    logical, wider = domain.scope(), list(outputs)
+    for _ in range(MAX_LOST_DIGITS):
+        limits = {index_atom(k): logical.bounds(output) for k, output in enumerate(wider)}
+        cells = Scope(
+            {**domain.sizes.limits, **limits, **(box.limits if box else {})},
+            box.assumed if box else (),
+        )
+        solver = Solver(given(wider), domain, logical, cells)
+        if solver.solve():
+            return Completion(wider, solver)
+        lost = None if by_index else free_bit(solver.state) or _lost_part(solver)
+        wider.append(index(solver.unknown()[0]) if lost is None or lost in wider else lost)
+    return None
+
+
+def _lost_part(solver: Solver) -> Expr:
+    """Something that the stuck solver would need to be told."""
+    for fact in solver.state.stuck:
+        if fact.atom is None and has_indices(fact.expr):
+            strides = linear(fact.expr)[0]
+            return max(strides, key=lambda atom: stride_rank(strides[atom])).form
+        if (digit := fact.digit) is not None:
+            below = node(MOD, digit.source, digit.place)
+            if digit.place != 1 and solver.state.value_of(below, []) is None:
+                return _lowest_lost_digit(solver, digit.source, digit.place)
+            if digit.upper is not None:
+                return node(DIV, digit.source, digit.upper)
+    return index(solver.unknown()[0])
+
+
+def _lowest_lost_digit(solver: Solver, source: Form, stop: Expr) -> Expr:
+    """The digit of `source` between the known low digits and `stop`."""
+    digits = [fact.digit for fact in solver.state.digits[source] if fact.digit is not None]
+    known = [d.extent for d in digits if d.place == 1 and isinstance(d.extent, int)]
+    lower = max([k for k in known if isinstance(stop, int) and not stop % k], default=1)
+    return node(DIV, node(MOD, source, stop), lower)
+
+
+# Collisions
 
 
 class Collision(NamedTuple):
@@ -187,3 +283,107 @@ def decide_collision(outputs: Sequence[Expr], domain: Domain) -> Collision | Non
         return None
     first, last = sorted([witness.point[:rank], witness.point[rank:]])
     return Collision(first, last, witness.sizes, evaluate(outputs, first, witness.sizes))
+
+
+# A right inverse
+
+
+def right_inverse(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solution:
+    """The requirements hold on exactly the cells that are reached."""
+    if solution := _from_lost_digits(outputs, domain, cells):
+        return solution
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2):
+        if solution := _without_clamps(outputs, domain, cells):
+            return solution
+    if (solution := by_whole_table(outputs, domain, cells.scope(), takes_first=True)) is None:
+        raise UndecidedError(
+            "the digits that the map loses were not found; "
+            f"a static map of at most {MAX_TABULATED} indices is always decided"
+        )
+    return _finished(solution, {}, domain, cells)
+
+
+def _from_lost_digits(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solution | None:
+    for by_index in (False, True):
+        with contextlib.suppress(IndexAlgError), attempt(1 / 3):  # the work may pass a limit
+            found = complete(outputs, domain, by_index, cells.scope())
+            if found and (solution := _with_least_choices(found, outputs, domain, cells)):
+                return solution
+    return None
+
+
+def _unclamped(op: Operator, *args: Expr) -> Expr:
+    moving = [arg for arg in args if has_indices(arg)]
+    return moving[0] if op in (MIN, MAX) and len(moving) == 1 else apply(op, *args)
+
+
+def _without_clamps(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solution | None:
+    """The inverse of the unclamped map is only a guess, so a cell must come back through it."""
+    plain = substitute(outputs, {}, _unclamped)
+    if plain == tuple(outputs) or (guess := _from_lost_digits(plain, domain, cells)) is None:
+        return None
+    values = [fact.value for fact in guess.indices]
+    requirements = round_trip_requirements(outputs, values, domain, cells.scope())
+    solution = _finished(Solution(guess.indices, tuple(requirements)), {}, domain, cells)
+    return solution if _serves_every_cell(solution, outputs, domain) else None
+
+
+def _with_least_choices(
+    found: Completion, outputs: Sequence[Expr], domain: Domain, cells: Domain
+) -> Solution | None:
+    solution, wide = found.solver.solution(), found.solver.state.box
+    lost = [index_atom(k) for k in range(len(outputs), len(found.outputs))]
+    comparisons = [normalized(wide, each.comparison) for each in solution.requirements]
+    box = cells.scope()
+    choices: dict[Atom, Expr] = {}
+    for number, digit in enumerate(lost):
+        least = wide.limits[digit][0]
+        if least is None:
+            return None
+        later = uses_of_all([each.form for each in lost[number + 1 :]])
+        usable = [each for each in comparisons if each.relation != "!="]
+        kept = [atom for atom in atoms_of([e.expr for e in usable]) if not atom.uses & later]
+        for comparison in projected(usable, kept, spend):
+            if (bound := bound_on(wide, comparison, digit.form)) and bound.is_lower:
+                least = maximum(
+                    box, simplify_one(box, substitute([bound.value], choices)[0]), least
+                )
+        choices[digit] = least
+    ranges = [
+        Requirement(Comparison(most - digit.form), "range")
+        for digit in lost
+        if (most := wide.limits[digit][1]) is not None
+    ]
+    chosen = _finished(
+        solution._replace(requirements=(*solution.requirements, *ranges)), choices, domain, cells
+    )
+    return chosen if _serves_every_cell(chosen, outputs, domain) else None
+
+
+def _serves_every_cell(solution: Solution, outputs: Sequence[Expr], domain: Domain) -> bool:
+    """Whether the cell of every index is proved to meet the requirements."""
+    is_served = conjunction([each.comparison for each in solution.requirements])
+    is_missed = substituted_claim(is_served, for_indices(outputs)).negated()
+    with contextlib.suppress(UndecidedError):
+        return find_witness(domain, is_missed) is None
+    return False
+
+
+def _finished(
+    solution: Solution, choices: Mapping[Atom, Expr], domain: Domain, cells: Domain
+) -> Solution:
+    box = cells.scope()
+
+    def at_choices(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+        return simplify_all(
+            box, defined_everywhere(substitute(exprs, choices), box, domain.scope())
+        )
+
+    values = at_choices([fact.value for fact in solution.indices])
+    exprs = at_choices([each.comparison.expr for each in solution.requirements])
+    requirements = [
+        Requirement(Comparison(expr, each.comparison.relation), each.reason)
+        for each, expr in zip(solution.requirements, exprs)
+    ]
+    indices = [Fact(index(k), pruned(box, value), "choose") for k, value in enumerate(values)]
+    return Solution(tuple(indices), padding_requirements(requirements, domain, cells))

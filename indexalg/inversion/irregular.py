@@ -2,34 +2,56 @@
 
 Such a fact is taken as a map of its own, of the few parts that it depends on. If that map fills
 the range between its bounds, as a permutation does, the padding need only state that range.
+
+A piecewise map is inverted case by case, and a branch chooses between the cases by where their
+images lie.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from indexalg.algebra.abstraction import (
-    Abstraction,
-    by_outermost_parts,
-    by_parts,
-    is_irregular,
+from indexalg.algebra.abstraction import Abstraction, by_outermost_parts, by_parts, is_irregular
+from indexalg.algebra.cases import (
+    Case,
+    FindSplit,
+    either_side,
+    find_piece,
+    find_split,
+    split_into_cases,
+    split_on_few_values,
 )
-from indexalg.algebra.cases import find_piece
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.predicates import follows
-from indexalg.algebra.rewriting import simplify_one
+from indexalg.algebra.guards import simplest
+from indexalg.algebra.polynomials import common_factor
+from indexalg.algebra.predicates import follows, normalized
+from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.expr.arithmetic import for_indices, substitute, substituted
-from indexalg.expr.conditions import Comparison, comparisons_of
-from indexalg.expr.form import Expr, atoms_of, index
+from indexalg.algebra.search import shows
+from indexalg.algebra.totality import defined_everywhere
+from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
+from indexalg.expr.branches import merged
+from indexalg.expr.conditions import (
+    TRUE,
+    Claim,
+    Comparison,
+    comparisons_of,
+    conjunction,
+    exprs_of,
+    holds,
+    parts_of,
+)
+from indexalg.expr.form import Expr, atoms_of, from_linear, index, linear
+from indexalg.expr.printing import stride_rank
 from indexalg.expr.tables import is_lookup
-from indexalg.inversion import prefixes, radices, tabulating
-from indexalg.inversion.piecewise import solve_piecewise
+from indexalg.inversion import radices, tabulating
+from indexalg.inversion.padding import essential
 from indexalg.inversion.solver import Solution, Solver, given
-from indexalg.inversion.state import Fact, State, is_given, output_number, rebuilt
+from indexalg.inversion.state import Fact, Requirement, State, is_given, output_number, rebuilt
 from indexalg.iterators.bounding import Bounder
 from indexalg.iterators.digits import digit_choices
+from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
 _RULES = (
     tabulating.invert_lookup,
@@ -37,7 +59,7 @@ _RULES = (
     radices.decode_by_known_radix,
     radices.decode_by_proof,
     radices.lift_from_known_bound,
-    prefixes.by_square_root,
+    radices.by_square_root,
 )
 
 
@@ -60,7 +82,7 @@ def solve_irregular(solver: Solver, may_list: bool = False, whole: Fact | None =
             if replaces(fact):
                 state.stuck.remove(fact)
                 break
-            if prefixes.by_search(state, fact):
+            if radices.by_search(state, fact):
                 break
         else:
             if not may_list or not tabulating.invert_by_listing(state):
@@ -149,3 +171,151 @@ def _in_outer_terms(
 
     steps = rebuilt(results, rebuild)
     return [steps[result] for result in results]
+
+
+# Case by case
+
+
+def _overlap(scope: Scope, expr: Expr) -> Comparison | None:
+    """That the smaller terms of a sum do not carry, where they can carry at most once."""
+    strides = linear(expr)[0]
+    ordered = sorted(strides, key=lambda atom: stride_rank(strides[atom]), reverse=True)
+    for count in range(1, len(ordered)):
+        radix = common_factor([strides[atom] for atom in ordered[:count]])
+        low = from_linear({atom: strides[atom] for atom in ordered[count:]})
+        least, most = scope.interval(low)
+        if isinstance(radix, int) and 1 < radix <= most - least < 2 * radix:
+            return Comparison(least + radix - 1 - low)
+    return None
+
+
+def _guess_split(state: State) -> Comparison | None:
+    """A split that may free a stuck solver: on a term with few values, or on a carry."""
+    scope, exprs = state.logical, [fact.expr for fact in state.stuck]
+    for expr in exprs:
+        if (carry := _overlap(scope, expr)) is not None:
+            return carry
+    unknown = [atom for atom in atoms_of(exprs) if not state.knows(atom.form)]
+    return split_on_few_values(scope, unknown)
+
+
+def _solved_case(solver: Solver, first: int, cells: Domain) -> Solution:
+    """The solution of one case, whose own conditions are those of its scope from `first` on."""
+    case, box = solver.state.logical, solver.state.box
+    indices, requirements = solver.solution()
+    conditions = tuple(case.assumed[first:])
+    on_cells = substitute([c.expr for c in conditions], for_indices(f.value for f in indices))
+    requirements += tuple(
+        Requirement(Comparison(simplify_one(box, expr), condition.relation), "case")
+        for expr, condition in zip(on_cells, conditions)
+    )
+    return Solution(indices, tuple(essential(requirements, box, cells)))
+
+
+def _separating(
+    mine: list[Comparison], theirs: list[Comparison], box: Scope, cells: Domain
+) -> list[Comparison] | None:
+    """Comparisons that hold wherever `mine` do, and not all where `theirs` do."""
+    for assumed, others, negate in ((theirs, mine, False), (mine, theirs, True)):
+        scope = box.assuming(assumed)
+        for comparison in others:
+            if follows(scope, normalized(scope, comparison.negated())):
+                return [comparison.negated() if negate else comparison]
+    both = [(comparison,) for comparison in mine + theirs]
+    exprs = exprs_of(both)
+    part = cells.listable(exprs, MAX_ENUMERATED) if exprs else None
+    if part is not None and not holds(both, part.values(defined_everywhere(exprs, box))).any():
+        return mine
+    return None
+
+
+def _chosen(solutions: Sequence[Solution], selectors: Sequence[Claim], box: Scope) -> Solution:
+    """On each cell, the first solution whose selector holds."""
+    everywhere = set.intersection(*[{r.comparison for r in s.requirements} for s in solutions])
+    requirements = [r for r in solutions[0].requirements if r.comparison in everywhere]
+    tests: list[Claim] = []
+    for solution, selector in zip(solutions, selectors):
+        not_yet = conjunction([test.negated() for test in tests])
+        tests.append(simplest(box, selector, not_yet) if selector != TRUE else TRUE)
+        side = simplest(box, conjunction([not_yet, tests[-1]]))
+        scope = box.assuming(
+            [each for each in parts_of(side, "and") if isinstance(each, Comparison)]
+        )
+        for comparison, _, fact in solution.requirements:
+            if comparison not in everywhere and not follows(scope, comparison):
+                expr = branch(side, comparison.expr, int(comparison.relation == "!="))
+                requirements.append(Requirement(comparison._replace(expr=expr), "case", fact))
+    indices = []
+    for facts in zip(*[solution.indices for solution in solutions]):
+        *values, value = readable([fact.value for fact in facts])
+        for test, then in reversed(list(zip(tests, values))):
+            value = (
+                merged(test, then, value)
+                if isinstance(test, Comparison)
+                else branch(test, then, value)
+            )
+        indices.append(Fact(facts[0].expr, value, "cases", facts) if values else facts[0])
+    return Solution(tuple(indices), tuple(requirements))
+
+
+def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> list[Comparison] | None:
+    """That a value lies on the side of some bound that only the first case reaches."""
+    for k, value in enumerate(values):
+        for (low_scope, low), (high_scope, high) in ((mine, theirs), (theirs, mine)):
+            most = low_scope.bound(low[k], 1)
+            for bound in (high_scope.bound(high[k], -1), None if most is None else most + 1):
+                if bound is None or not shows(low_scope, Comparison(bound - 1 - low[k])):
+                    continue
+                if shows(high_scope, Comparison(high[k] - bound)):
+                    is_above = Comparison(value - bound)
+                    return [is_above if high_scope is mine[0] else is_above.negated()]
+    return None
+
+
+def solve_piecewise(
+    facts: Sequence[Fact],
+    domain: Domain,
+    logical: Scope,
+    box: Scope,
+    cells: Domain,
+    find: FindSplit | None,
+    solve: Callable[[Solver], bool],
+) -> Solution | None:
+    """The inverse, if each case has one and no two cases are seen to share a cell.
+
+    `find` gives the cases. Without it, a case with no inverse is split further by guessing.
+    """
+    exprs, values = [fact.expr for fact in facts], [fact.value for fact in facts]
+    if find is not None and find(logical, exprs) is None:
+        return None
+    pending = split_into_cases(logical, exprs, find or find_split)
+    cases: list[Case] = []
+    solved: list[Solution] = []
+    while pending:
+        if len(pending) + len(cases) > MAX_SOLVED_CASES:
+            return None
+        case, plain = pending.pop(0)
+        where = case.assumed[len(logical.assumed) :]
+        opening = [Fact(*each, "given").in_case(where) for each in zip(plain, values)]
+        solver = Solver(opening, domain, case, box)
+        split = None if solve(solver) or find is not None else _guess_split(solver.state)
+        if not solver.unknown() or solver.deduce():
+            cases.append((case, plain))
+            solved.append(_solved_case(solver, len(logical.assumed), cells))
+        elif split is None or split in case.assumed or split.negated() in case.assumed:
+            return None
+        else:
+            pending[:0] = either_side(case, split, plain)
+    if not cases:
+        return None
+    images = [[r.comparison for r in solution.requirements] for solution in solved]
+    selectors = []
+    for mine in range(len(cases)):
+        selector: list[Comparison] = []
+        for theirs in range(mine + 1, len(cases)):
+            found = _threshold(cases[mine], cases[theirs], values)
+            if (found := found or _separating(images[mine], images[theirs], box, cells)) is None:
+                return None
+            selector += found
+        selectors.append(conjunction(selector))
+    return _chosen(solved, selectors, box)

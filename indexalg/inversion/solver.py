@@ -12,22 +12,22 @@ from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.operators import INDEX
-from indexalg.inversion import deductions, rules
+from indexalg.inversion import rules
 from indexalg.inversion.gf2 import solve_bits
 from indexalg.inversion.state import Fact, Requirement, State
 from indexalg.limits import MAX_DEDUCTIONS
 
 _REMAINDER_RULES = (rules.lift, rules.remainders, rules.unit)
 _DEDUCTIONS: tuple[Callable[[State, Fact], Iterator[Fact]], ...] = (
-    deductions.completed,
-    deductions.refined,
-    deductions.simplified,
-    deductions.windowed,
-    deductions.remainders,
-    deductions.rounded,
-    deductions.reduced,
-    deductions.combined,
-    deductions.flattened,
+    rules.completed,
+    rules.refined,
+    rules.simplified,
+    rules.windowed,
+    rules.more_remainders,
+    rules.rounded,
+    rules.reduced,
+    rules.combined,
+    rules.flattened,
 )
 
 
@@ -116,7 +116,7 @@ class Solver:
         assert self._checkpoint is not None
         first = [fact for fact in state.stuck if fact in self._checkpoint[1]]
         later = [[fact] for fact in state.stuck if fact not in first]
-        yield from list(deductions.linear_system(state))
+        yield from list(rules.linear_system(state))
         for facts in (first, *later):
             for deduction in _DEDUCTIONS:
                 for fact in facts:

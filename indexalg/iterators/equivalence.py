@@ -19,7 +19,7 @@ from indexalg.expr.arithmetic import substitute
 from indexalg.expr.conditions import Comparison, disjunction
 from indexalg.expr.form import USES_SIZES, Expr, atoms_of, uses
 from indexalg.expr.operators import OR, XOR, Operator
-from indexalg.iterators.periods import period
+from indexalg.iterators.digits import period
 from indexalg.limits import MAX_ENUMERATED, MAX_SAMPLED_SIZES
 
 

@@ -47,8 +47,7 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import INDEX, MAX, MIN
-from indexalg.iterators.digits import digit_of
-from indexalg.iterators.periods import period
+from indexalg.iterators.digits import digit_of, period
 from indexalg.limits import (
     MAX_BOUND_PROOF_STEPS,
     MAX_CORNER_ORDERS,

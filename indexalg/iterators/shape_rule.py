@@ -14,7 +14,7 @@ from indexalg.algebra.cases import proves_by_cases
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.rewriting import rewrite, shortest, simplify_all
+from indexalg.algebra.rewriting import readable, rewrite, shortest, simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.sizes import Sizes, Span
 from indexalg.algebra.totality import defined_everywhere
@@ -35,10 +35,10 @@ from indexalg.expr.form import (
     uses_of_all,
 )
 from indexalg.expr.operators import BIT_LENGTH, DIV, INDEX, ISQRT, MOD, OR, POW2, XOR
-from indexalg.expr.printing import point_text
+from indexalg.expr.printing import expr_text, point_text
 from indexalg.expr.tables import TableOperator, is_lookup
 from indexalg.iterators.bounding import Bounder
-from indexalg.iterators.extremes import greatest, where_greatest
+from indexalg.iterators.extremes import greatest, sampled_greatest, where_greatest
 from indexalg.limits import MAX_QUICKLY_SAMPLED_SIZES
 
 Ends = tuple[Expr, Expr]  # the least and the greatest value
@@ -288,6 +288,25 @@ def _tighter(output: Expr, loose: Expr, domain: Domain, scope: Scope) -> Expr:
     for candidate in candidates:
         loose = loose if candidate is None else minimum(scope, candidate, loose)
     return loose
+
+
+def tight_shape(
+    outputs: Sequence[Expr], rule: ShapeRule, box: Sequence[Sequence[Expr]]
+) -> tuple[Expr, ...]:
+    """The least shape that holds the image. A bound that is seen not to be the least is refused."""
+    domain = rule.domain
+    if domain.is_empty or (domain.where and is_proved(domain, FALSE)):
+        return (0,) * len(outputs)
+    starts, stops = zip(*tight_spans(outputs, rule, box)) if outputs else ((), ())
+    check_not_negative(outputs, starts, domain)
+    for axis, (output, stop) in enumerate(zip(outputs, stops)):
+        for sizes, most in sampled_greatest(domain, output):
+            if evaluate([stop], (), sizes)[0] > most + 1:
+                raise UndecidedError(
+                    f"the least extent of axis {axis} was not found; {expr_text(stop)} holds the "
+                    "map, so give transformed_shape with that"
+                )
+    return readable([maximum(domain.sizes.scope, stop, 0) for stop in stops])
 
 
 def check_not_negative(outputs: Sequence[Expr], starts: Sequence[Expr], domain: Domain) -> None:

@@ -1,4 +1,4 @@
-"""A formula on a domain: its shape, its digits, its inverse and its plan, each worked out once."""
+"""A formula on a domain: its shape, its digits and its inverse, each worked out once."""
 
 from __future__ import annotations
 
@@ -20,24 +20,21 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.printing import clause_text, point_text
 from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
-from indexalg.inversion.collisions import list_all_for_collision
-from indexalg.inversion.derivation import derive, inverse_of, padding_of
+from indexalg.inversion.collisions import list_all_for_collision, right_inverse
+from indexalg.inversion.derivation import Derivation, derive, inverse_of, not_injective, padding_of
 from indexalg.inversion.naming import transformed_names
-from indexalg.inversion.outcome import Derivation, not_injective
 from indexalg.inversion.padding import may_be_padded, padding_requirements, round_trip_requirements
-from indexalg.inversion.right_inverse import right_inverse
 from indexalg.inversion.solver import Solution
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.equivalence import find_difference
-from indexalg.iterators.shape_rule import ShapeRule, check_not_negative, output_spans
+from indexalg.iterators.shape_rule import ShapeRule, check_not_negative, output_spans, tight_shape
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula
 from indexalg.maps.ragged_shapes import exact_spans_of_injective
 from indexalg.maps.refusals import Refusals
+from indexalg.maps.words import Words
 from indexalg.regions import as_slices, image, preimage, read_region
-from indexalg.repack import Repacker
-from indexalg.repack.narrow.words import Words
 
 
 class Inverse(NamedTuple):
@@ -156,6 +153,10 @@ class Analysis:
     @property
     def transformed_shape(self) -> tuple[Expr, ...]:
         return self.needed_shape if self.allocated is None else self.allocated
+
+    def tight_shape(self) -> tuple[Expr, ...]:
+        """The least shape that holds the image."""
+        return tight_shape(self.outputs, self.shape_rule, self.box)
 
     def storage_shape(self, words: Words | None) -> tuple[Expr, ...]:
         """The transformed shape, whose last axis counts `words` if there are any."""
@@ -306,21 +307,6 @@ class Analysis:
                 return self.derivation.solution is not None or self.derivation.is_injective
         except UndecidedError:
             return False
-
-    @lazy
-    def repacker(self) -> Repacker:
-        """For every injective static map, and never for another."""
-        self.check_is_static("this")
-        self.check_is_injective()
-        return self.gatherer
-
-    @lazy
-    def gatherer(self) -> Repacker:
-        """For every static map. It may only unpack, which writes no cell twice."""
-        self.check_is_static("this")
-        with self.refusals():
-            shapes = evaluate(self.domain.stops), evaluate(self.transformed_shape)
-        return Repacker(self.outputs, *shapes, self.where)
 
     def sizes_with_padding(self, cells: Domain) -> tuple[dict[str, int], int] | None:
         """Sizes at which an injective map leaves cells over, and how many."""

@@ -9,10 +9,9 @@ from typing import Any
 
 import sympy
 
-from indexalg.algebra.bitwise import maximum
-from indexalg.algebra.deciding import find_witness, is_proved
+from indexalg.algebra.deciding import find_witness
 from indexalg.algebra.domain import from_zero
-from indexalg.algebra.rewriting import readable, simplify_one
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.search import shows
 from indexalg.algebra.sizes import Sizes, divisor_sizes
@@ -20,14 +19,7 @@ from indexalg.algebra.smt import z3_hint
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
-from indexalg.expr.conditions import (
-    FALSE,
-    Comparison,
-    Condition,
-    as_condition,
-    disjunction,
-    tidied,
-)
+from indexalg.expr.conditions import Comparison, Condition, as_condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.from_text import check_index_names
@@ -36,8 +28,6 @@ from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
 from indexalg.expr.tracing import trace_condition
 from indexalg.iterators.bounding import Bounder
-from indexalg.iterators.extremes import sampled_greatest
-from indexalg.iterators.shape_rule import check_not_negative, tight_spans
 from indexalg.maps.analysis import Analysis
 
 
@@ -139,23 +129,6 @@ def _check_holds(found: Analysis, axis: int, extent: Expr) -> None:
             else f"the map needs {value + 1}"
         )
         raise IndexAlgError(f"{given}, and {need} at the index {point_text(*witness)}{way_out}")
-
-
-def tight_shape(found: Analysis) -> tuple[Expr, ...]:
-    """The least shape that holds the image. A bound that is seen not to be the least is refused."""
-    domain, outputs = found.domain, found.outputs
-    if domain.is_empty or (domain.where and is_proved(domain, FALSE)):
-        return (0,) * len(outputs)
-    starts, stops = zip(*tight_spans(outputs, found.shape_rule, found.box)) if outputs else ((), ())
-    check_not_negative(outputs, starts, domain)
-    for axis, (output, stop) in enumerate(zip(outputs, stops)):
-        for sizes, most in sampled_greatest(domain, output):
-            if evaluate([stop], (), sizes)[0] > most + 1:
-                raise UndecidedError(
-                    f"the least extent of axis {axis} was not found; {expr_text(stop)} holds the "
-                    "map, so give transformed_shape with that"
-                )
-    return readable([maximum(domain.sizes.scope, stop, 0) for stop in stops])
 
 
 def read_axis_names(given: Any) -> tuple[str, ...]:

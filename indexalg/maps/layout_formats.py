@@ -17,7 +17,7 @@ from indexalg.expr.symbols import describe_symbol, restore_symbols
 from indexalg.expr.tables import Table
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
-from indexalg.repack.narrow.words import Words
+from indexalg.maps.words import Words
 
 
 def layout_text(found: Analysis, words: Words | None) -> str:

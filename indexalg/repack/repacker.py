@@ -13,10 +13,10 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause, exprs_of
 from indexalg.expr.form import Expr
 from indexalg.lazy import lazy
+from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.nests.nest import restated
 from indexalg.repack.narrow.dispatch import run_in_words
-from indexalg.repack.narrow.words import Words
 from indexalg.repack.placement import Placement
 from indexalg.repack.transfer import Transfer, allocate, transfer
 

@@ -29,7 +29,7 @@ from indexalg.inference.elements import (
 from indexalg.inference.probing import PADDING
 from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_CHECKED_CELLS
-from indexalg.repack.narrow.words import Words
+from indexalg.maps.words import Words
 
 
 def _every_point(shape: Point) -> Any:

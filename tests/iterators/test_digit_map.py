@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 import indexalg as ia
 from indexalg.expr.printing import expr_text
-from indexalg.inversion import routes
+from indexalg.inversion import derivation
 from indexalg.layout import analysis_of
 from indexalg.testing import layouts
 from tests import oracle
@@ -47,7 +47,7 @@ def test_a_source_may_be_a_sum_and_an_entry_a_size():
 
 
 def without_the_solver():
-    return mock.patch.object(routes, "Solver", side_effect=AssertionError("the solver ran"))
+    return mock.patch.object(derivation, "Solver", side_effect=AssertionError("the solver ran"))
 
 
 @pytest.mark.parametrize("shape", [[2, 30, 3, 2], ["n", "9*t", "t", "n + 1"]])
@@ -79,7 +79,7 @@ def _has_distinct_digits(table):
 
 def test_the_solver_takes_only_what_is_left():
     layout = ia.Layout("i, j, k -> i // 4, i % 4, j, (j + k) % 8", [6, 8, 8])
-    with mock.patch.object(routes, "Solver", wraps=routes.Solver) as solver:
+    with mock.patch.object(derivation, "Solver", wraps=derivation.Solver) as solver:
         _ = layout.inverse
     handed = [expr_text(fact.expr, "ijk") for fact in solver.call_args.args[0]]
     assert handed == ["i", "j", "(j + k) % 8"]

@@ -11,11 +11,11 @@ import numpy as np
 
 from indexalg.arrays.views import NUMPY, ZARR
 from indexalg.errors import IndexAlgError
+from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
 from indexalg.repack.narrow.stages import Stages
-from indexalg.repack.narrow.words import Words
 from indexalg.repack.native import chunked
 from indexalg.repack.native.chunk_task import checked_chunk
 from indexalg.repack.placement import Placement

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.expr.form import Expr, constant_of
+from indexalg.maps.words import Coding
 from indexalg.nests.listing import Shape, grown_block, offsets_in
 from indexalg.nests.nest import all_loops, offset_of, strides_of
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.kernel_source import Function
 from indexalg.repack.engines.register_tiles import MOST_VECTORS, VECTOR_BYTES, Registers, Vector
-from indexalg.repack.narrow.words import Coding
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of
 
 _MOST_CELLS = MOST_VECTORS * VECTOR_BYTES

@@ -16,6 +16,7 @@ import numpy as np
 
 from indexalg.expr.evaluate import open_grid
 from indexalg.expr.form import constant_of
+from indexalg.maps.words import Coding
 from indexalg.nests.listing import (
     Array,
     Shape,
@@ -28,7 +29,6 @@ from indexalg.nests.listing import (
 from indexalg.nests.nest import all_loops, offset_of, row_major, strides_of
 from indexalg.repack.engines.memory import Memory, item_dtype
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
-from indexalg.repack.narrow.words import Coding
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of
 
 TABLE_ENTRIES = 1 << 18  # for one block, if each of its elements had a byte to itself

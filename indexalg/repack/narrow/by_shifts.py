@@ -8,12 +8,12 @@ from typing import Any
 
 from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.views import NUMPY, dtype_name, library_of
+from indexalg.maps.words import Coding
 from indexalg.repack.arguments import uncheckable_cast
 from indexalg.repack.engines.threads import on_own_thread
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
 from indexalg.repack.narrow.stages import BYTES, Stages
-from indexalg.repack.narrow.words import Coding
 from indexalg.repack.native import traced
 from indexalg.repack.placement import Placement, cell_copy
 from indexalg.repack.transfer import transfer

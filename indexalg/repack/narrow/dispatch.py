@@ -8,10 +8,10 @@ from typing import Any
 from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.torch_library import unread
 from indexalg.arrays.views import ZARR, library_of
+from indexalg.maps.words import Words
 from indexalg.repack import arguments
 from indexalg.repack.narrow import by_dask, by_shifts
 from indexalg.repack.narrow.narrow_transfer import NarrowTransfer, Storage
-from indexalg.repack.narrow.words import Words
 from indexalg.repack.native import chunked, traced
 from indexalg.repack.transfer import Sketch, Transfer, allocate
 

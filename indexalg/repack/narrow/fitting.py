@@ -12,9 +12,9 @@ from indexalg.arrays.library import CODED
 from indexalg.arrays.views import dtype_name, library_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import index
+from indexalg.maps.words import Coding
 from indexalg.nests.listing import Array, Points, points_of, values_at
 from indexalg.repack.arguments import checked_values
-from indexalg.repack.narrow.words import Coding
 from indexalg.repack.placement import Placement
 from indexalg.repack.plan import Piece
 

@@ -13,6 +13,7 @@ from indexalg.arrays.views import dtype_name, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
+from indexalg.maps.words import Coding, Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack import arguments
 from indexalg.repack.engines.memory import Memory
@@ -20,7 +21,6 @@ from indexalg.repack.engines.threads import thread_limit
 from indexalg.repack.narrow import fitting
 from indexalg.repack.narrow.by_kernel import compiler_of
 from indexalg.repack.narrow.by_numpy import TABLE_ENTRIES, BlockMove, NarrowCopy
-from indexalg.repack.narrow.words import Coding, Words
 from indexalg.repack.placement import Placement, cell_copy, padding_indices, whole_copy
 from indexalg.repack.plan import Piece, plan
 from indexalg.repack.program import PieceCopier, Program
