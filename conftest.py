@@ -4,7 +4,6 @@
 test needs no mark for its peers, and the quick run is the same wherever they are installed.
 """
 
-import contextlib
 import doctest
 import re
 import subprocess
@@ -15,7 +14,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
-from hypothesis import Phase, is_hypothesis_test, settings
+from hypothesis import Phase, settings
 
 from indexalg.extras import MissingExtraError
 
@@ -55,37 +54,6 @@ def pytest_configure(config):
         sys.meta_path.insert(0, WithoutPeers())
 
 
-def _is_from_a_call_of_the_package(error):
-    return any(
-        frame.f_globals.get("__name__", "").startswith("indexalg.")
-        and frame.f_code.co_name != "<module>"
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
-
-
-def _missing_module(error):
-    """The module for want of which `error` was raised, if any."""
-    match error:
-        case None:
-            return None
-        case doctest.UnexpectedException():
-            return _missing_module(error.exc_info[1])
-        case MissingExtraError():
-            return re.search(r" needs (\w+)", str(error))[1]
-        case ModuleNotFoundError():
-            # The package names the extras that it needs, so a bare error from it is a fault.
-            return None if _is_from_a_call_of_the_package(error) else error.name
-        case pytest.skip.Exception() if module := re.search(r"module named '(\w+)", str(error)):
-            return module[1]  # from `importorskip`
-    return _missing_module(error.__cause__ or error.__context__)
-
-
-def _excuse(error, config):
-    """Why what raised `error` is left out, or `None` if it has failed."""
-    module = _missing_module(error)
-    return f"needs {module}" if config.option.quick and module in PEERS else UNAVAILABLE.get(module)
-
-
 class PopenWithoutPeers(subprocess.Popen):
     """A compiler is a peer too, and a new interpreter would be slow, and would find the peers."""
 
@@ -98,65 +66,70 @@ class PopenWithoutPeers(subprocess.Popen):
         super().__init__(args, *rest, **options)
 
 
-@contextlib.contextmanager
-def _leaving_out(config):
-    """Skip a test that turns out to need what this run does without."""
-    with pytest.MonkeyPatch.context() as patch:
-        if config.option.quick:
-            patch.setattr(subprocess, "Popen", PopenWithoutPeers)
-        try:
-            yield
-        except (Exception, pytest.skip.Exception) as error:
-            if excuse := _excuse(error, config):
-                pytest.skip(excuse)
-            raise
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item):
-    if item.config.option.quick and item.get_closest_marker("slow"):
-        pytest.skip("is slow")
-    if item.config.option.quick and is_hypothesis_test(test := getattr(item, "function", None)):
+def pytest_collection_modifyitems(config, items):
+    if not config.option.quick:
+        return
+    patch = pytest.MonkeyPatch()
+    patch.setattr(subprocess, "Popen", PopenWithoutPeers)
+    config.add_cleanup(patch.undo)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip("is slow"))
         # A profile would not reach the tests that have settings of their own.
-        own = test._hypothesis_internal_use_settings
-        test._hypothesis_internal_use_settings = settings(own, **QUICK_SETTINGS)
-    with _leaving_out(item.config):
-        return (yield)
+        test = getattr(item, "function", None)
+        if own := getattr(test, "_hypothesis_internal_use_settings", None):
+            test._hypothesis_internal_use_settings = settings(own, **QUICK_SETTINGS)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    with _leaving_out(item.config):
-        return (yield)
+def _missing_module(error):
+    """The module for want of which `error` was raised, if any."""
+    match error:
+        case None:
+            return None
+        case doctest.UnexpectedException():
+            return _missing_module(error.exc_info[1])
+        case MissingExtraError():
+            return error.name.partition(".")[0]
+        case ModuleNotFoundError():
+            # The package names the extras that it needs, so a bare error from a call is a fault.
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            callers = [
+                f.f_globals.get("__name__", "") for f in frames if f.f_code.co_name != "<module>"
+            ]
+            return None if any(name.startswith("indexalg.") for name in callers) else error.name
+        case pytest.skip.Exception() if module := re.search(r"module named '(\w+)", str(error)):
+            return module[1]  # `importorskip` gives the name in no other way
+    return _missing_module(error.__cause__ or error.__context__)
 
 
 def _reason(report):
     return report.longrepr[2].removeprefix("Skipped: ")
 
 
-def _fail_if_skipped(report, node):
-    """The full run skips only for a limit of the platform, which a `skipif` mark names."""
-    if not report.skipped or node.config.option.quick or hasattr(report, "wasxfail"):
-        return
-    limits = [mark.kwargs.get("reason") for mark in node.iter_markers("skipif")]
-    if (reason := _reason(report)) not in (*limits, *UNAVAILABLE.values()):
-        report.outcome, report.longrepr = "failed", f"the full run may not skip this: {reason}"
+def _judged(report, node, call):
+    """Leave out what misses a peer that this run does without. The full run fails other skips."""
+    is_quick = node.config.option.quick
+    module = _missing_module(call.excinfo and call.excinfo.value)
+    excuse = f"needs {module}" if is_quick and module in PEERS else UNAVAILABLE.get(module)
+    if excuse:
+        report.outcome, report.longrepr = "skipped", (str(node.path), 1, excuse)
+    elif report.skipped and not is_quick and not hasattr(report, "wasxfail"):
+        # A `skipif` mark names a limit of the platform.
+        limits = [mark.kwargs.get("reason") for mark in node.iter_markers("skipif")]
+        if (reason := _reason(report)) not in limits:
+            report.outcome, report.longrepr = "failed", f"the full run may not skip this: {reason}"
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    _fail_if_skipped(report, item)
-    return report
+def pytest_runtest_makereport(item, call):
+    return _judged((yield), item, call)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    if not report.passed and (excuse := _excuse(report.call.excinfo.value, collector.config)):
-        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, excuse)
-    _fail_if_skipped(report, collector)
-    return report
+    return _judged(report, collector, report.call)
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -13,9 +13,11 @@ class MissingExtraError(IndexAlgError, ImportError):
 
 
 def missing_extra(feature: str, package: str, extra: str) -> MissingExtraError:
-    return MissingExtraError(
+    error = MissingExtraError(
         f'{feature} needs {package}; in a checkout of indexalg, run: pip install ".[{extra}]"'
     )
+    error.name = package.split()[0]  # as on any `ImportError`, and so without a version
+    return error
 
 
 def require(package: str, extra: str, feature: str) -> ModuleType:
