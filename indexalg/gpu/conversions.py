@@ -10,13 +10,13 @@ import numpy as np
 
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
+from indexalg.expr.bit_matrix import Elimination, as_formula
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import integer_at_least
 from indexalg.expr.tables import table_of
 from indexalg.gpu.accesses import IDLE, WARP, Held, held_by
-from indexalg.gpu.bit_matrices import LinearMap, as_formula
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.layout import Layout
 from indexalg.maps.formula import Formula
@@ -98,15 +98,15 @@ class _Moves:
         """
         thread_bits, value_bits = [(extent - 1).bit_length() for extent in self._shape]
         vectors = self._places[0] << value_bits | self._places[1]
-        maps = LinearMap(), LinearMap()
+        maps = Elimination(), Elimination()
         is_spanned = np.arange(1 << thread_bits + value_bits) == 0
         order = np.argsort(self.distance, kind="stable")
         while len(order := order[~is_spanned[vectors[order]]]):
             vector = int(vectors[order[0]])
             is_spanned[np.flatnonzero(is_spanned) ^ vector] = True
             for each, image in zip(maps, self._nearest[:, order[0]].tolist()):
-                each.define(vector, image)
-        images = [each.images(thread_bits + value_bits) for each in maps]
+                each.add(vector, image)
+        images = [each.matrix(thread_bits + value_bits) for each in maps]
         return [
             as_formula([(index(0), each[value_bits:]), (index(1), each[:value_bits])])
             for each in images

@@ -16,7 +16,8 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.arithmetic import apply, row_major_offset
+from indexalg.expr.arithmetic import apply, digit, row_major_offset
+from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import DIV, MOD
@@ -35,7 +36,6 @@ from indexalg.gpu.accesses import (
     read_device,
     without_repeats,
 )
-from indexalg.gpu.bit_matrices import applied, as_formula
 from indexalg.index_map import formula_of
 from indexalg.inversion.irregular import is_irregular_or_tabled
 from indexalg.layout import Layout, layout_of
@@ -54,10 +54,6 @@ class Arrangement(NamedTuple):
 
 def _round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
-
-
-def _quotient(expr: Expr, divisor: int) -> Expr:
-    return expr if divisor == 1 else apply(DIV, expr, divisor)
 
 
 class TileRows(NamedTuple):
@@ -99,7 +95,7 @@ class TileRows(NamedTuple):
     def rotated(self, unit: int, line: int) -> Iterator[Arrangement]:
         """Each few rows turned further than the last, by a multiple of `unit` elements."""
         for period, step in self._shifts(unit, min(line, self.width)):
-            turned = apply(MOD, self.column + _quotient(self.row, period) * step, self.width)
+            turned = apply(MOD, self.column + digit(self.row, period) * step, self.width)
             yield Arrangement(self.row * self.width + turned, self.height * self.width)
 
     def padded(self, unit: int, line: int) -> Iterator[Arrangement]:
@@ -110,7 +106,7 @@ class TileRows(NamedTuple):
         for period, gap in self._shifts(unit, line):
             if period > 1:
                 gaps = -(-self.height // period)
-                yield Arrangement(offset + _quotient(self.row, period) * gap, size + gaps * gap)
+                yield Arrangement(offset + digit(self.row, period) * gap, size + gaps * gap)
 
     def in_whole_lines(self, line: int) -> Iterator[Arrangement]:
         """With the room that a xor needs: at the end of the tile, or of each row."""
@@ -130,8 +126,8 @@ def around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
         if not place:
             return None
         places[axis].append(place)
-        digit = apply(MOD, _quotient(index(axis), place), 2)
-        inner.insert(0, digit if step[axis] > 0 else 1 - digit)
+        own = digit(index(axis), place, 2)
+        inner.insert(0, own if step[axis] > 0 else 1 - own)
     digits, extents = [], []
     for axis, upper in enumerate(shape):
         for place in [*sorted(places[axis], reverse=True), 0]:
@@ -139,7 +135,7 @@ def around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
             if upper % lower:
                 return None
             if upper > lower:
-                digits.append(apply(MOD, _quotient(index(axis), lower), upper // lower))
+                digits.append(digit(index(axis), lower, upper // lower))
                 extents.append(upper // lower)
             upper = place
     offset = row_major_offset([*digits, *inner], [*extents, *[2] * len(inner)])
@@ -156,7 +152,7 @@ def in_order_of(held: Held, vector: int, shape: Point) -> Iterator[Arrangement]:
     except IndexAlgError:  # an element has several owners, or no formula was found
         return
     if not any(map(is_irregular_or_tabled, (thread, value))):  # a kernel would sooner pad
-        access, element = _quotient(value, vector), apply(MOD, value, vector) if vector > 1 else 0
+        access, element = digit(value, vector), apply(MOD, value, vector) if vector > 1 else 0
         yield Arrangement((access * len(held.is_active) + thread) * vector + element, size)
 
 
@@ -261,7 +257,7 @@ class XorSearch:
 
     def degrees(self, xor: Xor) -> list[int]:
         """The worst degree of each access."""
-        counts = self._counts(applied(xor.columns, self._words)[None])
+        counts = self._counts(BitMatrix(xor.columns)(self._words)[None])
         return list(self._degrees(counts)[0].tolist())
 
     def least_degrees(self) -> list[int]:
@@ -308,7 +304,7 @@ class XorSearch:
 
     def _descend(self, columns: list[int], free: list[int], choices: list[int]) -> None:
         """Give each bit in turn its best column, the simplest of equals, until none changes."""
-        banks, is_changing = applied(columns, self._words), True
+        banks, is_changing = BitMatrix(columns)(self._words), True
         while is_changing:
             is_changing = False
             for bit in free:

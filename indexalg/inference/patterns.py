@@ -12,9 +12,7 @@ as a function of `i // 2`, and gives `i // 2 % 4` and then `i // 8` in the same 
 
 from __future__ import annotations
 
-import functools
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +20,7 @@ import numpy as np
 
 from indexalg.errors import Point
 from indexalg.expr.arithmetic import apply, bit_runs, branch, digit, substitute
+from indexalg.expr.bit_matrix import BitMatrix, xor_of
 from indexalg.expr.conditions import Comparison, compare
 from indexalg.expr.form import (
     Expr,
@@ -34,7 +33,7 @@ from indexalg.expr.form import (
     lone_atom,
     terms_of,
 )
-from indexalg.expr.operators import DIV, MOD, XOR
+from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import MAX_SCATTERED_POINTS, MAX_TRIED_SEAMS
 
 
@@ -171,21 +170,19 @@ def fit_line(values: Any, source: Expr) -> Expr | None:
 
 def _xor_of_bits(sample: Sample, values: Any) -> Expr | None:
     """A map that is linear over GF(2) flips the same bits whenever one bit of an index is set."""
-    origin, lines = int(values[0]), sample.lines(values)
+    origin, runs = int(values[0]), []
     rest = values ^ origin
+    lines = sample.lines(rest)
     for line, position in zip(lines, sample.points):
-        rest ^= (line ^ origin)[position]
+        rest = rest ^ line[position]
     if rest.any() or values.min() < 0:
         return None
-    masks: dict[tuple[int, int], int] = defaultdict(int)  # the bits of an axis that move alike
     for axis, line in enumerate(lines):
-        for bit in range((len(line) - 1).bit_length()):
-            flipped, upper = int(line[1 << bit]) ^ origin, line[1 << bit : 2 << bit]
-            if (upper ^ line[: len(upper)] != flipped).any():
-                return None
-            for target in range(flipped.bit_length()):
-                masks[axis, target - bit] |= (flipped >> target & 1) << bit
-    runs = [(*key, *run) for key, mask in masks.items() for run in bit_runs(mask)]
+        matrix = BitMatrix([int(line[1 << bit]) for bit in range((len(line) - 1).bit_length())])
+        if (matrix(np.arange(len(line))) != line).any():
+            return None
+        for shift, mask in matrix.diagonals().items():
+            runs += [(axis, shift, *run) for run in bit_runs(mask)]
     layers: list[tuple[int, Expr]] = []  # runs that share no bit are added
     for axis, shift, place, count in sorted(runs, key=lambda run: -run[3]):
         stride = place << shift if shift >= 0 else place >> -shift
@@ -195,7 +192,7 @@ def _xor_of_bits(sample: Sample, values: Any) -> Expr | None:
         taken, total = layers[free] if free < len(layers) else (0, 0)
         layers[free : free + 1] = [(taken | mask, total + stride * term)]
     operands = [total for _, total in layers] + ([origin] if origin else [])
-    return functools.reduce(functools.partial(apply, XOR), operands) if layers else None
+    return xor_of(operands) if layers else None
 
 
 def fit(sample: Sample, values: Any, extent: int) -> Expr | None:

@@ -10,11 +10,11 @@ import numpy as np
 from indexalg.algebra.bit_vectors import exponent_of
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import row_major_offset
+from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
 from indexalg.expr.reader import Reader, depth_limited, integer_at_least
 from indexalg.gpu.accesses import WARP, Held, held_by
-from indexalg.gpu.bit_matrices import LinearMap, applied, as_formula
 from indexalg.index_map import index_map_of
 from indexalg.interop.triton_encodings import Bases, bases_of, read_encoding
 from indexalg.layout import Layout
@@ -32,12 +32,10 @@ def _read_shape(shape: Sequence[int]) -> Point:
     return evaluate(extents)
 
 
-def _onto_elements(bases: Sequence[Sequence[int]], shape: Point) -> list[int] | None:
+def _onto_elements(bases: Sequence[Sequence[int]], shape: Point) -> Sequence[int] | None:
     """For each bit of a row-major position, the bases that add up to it, if all are reached."""
-    inverse, bits = LinearMap(), math.prod(shape).bit_length() - 1
-    for number, basis in enumerate(bases):
-        inverse.define(evaluate([row_major_offset(basis, shape)])[0], 1 << number)
-    return inverse.images(bits) if inverse.rank == bits else None
+    positions = BitMatrix(evaluate([row_major_offset(basis, shape) for basis in bases]))
+    return positions.right_inverse(math.prod(shape).bit_length() - 1)
 
 
 def _thread_layout(bases: Bases) -> Layout:
@@ -121,8 +119,8 @@ def _bases_in(held: Held) -> tuple[list[list[int]], list[list[int]]]:
     values = [list(held.index_at(0, 1 << k)) for k in range(extents[1].bit_length() - 1)]
     thread, value = np.indices(extents)
     for axis, actual in enumerate(held.coordinates):
-        linear = applied([x[axis] for x in threads], thread)
-        linear ^= applied([x[axis] for x in values], value)
+        linear = BitMatrix([x[axis] for x in threads])(thread)
+        linear ^= BitMatrix([x[axis] for x in values])(value)
         if (is_wrong := (actual != linear) | (actual < 0)).any():
             raise IndexAlgError(
                 f"Triton needs a layout that is linear in its bits, but {held.first(is_wrong)}, "

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from indexalg.algebra.bit_vectors import ONE, BitVectors
 from indexalg.algebra.bitwise import bit_xor, masked
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.budget import spend
-from indexalg.expr.arithmetic import apply, bit_runs
+from indexalg.expr.arithmetic import bit_runs, digit
+from indexalg.expr.bit_matrix import Elimination, xor_of
 from indexalg.expr.form import Expr, Form, atoms_of
 from indexalg.expr.operators import DIV, MOD, OR, XOR
 from indexalg.inversion.state import Fact, State
@@ -20,30 +20,21 @@ from indexalg.lazy import lazy
 from indexalg.limits import MAX_BITS
 
 
-class _Row(NamedTuple):
-    """The sum of the `unknowns` equals the sum of the `given` bits, which may hold `ONE`."""
-
-    unknowns: int
-    given: int
-
-    def plus(self, other: _Row) -> _Row:
-        return _Row(self.unknowns ^ other.unknowns, self.given ^ other.given)
-
-
 def _ones(mask: int) -> Iterator[int]:
     """The positions of the ones in `mask`, `ONE` aside, counted from 0."""
     return (k for k in range(mask.bit_length() - 1) if mask >> k & 2)
 
 
 class _System:
-    """Equations between the bits of leaves and the bits of known values, kept fully reduced."""
+    """Equations that each take a sum of bits of leaves to a sum of known bits, or of `ONE` too."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.bits = BitVectors(state.logical)
         # Known bits, each a value and a place in it. The mask `2 << k` stands for `given[k]`.
         self.given: list[tuple[Expr, int]] = []
-        self.pivots: dict[int, _Row] = {}
+        self._rows = Elimination()
+        self.pivots = self._rows.pivots
         self.parities: list[int] = []  # sums of given bits that must be 0
         # For each of `given`: the sum of unknown bits that equals it, and the facts that say so.
         self.equations: list[tuple[int, Sequence[Fact]]] = []
@@ -52,16 +43,9 @@ class _System:
         spend(5 + len(self.pivots) // 2)
         self.equations.append((bit, used))
         self.given.append((value, place))
-        row = _Row(bit & ~ONE, 1 << len(self.given) | bit & ONE)
-        for pivot, other in self.pivots.items():
-            row = row.plus(other) if row.unknowns & pivot else row
-        if not row.unknowns:
-            self.parities.append(row.given)
-            return
-        pivot = row.unknowns & -row.unknowns
-        for key, other in self.pivots.items():
-            self.pivots[key] = other.plus(row) if other.unknowns & pivot else other
-        self.pivots[pivot] = row
+        left = self._rows.add(bit & ~ONE, 1 << len(self.given) | bit & ONE)
+        if not left.vector:
+            self.parities.append(left.image)
 
     def add_known_bits(self) -> set[int]:
         """Give each unknown that is no longer one its value, and return those."""
@@ -100,10 +84,10 @@ class _System:
         solved: dict[Form, dict[int, int]] = {}
         fresh = set()
         for pivot, row in self.pivots.items():
-            if row.unknowns == pivot:
+            if row.vector == pivot:
                 number = pivot.bit_length() - 2
                 leaf, place = self.bits.unknowns[number]
-                solved.setdefault(leaf, {})[place] = row.given
+                solved.setdefault(leaf, {})[place] = row.image
                 if number not in known:
                     fresh.add(leaf)
         digits = []
@@ -114,33 +98,31 @@ class _System:
             places |= {k: 0 for k in range(width or 0) if self.bits.is_zero(leaf, k)}
             for lower, count in bit_runs(sum(1 << k for k in places)):
                 first, stop = lower.bit_length() - 1, (lower * count).bit_length() - 1
-                digit = Digit(leaf, lower, None if stop == width else count)
+                run = Digit(leaf, lower, None if stop == width else count)
                 value = self.formula([places[k] for k in range(first, stop)])
                 working = _Working(self, leaf, range(first, stop))
-                digits.append(Fact(digit.as_written(), value, "bits", working))
+                digits.append(Fact(run.as_written(), value, "bits", working))
         return digits
 
     @lazy
     def equation_facts(self) -> list[Fact]:
         """Each equation, as a fact about bits."""
         return [
-            Fact(self.xor_of(self.bits.unknowns, bit), _bit_of(*given), "bit", used)
+            Fact(_sum_of(self.bits.unknowns, bit), _bit_of(*given), "bit", used)
             for (bit, used), given in zip(self.equations, self.given)
         ]
 
-    @staticmethod
-    def xor_of(bits: Sequence[tuple[Expr, int]], chosen: int) -> Expr:
-        operands = [_bit_of(*bits[number]) for number in _ones(chosen)]
-        return functools.reduce(
-            functools.partial(apply, XOR), [*operands, 1] if chosen & ONE else operands or [0]
-        )
-
     def is_determined(self) -> bool:
-        return all(row.unknowns == pivot for pivot, row in self.pivots.items())
+        return all(row.vector == pivot for pivot, row in self.pivots.items())
 
 
 def _bit_of(expr: Expr, place: int) -> Expr:
-    return apply(MOD, apply(DIV, expr, 1 << place) if place else expr, 2)
+    return digit(expr, 1 << place, 2)
+
+
+def _sum_of(bits: Sequence[tuple[Expr, int]], chosen: int) -> Expr:
+    operands = [_bit_of(*bits[number]) for number in _ones(chosen)]
+    return xor_of([*operands, 1] if chosen & ONE else operands)
 
 
 class _Working(Sequence[Fact]):
@@ -155,9 +137,9 @@ class _Working(Sequence[Fact]):
         system, facts = self._system, []
         for number, bit in enumerate(system.bits.unknowns):
             if bit in self._bits:
-                given = system.pivots[2 << number].given
+                given = system.pivots[2 << number].image
                 added = [system.equation_facts[k] for k in _ones(given)]
-                solved = Fact(_bit_of(*bit), system.xor_of(system.given, given), "add bits", added)
+                solved = Fact(_bit_of(*bit), _sum_of(system.given, given), "add bits", added)
                 facts.append(
                     added[0] if added[0].expr == solved.expr and len(added) == 1 else solved
                 )
@@ -226,8 +208,8 @@ def _solve(state: State, facts: list[Fact], partially: bool) -> bool:
     if not replaced or not (partially or system.is_determined()):
         return False
     digits = system.solved_digits(known)
-    for digit in digits:
-        state.learn(digit.expr, digit.value, digit.rule, digit.used)
+    for fact in digits:
+        state.learn(fact.expr, fact.value, fact.rule, fact.used)
     if not system.is_determined():
         return bool(digits)
     for fact, width, high in replaced:
