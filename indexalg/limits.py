@@ -128,6 +128,7 @@ MAX_OVERLAPPING_REGIONS = 500  # that are compared in pairs, for a map that is n
 MAX_INFERRED_ELEMENTS = 1 << 28  # a larger shape is refused
 MAX_INFERRED_RANK = 31  # so is one of more axes than every numpy takes
 MAX_CLOSELY_PROBED = 1 << 20  # elements, up to which a packer gets twice the calls as a check
+MAX_ASSORTED_CALLS = 32  # in which a packer of few elements is shown the values of its dtype
 MAX_SCATTERED_POINTS = 256  # pairs of neighbours on each axis, on which a guess is first tested
 MAX_SAMPLED_EXTENTS = 1 << 22  # their sum; longer axes are only searched for digits and tables
 MAX_UNDONE_STEPS = 8  # of a packer, in a row

@@ -63,6 +63,24 @@ class Elements:
         array = as_numpy(given)
         return array.view(np.uint8) if self._is_coded(array) else array
 
+    def assorted(self) -> Any:
+        """Values other than 0 from the whole range: of either sign, tiny, huge, and not finite."""
+        if self.bits:
+            return np.arange(1, 1 << self.width, dtype=np.uint8)
+        rng, powers = np.random.default_rng(0), 1 << np.arange(64)
+        scattered = rng.integers(1 << 63, size=64) >> np.arange(64)
+        values = np.concatenate([np.arange(256), powers, powers - 1, scattered])
+        with np.errstate(all="ignore"):
+            if self.rounded(np.array(0.5)) == 0.5:
+                exponents = np.concatenate([np.arange(-150, 128, 3), [-1070, -500, 500, 1023]])
+                fractions = np.ldexp(1 + rng.random(len(exponents)), exponents)
+                values = np.concatenate([values, fractions, [np.inf, np.nan]])
+            values = np.concatenate([values, -values])
+            if self.rounded(values).dtype.kind == "c":
+                values = values + 1j * rng.permutation(np.nan_to_num(values))
+            values = np.unique(self.rounded(values))
+            return values[values != 0]
+
     def _is_coded(self, array: Any) -> bool:
         return self.bits is not None and NUMPY.coded_bits(array) == self.bits
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import Reader
@@ -25,6 +26,7 @@ from indexalg.inference.elements import (
 from indexalg.inference.recovery import recover
 from indexalg.layout import Layout
 from indexalg.limits import (
+    MAX_ASSORTED_CALLS,
     MAX_CLOSELY_PROBED,
     MAX_INFERRED_ELEMENTS,
     MAX_INFERRED_RANK,
@@ -49,6 +51,15 @@ class _Packer:
         self._function, self._shape, self._elements = function, shape, elements
         self.cells: Point = ()
         self.dtype: Any = None
+        self._own_dtype: Any = None  # of the result, in the packer's library
+
+    def kept_values(self) -> Any:
+        """All of its dtype's. The default, int64, only numbers the elements, so it may be cast."""
+        values = self._elements.assorted()
+        if self._elements.bits or str(self._elements).removeprefix("torch.") != "int64":
+            return values
+        with np.errstate(all="ignore"):
+            return values[Elements(self._own_dtype).rounded(values) == values]
 
     def __call__(self, values: Any) -> Any:
         given = self._elements.array(values.reshape(self._shape))
@@ -77,7 +88,7 @@ class _Packer:
                 f"the packer's result depends on the values: it had {self.cells} cells of "
                 f"{self.dtype}, and then {array.shape} of {dtype}"
             )
-        self.cells, self.dtype = array.shape, dtype
+        self.cells, self.dtype, self._own_dtype = array.shape, dtype, as_array(result).dtype
         return array.reshape(-1)
 
 
@@ -87,14 +98,15 @@ def _chunks(count: int) -> Iterator[slice]:
         yield slice(start, start + MAX_POINTS_PER_CHUNK)
 
 
-def _trials(count: int, width: int) -> Iterator[Any]:
+def _trials(count: int, width: int, assorted: Any) -> Iterator[Any]:
     """Values that a packer must move as it moved the positions."""
-    greatest = (1 << width) - 1
-    kind = np.min_scalar_type(greatest)
+    rng, calls = np.random.default_rng(0), min(-(-len(assorted) // count), MAX_ASSORTED_CALLS)
+    picks = rng.integers(len(assorted), size=calls * count, dtype=np.uint16)
+    picks[: len(assorted)] = rng.permutation(len(assorted))[: len(picks)]
     # They are not 0, which tells the element at position 0 from padding.
-    yield np.random.default_rng(0).integers(1, greatest + 1, count, kind)
+    yield from assorted[picks].reshape(calls, count)
     if count <= MAX_CLOSELY_PROBED:  # a fault in a few elements may escape random values
-        yield np.full(count, greatest, kind)
+        yield np.full(count, (1 << width) - 1)
         yield from complements(count, width)
 
 
@@ -104,7 +116,6 @@ def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> P
     A cell that never changes is padding. Any other must follow one element through every call.
     """
     packer, count = _Packer(function, shape, elements), math.prod(shape)
-    # Small values spare a packer that casts them, but `bits` promises that all its values are kept.
     width = elements.width if elements.bits else min(elements.width, count.bit_length())
     blank = packer(np.zeros(count, np.uint8)).copy()  # the packer may reuse its result
     owners = np.zeros(len(blank), np.min_scalar_type(2 * count))
@@ -118,11 +129,11 @@ def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> P
             is_changed[part] |= (digits != packed[part]) | (digits > greatest)
             owners[part] |= np.left_shift(digits, k * width, dtype=owners.dtype)
     is_changed |= owners >= count
-    for values in _trials(count, width):
+    for values in _trials(count, width, packer.kept_values()):
         packed = packer(values)
         for part in _chunks(len(packed)):
             varies[part] |= differs(packed[part], blank[part])
-            is_changed[part] |= values.take(owners[part], mode="clip") != packed[part]
+            is_changed[part] |= differs(packed[part], values.take(owners[part], mode="clip"))
     if (cell := first_true(varies & is_changed)) is not None:
         raise _change(cell, owners[varies & ~is_changed], shape, packer.cells, elements)
     offsets = _offsets(owners, varies, shape, packer.cells, "packer")
@@ -135,7 +146,7 @@ def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements
     strange = f"the cell {point_at(cell, cells)} holds neither an element nor a constant"
     if (lost := first_true(is_lost)) is None:
         return IndexAlgError(f"the packer does more than move elements: {strange}")
-    hint = "" if elements.bits else "; if it takes narrow values, give dtype= or bits="
+    hint = "" if elements.bits else "; if it keeps only narrower values, give their dtype= or bits="
     return IndexAlgError(
         f"the packer changes the element {point_at(lost, shape)}: no cell holds it as it was "
         f"given, and {strange}{hint}"

@@ -21,12 +21,13 @@ from indexalg.layout import Layout
 from indexalg.limits import MAX_RANK, MAX_SHIFT
 from indexalg.maps.formula import Formula
 
-INTEGER = r"_?(-?[0-9]+)\b"  # an underscore marks a compile-time constant
-THEN = r"(?:o|\N{RING OPERATOR})"
+_INTEGER = r"_?(-?[0-9]+)\b"  # an underscore marks a compile-time constant
+_THEN = r"(?:o|\N{RING OPERATOR})"
 _POINTER = r"(?:[a-z_]*ptr|tmem_)\[(?P<bits>[0-9]+)b\] ?\((?P<address>\(nil\)|[^()]*)\)"
 _DSL_POINTER = r"(?:!cute\.)?ptr ?<|raw_ptr ?\((?P<address>[^:()]*):"
 _DSL_TYPE = r"[a-z]+(?P<bits>[0-9]+)\w*"
 _NO_ADDRESS = re.compile(r"(?![0-9A-Fa-f]+$)[A-Za-z_]\w*|\(nil\)|(0x)?(\.\.\.|\u2026)")
+_BASE_OF_BYTES = 4  # the hardware swizzles units of 16 bytes
 
 
 class Swizzle(NamedTuple):
@@ -75,7 +76,7 @@ class Swizzle(NamedTuple):
         return apply(XOR, offset, shift_left(field, self.base - min(self.shift, 0)))
 
 
-def given_swizzle(swizzle: Sequence[int]) -> Swizzle:
+def _given_swizzle(swizzle: Sequence[int]) -> Swizzle:
     values = [Reader().expr(value) for value in sequence(swizzle, "swizzle")]
     numbers = [value for value in values if isinstance(value, int)]
     if not len(numbers) == len(values) == 3:
@@ -86,7 +87,7 @@ def given_swizzle(swizzle: Sequence[int]) -> Swizzle:
 
 
 def _read_integer(scanner: Scanner) -> int:
-    return scanner.integer(scanner.expect(INTEGER, "an integer"), 1)
+    return scanner.integer(scanner.expect(_INTEGER, "an integer"), 1)
 
 
 def _read_swizzle(scanner: Scanner) -> Swizzle | None:
@@ -148,29 +149,38 @@ def _read_dsl_pointer(
     return swizzle.on_elements(width)
 
 
-def read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> Swizzle | None:
+def _read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> Swizzle | None:
     """The swizzle in the text, if there is one, as it acts on the offsets of elements."""
     on_pointer = None
-    if outer := scanner.accept(f"{_POINTER} ?{THEN}"):
+    if outer := scanner.accept(f"{_POINTER} ?{_THEN}"):
         _element_width(scanner, outer, itemsize)
     elif outer := scanner.accept(_DSL_POINTER):
         on_pointer = _read_dsl_pointer(scanner, outer, itemsize)
-        scanner.expect(f"[>)] ?{THEN}", "the end of the pointer, `o` and a layout")
+        scanner.expect(f"[>)] ?{_THEN}", "the end of the pointer, `o` and a layout")
     elif outer := scanner.accept(r"!?cute\.memref ?<"):
         on_pointer = _read_dsl_pointer(scanner, outer, itemsize)
         scanner.expect(',? ?"', "a layout in quotes")
     if on_pointer is not None:
         return on_pointer
+    start, is_of_the_dsl = scanner.position, scanner.sees(r"\(? ?S ?<")
     swizzle = _read_swizzle(scanner)
     if swizzle is None:
         return None
-    inner = scanner.accept(f"(?:_|{THEN} ?){_POINTER}")
-    scanner.expect(THEN, "`o` and a layout")
+    inner = scanner.accept(f"(?:_|{_THEN} ?){_POINTER}")
+    scanner.expect(_THEN, "`o` and a layout")
     if inner:
         _check_is_aligned(scanner, inner, swizzle.period)
         return swizzle.on_elements(_element_width(scanner, inner, itemsize))
-    if outer or itemsize is None:  # what is added to a pointer counts in elements
+    # What is added to a pointer counts in elements, and so does a swizzle of less than 16 bytes.
+    if outer or not is_of_the_dsl or not swizzle.bits or swizzle.base < _BASE_OF_BYTES:
         return swizzle
+    if itemsize is None:
+        raise scanner.refusal(
+            "the CuTe DSL's swizzle acts on bytes, so pass the bytes in an element as itemsize=, "
+            "or put a pointer such as `o smem_ptr[16b](unset)` after it; one of elements is "
+            "written `Sw<...>`",
+            start,
+        )
     return swizzle.on_elements(8 * itemsize)
 
 
@@ -238,7 +248,7 @@ class _LayoutReader:
         scanner = self._scanner
         if scanner.accept("-"):
             return f"-{self._operand(letter, expected)}"
-        if number := scanner.accept(INTEGER):
+        if number := scanner.accept(_INTEGER):
             return f"({scanner.integer(number, 1)})"
         if dynamic := scanner.accept(_DYNAMIC):
             return self._dynamic(dynamic, letter)
@@ -284,11 +294,11 @@ class _LayoutReader:
         scanner = self._scanner
         is_counted = scanner.accept(r"counting_iter ?\(|\{")
         is_named = scanner.accept("ArithTuple")
-        is_number = scanner.sees(rf"(?:{INTEGER}|{_DYNAMIC}|\w+ ) ?{THEN}")
-        if not (is_counted or is_named or is_number or self._after_brackets(THEN)):
+        is_number = scanner.sees(rf"(?:{_INTEGER}|{_DYNAMIC}|\w+ ) ?{_THEN}")
+        if not (is_counted or is_named or is_number or self._after_brackets(_THEN)):
             return {}
         origin = self._nested("x", "an offset")
-        scanner.expect(rf"[)}}] ?{THEN}" if is_counted else THEN, "`o` and a layout")
+        scanner.expect(rf"[)}}] ?{_THEN}" if is_counted else _THEN, "`o` and a layout")
         return dict(_flattened(origin))
 
     def _stride(self, extent: Expr) -> _Leaf:
@@ -370,8 +380,8 @@ def from_cute(
     Args:
         text: A layout or a tensor as CuTe prints it. Each `?` is a new size.
         swizzle: `(bits, base, shift)` on elements, for a text that has no swizzle of its own.
-        itemsize: The bytes in an element. With it, a printed swizzle acts on bytes, as those of the
-            CuTe DSL do.
+        itemsize: The bytes in an element. The CuTe DSL's `S<bits,base,shift>` needs it if `base` is
+            at least 4 and no pointer gives the type, as that swizzle acts on bytes.
 
     Returns:
         The layout with one index for each top-level mode, and the offset as its one output. Basis
@@ -391,15 +401,15 @@ def from_cute(
         itemsize = integer_at_least(1, itemsize, "itemsize")
     scanner.accept(r"![\w$.]+ ?=")  # the alias of a type, in a dump of the DSL's MLIR
     ending = next(end for start, end in _WRAPPERS.items() if scanner.accept(start))
-    scramble = read_pointer_and_swizzle(scanner, itemsize)
+    scramble = _read_pointer_and_swizzle(scanner, itemsize)
     if swizzle is not None:
         if scramble is not None:
             raise scanner.refusal("it has a swizzle already; leave out swizzle=", 0)
-        scramble = given_swizzle(swizzle)
+        scramble = _given_swizzle(swizzle)
         if itemsize not in (None, 1):
             raise IndexAlgError(
-                "swizzle= acts on elements, and itemsize= makes a printed swizzle act on bytes; "
-                "leave out itemsize=, or start the text with `S<bits,base,shift> o`"
+                "swizzle= acts on elements; leave out itemsize=, or for a swizzle of bytes start "
+                "the text with `S<bits,base,shift> o`"
             )
     reader = _LayoutReader(scanner)
     origin, modes = reader.origin(), reader.modes()

@@ -70,13 +70,17 @@ class AffineReader:
             value = within_limits(self._applied(operator, value, self.operand()))
         return value
 
+    def _is_dimension(self, expr: Expr) -> bool:
+        """Whether `expr` may be neither a divisor nor a factor of its like."""
+        return has_indices(expr)
+
     def _applied(self, operator: re.Match[str], left: Expr, right: Expr) -> Expr:
         if operator[0] == "*":
-            if has_indices(left) and has_indices(right):
+            if self._is_dimension(left) and self._is_dimension(right):
                 cause = "a product of dimensions is not affine"
                 raise self._scanner.refusal(cause, operator.start())
             return left * right
-        if has_indices(right) or (isinstance(right, int) and right < 1):
+        if self._is_dimension(right) or (isinstance(right, int) and right < 1):
             cause = f"{operator[0]} takes a positive constant or symbols on its right"
             raise self._scanner.refusal(cause, operator.start())
         if operator[0] == "ceildiv":

@@ -24,7 +24,9 @@ from indexalg.maps.formula import Formula
 
 _Axes = list[tuple[Expr, Expr]]  # the coordinate and the extent of each physical axis, major first
 # These say how elements are stored, and not where.
-_IGNORED = r"[ES]\([0-9]+\)|[#*]\(\w+\)|D\(D(?:, ?D)*\)"
+_IGNORED = r"[EMS]\([0-9]+\)|[#*]\(\w+\)|D\(D(?:, ?D)*\)"
+# The instruction that gives a runtime variable its value, and the map to the element of that.
+_RUNTIME_SOURCE = r"hlo ?:[^>]*-> ?\((?:[^()]|\([^()]*\))*\) ?,?"
 
 
 def _read_number(scanner: Scanner, least: int = 0) -> int:
@@ -118,6 +120,9 @@ def _read_shape(scanner: Scanner) -> Layout:
 
 
 class _IndexingReader(AffineReader):
+    def _is_dimension(self, expr: Expr) -> bool:
+        return False  # XLA's symbols are indices here, and a product of indices is no trouble
+
     def operand(self) -> Expr:
         scanner = self._scanner
         if call := scanner.accept(r"(min|max) ?\("):
@@ -146,11 +151,13 @@ def _read_domain(
 ) -> tuple[list[int], Condition]:
     extents: dict[int, int] = {}
     where: Condition = []
-    scanner.expect(",? ?domain ?:", "`domain:` and the range of each variable")
+    if not scanner.accept(",? ?domain ?:") and names:
+        raise scanner.refusal("expected `domain:` and the range of each variable")
     while not scanner.accept(r'(?:is_simplified ?: ?\w+ ?)?(?=$|")'):
         position, expr = scanner.position, reader.sum()
         least, greatest = _read_interval(scanner)
         scanner.accept(",")
+        scanner.accept(_RUNTIME_SOURCE)
         atom = lone_atom(expr)
         if atom is None or atom.op != INDEX or atom.position in extents:
             where += _between(expr, least, greatest)

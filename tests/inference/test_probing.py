@@ -161,6 +161,47 @@ def test_one_wrong_bit_of_one_element_is_seen(spoiled, shape):
         ia.infer(lambda q: by_hand.gptq(with_element(q, (5, 0), spoiled(q))), shape, bits=4)
 
 
+@pytest.mark.parametrize("shape", [(4, 6), (40, 60)])
+@pytest.mark.parametrize(
+    ("changed", "dtype"),
+    [
+        (np.round, "float32"),
+        (np.abs, "float16"),
+        (np.abs, "int64"),
+        (np.nan_to_num, "float32"),
+        (np.conj, "complex64"),
+        (lambda x: np.clip(x, -127, 127), "int32"),
+        (lambda x: np.maximum(x, -127), "int8"),
+        (lambda x: x ^ x >> 7, "uint8"),
+        (lambda x: x & 0xFFFFFFFF, "uint64"),
+        (lambda x: np.where(abs(x) < 1e-6, 0, x), "float32"),
+        (lambda x: x.astype("float32"), "float64"),
+        (lambda x: x.astype("int16"), "int32"),
+        (lambda x: x.astype("float16").astype("float32"), "float32"),
+        (lambda x: np.maximum(x, 0).astype("float32"), "int64"),
+        (torch.relu, torch.bfloat16),
+        (np.floor, ml_dtypes.bfloat16),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_packer_must_keep_every_value_of_its_dtype(changed, dtype, shape):
+    with pytest.raises(ia.IndexAlgError, match="changes the element"):
+        ia.infer(lambda x: changed(x).T, shape, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("cast", "dtype"),
+    [
+        *[(lambda x, to=to: x.astype(to), "int64") for to in ("f2", "f4", "f8", "u2", "i2")],
+        (lambda x: x.to(torch.float16), torch.int64),
+        (lambda x: x.astype("float64"), "float32"),
+        (lambda x: x.astype("int32"), "uint8"),
+    ],
+)
+def test_a_packer_may_widen_its_dtype_or_cast_the_default(cast, dtype):
+    assert ia.infer(lambda x: blocked(cast(x)), SHAPE, dtype=dtype) == ia.infer(blocked, SHAPE)
+
+
 def test_a_negation_is_no_flip():
     with pytest.raises(ia.IndexAlgError, match="changes the element"):
         ia.infer(np.logical_not, [8], dtype=bool)

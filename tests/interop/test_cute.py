@@ -87,9 +87,27 @@ def test_a_swizzle_on_a_pointer_acts_on_bytes(bits, pointer):
 
 @pytest.mark.parametrize("itemsize", [1, 2, 4, 8, np.int64(16)])
 @pytest.mark.parametrize("start", [0, 24])
-def test_with_itemsize_a_printed_swizzle_acts_on_bytes(itemsize, start):
+def test_a_swizzle_of_the_dsl_acts_on_bytes(itemsize, start):
     ours = from_cute(f"S<3,4,3> o {start} o (16,128):(128,1)", itemsize=itemsize)
     assert offsets(ours) == swizzled_bytes(8 * itemsize, start)
+
+
+@pytest.mark.parametrize("itemsize", [None, 1, 2, 3])
+@pytest.mark.parametrize(
+    ("text", "swizzle"),
+    [
+        ("Sw<3,3,3>", (3, 3, 3)),
+        ("Sw<3,4,3>", (3, 4, 3)),
+        ("cute::Swizzle<2,5,2>", (2, 5, 2)),
+        ("Swizzle(3, 4, 3)", (3, 4, 3)),
+        ("S<3,3,3>", (3, 3, 3)),
+        ("S<2,0,5>", (2, 0, 5)),
+        ("S<0,4,3>", (0, 4, 3)),
+    ],
+)
+def test_any_other_swizzle_acts_on_elements(text, swizzle, itemsize):
+    ours = from_cute(f"{text} o 0 o (16,64):(64,1)", itemsize=itemsize)
+    assert offsets(ours) == [*map(cute.Swizzle(*swizzle), range(1024))]
 
 
 def test_a_pointer_without_a_swizzle_of_its_own_changes_nothing():
@@ -110,7 +128,10 @@ def test_a_pointer_without_a_swizzle_of_its_own_changes_nothing():
         ("Sw<3,4,3> o smem_ptr[16b](unset) o 8:1", {"itemsize": 4}, "have 16 bits"),
         ("ptr[16b](0x10) o 8:1", {"itemsize": 4}, "have 16 bits"),
         ("S<3,4,3> o 8:1", {"itemsize": 3}, "power of 2"),
-        ("S<3,2,3> o 8:1", {"itemsize": 8}, "would split elements"),
+        ("S<3,4,3> o 8:1", {"itemsize": 32}, "would split elements"),
+        ("S<3,4,3> o 0 o (8,64):(64,1)", {}, "itemsize="),
+        ("(S<2,5,2>) o (8,64):(64,1)", {}, "itemsize="),
+        ('!cute.composed_layout<"S<1,4,3> o 0 o (8,16):(16,1)">', {}, "itemsize="),
         ("8:1", {"itemsize": 2, "swizzle": (3, 4, 3)}, "leave out itemsize"),
         ("8:1", {"itemsize": 0}, "itemsize must be"),
         ("8:1", {"itemsize": "float16"}, "itemsize must be"),
@@ -185,7 +206,7 @@ def test_other_refusals(text, swizzle, cause):
             "tensor<ptr<bf16, smem, align<1024>, S<3,4,3>> o (8,64):(64,1)>",
             "S<3,3,3> o (8,64):(64,1)",
         ),
-        ("tensor<ptr<f8E4M3FN, smem, S<2,4,3>> o (8,64):(64,1)>", "S<2,4,3> o (8,64):(64,1)"),
+        ("tensor<ptr<f8E4M3FN, smem, S<2,4,3>> o (8,64):(64,1)>", "Sw<2,4,3> o (8,64):(64,1)"),
         ("tensor<ptr<f16, smem> o S<3,3,3> o 0 o (8,64):(64,1)>", "S<3,3,3> o (8,64):(64,1)"),
         ('!cute.memref<f32, smem, align<1024>, S<3,4,3>, "256:1">', "S<3,2,3> o 256:1"),
         ('!cute.layout<"(4,3):(3,1)">', "(4,3):(3,1)"),

@@ -57,6 +57,14 @@ def test_the_example_in_the_documentation_of_xla():
         ("s4[3,5]{1,0:T(2,2)E(4)S(1)}", "f32[3,5]{1,0:T(2,2)}"),
         ("ROOT %add.1 = f32[3, <=5]{0,1} add(f32[3,5]{0,1} %a, %b)", "f32[3,5]{0,1}"),
         ("pred[1,1,1,1,1,/*index=5*/2]", "f32[1,1,1,1,1,2]{5,4,3,2,1,0}"),
+        ("f32[<=8,4]{0,1:M(8)}", "f32[8,4]{0,1}"),
+        ("s4[<=8,4]{1,0:T(2,2)E(4)S(1)M(1024)}", "f32[8,4]{1,0:T(2,2)}"),
+        ("() -> (3)", "() -> (3), domain:"),
+        (
+            "(d0)[s0] -> (d0 + s0)\ndomain:\nd0 in [0, 1]\ns0 in [0, 226]\n"
+            "  hlo: %of = s32[] parameter(1)\n  (d0) -> ()\nd0 + s0 in [0, 9]",
+            "(d0)[s0] -> (d0 + s0), domain: d0 in [0, 1], s0 in [0, 226], d0 + s0 in [0, 9]",
+        ),
         ("f32[4,4]{1,0:L(8)#(s32)}", "f32[4,4]"),
     ],
 )
@@ -98,6 +106,24 @@ def test_an_indexing_map_keeps_its_domain(text):
     ]
     assert (layout.shape, layout.count) == ((9, 4, 2), len(stored))
     assert all(layout.index_map(d, s, r) == ((d - 2) // 3 + r, min(s, d % 2)) for d, s, r in stored)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("d0 * rt0", lambda d, s, r: d * r),
+        ("(d0 + 1) * s0 + s0 * rt0", lambda d, s, r: (d + 1) * s + s * r),
+        ("d0 floordiv s0 + d0 mod (rt0 + 1)", lambda d, s, r: d // s + d % (r + 1)),
+        ("d0 ceildiv s0", lambda d, s, r: -(-d // s)),
+    ],
+)
+def test_a_variable_may_be_a_factor_or_a_divisor(text, value):
+    domain = "d0 in [0, 7], s0 in [1, 2], rt0 in [0, 3]"
+    layout = from_xla(f"(d0)[s0]{{rt0}} -> ({text}), domain: {domain}")
+    stored = [point for point in np.ndindex(8, 3, 4) if point[1]]
+    assert (layout.shape, layout.count) == ((8, 3, 4), len(stored))
+    assert [layout.index_map(*point)[0] for point in stored] == [value(*point) for point in stored]
+    assert layout.transformed_shape[0] > max(value(*point) for point in stored)
 
 
 def test_an_indexing_map_packs():
