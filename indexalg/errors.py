@@ -127,6 +127,10 @@ class ArgumentError(IndexAlgError):
         self.actual = actual
 
 
+class ZeroDivisorError(IndexAlgError, ZeroDivisionError):
+    """A sympy node was given the divisor 0."""
+
+
 def quoted(value: object, length: int = 100) -> str:
     """A caller's value for a message, cut short."""
     try:

@@ -1,36 +1,41 @@
-"""A header that is C99, C++ and CUDA."""
+"""C: safe names, helpers, and a layout's header, which is also C++ and CUDA."""
 
 from __future__ import annotations
 
 import re
 import textwrap
+import unicodedata
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from string import Template, ascii_lowercase
 
 from sympy.printing.c import C99CodePrinter
-from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.cxx import CXX17CodePrinter
 
-from indexalg.codegen.c_names import c_name
-from indexalg.codegen.c_text import WIDTH, block_comment, function_text, guard_lines
-from indexalg.codegen.code_trees import (
-    Body,
-    LargestStrideFirst,
-    Translate,
-    body,
-    call,
-    choice,
-    infix,
-    machine_division,
+from indexalg.codegen.printing import (
+    WIDTH,
+    CodePrinter,
+    Language,
+    Module,
+    Namespace,
+    position_in,
+    wrapped,
 )
-from indexalg.codegen.routines import FUNCTIONS, Namespace, Routine, description
-from indexalg.codegen.table_source import c_array, numbered_tables, position_in
-from indexalg.codegen.widths import table_width, width_of
-from indexalg.expr.form import Atom, atoms_of, uses_of_all
-from indexalg.expr.operators import BRANCHES, DIV, MOD, OPERATORS
-from indexalg.expr.spelling import Helper
-from indexalg.expr.symbols import Sympy
+from indexalg.codegen.routines import FUNCTIONS, Routine, description
+from indexalg.codegen.widths import width_of
+from indexalg.expr.form import Atom, atoms_of
+from indexalg.expr.operators import OPERATORS, Operator
+from indexalg.expr.spelling import Dialect, Helper, Spelling, call
 from indexalg.expr.tables import Table, TableOperator, is_lookup
 from indexalg.maps.analysis import Analysis
+
+C = Language(
+    Dialect("c", words={"and": "&&", "or": "||"}, brackets_tests=True),
+    definition="const {integer} {name} = {value};",
+    integer="int{}_t",
+    cast="({integer})({value})",
+    slash="/",
+)
 
 _QUALIFIERS = "INDEXALG_HOST_DEVICE static inline"
 _PREAMBLE = """\
@@ -60,132 +65,138 @@ _TYPES = {
     "int64_t": "long long",
 }
 _MOST_CASTS = 4  # in one function; more would crowd its formulas
+_NEWER_KEYWORDS = (
+    "catch co_await co_return co_yield concept consteval constinit "
+    "contract_assert requires typeof typeof_unqual"
+)
+_MACROS = "I complex errno i386 imaginary linux math_errhandling noreturn stderr stdin stdout unix"
+_RESERVED = frozenset(
+    {*C99CodePrinter.reserved_words, *CXX17CodePrinter.reserved_words}
+    | {*_NEWER_KEYWORDS.split(), *_MACROS.split()}
+)
+# Other names with a capital may be macros or CUDA's built-ins, and `_t` ends a type.
+_PLAIN = re.compile(r"[A-Z]|[a-z][a-z0-9_]*(?<!_t)")
 
 
-class _Printer(LargestStrideFirst, C99CodePrinter):  # type: ignore[misc]
-    pass
+def c_name(wish: str) -> str:
+    """`wish` if it is safe, and else a name like it that ends in an underscore.
+
+    >>> [c_name(wish) for wish in ("c_outer", "N", "int", "NULL", "tile size", "2d", "\\u03bb")]
+    ['c_outer', 'N', 'int_', 'NULL_', 'tile_size', 'v2d', 'v']
+    """
+    name = "_".join(re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFKD", wish)))
+    name = name if name[:1].isalpha() else f"v{name}"
+    return name if _PLAIN.fullmatch(name) and name not in _RESERVED else f"{name}_"
+
+
+def function_text(head: str, statements: Sequence[str]) -> str:
+    return "\n".join([head, "{", *[f"    {each}" for each in statements], "}"])
+
+
+def block_comment(lines: Sequence[str]) -> str:
+    return "/*" + "\n *".join(f" {line}".rstrip() for line in lines) + "\n */"
+
+
+def guard_lines(label: str, code: str) -> str:
+    """With the digest, two texts of one name fail to compile, and neither hides the other."""
+    guard = f"INDEXALG_{label}_{zlib.crc32(code.encode()):08X}_H"
+    return f"#ifndef {guard}\n#define {guard}"
+
+
+def helper_statements(op: Operator, integer: str, lookup: str) -> list[str]:
+    """The body of the helper for `op`. That of a search calls the function `lookup`."""
+    assert isinstance(op.c, Helper)
+    blanks: dict[str, object] = {"integer": integer, "table": lookup}
+    if isinstance(op, TableOperator):
+        blanks |= {"length": op.table.entries.size, "position": position_in(op.table)}
+    # The array is inside a function, where CUDA's host and device code both see it.
+    array = _array(op.table) if isinstance(op, TableOperator) and is_lookup(op) else []
+    return [*array, *[Template(each).substitute(blanks) for each in op.c.statements]]
+
+
+def _array(table: Table) -> list[str]:
+    """The statements that declare `entries` within a function."""
+    opening = f"static const {_narrowest_type(table)} entries[{table.entries.size}] = {{"
+    rows = wrapped(", ".join(map(str, table.entries.ravel().tolist())), " " * 8)
+    return [opening, *[row[4:] for row in rows], "};"]  # the function adds the other four spaces
+
+
+def _narrowest_type(table: Table) -> str:
+    """The C type with the fewest bytes that holds every entry."""
+    least, most = table.ends
+    for bits in (8, 16, 32):
+        if least >= 0 and most < 1 << bits:
+            return f"uint{bits}_t"
+        if max(-1 - least, most) < 1 << bits - 1:
+            return f"int{bits}_t"
+    return "int64_t"
 
 
 def _function(head: str, statements: Sequence[str]) -> str:
     return function_text(f"{_QUALIFIERS} {head}", statements)
 
 
-class _Header:
-    """What the functions share. `helpers` gains the source of each helper that one calls."""
-
-    def __init__(self, prefix: str, tables: Mapping[Table, int], widest: int) -> None:
-        self.prefix = prefix
-        self.widest = widest
-        self.helpers: dict[str, str] = {}
-        self._tables = tables
+class _Header(Module):
+    language = C
 
     def namespace(self) -> Namespace:
         stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
         stems += [f"narrow_{stem}" for stem in (*stems, *FUNCTIONS)]
-        stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self._tables.values()]
+        stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
         return Namespace(c_name, ["out", *[f"{self.prefix}_{stem}" for stem in stems]])
 
-    def helper(self, helper: Helper, arity: int, width: int) -> str:
-        name = f"{self.prefix}_{'narrow_' if width < self.widest else ''}{helper.name}"
-        self._define(name, arity, width, helper.statements)
-        return name
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        name, lookup = f"{self.prefix}_{'narrow_' if width < self.widest else ''}{helper.name}", ""
+        if isinstance(op, TableOperator):
+            number, width = self.tables[op.table], self.table_width(op.table)
+            name, lookup = f"{self.prefix}_{helper.name}{number}", f"{self.prefix}_table{number}"
+            if not is_lookup(op):
+                assert isinstance(op.table.lookup.c, Helper)
+                self.helper(op.table.lookup, op.table.lookup.c, width)
+        if name not in self.helpers:
+            integer = C.integer.format(width)
+            declared = ", ".join(f"{integer} {letter}" for letter in ascii_lowercase[: op.arity])
+            head = f"{integer} {name}({declared})"
+            self.helpers[name] = _function(head, helper_statements(op, integer, lookup))
+        return call(name, op.arity)
 
-    def table_helper(self, op: TableOperator) -> str:
-        """The array is inside a function, where CUDA's host and device code both see it."""
-        assert isinstance(op.c, Helper)
-        table, statements = op.table, op.c.statements
-        name = f"{self.prefix}_{op.c.name}{self._tables[table]}"
-        if name in self.helpers:
-            return name
-        blanks: dict[str, object] = {"length": table.entries.size}
-        if is_lookup(op):
-            blanks["position"] = position_in(table)
-            statements = (*c_array(table), *statements)
-        else:
-            blanks["table"] = self.table_helper(table.lookup)
-        self._define(name, op.arity, table_width(table, self.widest), statements, **blanks)
-        return name
-
-    def _define(
-        self, name: str, arity: int, width: int, statements: Sequence[str], **blanks: object
-    ) -> None:
-        integer = f"int{width}_t"
-        declared = ", ".join(f"{integer} {letter}" for letter in ascii_lowercase[:arity])
-        filled = [Template(each).substitute(blanks, integer=integer) for each in statements]
-        self.helpers[name] = _function(f"{integer} {name}({declared})", filled)
-
-
-class _Function:
-    """One routine in C."""
-
-    def __init__(self, routine: Routine, width: int, header: _Header) -> None:
-        self._routine = routine
-        self._width = width
-        self._header = header
-        self._integer = f"int{width}_t"
-        self._printer = _Printer({"order": "none"})
-
-    def source(self, sizes: Sequence[str]) -> str:
-        routine, names = self._routine, self._header.namespace()
-        parameters = names.parameters(routine.indices, sizes)
+    def function(self, routine: Routine, width: int, sizes: Sequence[str]) -> str:
+        parameters = self.namespace().parameters(routine.indices, sizes)
         atoms = set(atoms_of(routine.values))
-        used = [name for atom, name in parameters.items() if atom in atoms]
-        statements = self._computation(body(routine.values, parameters, self._operator, names))
-        if self._width == 32 and used:
-            statements = self._narrowed(statements, used)
-        unused = " ".join(f"(void){name};" for name in parameters.values() if name not in used)
+        used = {atom: name for atom, name in parameters.items() if atom in atoms}
+        cast = "(int32_t)" if width == 32 else ""
+        statements = self._body(routine, width, sizes, {a: cast + name for a, name in used.items()})
+        if cast and "".join(statements).count(cast) > _MOST_CASTS and used:
+            name = f"{self.prefix}_narrow_{routine.suffix}"
+            head = _head(routine, name, used.values(), "int32_t")
+            self.helpers[name] = _function(head, self._body(routine, width, sizes, used))
+            passed = ", ".join(cast + each for each in used.values())
+            is_test = routine.relations is not None
+            statements = [f"return {name}({passed});" if is_test else f"{name}({passed}, out);"]
+        unused = " ".join(f"(void){name};" for atom, name in parameters.items() if atom not in used)
         statements = [*textwrap.wrap(unused, WIDTH - 4, break_long_words=False), *statements]
-        head = self._head(f"{self._header.prefix}_{routine.suffix}", parameters.values(), "int64_t")
+        head = _head(routine, f"{self.prefix}_{routine.suffix}", parameters.values(), "int64_t")
         return f"/* {routine.summary} */\n{_function(head, statements)}"
 
-    def _head(self, name: str, parameters: Iterable[str], integer: str) -> str:
-        declared = [f"{integer} {each}" for each in parameters]
-        if self._routine.relations is None:
-            return f"void {name}({', '.join([*declared, 'int64_t *out'])})"
-        return f"int {name}({', '.join(declared) or 'void'})"
+    def _body(
+        self, routine: Routine, width: int, sizes: Sequence[str], variables: Mapping[Atom, str]
+    ) -> list[str]:
+        names = self.namespace()
+        names.parameters(routine.indices, sizes)  # so that no definition takes their names
+        printer = CodePrinter(self, names, variables, routine.values, routine.scope, width)
+        if routine.relations is None:
+            ending = [f"out[{k}] = {printer.text(each)};" for k, each in enumerate(routine.values)]
+        else:
+            tests = "\n        || ".join(routine.tests(printer))
+            ending = [f"return {tests or 0};"]
+        return printer.statements + (ending or ["(void)out;"])
 
-    def _narrowed(self, statements: list[str], used: Sequence[str]) -> list[str]:
-        """With each parameter cast where it is read, or else in a helper that takes 32 bits."""
-        pattern = re.compile(rf"\b(?:{'|'.join(used)})\b")
-        if len(pattern.findall(" ".join(statements))) <= _MOST_CASTS:
-            return [pattern.sub(r"(int32_t)\g<0>", each) for each in statements]
-        name = f"{self._header.prefix}_narrow_{self._routine.suffix}"
-        self._header.helpers[name] = _function(self._head(name, used, "int32_t"), statements)
-        arguments = ", ".join(f"(int32_t){each}" for each in used)
-        if self._routine.relations is None:
-            return [f"{name}({arguments}, out);"]
-        return [f"return {name}({arguments});"]
 
-    def _computation(self, trees: Body) -> list[str]:
-        text = self._printer.doprint
-        statements = [f"const {self._integer} {t} = {text(tree)};" for t, tree in trees.definitions]
-        if self._routine.relations is None:
-            stores = [f"out[{k}] = {text(tree)};" for k, tree in enumerate(trees.values)]
-            return statements + (stores or ["(void)out;"])
-        sides = [self._printer.parenthesize(tree, PRECEDENCE["Add"], True) for tree in trees.values]
-        tests = "\n        || ".join(self._routine.comparisons(sides))
-        return [*statements, f"return {tests or 0};"]
-
-    def _typed(self, tree: Sympy) -> Sympy:
-        return call(f"({self._integer})", tree)
-
-    def _operator(self, atom: Atom, translate: Translate) -> Sympy:
-        if atom.op in (DIV, MOD):
-            plain = machine_division(atom, self._routine.scope, translate, self._typed, "/")
-            if plain is not None:
-                return plain
-        op, operands = atom.operator, [translate(arg) for arg in atom.args]
-        if isinstance(op, TableOperator):
-            value = call(self._header.table_helper(op), *operands)
-            is_wider = table_width(op.table, self._header.widest) > self._width
-            return self._typed(value) if is_wider else value
-        if isinstance(op.c, Helper):
-            return call(self._header.helper(op.c, op.arity, self._width), *operands)
-        if op not in BRANCHES:
-            return infix(op.c, *operands)
-        if self._width == 64 and not uses_of_all(atom.args[2:]):
-            operands[2] = self._typed(operands[2])  # two constants make an `int`
-        return choice(op.c, *operands)
+def _head(routine: Routine, name: str, parameters: Iterable[str], integer: str) -> str:
+    declared = [f"{integer} {each}" for each in parameters]
+    if routine.relations is None:
+        return f"void {name}({', '.join([*declared, 'int64_t *out'])})"
+    return f"int {name}({', '.join(declared) or 'void'})"
 
 
 def _preamble(code: str) -> str:
@@ -194,14 +205,11 @@ def _preamble(code: str) -> str:
     return _PREAMBLE.format(typedefs="\n".join(typedefs))
 
 
-def c_source(found: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
+def c_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
     widths = [width_of(each) for each in wanted]
-    header = _Header(prefix, numbered_tables(wanted), max(widths))
-    functions = [
-        _Function(each, width, header).source(found.size_names)
-        for each, width in zip(wanted, widths)
-    ]
+    header = _Header(prefix, [value for each in wanted for value in each.values], max(widths))
+    functions = [header.function(*pair, analysis.size_names) for pair in zip(wanted, widths)]
     code = "\n\n".join([*header.helpers.values(), *functions])
-    comment = block_comment(description(found, header.namespace()))
+    comment = block_comment(description(analysis, header.namespace()))
     opening = f"{comment}\n{guard_lines(prefix, code)}"
     return "\n\n".join([opening, _preamble(code), code, "#endif\n"])

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from string import Template, ascii_lowercase
+from string import ascii_lowercase
 
-from indexalg.codegen.c_text import function_text
-from indexalg.codegen.table_source import c_array, position_in
+from indexalg.codegen.c_source import function_text, helper_statements
 from indexalg.expr.operators import BRANCHES, POW2, Operator
 from indexalg.expr.spelling import Helper, fill
 from indexalg.expr.tables import TableOperator, is_lookup
@@ -41,12 +40,6 @@ def _function(op: Operator) -> str:
 
 def _statements(op: Operator) -> list[str]:
     if not isinstance(op.c, Helper):
-        return [f"return {fill(op.c, ascii_lowercase)};"]
-    blanks: dict[str, object] = {"integer": "int64_t"}
-    array = []
-    if isinstance(op, TableOperator):
-        blanks["length"] = op.table.entries.size
-        blanks["position"] = position_in(op.table)
-        blanks["table"] = operator_name(op.table.lookup)
-        array = c_array(op.table) if is_lookup(op) else []
-    return [*array, *[Template(each).substitute(blanks) for each in op.c.statements]]
+        return [f"return {fill(op.c.template, ascii_lowercase)};"]
+    lookup = operator_name(op.table.lookup) if isinstance(op, TableOperator) else ""
+    return helper_statements(op, "int64_t", lookup)

@@ -10,11 +10,12 @@ from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.signature import Signature
 from indexalg.buffers.specs import BufferSpec, spec_of
 from indexalg.codegen import check_arguments as arguments
-from indexalg.codegen.c_text import WIDTH, block_comment, guard_lines
+from indexalg.codegen.c_source import block_comment, guard_lines
 from indexalg.codegen.check_runtime import INCLUDES, RUNTIME
 from indexalg.codegen.check_sizes import SizeChecks
 from indexalg.codegen.check_transforms import check_transforms
 from indexalg.codegen.check_writer import CheckWriter
+from indexalg.codegen.printing import WIDTH
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.form import size
 from indexalg.expr.printing import clause_text, expr_text, tuple_text

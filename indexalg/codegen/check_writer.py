@@ -13,11 +13,10 @@ from collections.abc import Iterator, Sequence
 from indexalg.budget import spend
 from indexalg.buffers.call_plan import CallPlan, Measure
 from indexalg.buffers.scalar import ScalarSpec
-from indexalg.codegen.c_names import c_name
-from indexalg.codegen.c_text import WIDTH
+from indexalg.codegen.c_source import c_name
 from indexalg.codegen.check_operators import operator_functions, operator_name
 from indexalg.codegen.check_runtime import NAMES, OPTIONAL
-from indexalg.codegen.routines import Namespace
+from indexalg.codegen.printing import WIDTH, Namespace
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Clause
 from indexalg.expr.form import Expr, lone_atom

@@ -8,9 +8,8 @@ from typing import Any
 from indexalg.buffers.signature import Signature
 from indexalg.codegen.c_source import c_source
 from indexalg.codegen.check_source import check_source
-from indexalg.codegen.python_source import python_source
+from indexalg.codegen.python_source import python_source, triton_source
 from indexalg.codegen.routines import FUNCTIONS, routines
-from indexalg.codegen.triton_source import triton_source
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError, quoted
 from indexalg.expr.reader import sequence
 from indexalg.layout import Layout, analysis_of, words_of

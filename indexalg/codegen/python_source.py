@@ -1,48 +1,70 @@
-"""Plain Python functions that import nothing, for integers and numpy arrays alike."""
+"""A layout's functions as Python that imports nothing, and as `@triton.jit` functions.
+
+Both take numbers and arrays alike, so they compute both sides of a branch and join tests by `|`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from string import Template, ascii_lowercase
 
-import sympy
-from sympy.printing.precedence import PRECEDENCE
-from sympy.printing.str import StrPrinter
-
-from indexalg.codegen.code_trees import Body, LargestStrideFirst, Translate, body, call, infix
-from indexalg.codegen.routines import Namespace, Routine, description
-from indexalg.codegen.table_source import numbered_tables, wrapped
-from indexalg.expr.bounds import magnitude
-from indexalg.expr.form import Atom, atoms_of, has_indices
-from indexalg.expr.operators import OPERATORS
+from indexalg.codegen.printing import CodePrinter, Language, Module, Namespace, position_in, wrapped
+from indexalg.codegen.routines import Routine, description
+from indexalg.codegen.widths import width_of
+from indexalg.errors import IndexAlgError
+from indexalg.expr.bounds import Intervals, magnitude
+from indexalg.expr.form import Atom, atoms_of, has_indices, index_atom
+from indexalg.expr.operators import OPERATORS, Operator
 from indexalg.expr.printing import as_tuple
-from indexalg.expr.spelling import Helper
-from indexalg.expr.symbols import Sympy, name_of, unique_names
+from indexalg.expr.spelling import SUM, Dialect, Helper, Spelling, call
+from indexalg.expr.symbols import name_of, unique_names
 from indexalg.expr.tables import Table, TableOperator, is_lookup
+from indexalg.limits import MAX_TRITON_TABLE_ENTRIES
 from indexalg.maps.analysis import Analysis
 
+PYTHON = Language(Dialect("python", words={"and": "&", "or": "|"}, brackets_tests=True))
+TRITON = Language(
+    PYTHON.dialect._replace(column="triton"),
+    integer="tl.int{}",
+    cast="tl.cast({value}, {integer})",
+    slash="//",
+)
+
 _RESULT_WIDTH = 88  # characters after `return`
-_WIDEN = '''\
-def _{prefix}_wide(a):
-    """In a narrow or unsigned numpy type, the arithmetic would wrap around."""
-    is_numpy_integer = hasattr(a, "astype") and a.dtype.kind in "iu"
-    return a.astype("{dtype}", copy=False) if is_numpy_integer else a'''
+_EXACT_ARRAYS = '''\
+def _{prefix}_wide(bits, *values):
+    """Arrays as int64 if each value is within its `bits`, so that none wraps; else as objects."""
+    arrays = [hasattr(a, "astype") and a.dtype.kind in "biu" for a in values]
+    if not any(arrays):
+        return values
+    dtype = "int64"
+    for a, most in zip(values, bits):
+        ends = ([a.min(), a.max()] if a.size else []) if hasattr(a, "astype") else [a]
+        if most < 0 or any(int(end).bit_length() > most for end in ends):
+            dtype = "object"
+    return [a.astype(dtype, copy=False) if is_array else a for a, is_array in zip(values, arrays)]
 
 
-class PythonPrinter(LargestStrideFirst, StrPrinter):  # type: ignore[misc]
-    pass
+def _{prefix}_narrow(a):
+    """An array of objects as int64, if that holds it."""
+    if getattr(a, "dtype", None) != "object":
+        return a
+    return a.astype("int64") if all(-(2**63) <= each < 2**63 for each in a.flat) else a'''
+_TRITON_IMPORTS = "import triton\nimport triton.language as tl"
+_TRITON_GLOBALS = ("tl", "interpreter_semantic")  # the interpreter writes the second into code
 
 
-def python_name(wish: str) -> str:
+def _python_name(wish: str) -> str:
     return unique_names([name_of(wish)], ["__debug__"])[0]
 
 
-def tuple_of(texts: Sequence[str]) -> str:
+def _tuple_of(texts: Sequence[str]) -> str:
     """As a function returns it."""
     line = as_tuple(texts)
     return line if len(line) <= _RESULT_WIDTH else _in_lines([f"{text}," for text in texts])
 
 
-def any_holds(tests: Sequence[str]) -> str:
+def _any_holds(tests: Sequence[str]) -> str:
     """As a function returns it. Unlike `or`, a `|` takes arrays and blocks."""
     if len(tests) < 2:
         return tests[0] if tests else "False"
@@ -54,93 +76,195 @@ def _in_lines(parts: Sequence[str]) -> str:
     return "\n        ".join(["(", *parts]) + "\n    )"
 
 
-def opening_comment(found: Analysis, names: Namespace) -> str:
-    return "\n".join(f"# {line}".rstrip() for line in description(found, names))
+def _opening_comment(analysis: Analysis, names: Namespace) -> str:
+    return "\n".join(f"# {line}".rstrip() for line in description(analysis, names))
 
 
-def _namespace(prefix: str, tables: Mapping[Table, int]) -> Namespace:
-    stems = ["wide", *[op.python.name for op in OPERATORS if isinstance(op.python, Helper)]]
-    stems += ["lookup", "bisect", *[f"table{number}" for number in tables.values()]]
-    return Namespace(python_name, [f"_{prefix}_{stem}" for stem in stems])
+def _function(name: str, parameters: Sequence[str], statements: Sequence[str]) -> str:
+    return "\n    ".join([f"def {name}({', '.join(parameters)}):", *statements])
 
 
-class _Function:
-    """One routine in Python. `helpers` gains the source of each helper that it calls."""
+def _safe_bits(routine: Routine, parameters: Sequence[Atom]) -> tuple[int, ...]:
+    """How many bits each argument may have for int64 to hold every value on the way, or -1."""
 
-    def __init__(
-        self, routine: Routine, prefix: str, helpers: dict[str, str], tables: Mapping[Table, int]
-    ) -> None:
-        self._tables = tables
-        self._routine = routine
-        self._prefix = prefix
-        self._helpers = helpers
-        self._printer = PythonPrinter({"order": "none"})
+    def fits(bits: dict[Atom, int]) -> bool:
+        ranges = {}
+        for atom, count in bits.items():
+            (least, most), end = routine.scope.atom_interval(atom), (1 << count) - 1
+            ranges[atom] = min(max(least, -end), end), max(min(most, end), -end)
+        reach = magnitude(Intervals(ranges), routine.values)
+        return reach.is_bounded and reach.fits(64)
 
-    def source(self, sizes: Sequence[str]) -> str:
-        routine, names = self._routine, _namespace(self._prefix, self._tables)
-        parameters = names.parameters(routine.indices, sizes)
-        used = set(atoms_of(routine.values))
-        statements = [f'"""{routine.summary}"""']
-        statements += [
-            f"{name} = _{self._prefix}_wide({name})"
-            for atom, name in parameters.items()
-            if atom in used
+    if fits(dict.fromkeys(parameters, 63)):
+        return (63,) * len(parameters)
+    bits = dict.fromkeys(parameters, 1)
+    if not fits(bits):
+        return (-1,) * len(parameters)
+    for group in [parameters, *[[each] for each in parameters]]:  # all alike, then each alone
+        for step in (32, 16, 8, 4, 2, 1):
+            more = bits | {atom: min(bits[atom] + step, 63) for atom in group}
+            bits = more if more != bits and fits(more) else bits
+    return tuple(bits.values())
+
+
+class _PythonModule(Module):
+    language = PYTHON
+
+    def namespace(self) -> Namespace:
+        stems = [op.python.name for op in OPERATORS if isinstance(op.python, Helper)]
+        stems += [
+            "wide",
+            "narrow",
+            "lookup",
+            "bisect",
+            *[f"table{k}" for k in self.tables.values()],
         ]
-        trees = body(routine.values, parameters, self._operator, names)
-        statements += [f"{t} = {self._printer.doprint(tree)}" for t, tree in trees.definitions]
-        indices = list(parameters.values())[: len(routine.indices)]
-        result = self._values if routine.relations is None else self._predicate
-        statements.append(f"return {result(trees, indices)}")
-        head = f"def {self._prefix}_{routine.suffix}({', '.join(parameters.values())}):"
-        return "\n    ".join([head, *statements])
+        return Namespace(_python_name, [f"_{self.prefix}_{stem}" for stem in stems])
 
-    def _values(self, trees: Body, indices: Sequence[str]) -> str:
-        """A value that holds no index still has an element for each element of an array."""
-        texts = []
-        for value, tree in zip(self._routine.values, trees.values):
-            if has_indices(value) or not indices:
-                texts.append(self._printer.doprint(tree))
-            else:
-                zeros = f"0*_{self._prefix}_wide({indices[0]})"
-                texts.append(f"{zeros} + {self._closed(tree)}" if value else zeros)
-        return tuple_of(texts)
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        name, parameters = f"_{self.prefix}_{helper.name}", list(ascii_lowercase[: op.arity])
+        spelling = call(name, op.arity)
+        if isinstance(op, TableOperator):
+            parameters = ["table", "*position" if is_lookup(op) else "a"]
+            first = f"(_{self.prefix}_table{self.tables[op.table]}, "
+            spelling = spelling._replace(template=spelling.template.replace("(", first))
+        statements = [statement.replace("$name", name) for statement in helper.statements]
+        self.helpers[name] = _function(name, parameters, statements)
+        return spelling
 
-    def _predicate(self, trees: Body, indices: Sequence[str]) -> str:
-        tests = self._routine.comparisons([self._closed(tree) for tree in trees.values])
-        if indices and not any(map(has_indices, self._routine.values)):
-            tests.append(f"{indices[0]} < 0")  # false, in the shape of the indices
-        return any_holds(tests)
-
-    def _closed(self, tree: Sympy) -> str:
-        return str(self._printer.parenthesize(tree, PRECEDENCE["Add"], strict=True))
-
-    def _operator(self, atom: Atom, translate: Translate) -> Sympy:
-        operands, spelling = [translate(arg) for arg in atom.args], atom.operator.python
-        if isinstance(spelling, str):
-            return infix(spelling, *operands)
-        name = f"_{self._prefix}_{spelling.name}"
-        parameters = ", ".join("abcd"[: len(operands)])
-        if isinstance(atom.op, TableOperator):
-            parameters = "table, *position" if is_lookup(atom.op) else "table, a"
-            operands.insert(0, sympy.Symbol(f"_{self._prefix}_table{self._tables[atom.op.table]}"))
-        statements = [statement.replace("$name", name) for statement in spelling.statements]
-        self._helpers[name] = "\n    ".join([f"def {name}({parameters}):", *statements])
-        return call(name, *operands)
+    def function(self, routine: Routine, sizes: Sequence[str]) -> str:
+        names = self.namespace()
+        variables = names.parameters(routine.indices, sizes)
+        parameters = list(variables.values())
+        printer = CodePrinter(self, names, variables, routine.values, routine.scope)
+        # A result that holds no index still has an element for each element of an array.
+        first = parameters[0] if routine.indices else ""
+        if routine.relations is None:
+            texts = [
+                printer.text(value)
+                if has_indices(value) or not first
+                else f"0*{first} + {printer.at_least(value, SUM)}".removesuffix(" + 0")
+                for value in routine.values
+            ]
+            result = _tuple_of([f"_{self.prefix}_narrow({text})" for text in texts])
+        else:
+            is_shaped = not first or any(map(has_indices, routine.values))
+            result = _any_holds(routine.tests(printer) + ([] if is_shaped else [f"{first} < 0"]))
+        statements = [f'"""{routine.summary}"""']
+        if parameters:
+            bits, listed = _safe_bits(routine, list(variables)), ", ".join(parameters)
+            statements.append(f"[{listed}] = _{self.prefix}_wide({bits}, {listed})")
+        statements += [*printer.statements, f"return {result}"]
+        return _function(f"{self.prefix}_{routine.suffix}", parameters, statements)
 
 
-def python_source(found: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    helpers: dict[str, str] = {}
-    tables = numbered_tables(wanted)
+def python_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
+    module = _PythonModule(prefix, [value for each in wanted for value in each.values])
     constants = [
         "\n".join([f"_{prefix}_table{number} = (", *wrapped(table.text[1:-1], "    "), ")"])
-        for table, number in tables.items()
+        for table, number in module.tables.items()
     ]
-    functions = [
-        _Function(each, prefix, helpers, tables).source(found.size_names) for each in wanted
+    functions = [module.function(each, analysis.size_names) for each in wanted]
+    comment = _opening_comment(analysis, module.namespace())
+    helpers = [_EXACT_ARRAYS.format(prefix=prefix), *module.helpers.values()]
+    return "\n\n\n".join([comment, *constants, *helpers, *functions]) + "\n"
+
+
+class _TritonModule(Module):
+    language = TRITON
+
+    def namespace(self) -> Namespace:
+        stems = [op.triton.name for op in OPERATORS if isinstance(op.triton, Helper)]
+        stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
+        return Namespace(_python_name, [*_TRITON_GLOBALS, *[f"_{self.prefix}_{s}" for s in stems]])
+
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        number = self.tables[op.table] if isinstance(op, TableOperator) else ""
+        name = f"_{self.prefix}_{helper.name}{number}"
+        if name not in self.helpers:
+            statements: Sequence[str] = helper.statements
+            if isinstance(op, TableOperator):
+                statements = _table_statements(
+                    op, TRITON.integer.format(self.table_width(op.table))
+                )
+            self.helpers[name] = _function(name, ascii_lowercase[: op.arity], statements)
+        return call(name, op.arity)
+
+    def function(self, routine: Routine, width: int, sizes: Sequence[str]) -> str:
+        names = self.namespace()
+        variables = names.parameters(routine.indices, sizes)
+        printer = CodePrinter(self, names, variables, routine.values, routine.scope, width)
+        # A result that holds no index takes the shape of the first.
+        shape = f"{variables[index_atom(0)]}.shape" if routine.indices else "()"
+        if routine.relations is None:
+            full = f"tl.full({shape}, {{}}, {printer.integer})"
+            pairs = zip(routine.values, map(printer.text, routine.values))
+            result = _tuple_of([text if has_indices(e) else full.format(text) for e, text in pairs])
+        else:
+            result = _any_holds(routine.tests(printer))
+            if not any(map(has_indices, routine.values)):
+                result = f"tl.full({shape}, {result}, tl.int1)"
+        used = {*atoms_of(routine.values), *([index_atom(0)] if shape in result else [])}
+        # The cast also makes a tensor of a constexpr, whose `//` and `%` would be Python's.
+        casts = [
+            f"{x} = tl.cast({x}, {printer.integer})" for a, x in variables.items() if a in used
+        ]
+        statements = [f'"""{routine.summary}"""', *casts, *printer.statements, f"return {result}"]
+        return _function(f"{self.prefix}_{routine.suffix}", list(variables.values()), statements)
+
+
+def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
+    widths = [width_of(each) for each in wanted]
+    module = _TritonModule(prefix, [value for each in wanted for value in each.values], max(widths))
+    functions = [module.function(*pair, analysis.size_names) for pair in zip(wanted, widths)]
+    opening = f"{_opening_comment(analysis, module.namespace())}\n\n{_TRITON_IMPORTS}"
+    jitted = [f"@triton.jit\n{each}" for each in (*module.helpers.values(), *functions)]
+    return "\n\n\n".join([opening, *jitted]) + "\n"
+
+
+def _table_statements(op: TableOperator, integer: str) -> list[str]:
+    """A lookup or a search. Triton has no constant arrays, so the entries are in the code."""
+    table = op.table
+    if table.entries.size > MAX_TRITON_TABLE_ENTRIES:
+        raise IndexAlgError(
+            f"the table {table.abbreviated} is longer than the limit of {MAX_TRITON_TABLE_ENTRIES} "
+            "entries for Triton, which has no constant arrays; pass it to the kernel as a tensor"
+        )
+    assert isinstance(op.triton, Helper)
+    step = Template(*op.triton.statements)
+    return (_lookup if is_lookup(op) else _search)(table, step, integer)
+
+
+def _search(table: Table, step: Template, integer: str) -> list[str]:
+    counts = {entry: count for count, entry in enumerate(table.entries.tolist(), 1)}
+    return [
+        f'"""How many entries of {table.abbreviated} are at most a."""',
+        f"a = tl.cast(a, {integer})",
+        f"count = tl.full(a.shape, 0, {integer})",
+        *[step.substitute(entry=entry, count=count) for entry, count in counts.items()],
+        "return count",
     ]
-    dtype = (
-        "int64" if all(magnitude(each.scope, each.values).fits(64) for each in wanted) else "object"
-    )
-    comment = opening_comment(found, _namespace(prefix, tables))
-    widen = _WIDEN.format(prefix=prefix, dtype=dtype)
-    return "\n\n\n".join([comment, *constants, widen, *helpers.values(), *functions]) + "\n"
+
+
+def _lookup(table: Table, step: Template, integer: str) -> list[str]:
+    """Entries are packed into words, so that a short table is a shift and a mask."""
+    least = min(table.ends[0], 0)
+    entries, bits = table.entries.ravel().tolist(), max((table.ends[1] - least).bit_length(), 1)
+    per_word = 63 // bits  # the sign bit stays clear
+    if per_word < 2:
+        words, chooser, value = list(map(str, entries)), "position", "word"
+    else:
+        rows = [entries[start : start + per_word] for start in range(0, len(entries), per_word)]
+        words = [hex(sum([e - least << bits * k for k, e in enumerate(row)])) for row in rows]
+        place = f"(position % {per_word})" if len(words) > 1 else "position"
+        chooser, value = f"position // {per_word}", f"(word >> {bits}*{place}) & {(1 << bits) - 1}"
+        value = f"({value}) - {-least}" if least else value
+    word = "tl.int32" if max(bits * len(entries), least.bit_length()) < 32 else "tl.int64"
+    return [
+        f'"""An entry of {table.abbreviated}."""',
+        f"position = tl.cast({position_in(table)}, tl.int32)",
+        *([f"number = {chooser}"] if len(words) > 1 else []),
+        f"word = tl.full(position.shape, {words[0]}, {word})",
+        *[step.substitute(number=k, word=each) for k, each in enumerate(words) if k],
+        f"return {value}" if word == integer else f"return tl.cast({value}, {integer})",
+    ]

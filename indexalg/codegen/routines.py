@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.domain import Domain
@@ -12,13 +12,14 @@ from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import attempt
+from indexalg.codegen.printing import Namespace
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, for_sizes, substitute, substituted
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Clause
-from indexalg.expr.form import Atom, Expr, divisions, from_terms, index_atom, size, size_atom
+from indexalg.expr.form import Expr, divisions, from_terms, index_atom, size, size_atom
 from indexalg.expr.operators import MOD, Operator
-from indexalg.expr.printing import clause_text, tuple_text
+from indexalg.expr.printing import Walk, clause_text, tuple_text
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
 
@@ -36,9 +37,9 @@ class Routine(NamedTuple):
     values: tuple[Expr, ...]
     relations: tuple[str, ...] | None = None
 
-    def comparisons(self, texts: Sequence[str]) -> list[str]:
-        """The relations between `texts`, which are the printed `values`."""
-        return [" ".join(each) for each in zip(texts[::2], self.relations or (), texts[1::2])]
+    def tests(self, printer: Walk) -> list[str]:
+        sides = self.values[::2], self.relations or (), self.values[1::2]
+        return list(map(printer.relation, *sides))
 
 
 def _forward(found: Analysis) -> Routine:
@@ -125,28 +126,6 @@ def _sides_and_relations(clause: Clause) -> tuple[tuple[Expr, ...], tuple[str, .
     sides = [each.sides() for each in clause if not isinstance(each.expr, int)]
     values = [side for left, _, right in sides for side in (left, right)]
     return _with_residues(values), tuple([relation for _, relation, _ in sides])
-
-
-class Namespace:
-    """The names in one function. `spell` makes an identifier of the language out of any text."""
-
-    def __init__(self, spell: Callable[[str], str], reserved: Iterable[str]) -> None:
-        self._spell = spell
-        self._taken = set(reserved)
-
-    def fresh(self, wish: str) -> str:
-        name = stem = self._spell(wish)
-        count = 1
-        while name in self._taken:
-            count += 1
-            name = f"{stem.rstrip('_')}_{count}"
-        self._taken.add(name)
-        return name
-
-    def parameters(self, indices: Sequence[str], sizes: Sequence[str]) -> dict[Atom, str]:
-        """In call order. Sizes choose first, so that each has one name in every function."""
-        named = {size_atom(name): self.fresh(name) for name in sizes}
-        return {index_atom(k): self.fresh(name) for k, name in enumerate(indices)} | named
 
 
 def description(found: Analysis, names: Namespace) -> list[str]:

@@ -19,7 +19,6 @@ from indexalg.expr.form import Expr, atoms_of, lone_atom
 from indexalg.expr.intervals import is_finite
 from indexalg.expr.operators import BRANCHES, DIV, ISQRT, MAX, MIN, MOD
 from indexalg.expr.printing import ordered_terms
-from indexalg.expr.tables import Table
 
 
 def width_of(routine: Routine) -> int:
@@ -33,11 +32,6 @@ def width_of(routine: Routine) -> int:
         f"the layout does not fit 64 bits: a value in its {routine.suffix} function can reach "
         f"{reach.largest}; the 'python' code has no such limit"
     )
-
-
-def table_width(table: Table, widest: int) -> int:
-    """Of a table's helpers, which all functions share; `widest` is the largest of their widths."""
-    return widest if max(map(abs, table.ends)) < 1 << 31 else 64
 
 
 def _is_proved_to_fit(routine: Routine, bits: int) -> bool:

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from indexalg.budget import spend
-from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import Atom, Expr, Form, lone_atom
+from indexalg.expr.form import Atom, Expr, Form
 from indexalg.expr.operators import INDEX, Operator
-from indexalg.expr.printing import binding_of_sum, ordered_terms, with_term
-from indexalg.expr.spelling import CLOSED, LATEX_BRACKETS, SUM, Printed
-from indexalg.expr.tables import TableOperator
-
-RELATIONS = {">=": r"\ge", "<": "<", "==": "=", "!=": r"\ne"}
+from indexalg.expr.printing import Walk
+from indexalg.expr.spelling import CLOSED, LATEX_BRACKETS, Dialect, Printed
+from indexalg.expr.tables import Table, TableOperator
 
 _LONG = 240  # characters: a longer subexpression is named, so that a chain of maps stays small
 _ESCAPES = {
@@ -59,29 +55,39 @@ def parenthesized(latex: str) -> str:
 
 
 def operator_latex(op: Operator, operands: Sequence[Printed]) -> Printed:
-    """For our own printer, and for `sympy.latex` of a result."""
+    """For `sympy.latex` of a result."""
     table = text_latex(op.table.abbreviated) if isinstance(op, TableOperator) else ""
     return op.latex.filled(operands, LATEX_BRACKETS, table)
 
 
-class LatexPrinter:
+def _product(parts: Sequence[str]) -> str:
+    """Side by side, with a dot only where two numbers would run together."""
+    return parts[0] + "".join((r" \cdot " if p[0].isdigit() else r"\,") + p for p in parts[1:])
+
+
+LATEX = Dialect(
+    "latex",
+    words={">=": r"\ge", "==": "=", "!=": r"\ne", "and": r"\land", "or": r"\lor"},
+    brackets=LATEX_BRACKETS,
+    lone_term=CLOSED,
+    power="{{{}}}^{{{}}}",
+    product=_product,
+)
+
+
+class LatexPrinter(Walk):
     """Prints expressions over the named indices. `where` then defines the parts that it named."""
 
     def __init__(self, names: Sequence[str] = (), letter: str = r"\tau") -> None:
+        super().__init__(LATEX)
         self.names = names
         self._letter = letter
-        self._atoms: dict[Atom, Printed] = {}
         self.definitions: list[str] = []
 
-    def latex(self, expr: Expr) -> str:
-        return self._printed(expr).text
+    latex = Walk.text
 
     def listed(self, exprs: Iterable[Expr]) -> str:
         return r",\ ".join(map(self.latex, exprs))
-
-    def comparison(self, comparison: Comparison) -> str:
-        left, relation, right = comparison.sides()
-        return f"{self.latex(left)} {RELATIONS[relation]} {self.latex(right)}"
 
     def where(self, *rows: str) -> str:
         """`rows`, one under the other, and under them the definitions of the names in them."""
@@ -91,40 +97,22 @@ class LatexPrinter:
         stacked = r" \\[0.5em] ".join(rf"\displaystyle {row}" for row in rows)
         return rf"\begin{{array}}{{l}} {stacked} \end{{array}}"
 
-    def _printed(self, expr: Expr) -> Printed:
-        if isinstance(expr, int):
-            return Printed(str(expr), CLOSED if expr >= 0 else SUM)
-        atom = lone_atom(expr)
-        if atom is None or atom.factors:
-            return self._sum(expr)
-        if not atom.args:
-            name = self.names[atom.position] if atom.op == INDEX else atom.name
-            return Printed(name_latex(name), CLOSED)
-        if atom not in self._atoms:
-            spend(30)
-            printed = operator_latex(atom.operator, [self._printed(arg) for arg in atom.args])
-            self._atoms[atom] = self._named(printed.text) if len(printed.text) > _LONG else printed
-        return self._atoms[atom]
+    def variable(self, atom: Atom) -> str:
+        return name_latex(self.names[atom.position] if atom.op == INDEX else atom.name)
 
-    def _named(self, latex: str) -> Printed:
-        name = f"{self._letter}_{{{len(self.definitions)}}}"
-        self.definitions.append(f"{name} = {latex}")
-        return Printed(name, CLOSED)
+    def table(self, table: Table) -> str:
+        return text_latex(table.abbreviated)
 
-    def _sum(self, expr: Form) -> Printed:
-        terms, latex = ordered_terms(expr), ""
-        for number, factors in terms:
-            parts = [str(abs(number))] if abs(number) != 1 or not factors else []
-            for factor, count in Counter(factors).items():
-                part = self._printed(factor).at_least(CLOSED, LATEX_BRACKETS)
-                parts.append(part if count == 1 else f"{{{part}}}^{{{count}}}")
-            latex = with_term(latex, number, _product(parts))
-        return Printed(latex, binding_of_sum(terms))
-
-
-def _product(parts: Sequence[str]) -> str:
-    """Side by side, with a dot only where two numbers would run together."""
-    return parts[0] + "".join((r" \cdot " if p[0].isdigit() else r"\,") + p for p in parts[1:])
+    def kept(self, expr: Form, printed: Printed) -> Printed:
+        if expr.atom is None or expr.atom.factors:
+            return printed
+        spend(30)
+        if len(printed.text) > _LONG:
+            name = f"{self._letter}_{{{len(self.definitions)}}}"
+            self.definitions.append(f"{name} = {printed.text}")
+            printed = Printed(name, CLOSED)
+        self.known[expr] = printed
+        return printed
 
 
 def mapping_latex(printer: LatexPrinter, outputs: Sequence[Expr], separators: Sequence[int]) -> str:

@@ -6,13 +6,14 @@ floats. These fold integers and do nothing else.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
 import sympy
 from sympy.printing.precedence import PRECEDENCE
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, ZeroDivisorError
 from indexalg.expr.latex import operator_latex, parenthesized
 from indexalg.expr.operators import (
     AND,
@@ -32,7 +33,16 @@ from indexalg.expr.operators import (
     Kind,
     Operator,
 )
-from indexalg.expr.spelling import BITWISE, BRANCH, CLOSED, SUM, TEXT_BRACKETS, Printed, fill
+from indexalg.expr.spelling import (
+    BITWISE,
+    BRANCH,
+    CLOSED,
+    SUM,
+    TEXT_BRACKETS,
+    Printed,
+    Spelling,
+    fill,
+)
 from indexalg.expr.symbols import Sympy
 from indexalg.expr.tables import Table
 from indexalg.lazy import lazy
@@ -61,10 +71,6 @@ class IntegerNode(sympy.Function, metaclass=_NodeClass):  # type: ignore[misc]
     def __init_subclass__(cls) -> None:
         if isinstance(record := vars(cls).get("record"), Operator):
             cls.precedence = _PRECEDENCES.get(record.text.binding, PRECEDENCE["Add"])
-            # These, and `numpy` on two nodes, are released attributes. The package reads `record`.
-            cls.op = record.symbol
-            cls.python = fill(record.text.template, ["{}"] * record.arity)
-            cls.tex = fill(record.latex.template, ["%s"] * record.arity)
         super().__init_subclass__()
 
     @property
@@ -89,6 +95,8 @@ class IntegerNode(sympy.Function, metaclass=_NodeClass):  # type: ignore[misc]
     @classmethod
     def eval(cls, *args: Sympy) -> Sympy:
         if all(arg.is_Integer for arg in args):
+            if cls.record.divides and args[1] == 0:
+                raise ZeroDivisorError(f"a divisor is zero in {args[0]} {cls.record.symbol} 0")
             return sympy.Integer(cls.record.on_integers(*map(int, args)))
         return None
 
@@ -100,7 +108,7 @@ class IntegerNode(sympy.Function, metaclass=_NodeClass):  # type: ignore[misc]
         return f"({self._sympystr(printer)})"
 
     def _numpycode(self, printer: Any) -> str:
-        if isinstance(self.record.python, str):  # Python's own operator also takes arrays
+        if isinstance(self.record.python, Spelling):  # Python's own operator also takes arrays
             return self._pythoncode(printer)
         own = _imported(printer, f"{__name__}.{self.record.node}")
         return f"{own}.record.evaluate({printer.stringify(self.args, ', ')})"
@@ -131,7 +139,7 @@ def _c_operands(printer: Any, operands: Sequence[Sympy]) -> list[str]:
     texts = []
     for operand in operands:
         products = {
-            power: _c_product(printer, power)
+            power: sympy.Symbol(_c_product(printer, power))
             for power in operand.atoms(sympy.Pow)
             if power.exp.is_Integer and power.exp > 0
         }
@@ -140,8 +148,28 @@ def _c_operands(printer: Any, operands: Sequence[Sympy]) -> list[str]:
     return texts
 
 
-def _c_product(printer: Any, power: Sympy) -> Sympy:
-    return sympy.Symbol(f"({'*'.join(_c_operands(printer, [power.base]) * int(power.exp))})")
+def _c_product(printer: Any, power: Sympy) -> str:
+    return f"({'*'.join(_c_operands(printer, [power.base]) * int(power.exp))})"
+
+
+class Pow(sympy.Pow):  # type: ignore[misc]
+    """A power in a result. It passes for sympy's own, but in C it is a product of integers.
+
+    sympy hashes and orders a node by the name of its class, so this one has the same name.
+    """
+
+    __slots__ = ()
+    __hash__ = sympy.Pow.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, sympy.Pow) and self.args == other.args
+
+    @property
+    def func(self) -> Any:
+        return sympy.Pow
+
+    def _ccode(self, printer: Any) -> str:
+        return _c_product(printer, self)
 
 
 def _operand(arg: Sympy, text: str, notation: str) -> Printed:
@@ -242,7 +270,7 @@ class Minimum(IntegerNode):
     (min(n, 8), 5)
     """
 
-    record, nargs, numpy = MIN, MIN.arity, "numpy.minimum"
+    record, nargs = MIN, MIN.arity
 
 
 class Maximum(IntegerNode):
@@ -255,7 +283,7 @@ class Maximum(IntegerNode):
     (max(n, 8), 8)
     """
 
-    record, nargs, numpy = MAX, MAX.arity, "numpy.maximum"
+    record, nargs = MAX, MAX.arity
 
 
 class PowerOfTwo(IntegerNode):
@@ -289,14 +317,27 @@ class BranchNode(IntegerNode):
         return None
 
     def _eval_subs(self, old: Sympy, new: Sympy) -> Sympy:
-        test = [operand.subs(old, new) for operand in self.args[:2]]
+        return self._with_operands(lambda operand: operand.subs(old, new))
+
+    def _xreplace(self, rule: Any) -> tuple[Sympy, bool]:
+        """`subs` also ends here, if it is simultaneous."""
+        if self in rule:
+            return rule[self], True
+        replaced = self._with_operands(lambda operand: sympy.sympify(operand.xreplace(rule)))
+        return replaced, replaced is not self
+
+    def _with_operands(self, replace: Callable[[Sympy], Sympy]) -> Sympy:
+        test = [replace(operand) for operand in self.args[:2]]
         if (taken := self.eval(*test, *self.args[2:])) is not None:
-            return taken.subs(old, new)
+            return replace(taken)
         # Wherever the branch has a value, a side that has none is not the one taken.
-        then, otherwise = (_value_if_any(side, old, new) for side in self.args[2:])
+        then, otherwise = (_value_if_any(side, replace) for side in self.args[2:])
         if then is None:
-            return self.args[3].subs(old, new)
-        return then if otherwise is None else self.func(*test, then, otherwise)
+            return replace(self.args[3])
+        if otherwise is None:
+            return then
+        args = (*test, then, otherwise)
+        return self if all(map(operator.is_, args, self.args)) else self.func(*args)
 
     def _sympystr(self, printer: Any) -> str:
         operands = [_operand(arg, _inner(printer, arg), "text") for arg in self.args]
@@ -320,9 +361,9 @@ class BranchNode(IntegerNode):
     _lambdacode = _mpmathcode = _numpycode
 
 
-def _value_if_any(side: Sympy, old: Sympy, new: Sympy) -> Sympy | None:
+def _value_if_any(side: Sympy, replace: Callable[[Sympy], Sympy]) -> Sympy | None:
     try:
-        return side.subs(old, new)
+        return replace(side)
     except ZeroDivisionError:
         return None
     except IndexAlgError:

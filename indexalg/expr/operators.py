@@ -25,8 +25,8 @@ from indexalg.expr.spelling import (
     SUM,
     Helper,
     Spelling,
-    bitwise,
     enclosing,
+    infix,
 )
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_SHIFT
@@ -62,9 +62,9 @@ class Operator(Kind):
     node: str  # the name of its sympy class in `nodes`
     text: Spelling  # Python, as a result prints
     latex: Spelling
-    python: str | Helper  # in generated code, which imports nothing and also takes arrays
-    c: str | Helper  # `$integer` is the integer type of the generated function
-    triton: str | Helper  # likewise; a helper takes its type from an operand
+    python: Spelling | Helper  # in generated code, which imports nothing and also takes arrays
+    c: Spelling | Helper  # `$integer` is the integer type of the generated function
+    triton: Spelling | Helper  # likewise; a helper takes its type from an operand
     inline_c: str  # for `sympy.ccode`, which has nowhere to put a helper
 
     @property
@@ -135,6 +135,8 @@ SIZE = Kind("size")
 PRODUCT = Kind("*")
 GROUP = Kind("()")  # a sum in a product that is shown as it was written, and never computed with
 
+_ZERO = "zero = 0*a + 0*b  # of the operands' type, which a comparison of arrays loses"
+
 DIV = Operator(
     symbol="//",
     description="a division",
@@ -147,7 +149,7 @@ DIV = Operator(
     # `i % 16//4` would read as if the division came first, so only a quotient goes unbracketed.
     text=Spelling("$a//$b", QUOTIENT, (QUOTIENT, CLOSED)),
     latex=enclosing(r"\left\lfloor \frac{$a}{$b} \right\rfloor", 2),
-    python="$a // $b",
+    python=infix("$a // $b"),
     c=Helper("floordiv", ("return a / b - (a % b != 0 && (a < 0) != (b < 0));",)),
     triton=Helper(
         "floordiv",
@@ -166,7 +168,7 @@ MOD = Operator(
     node="FloorMod",
     text=Spelling("$a % $b", REMAINDER, (QUOTIENT, CLOSED)),
     latex=Spelling(r"$a \bmod $b", REMAINDER, (CLOSED, CLOSED)),
-    python="$a % $b",
+    python=infix("$a % $b"),
     c=Helper("floormod", ("return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;",)),
     triton=Helper(
         "floormod",
@@ -183,11 +185,11 @@ XOR = Operator(
     accepts=(EVERYTHING, EVERYTHING),
     divides=False,
     node="BitXor",
-    text=bitwise("$a ^ $b"),
-    latex=bitwise(r"$a \oplus $b"),
-    python="$a ^ $b",
-    c="$a ^ $b",
-    triton="$a ^ $b",
+    text=infix("$a ^ $b"),
+    latex=infix(r"$a \oplus $b"),
+    python=infix("$a ^ $b"),
+    c=infix("$a ^ $b"),
+    triton=infix("$a ^ $b"),
     inline_c="$a ^ $b",
 )
 OR = Operator(
@@ -199,11 +201,11 @@ OR = Operator(
     accepts=(EVERYTHING, EVERYTHING),
     divides=False,
     node="BitOr",
-    text=bitwise("$a | $b"),
-    latex=bitwise(r"$a \mathbin{|} $b"),
-    python="$a | $b",
-    c="$a | $b",
-    triton="$a | $b",
+    text=infix("$a | $b"),
+    latex=infix(r"$a \mathbin{|} $b"),
+    python=infix("$a | $b"),
+    c=infix("$a | $b"),
+    triton=infix("$a | $b"),
     inline_c="$a | $b",
 )
 AND = Operator(
@@ -215,11 +217,11 @@ AND = Operator(
     accepts=(EVERYTHING, EVERYTHING),
     divides=False,
     node="BitAnd",
-    text=bitwise("$a & $b"),
-    latex=bitwise(r"$a \mathbin{\&} $b"),
-    python="$a & $b",
-    c="$a & $b",
-    triton="$a & $b",
+    text=infix("$a & $b"),
+    latex=infix(r"$a \mathbin{\&} $b"),
+    python=infix("$a & $b"),
+    c=infix("$a & $b"),
+    triton=infix("$a & $b"),
     inline_c="$a & $b",
 )
 MIN = Operator(
@@ -233,9 +235,9 @@ MIN = Operator(
     node="Minimum",
     text=enclosing("min($a, $b)", 2),
     latex=enclosing(r"\min\left($a,\ $b\right)", 2),
-    python=Helper("min", ("return a * (a < b) + b * (a >= b)",)),
+    python=Helper("min", (_ZERO, "return (zero + a) * (a < b) + (zero + b) * (a >= b)")),
     c=Helper("min", ("return a < b ? a : b;",)),
-    triton="tl.minimum($a, $b)",
+    triton=enclosing("tl.minimum($a, $b)", 2),
     inline_c="$a < $b ? $a : $b",
 )
 MAX = Operator(
@@ -249,9 +251,9 @@ MAX = Operator(
     node="Maximum",
     text=enclosing("max($a, $b)", 2),
     latex=enclosing(r"\max\left($a,\ $b\right)", 2),
-    python=Helper("max", ("return b * (a < b) + a * (a >= b)",)),
+    python=Helper("max", (_ZERO, "return (zero + b) * (a < b) + (zero + a) * (a >= b)")),
     c=Helper("max", ("return a < b ? b : a;",)),
-    triton="tl.maximum($a, $b)",
+    triton=enclosing("tl.maximum($a, $b)", 2),
     inline_c="$a < $b ? $b : $a",
 )
 POW2 = Operator(
@@ -265,9 +267,9 @@ POW2 = Operator(
     node="PowerOfTwo",
     text=Spelling("(1 << $a)", CLOSED, (CLOSED,)),
     latex=enclosing("2^{$a}", 1),
-    python="1 << $a",
+    python=Spelling("1 << $a", BRANCH, (CLOSED,)),
     c=Helper("pow2", ("return ($integer)1 << a;",)),
-    triton="tl.cast(1, $integer) << $a",
+    triton=Spelling("tl.cast(1, $integer) << $a", BRANCH, (CLOSED,)),
     inline_c="1LL << $a",
 )
 # This one occurs only in the shape of a xor whose operands both have symbolic bounds.
@@ -342,7 +344,6 @@ ISQRT = Operator(
     ),
     inline_c="(long long)sqrtl($a)",
 )
-_ZERO = "zero = 0*a + 0*b  # of the operands' type, which a comparison of arrays loses"
 # A branch compares its first two operands, and is the third or else the fourth. Only the side that
 # is taken has to be defined. `and`, `or` and `not` are spelled as nested branches.
 IF_LESS = Operator(
@@ -357,8 +358,8 @@ IF_LESS = Operator(
     text=Spelling("$c if $a < $b else $d", BRANCH, (SUM, SUM, SUM, BRANCH)),
     latex=enclosing(r"\left\{$c \text{ if } $a < $b,\ \text{else } $d\right\}", 4),
     python=Helper("if_less", (_ZERO, "return (zero + c) * (a < b) + (zero + d) * (a >= b)")),
-    c="$a < $b ? $c : $d",
-    triton="tl.where($a < $b, $c, $d)",
+    c=Spelling("$a < $b ? $c : $d", BRANCH, (SUM,) * 4),
+    triton=Spelling("tl.where($a < $b, $c, $d)", CLOSED, (SUM,) * 4),
     inline_c="$a < $b ? $c : $d",
 )
 IF_EQUAL = Operator(
@@ -373,8 +374,8 @@ IF_EQUAL = Operator(
     text=Spelling("$c if $a == $b else $d", BRANCH, (SUM, SUM, SUM, BRANCH)),
     latex=enclosing(r"\left\{$c \text{ if } $a = $b,\ \text{else } $d\right\}", 4),
     python=Helper("if_equal", (_ZERO, "return (zero + c) * (a == b) + (zero + d) * (a != b)")),
-    c="$a == $b ? $c : $d",
-    triton="tl.where($a == $b, $c, $d)",
+    c=Spelling("$a == $b ? $c : $d", BRANCH, (SUM,) * 4),
+    triton=Spelling("tl.where($a == $b, $c, $d)", CLOSED, (SUM,) * 4),
     inline_c="$a == $b ? $c : $d",
 )
 BRANCHES: dict[Kind, str] = {IF_LESS: "<", IF_EQUAL: "=="}  # each with its relation

@@ -1,7 +1,13 @@
-"""Print forms as Python text, with each sum's largest stride first."""
+"""The one walk that prints a form, and its first dialect, Python text.
+
+`Walk` knows the order of terms and where brackets go. A `Dialect` is the table of what differs
+between notations, and a subclass says how variables are named and what gets a name of its own.
+LaTeX is in `latex`, and generated code in `codegen.printing`.
+"""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import itertools
 from collections import Counter
@@ -26,12 +32,20 @@ from indexalg.expr.form import (
     factors_of,
     has_indices,
     linear,
-    lone_atom,
     size_names,
     terms_of,
 )
-from indexalg.expr.operators import BRANCHES, INDEX
-from indexalg.expr.spelling import BRANCH, CLOSED, PRODUCT_OF_FACTORS, SUM, TEXT_BRACKETS, Printed
+from indexalg.expr.operators import BRANCHES, INDEX, Operator
+from indexalg.expr.spelling import (
+    BRANCH,
+    CLOSED,
+    PRODUCT_OF_FACTORS,
+    SUM,
+    Dialect,
+    Helper,
+    Printed,
+    Spelling,
+)
 from indexalg.expr.symbols import SEPARATOR_NAME
 from indexalg.expr.tables import Table, TableOperator
 from indexalg.limits import MAX_EXPONENT
@@ -39,6 +53,8 @@ from indexalg.limits import MAX_EXPONENT
 _LONG = 40  # characters: a subexpression that repeats is named if it is longer
 _DEEP = 48  # levels: past this, names are defined up front, as Python reads only 200 brackets
 _REPEATS = 32  # of each atom on average, among branches; past this, likewise
+
+TEXT = Dialect("text", power="{}**{}")
 
 TableText = Callable[[Table], str]
 
@@ -96,17 +112,6 @@ def ordered_terms(expr: Form) -> list[tuple[int, list[Expr]]]:
     return terms
 
 
-def with_term(text: str, number: int, term: str) -> str:
-    """The sum `text`, which may be empty, and then `term` with the sign of `number`."""
-    if not text:
-        return f"-{term}" if number < 0 else term
-    return f"{text} - {term}" if number < 0 else f"{text} + {term}"
-
-
-def binding_of_sum(terms: Sequence[tuple[int, list[Expr]]]) -> int:
-    return PRODUCT_OF_FACTORS if len(terms) == 1 and terms[0][0] > 0 else SUM
-
-
 def as_tuple(texts: Sequence[str]) -> str:
     return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
 
@@ -119,12 +124,109 @@ def point_text(point: Sequence[int], sizes: Mapping[str, int]) -> str:
     return f"{point}, {sizes_text(sizes)}" if sizes else str(point)
 
 
-class Printer:
+class Walk(abc.ABC):
+    """Prints forms and claims in a dialect, with each sum's largest stride first."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.known: dict[Expr, Printed] = {}  # what is not walked again
+
+    @abc.abstractmethod
+    def variable(self, atom: Atom) -> str:
+        """The text of an index or a size."""
+
+    def number(self, value: int) -> str:
+        return str(value)
+
+    def table(self, table: Table) -> str:
+        return table.abbreviated
+
+    def kept(self, expr: Form, printed: Printed) -> Printed:
+        """What stands for a part that was just printed: its text, or a name for it."""
+        return printed
+
+    def spelling(self, op: Operator) -> Spelling | Helper:
+        return self.dialect.operators.get(op.node) or getattr(op, self.dialect.column)
+
+    def text(self, expr: Expr) -> str:
+        return self.printed(expr).text
+
+    def at_least(self, expr: Expr, binding: int) -> str:
+        return self.printed(expr).at_least(binding, self.dialect.brackets)
+
+    def printed(self, expr: Expr) -> Printed:
+        if isinstance(expr, int):
+            return Printed(self.number(expr), CLOSED if expr >= 0 else SUM)
+        if expr in self.known:
+            return self.known[expr]
+        if expr.atom is None or expr.atom.factors:
+            return self.kept(expr, self._sum(expr))
+        if not expr.atom.args:
+            return Printed(self.variable(expr.atom), CLOSED)
+        return self.kept(expr, self.operation(expr.atom))
+
+    def operation(self, atom: Atom) -> Printed:
+        spelling = self.spelling(atom.operator)
+        assert isinstance(spelling, Spelling), "only generated code has a place for helpers"
+        table = self.table(atom.op.table) if isinstance(atom.op, TableOperator) else ""
+        return spelling.filled(list(map(self.printed, atom.args)), self.dialect.brackets, table)
+
+    def _sum(self, expr: Form) -> Printed:
+        dialect, terms, text = self.dialect, ordered_terms(expr), ""
+        for number, factors in terms:
+            is_lone = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
+            parts = [self.number(abs(number))] if abs(number) != 1 or not factors else []
+            for factor, count in Counter(factors).items():
+                if dialect.power and 1 < count <= MAX_EXPONENT:
+                    parts.append(dialect.power.format(self.at_least(factor, CLOSED), count))
+                else:
+                    needed = dialect.lone_term if is_lone else CLOSED
+                    parts += [self.at_least(factor, needed) for _ in range(count)]
+            text = dialect.with_term(text, number, dialect.product(parts))
+        return Printed(text, PRODUCT_OF_FACTORS if len(terms) == 1 and terms[0][0] > 0 else SUM)
+
+    def relation(self, left: Expr, relation: str, right: Expr) -> str:
+        word = self.dialect.words.get(relation, relation)
+        return f"{self.at_least(left, SUM)} {word} {self.at_least(right, SUM)}"
+
+    def comparison(self, comparison: Comparison) -> str:
+        return self.relation(*comparison.sides())
+
+    def claim(self, claim: Claim) -> str:
+        if isinstance(claim, Comparison):
+            return self.comparison(claim)
+        dialect = self.dialect
+
+        def part_text(part: Claim) -> str:
+            is_looser = claim.word == "and" and not isinstance(part, Comparison)
+            text = self.claim(part)
+            return dialect.brackets.format(text) if is_looser or dialect.brackets_tests else text
+
+        first, word = part_text(claim.parts[0]), dialect.words.get(claim.word, claim.word)
+        with self.not_always_reached():
+            return f" {word} ".join([first, *map(part_text, claim.parts[1:])])
+
+    def not_always_reached(self) -> contextlib.AbstractContextManager[None]:
+        """Around what is only computed on some condition."""
+        return contextlib.nullcontext()
+
+
+def count_uses(exprs: Sequence[Expr], atoms: Sequence[Atom]) -> Counter[Expr]:
+    """How often each part would be written, if every repeated one had a name."""
+    uses = Counter([*exprs, *(arg for atom in atoms for arg in atom.args)])
+    for expr in list(uses):
+        if not isinstance(expr, int) and (expr.atom is None or expr.atom.factors):
+            uses.update(factor.form for atom in expr.terms for factor in factors_of(atom))
+    return uses
+
+
+class Printer(Walk):
     """Prints `exprs`, in the order in which Python will evaluate them, over the named indices."""
 
     def __init__(
         self, names: Sequence[str], exprs: Sequence[Expr], tables: TableText = abbreviated
     ) -> None:
+        super().__init__(TEXT)
         self._names = names
         self._table_text = tables
         self._definition_count = 0
@@ -132,31 +234,7 @@ class Printer:
         self._atoms = atoms_of(exprs)
         spend(70 * len(self._atoms))
         self._taken = {*names, *size_names(exprs)}
-        self._defined: dict[Expr, str] = {}
-        self._uses = Counter([*exprs, *(arg for atom in self._atoms for arg in atom.args)])
-        for expr in list(self._uses):
-            lone = lone_atom(expr)
-            if not isinstance(expr, int) and (lone is None or lone.factors):
-                self._uses.update(f.form for atom in expr.terms for f in factors_of(atom))
-
-    def text(self, expr: Expr) -> str:
-        return self._printed(expr).text
-
-    def comparison(self, comparison: Comparison) -> str:
-        left, relation, right = comparison.sides()
-        return f"{self._at_least(left, SUM)} {relation} {self._at_least(right, SUM)}"
-
-    def claim(self, claim: Claim) -> str:
-        if isinstance(claim, Comparison):
-            return self.comparison(claim)
-
-        def part_text(part: Claim) -> str:
-            is_looser = claim.word == "and" and not isinstance(part, Comparison)
-            return f"({self.claim(part)})" if is_looser else self.claim(part)
-
-        first = part_text(claim.parts[0])
-        with self._not_always_reached():
-            return f" {claim.word} ".join([first, *map(part_text, claim.parts[1:])])
+        self._uses = count_uses(exprs, self._atoms)
 
     def definitions(self) -> list[str]:
         """Names for the deep parts, to stand before everything else; none for most maps."""
@@ -171,7 +249,7 @@ class Printer:
             and (self._uses[atom.form] > 1 or not atom.depth % 8)
         ]
         return [
-            self._define(a.form, self._atom(a).text) for a in deep if a.form not in self._defined
+            self._define(a.form, self.operation(a).text) for a in deep if a.form not in self.known
         ]
 
     def _define(self, expr: Expr, text: str) -> str:
@@ -179,60 +257,37 @@ class Printer:
         self._definition_count += 1
         while name in self._taken:
             name += "_"
-        self._defined[expr] = name
+        self.known[expr] = Printed(name, CLOSED)
         return f"({name} := {text})"
 
-    def _printed(self, expr: Expr) -> Printed:
-        if isinstance(expr, int):
-            return Printed(str(expr), CLOSED if expr >= 0 else SUM)
-        if expr in self._defined:
-            return Printed(self._defined[expr], CLOSED)
-        atom = lone_atom(expr)
-        printed = self._atom(atom) if atom and not atom.factors else self._sum(expr)
-        if self._uses[expr] > 1 and len(printed.text) > _LONG and not printed.text.isidentifier():
+    def variable(self, atom: Atom) -> str:
+        return self._names[atom.position] if atom.op == INDEX else atom.name
+
+    def table(self, table: Table) -> str:
+        return self._table_text(table)
+
+    def kept(self, expr: Form, printed: Printed) -> Printed:
+        if self._uses[expr] > 1 and len(printed.text) > _LONG:
             return Printed(self._define(expr, printed.text), CLOSED)
         return printed
 
-    def _at_least(self, expr: Expr, binding: int) -> str:
-        return self._printed(expr).at_least(binding, TEXT_BRACKETS)
-
-    def _sum(self, expr: Form) -> Printed:
-        terms, text = ordered_terms(expr), ""
-        for number, factors in terms:
-            is_bare = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
-            parts = [str(abs(number))] if abs(number) != 1 or not factors else []
-            for factor, count in Counter(factors).items():
-                if 1 < count <= MAX_EXPONENT:
-                    parts.append(f"{self._at_least(factor, CLOSED)}**{count}")
-                else:
-                    needed = PRODUCT_OF_FACTORS if is_bare else CLOSED
-                    parts += [self._at_least(factor, needed) for _ in range(count)]
-            text = with_term(text, number, "*".join(parts))
-        return Printed(text, binding_of_sum(terms))
-
-    def _atom(self, atom: Atom) -> Printed:
-        if not atom.args:
-            return Printed(self._names[atom.position] if atom.op == INDEX else atom.name, CLOSED)
-        if atom.op in BRANCHES:
-            return self._branch(*whole_branch(atom))
-        table = self._table_text(atom.op.table) if isinstance(atom.op, TableOperator) else ""
-        operands = [self._printed(arg) for arg in atom.args]
-        return atom.operator.text.filled(operands, TEXT_BRACKETS, table)
-
-    def _branch(self, test: Claim, then: Expr, otherwise: Expr) -> Printed:
+    def operation(self, atom: Atom) -> Printed:
+        if atom.op not in BRANCHES:
+            return super().operation(atom)
+        test, then, otherwise = whole_branch(atom)
         spend(70)
         condition = self.claim(test)
-        with self._not_always_reached():
-            first = self._at_least(then, SUM)
-        with self._not_always_reached():
+        with self.not_always_reached():
+            first = self.at_least(then, SUM)
+        with self.not_always_reached():
             return Printed(f"{first} if {condition} else {self.text(otherwise)}", BRANCH)
 
     @contextlib.contextmanager
-    def _not_always_reached(self) -> Iterator[None]:
+    def not_always_reached(self) -> Iterator[None]:
         """A name that is defined in here must not be used afterwards."""
-        outside = dict(self._defined)
+        outside = dict(self.known)
         yield
-        self._defined = outside
+        self.known = outside
 
 
 def _keeps_doubling(atoms: Sequence[Atom]) -> bool:

@@ -242,6 +242,15 @@ class Range:
     def __repr__(self) -> str:
         return f"Range({self.start}, {self.stop})"
 
+    # sympy's printers go by the name of a class, and would take this one for their own `Range`.
+    def _latex(self, printer: Any) -> str:
+        return rf"\left[{sympy.latex(self.start)},\ {sympy.latex(self.stop)}\right)"
+
+    def _sympystr(self, printer: Any) -> Any:
+        return printer.emptyPrinter(repr(self))
+
+    _sympyrepr = _pretty = _sympystr
+
     def __reduce__(self) -> tuple[object, ...]:
         return Range, (self.start, self.stop)
 

@@ -1,8 +1,8 @@
-"""How an operator is written in one notation, and where its operands need brackets."""
+"""How a notation writes sums, products and operators, and where operands need brackets."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from string import Template, ascii_lowercase
 from typing import NamedTuple
 
@@ -53,5 +53,31 @@ def enclosing(template: str, count: int) -> Spelling:
     return Spelling(template, CLOSED, (BRANCH,) * count)
 
 
-def bitwise(template: str) -> Spelling:
+def infix(template: str) -> Spelling:
+    """An operator that languages rank differently, so it is bracketed wherever it is an operand."""
     return Spelling(template, BITWISE, (CLOSED, CLOSED))
+
+
+def call(function: str, count: int) -> Spelling:
+    return enclosing(f"{function}({', '.join(f'${x}' for x in ascii_lowercase[:count])})", count)
+
+
+def with_term(text: str, number: int, term: str) -> str:
+    """The sum `text`, which may be empty, and then `term` with the sign of `number`."""
+    if not text:
+        return f"-{term}" if number < 0 else term
+    return f"{text} - {term}" if number < 0 else f"{text} + {term}"
+
+
+class Dialect(NamedTuple):
+    """All that `printing.Walk` knows of a notation. The defaults are Python's."""
+
+    column: str  # the field of `Operator` that spells each operator
+    operators: Mapping[str, Spelling | Helper] = {}  # those spelled otherwise, by their `node`
+    words: Mapping[str, str] = {}  # relations, `and` and `or`, where they differ from Python's
+    brackets: str = TEXT_BRACKETS
+    brackets_tests: bool = False  # whether each part of an `and` or an `or` is bracketed
+    lone_term: int = PRODUCT_OF_FACTORS  # how tightly a term of one factor must bind
+    power: str = ""  # of a base and an exponent; without it, the factors are written out
+    product: Callable[[Sequence[str]], str] = "*".join
+    with_term: Callable[[str, int, str], str] = with_term

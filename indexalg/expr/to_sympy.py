@@ -14,7 +14,7 @@ import sympy
 
 from indexalg.expr.conditions import Claim, Clause, Comparison
 from indexalg.expr.form import Atom, Expr, linear
-from indexalg.expr.nodes import NODES, Entries, Lookup, Search
+from indexalg.expr.nodes import NODES, Entries, Lookup, Pow, Search
 from indexalg.expr.operators import GROUP, INDEX, SIZE
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.expr.tables import TableOperator, is_lookup
@@ -44,6 +44,10 @@ def _node(kind: Sympy, *args: Sympy) -> Sympy:
     result = _new(kind, *args)
     result.is_commutative = True
     return result
+
+
+def _power(base: Sympy, exponent: int) -> Sympy:
+    return base if exponent == 1 else _node(Pow, base, _integer(exponent))
 
 
 def _tree_size(expr: Sympy) -> int:
@@ -138,7 +142,7 @@ class SympyBuilder:
         if not atom.factors:
             return [self._atom(atom)]
         powers = {factor: atom.factors.count(factor) for factor in atom.factors}
-        return [self._atom(f) if n == 1 else self._atom(f) ** n for f, n in powers.items()]
+        return [_power(self._atom(factor), count) for factor, count in powers.items()]
 
     def _atom(self, atom: Atom) -> Sympy:
         if atom.op == INDEX:

@@ -22,8 +22,9 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.from_text import limited
 from indexalg.expr.operators import DIV, MOD, Operator
-from indexalg.expr.printing import expr_text, ordered_terms, with_term
+from indexalg.expr.printing import expr_text, ordered_terms
 from indexalg.expr.reader import depth_limited
+from indexalg.expr.spelling import with_term
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.interop.scanner import Scanner

@@ -1,8 +1,10 @@
 """The form of emitted code, and what `emit` refuses."""
 
+import math
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import indexalg as ia
@@ -128,3 +130,28 @@ def test_command_line(capsys):
 def test_the_code_of_narrow_elements_says_that_it_counts_no_words(language):
     source = ia.emit(ia.Layout("k, n -> n, k", (8, 8), bits=4), language)
     assert source.count("A cell is a 4-bit element, not a word.") == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "i * 2654435761 % n",
+        "i*n + i",
+        "i**3 % n",
+        "min(i * i, n * n) + (n if i < 2 else 1)",
+        "(i << n % 70) // 3",
+        "isqrt(i * n * n)",
+    ],
+)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("n", [101, 2**31, 2**33 + 1, 2**63 + 5, 2**80])
+def test_python_never_wraps_around_on_arrays(text, dtype, n):
+    functions = {}
+    exec(ia.emit(ia.Layout(f"i -> {text}", ["n"]), "python", functions=["forward"]), functions)
+    most = min(n - 1, 1 if dtype == "bool" else np.iinfo(dtype).max)
+    indices = [0, 1, min(2**32, most), most]
+    truth = [eval(text, {"i": i, "n": n, "isqrt": math.isqrt}) for i in indices]
+    (cells,) = functions["layout_forward"](np.array(indices, dtype), n)
+    assert cells.tolist() == truth
+    assert cells.dtype == (np.int64 if max(truth) < 2**63 else object)
+    assert functions["layout_forward"](np.dtype(dtype).type(most), n) == (truth[-1],)

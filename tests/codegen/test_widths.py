@@ -90,6 +90,6 @@ def test_an_assumption_can_prove_64_bits(language):
     text, caps = "i, j -> i*n + j", ["m < 2**40", "n < 2**40"]
     with pytest.raises(ia.IndexAlgError, match="does not fit 64 bits"):
         ia.emit(ia.Layout(text, ["m", "n"], assume=caps), language)
-    assert "i*n + j" in ia.emit(
+    assert "n*i + j" in ia.emit(
         ia.Layout(text, ["m", "n"], assume=[*caps, "m*n < 2**63"]), language
     )

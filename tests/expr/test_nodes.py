@@ -1,6 +1,7 @@
 """Results are ordinary sympy, and keep their value through all that sympy does to them."""
 
 import itertools
+import math
 import pickle
 
 import numpy as np
@@ -116,3 +117,46 @@ def test_functions_of_integer_arrays_are_exact(function, truth, left, right):
     assert function(left, right).tolist() == list(map(truth, left.tolist(), right.tolist()))
     assert function(left, sympy.Integer(2)).tolist() == [truth(a, 2) for a in left.tolist()]
     assert function(np.array([1.5, 7.0]), 2).tolist() == [truth(1.5, 2), truth(7.0, 2)]
+
+
+N, X = sympy.symbols("n x")
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda expr, values: expr.subs(values),
+        lambda expr, values: expr.subs(values, simultaneous=True),
+        lambda expr, values: expr.xreplace(values),
+    ],
+)
+@pytest.mark.parametrize("side", ["x // n", "x % n + 1", "isqrt(n - 1)", "(4, 7)[n - 1]"])
+def test_substitution_keeps_a_side_guarded(replace, side):
+    guarded = 2 * ia.where("n > 0", side, 3) + 1
+    for n in range(3):
+        truth = 2 * eval(f"{side} if n > 0 else 3", {"n": n, "x": 5, "isqrt": math.isqrt}) + 1
+        assert replace(guarded, {N: n, X: 5}) == truth
+
+
+def test_a_division_that_cse_takes_from_its_guard_is_refused_at_zero():
+    results = [ia.where("n > 0", "x // n", 0), ia.where("n > 0", "x // n + 1", 7)]
+    with pytest.raises(ia.IndexAlgError, match="divisor is zero") as caught:
+        for _, step in sympy.cse(results)[0]:
+            step.subs({N: 0, X: 5})
+    assert isinstance(caught.value, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("text", ["n*n", "3*n*n*x - n**3", "(n // 2)**2 + 1", "x // (n*n)"])
+def test_a_power_in_a_result_is_sympys_own_but_stays_an_integer_in_c(text):
+    result = ia.IndexMap.parse(f"n, x -> {text}").final_indices[0]
+    assert "pow" not in sympy.ccode(result)
+    rebuilt = sympy.sympify(sympy.srepr(result), vars(ia))
+    assert result == rebuilt and rebuilt == result and hash(result) == hash(rebuilt)
+    assert result - rebuilt == 0 and pickle.loads(pickle.dumps(result)) == result
+    assert result.subs({N: 7, X: 100}) == eval(text, {"n": 7, "x": 100})
+
+
+def test_sympy_prints_a_range():
+    span = ia.Range(17, "n // 2")
+    assert sympy.latex(span) == r"\left[17,\ \left\lfloor \frac{n}{2} \right\rfloor\right)"
+    assert sympy.sstr(span) == sympy.pretty(span) == sympy.srepr(span) == "Range(17, n//2)"

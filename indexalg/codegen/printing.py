@@ -1,0 +1,188 @@
+"""Forms as generated code, in which what repeats is computed once.
+
+A language is a `Language` table, and a `Module` that writes the helpers for the operators that the
+language lacks. The walk itself is the one that prints text and LaTeX.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from indexalg.algebra.scope import Scope
+from indexalg.budget import spend
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    index_atom,
+    lone_atom,
+    size_atom,
+    uses_of_all,
+)
+from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, Operator
+from indexalg.expr.printing import Walk, count_uses
+from indexalg.expr.spelling import CLOSED, Dialect, Helper, Printed, Spelling, infix
+from indexalg.expr.tables import Table, TableOperator, tables_in
+
+WIDTH = 100  # of a line
+_LONG = 72  # characters: a longer operand gets a statement, as compilers limit their brackets
+
+
+class Language(NamedTuple):
+    dialect: Dialect
+    definition: str = "{name} = {value}"
+    # The rest is for a language of machine integers, whose division rounds towards zero.
+    integer: str = ""  # the type of that many bits
+    cast: str = ""
+    slash: str = ""
+
+
+class Namespace:
+    """The names in one function. `spell` makes an identifier of the language out of any text."""
+
+    def __init__(self, spell: Callable[[str], str], reserved: Iterable[str]) -> None:
+        self._spell = spell
+        self._taken = set(reserved)
+
+    def fresh(self, wish: str) -> str:
+        name = stem = self._spell(wish)
+        count = 1
+        while name in self._taken:
+            count += 1
+            name = f"{stem.rstrip('_')}_{count}"
+        self._taken.add(name)
+        return name
+
+    def parameters(self, indices: Sequence[str], sizes: Sequence[str]) -> dict[Atom, str]:
+        """In call order. Sizes choose first, so that each has one name in every function."""
+        named = {size_atom(name): self.fresh(name) for name in sizes}
+        return {index_atom(k): self.fresh(name) for k, name in enumerate(indices)} | named
+
+
+class Module(abc.ABC):
+    """What the functions that compute `exprs` share. `widest` is the largest of their widths."""
+
+    language: Language
+
+    def __init__(self, prefix: str, exprs: Iterable[Expr], widest: int = 64) -> None:
+        self.prefix = prefix
+        self.widest = widest
+        self.tables = {table: number for number, table in enumerate(tables_in(exprs))}
+        self.helpers: dict[str, str] = {}  # the source of each that is called, by name
+
+    @abc.abstractmethod
+    def namespace(self) -> Namespace:
+        """For one function, without the names that a helper may have."""
+
+    @abc.abstractmethod
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        """Add the helper to `helpers`, and say how it is called."""
+
+    def table_width(self, table: Table) -> int:
+        """Of a table's helpers, which functions of both widths share."""
+        return self.widest if max(map(abs, table.ends)) < 1 << 31 else 64
+
+
+class CodePrinter(Walk):
+    """Prints `exprs`, which must have a value wherever `scope` holds, in integers of `width` bits.
+
+    `statements` gains the definition of each part that gets a name. A form that is no part of
+    `exprs` is written out where it stands.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        names: Namespace,
+        variables: Mapping[Atom, str],
+        exprs: Sequence[Expr],
+        scope: Scope,
+        width: int = 64,
+    ) -> None:
+        super().__init__(module.language.dialect)
+        self.statements: list[str] = []
+        self.integer = module.language.integer.format(width)
+        self._module, self._language = module, module.language
+        self._names, self._variables = names, variables
+        self._scope, self._width = scope, width
+        atoms = atoms_of(exprs)
+        spend(200 * len(atoms))
+        self._uses, self._results = count_uses(exprs, atoms), set(exprs)
+        # From the inside out, so that the walk is never deep. A power of two may become a shift.
+        for atom in atoms:
+            if atom.args and atom.op != POW2:
+                self.printed(atom.form)
+
+    def variable(self, atom: Atom) -> str:
+        return self._variables[atom]
+
+    def kept(self, expr: Form, printed: Printed) -> Printed:
+        uses = self._uses[expr]
+        if uses > 1 or (uses and len(printed.text) > _LONG and expr not in self._results):
+            name = self._names.fresh(f"t{len(self.statements)}")
+            blanks = {"integer": self.integer, "name": name, "value": printed.text}
+            self.statements.append(self._language.definition.format(**blanks))
+            printed = Printed(name, CLOSED)
+        self.known[expr] = printed
+        return printed
+
+    def operation(self, atom: Atom) -> Printed:
+        op, is_machine = atom.operator, bool(self.integer)
+        if is_machine and op in (DIV, MOD) and (plain := self._machine_division(atom)):
+            return plain
+        spelling, operands = self.spelling(op), list(map(self.printed, atom.args))
+        if isinstance(spelling, Helper):
+            spelling = self._module.helper(op, spelling, self._width)
+        if is_machine and op in BRANCHES and self._width == 64 and not uses_of_all(atom.args[2:]):
+            operands[2] = self._typed(operands[2])  # two constants would choose their own type
+        template = spelling.template.replace("$integer", self.integer)
+        printed = spelling._replace(template=template).filled(operands, self.dialect.brackets)
+        is_wider = (
+            isinstance(op, TableOperator) and self._module.table_width(op.table) > self._width
+        )
+        return self._typed(printed) if is_wider else printed
+
+    def _typed(self, printed: Printed) -> Printed:
+        return Printed(self._language.cast.format(integer=self.integer, value=printed.text), CLOSED)
+
+    def _machine_division(self, atom: Atom) -> Printed | None:
+        """Shifts and masks round down as Python does; `/` and `%` do so on no negative operand."""
+        operand, divisor = atom.args
+        if (shift := _exponent_of_two(divisor)) is not None:
+            symbol, right = (">>", shift) if atom.op == DIV else ("&", divisor - 1)
+        elif self._scope.proves(operand) and self._scope.proves(divisor):
+            symbol, right = self._language.slash if atom.op == DIV else "%", divisor
+        else:
+            return None
+        left = self.printed(operand)
+        if symbol == ">>" and isinstance(operand, int):
+            left = self._typed(left)  # a shift has its left side's width
+        return infix(f"$a {symbol} $b").filled([left, self.printed(right)], self.dialect.brackets)
+
+
+def _exponent_of_two(expr: Expr) -> Expr | None:
+    """`k`, if `expr` is `1 << k`."""
+    if isinstance(expr, int):
+        return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
+    atom = lone_atom(expr)
+    return atom.args[0] if atom is not None and atom.op == POW2 else None
+
+
+def wrapped(text: str, indent: str) -> list[str]:
+    """`textwrap` is slow on millions of entries, and here any space will do for a break."""
+    lines, start = [], 0
+    while len(text) - start > WIDTH - len(indent):
+        stop = text.rindex(" ", start, start + WIDTH - len(indent))
+        lines.append(indent + text[start:stop])
+        start = stop + 1
+    return [*lines, indent + text[start:]]
+
+
+def position_in(table: Table) -> str:
+    """Where the entry at `a`, `b` and so on lies, when the rows follow each other."""
+    strides = [stride // table.entries.itemsize for stride in table.entries.strides]
+    return " + ".join([x if k == 1 else f"{k}*{x}" for k, x in zip(strides, ascii_lowercase)])
