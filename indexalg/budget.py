@@ -52,6 +52,11 @@ def spend(units: int) -> None:
             )
 
 
+def affordable(units: int) -> int:
+    """As many of `units` as are left."""
+    return units if _WORK.left is None else max(min(units, _WORK.left), 0)
+
+
 def budgeted(function: Callable[_P, _T]) -> Callable[_P, _T]:
     @functools.wraps(function)
     def within_budget(*args: _P.args, **kwargs: _P.kwargs) -> _T:

@@ -39,6 +39,7 @@ MAX_INEQUALITIES = 400  # that one elimination may leave
 MAX_PRODUCT_FACTS = 60  # products of two facts, in one linear system
 MAX_SPLIT_VALUES = 16  # of a factor, a remainder or a sum whose values are tried one by one
 MAX_SMT_WORK = 4_000_000  # z3's resource limit
+MAX_SMT_SECONDS = 1.5  # of processor time, for the work that z3 does not count
 MAX_SMT_ATOMS = 2000  # in a claim that is put to z3
 MAX_SMT_LISTED = 1 << 12  # values of an operator that z3 is told one by one
 MAX_CORNERS = 256  # of a domain with conditions, at which a guard or an output is looked at

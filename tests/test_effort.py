@@ -9,6 +9,10 @@ import pytest
 
 import indexalg as ia
 from indexalg import budget
+from indexalg.algebra import smt
+from indexalg.algebra.linear_systems import projected
+from indexalg.expr.conditions import Comparison
+from indexalg.expr.form import index
 
 
 def test_a_call_that_uses_up_its_budget_is_undecided_and_can_be_repeated(monkeypatch):
@@ -31,6 +35,53 @@ def test_a_wide_morton_code_is_inverted_within_the_budget():
     layout = ia.Layout(lambda x, y: [spread(x) | spread(y) << 1], [2**31, 2**31])
     x, y = 1_234_567_890, 2**31 - 5
     assert layout.inverse(spread(x) | spread(y) << 1) == (x, y)
+
+
+def test_each_pair_of_rows_in_an_elimination_is_counted():
+    x, others = index(0), [index(k) for k in range(1, 201)]
+    rows = [Comparison(sign * x + other) for other in others for sign in (1, -1)]
+    spent = []
+    projected(rows, [other.atom for other in others], spent.append)
+    assert sum(spent) > len(others) ** 2 // 4
+
+
+_ZIGZAG = "i, j -> (i + j)*(i + j + 1)//2 + (i if (i + j) % 2 else j)"
+_QUARTER = {"where": "j <= i and i + j < n", "transformed_shape": ["(n+1)**2//4"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (_ZIGZAG, {"transformed_shape": ["2*n*n"], "assume": "n < 2**15"}),
+        ("i, j -> (i+j+1)**2//4 + j", _QUARTER),
+    ],
+)
+def test_z3_spends_from_the_budget_of_the_call(text, options, monkeypatch):
+    import z3
+
+    check, resources = z3.Solver.check, []
+
+    def counted(solver):
+        verdict = check(solver)
+        resources.append(solver.statistics().get_key_value("rlimit count"))
+        return verdict
+
+    monkeypatch.setattr(z3.Solver, "check", counted)
+    monkeypatch.setattr(budget, "MAX_WORK", 600_000)
+    with pytest.raises(ia.UndecidedError):
+        _ = ia.Layout(text, ["n", "n"], **options).inverse
+    assert sum(resources) < 5 * 600_000
+
+
+def test_z3_is_stopped_where_it_does_not_count_its_work(monkeypatch):
+    import z3
+
+    interrupt, stopped = z3.Solver.interrupt, []
+    monkeypatch.setattr(z3.Solver, "interrupt", lambda s: (stopped.append(s), interrupt(s)))
+    monkeypatch.setattr(smt, "MAX_SMT_SECONDS", 0.01)
+    with pytest.raises(ia.UndecidedError):
+        ia.Layout("i, j -> (i+j+1)**2//4 + j", ["n", "n"], **_QUARTER)
+    assert len(set(map(id, stopped))) == 1
 
 
 def test_counting_padding_takes_memory_for_the_indices_and_not_the_cells():

@@ -166,8 +166,10 @@ class _System:
         rows = self._take_rows(atom)
         self._gone.append((atom, [row.expr for row in rows]))
         self._projected += 1
+        upper = [row for row in rows if row.expr.terms[atom] < 0]
         for low in [row for row in rows if row.expr.terms[atom] > 0]:
-            for high in [row for row in rows if row.expr.terms[atom] < 0]:
+            self._spend(len(upper) // 4)  # a pair costs time even where it is passed over
+            for high in upper:
                 sources = low.sources | high.sources
                 # Chernikov's rule: a sum of more rows than that follows from the others.
                 if sources.bit_count() <= self._projected + 1 and len(self.rows) < MAX_INEQUALITIES:

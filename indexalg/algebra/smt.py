@@ -1,7 +1,7 @@
 """Put a claim to z3, where the `smt` extra is installed.
 
-z3 gets a limit on its resources and none on time, so its answers repeat. An operator that it is
-not told about is an unknown within its bounds, so a proof stays valid and a point is a candidate.
+z3's resources come out of the call's budget, so its answers repeat. An operator that it is not
+told about is an unknown within its bounds, so a proof stays valid and a point is a candidate.
 """
 
 from __future__ import annotations
@@ -10,21 +10,32 @@ import functools
 import importlib
 import math
 import operator
+import threading
+import time
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Literal
 
 from indexalg.algebra.bit_vectors import exponent_of
 from indexalg.algebra.scope import Scope
+from indexalg.budget import affordable, spend
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction
 from indexalg.expr.form import Atom, Expr, atoms_of
 from indexalg.expr.intervals import Interval, is_finite
 from indexalg.expr.operators import AND, DIV, ISQRT, MOD, OR, XOR
-from indexalg.limits import MAX_BITS, MAX_SMT_ATOMS, MAX_SMT_LISTED, MAX_SMT_WORK
+from indexalg.limits import (
+    MAX_BITS,
+    MAX_SMT_ATOMS,
+    MAX_SMT_LISTED,
+    MAX_SMT_SECONDS,
+    MAX_SMT_WORK,
+    MAX_WORK,
+)
 
 _BITWISE = {XOR: operator.xor, OR: operator.or_, AND: operator.and_}
+_RESOURCES_PER_UNIT = 5  # of z3, which take about as long as one unit of the budget
 
 
 def installed_z3() -> ModuleType | None:
@@ -63,13 +74,34 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
     for atom in atoms:
         terms.define(atom)
     solver = z3.Solver(ctx=terms.context)
-    solver.set("rlimit", MAX_SMT_WORK)
     solver.add(terms.claim(whole), *terms.facts)
-    verdict = solver.check()
+    verdict = _check_within_budget(solver)
     if verdict != z3.sat:
         return "nowhere" if verdict == z3.unsat else "unknown"
     model = solver.model()
     return {atom: terms.value(model, atom) for atom in atoms if atom in scope.limits}
+
+
+def _check_within_budget(solver: Any) -> Any:
+    """z3 does not count its work on long numbers, which products breed, so it is also timed."""
+    allowed = max(affordable(MAX_SMT_WORK // _RESOURCES_PER_UNIT), 1)
+    solver.set("rlimit", allowed * _RESOURCES_PER_UNIT)
+    seconds = MAX_SMT_SECONDS * allowed * _RESOURCES_PER_UNIT / MAX_SMT_WORK
+    deadline, is_done = time.process_time() + seconds, threading.Event()
+
+    def watch() -> None:  # z3's own timeout would count the time that other programs take
+        while not is_done.wait(0.05):
+            if time.process_time() > deadline:
+                solver.interrupt()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        verdict = solver.check()
+    finally:
+        is_done.set()
+    used = solver.statistics().get_key_value("rlimit count") // _RESOURCES_PER_UNIT
+    spend(affordable(MAX_WORK if time.process_time() > deadline else used))
+    return verdict
 
 
 class _Terms:

@@ -263,11 +263,10 @@ class _Routes:
 
     def by_claim(self, failure: Derivation) -> Derivation:
         """Without an inverse, whether the map is injective may still be decided."""
-        try:
+        with contextlib.suppress(UndecidedError), attempt(9 / 10):  # the rest words the refusal
             collision = decide_collision(self._outputs, self._domain)
-        except UndecidedError:
-            return failure
-        return replace(failure, collision=collision, is_injective=collision is None)
+            return replace(failure, collision=collision, is_injective=collision is None)
+        return failure
 
     @lazy
     def _facts(self) -> list[Fact]:
