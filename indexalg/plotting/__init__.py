@@ -13,9 +13,7 @@ column | 0 1 2
      1 | 1 3 .
 """
 
-from indexalg.plotting.bank_picture import plot_banks
-from indexalg.plotting.plot_layout import plot
-from indexalg.plotting.text import text_grid
-from indexalg.plotting.thread_picture import plot_threads
+from indexalg.plotting.layouts import plot, text_grid
+from indexalg.plotting.threads import plot_banks, plot_threads
 
 __all__ = ["plot", "plot_banks", "plot_threads", "text_grid"]

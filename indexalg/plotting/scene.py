@@ -1,171 +1,170 @@
-"""What a picture of a layout shows: two grids, and which index is in which cell."""
+"""What every picture is made of, whatever draws it.
+
+A `Scene` has one or two `Panel`s, a key and notes. A panel is a grid of `Mark`s under nested row
+and column headers. `layouts` and `threads` make scenes, and need no matplotlib for it. `figure`
+draws a scene, and `as_text` prints a panel:
+
+>>> marks = {(0, 0): Mark(["a"]), (0, 1): Mark(["b", "c"], clashes=True), (1, 0): PADDING}
+>>> print(as_text(Panel("", [Level("i", [0, 1])], [Level("j", [0, 1])], marks)))
+j | 0  1
+i +-----
+0 | a b!
+1 | .
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.conditions import as_claim
-from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, index
-from indexalg.expr.printing import abbreviated, claim_text, map_text, tuple_text
 from indexalg.expr.reader import sequence
-from indexalg.inversion.derivation import inverse_of
-from indexalg.limits import MAX_GRID_CELLS, MAX_LISTED_FOR_PICTURE, MAX_WINDOW_CELLS
-from indexalg.maps.analysis import Analysis
-from indexalg.plotting.grid import Grid
-from indexalg.plotting.tiles import pitch
+from indexalg.limits import MAX_GRID_CELLS, MAX_GRID_COLUMNS, MAX_GRID_ROWS
 
-_SHRINK_FIRST = 16  # an index that the map only passes on shows little, so it is cut sooner
+# Paul Tol's "light" scheme, made for colour-blind readers and for black text on top. A violet
+# stands for its olive, which is too like the pear beside it.
+COLOURS = ("#77aadd", "#eedd88", "#ee8866", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#ccaaee")
+GREY = "#e6e6e6"
+
+_LONGEST_LINE = 24  # a vector that is longer is wrapped
+_BEST_ASPECT = 1.5  # columns per row
+
+Place = tuple[int, int]  # a row and a column
+Segment = tuple[tuple[float, float], tuple[float, float]]  # two corners, each as x and y
 
 
-class Scene:
-    """`owners[cell]` lists the indices in a shown cell. A cell that it lacks is not known."""
+class Mark(NamedTuple):
+    """One cell. It `clashes` where indices collide, or where lanes conflict."""
+
+    lines: Sequence[str] = ()
+    colour: str = "#ffffff"
+    value: str = ""  # what the colour stands for, if that is written out
+    is_padding: bool = False
+    clashes: bool = False
+
+
+PADDING, CLASH = Mark(is_padding=True), Mark(clashes=True)
+
+
+class Level(NamedTuple):
+    """One level of row or column headers. Each value spans all those of the later levels."""
+
+    name: str
+    values: Sequence[int] | Sequence[str]
+
+
+def span(levels: Sequence[Level]) -> int:
+    """How many rows or columns `levels` make."""
+    return math.prod(len(level.values) for level in levels)
+
+
+def headers(levels: Sequence[Level]) -> Iterator[tuple[int, int, int, str]]:
+    """For each run of one value: its level's depth, its start, its length, and the value."""
+    for depth, level in enumerate(levels):
+        run = span(levels[depth + 1 :])
+        for number, value in enumerate([*level.values] * span(levels[:depth])):
+            yield depth, number * run, run, str(value)
+
+
+class Panel(NamedTuple):
+    title: str
+    rows: Sequence[Level]
+    columns: Sequence[Level]
+    marks: Mapping[Place, Mark]
+    tile_borders: Sequence[Segment] = ()
+
+
+class Scene(NamedTuple):
+    panels: Sequence[Panel]
+    key: Sequence[tuple[Mark, str]]  # with what each stands for
+    notes: Sequence[str]
+    heading: str = ""
+    has_square_cells: bool = True  # then a long label shrinks, and otherwise its cell grows
+
+
+def as_text(panel: Panel) -> str:
+    """The grid with its headers. Padding is `.`, and `!` follows the first line of a clash."""
+    height, width = span(panel.rows), span(panel.columns)
+    tops = [[""] * width for _ in panel.columns]
+    for depth, start, run, value in headers(panel.columns):
+        if run > 0:
+            tops[depth][start] = value
+    lefts = [[""] * len(panel.rows) for _ in range(height)]
+    for depth, start, run, value in headers(panel.rows):
+        if run > 0:
+            lefts[start][depth] = value
+    body = [[""] * width for _ in range(height)]
+    for (row, column), mark in panel.marks.items():
+        body[row][column] = "." if mark.is_padding else "".join(mark.lines[:1]) + "!" * mark.clashes
+    row_names, *stubs = _aligned([[level.name for level in panel.rows], *lefts])
+    labels = [*[level.name for level in panel.columns], *stubs]
+    margin = max(map(len, [row_names, *labels]))
+    rows = _aligned([*tops, *body])
+    lines = [f"{label:>{margin}} | {row}".rstrip() for label, row in zip(labels, rows)]
+    lines.insert(len(tops), f"{row_names:>{margin}} +-{'-' * max(map(len, rows), default=0)}")
+    return "\n".join(lines)
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [" ".join(text.rjust(width) for text, width in zip(row, widths)) for row in rows]
+
+
+class Grid:
+    """The part of an array of `shape` whose coordinates are among `shown`, as rows and columns.
+
+    It keeps row-major order. A long vector is wrapped into lines of `line` cells.
+    """
 
     def __init__(
-        self, found: Analysis, window: Any = None, line: int | None = None, axis_names: Any = None
+        self, names: Sequence[str], shape: Point, shown: Sequence[Sequence[int]], line: int
     ) -> None:
-        """A flat transformed array is wrapped into lines of `line` cells, or else of its pitch."""
-        found.check_is_static("a picture")
-        formula = found.formula
-        self.heading = map_text(formula.names, formula.outputs, formula.separators, abbreviated)
-        self._where = claim_text(as_claim(found.where), formula.names) if found.where else ""
-        self.outputs = found.outputs
-        self.names = formula.names
-        self.cell_names = _read_names(axis_names, found.cell_names)
-        self.shape = evaluate(found.shape)
-        self.transformed_shape = evaluate(found.transformed_shape)
-        self._points = found.domain.at({})
-        self._line = line or pitch(self.outputs)
-        self.logical, self.transformed = self._fitted(read_window(window, self.shape))
-        self.collision = found.derivation.collision
-        cells = list(self.transformed.places().values())
-        if (solution := found.derivation.solution) is not None:
-            self.owners = self._by_inverse(cells, inverse_of(solution))
-        else:
-            self.owners = self._by_listing(cells)
-        self.indices = {*self.logical.places().values(), *itertools.chain(*self.owners.values())}
-        varying = [k for k in range(len(self.shape)) if len({p[k] for p in self.indices}) > 1]
-        self._labelled = varying or range(len(self.shape))
-
-    def is_stored(self, point: Point) -> bool:
-        """The map may have no value at an index that is not."""
-        return point in self._points
-
-    def cell_of(self, point: Point) -> Point:
-        return evaluate(self.outputs, point)
-
-    def label(self, point: Point) -> str:
-        """The same text marks an element in both grids."""
-        return ",".join(str(point[k]) for k in self._labelled) or "()"
+        self.shape = shape
+        self.shown = list(shown)
+        # The axis of each level. A coordinate is the sum of the levels of its axis.
+        self._axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+        levels = [Level(names[axis], shown[axis]) for axis in self._axes]
+        self._is_wrapped = len(levels) == 1 and len(levels[0].values) > _LONGEST_LINE
+        if self._is_wrapped:
+            (axis,) = self._axes
+            starts = sorted({value - value % line for value in shown[axis]})
+            offsets = sorted({value % line for value in shown[axis]})
+            levels, self._axes = [Level(names[axis], starts), Level("+", offsets)], [axis, axis]
+        # The levels before the cut are rows, and the others columns; a lone level is columns.
+        cut = min(range(1, len(levels)), key=lambda k: _misfit(levels, k), default=0)
+        self.rows, self.columns = levels[:cut], levels[cut:]
 
     @property
-    def label_meaning(self) -> str:
-        return ",".join(self.names[k] for k in self._labelled) or "the one index"
+    def fits(self) -> bool:
+        return _fits(span(self.rows), span(self.columns))
 
-    def titles(self) -> tuple[str, str]:
-        grids = {"logical": self.logical, "transformed": self.transformed}
-        first, second = [
-            f"{kind} {tuple_text(grid.shape)}{'' if grid.is_whole else ', a window'}"
-            for kind, grid in grids.items()
-        ]
-        return first, second
+    @property
+    def is_whole(self) -> bool:
+        return all(len(values) == extent for values, extent in zip(self.shown, self.shape))
 
-    def notes(self) -> list[str]:
-        """Captions for what the grids do not show: the condition, the window, and a collision."""
-        notes = [f"stored where {self._where}"] if self._where else []
-        if not self.logical.is_whole:
-            limits = [
-                f"{values[0]} <= {name} < {values[-1] + 1}"
-                for name, values, extent in zip(self.names, self.logical.shown, self.shape)
-                if 0 < len(values) < extent
-            ]
-            notes.append(f"showing the window {', '.join(limits)}")
-        if self.collision is not None:
-            first, second, _, cell = self.collision
-            notes.append(f"not injective: {first} and {second} both land in {cell}")
-        return notes
-
-    def _fitted(self, window: list[range]) -> tuple[Grid, Grid]:
-        """Halve the window until it fits on a page, and so do the cells that it lands in."""
-        weights = [_SHRINK_FIRST if index(k) in self.outputs else 1 for k in range(len(window))]
-        most = MAX_GRID_CELLS
-        while True:
-            lengths = [values.stop - values.start for values in window]
-            if math.prod(lengths) <= most:
-                # Where one extent is 0, the product says nothing about the others.
-                window = [values[:MAX_GRID_CELLS] for values in window]
-                logical = Grid(self.names, self.shape, window, _line_for(window))
-                transformed = self._around_the_image(window)
-                if (logical.fits and transformed.fits) or max(lengths, default=0) <= 1:
-                    return logical, transformed
-            axis = max(range(len(window)), key=lambda k: _spare(lengths[k], weights[k], lengths))
-            power_below = 2 ** ((lengths[axis] - 1).bit_length() - 1)
-            window[axis] = window[axis][:power_below]
-            most = MAX_WINDOW_CELLS
-
-    def _around_the_image(self, window: Sequence[range]) -> Grid:
-        """The coordinates that `window` lands on, and the rest of an axis that they nearly fill."""
-        points = list(itertools.product(*window))
-        image = [self.cell_of(point) for point in points if self.is_stored(point)]
-        shape = self.transformed_shape
-        shown: list[Sequence[int]] = [
-            sorted({cell[k] for cell in image}) for k in range(len(shape))
-        ]
-        grid = self._cell_grid(shown)
-        is_whole = len(points) == math.prod(self.shape)
-        for axis in sorted(range(len(shape)), key=shape.__getitem__):
-            if shape[axis] <= (MAX_GRID_CELLS if is_whole else 2 * len(shown[axis]) - 1):
-                wider = [*grid.shown[:axis], range(shape[axis]), *grid.shown[axis + 1 :]]
-                if (whole := self._cell_grid(wider)).fits:
-                    grid = whole
-        return grid
-
-    def _cell_grid(self, shown: Sequence[Sequence[int]]) -> Grid:
-        grid = Grid(self.cell_names, self.transformed_shape, shown, self._line or _line_for(shown))
-        return grid if grid.fits else Grid(self.cell_names, grid.shape, shown, _line_for(shown))
-
-    def _by_inverse(self, cells: list[Point], inverse: Sequence[Expr]) -> dict[Point, list[Point]]:
-        owners = {}
-        for cell in cells:
-            point = evaluate(inverse, cell)
-            owners[cell] = [point] if self.is_stored(point) and self.cell_of(point) == cell else []
-        return owners
-
-    def _by_listing(self, cells: list[Point]) -> dict[Point, list[Point]]:
-        """Where there are too many indices to list, an empty cell is not known to be padding."""
-        points, rank = self._points, len(self.shape)
-        is_complete = points.size <= MAX_LISTED_FOR_PICTURE
-        if not is_complete:
-            for axis, values in enumerate(self.logical.shown):
-                points = points.narrowed(axis, values[0], len(values))
-        columns = points.values([*map(index, range(rank)), *self.outputs])
-        owners: dict[Point, list[Point]] = {cell: [] for cell in cells}
-        for row in zip(*[column.tolist() for column in columns]):
-            if row[rank:] in owners:
-                owners[row[rank:]].append(row[:rank])
-        return {cell: found for cell, found in owners.items() if found or is_complete}
+    def places(self) -> dict[Place, Point]:
+        """The coordinates at each row and column; a wrapped vector may leave places empty."""
+        levels, width, places = self.rows + self.columns, span(self.columns), {}
+        for number, values in enumerate(itertools.product(*[level.values for level in levels])):
+            point = [0] * len(self.shape)
+            for axis, value in zip(self._axes, values):
+                point[axis] += int(value)
+            if not self._is_wrapped or point[self._axes[0]] in self.shown[self._axes[0]]:
+                places[divmod(number, width)] = tuple(point)
+        return places
 
 
-def _spare(length: int, weight: int, lengths: Sequence[int]) -> int:
-    """How readily an axis is halved. With only two axes, the longer one is."""
-    is_folded = sum(each > 1 for each in lengths) > 2
-    return length * weight if is_folded and length > 1 else length
+def _fits(rows: int, columns: int) -> bool:
+    return (
+        rows <= MAX_GRID_ROWS and columns <= MAX_GRID_COLUMNS and rows * columns <= MAX_GRID_CELLS
+    )
 
 
-def _line_for(shown: Sequence[Sequence[int]]) -> int:
-    return 16 if math.prod(map(len, shown)) <= 256 else 32
-
-
-def _read_names(given: Any, derived: Sequence[str]) -> Sequence[str]:
-    names = derived if given is None else sequence(given, "axis_names")
-    are_texts = all(isinstance(name, str) for name in names)
-    if not are_texts or not len(set(names)) == len(names) == len(derived):
-        raise IndexAlgError(f"axis_names needs {len(derived)} different names, one for each output")
-    return names
+def _misfit(levels: Sequence[Level], cut: int) -> tuple[bool, float]:
+    rows, columns = max(span(levels[:cut]), 1), max(span(levels[cut:]), 1)
+    return not _fits(rows, columns), abs(math.log(columns) - math.log(rows * _BEST_ASPECT))
 
 
 def read_window(window: Any, shape: Point) -> list[range]:
@@ -192,3 +191,13 @@ def _read_part(part: Any, extent: int) -> range:
             "or a slice that is not empty and has no step"
         )
     return chosen
+
+
+def window_notes(names: Sequence[str], shown: Sequence[Sequence[int]], shape: Point) -> list[str]:
+    """The caption of a picture that shows only a part of `shape`."""
+    limits = [
+        f"{values[0]} <= {name} < {values[-1] + 1}"
+        for name, values, extent in zip(names, shown, shape)
+        if 0 < len(values) < extent
+    ]
+    return [f"showing the window {', '.join(limits)}"] if limits else []

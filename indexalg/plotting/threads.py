@@ -1,8 +1,15 @@
-"""`plot_banks`: shared memory line by line, with a cell for each vector, and one access marked."""
+"""`plot_threads` and `plot_banks`: the scenes of a thread layout.
+
+One is the tile, with the threads that hold each element. The other is shared memory line by line,
+with a cell for each vector, and one access marked.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,9 +18,11 @@ from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
 from indexalg.expr.reader import integer_at_least
+from indexalg.extras import require
 from indexalg.gpu.accesses import (
     IDLE,
     Device,
+    Held,
     access_width,
     check_is_listable,
     held_by,
@@ -28,20 +37,138 @@ from indexalg.gpu.banks import worst_access
 from indexalg.layout import Layout
 from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.maps.analysis import Analysis
-from indexalg.plotting.sheet import COLOURS, Cell, Sheet
+from indexalg.plotting.scene import (
+    CLASH,
+    COLOURS,
+    GREY,
+    PADDING,
+    Level,
+    Mark,
+    Panel,
+    Place,
+    Scene,
+    read_window,
+    span,
+    window_notes,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_USUAL_LINES = 16  # that are shown where no access asks for more
+_MOST_OWNERS = 4  # lines in a cell
+_LINE = 16  # cells in a row, where the tile has one axis
+_USUAL_LINES = 16  # of memory, that are shown where no access asks for more
+_PLAIN = Mark(colour=GREY)
+
+Owners = Sequence[tuple[int, int]]
+
+
+def _drawn(scene: Scene, ax: Any, caller: str) -> Figure:
+    require("matplotlib", "plot", caller)
+    from indexalg.plotting.figure import draw
+
+    return draw(scene, ax)
+
+
+def _fitted(window: list[range]) -> list[range]:
+    """The start of `window` that fits on a page. The last axis runs across, and the others down."""
+    if len(window) == 1:
+        return [window[0][: _LINE * MAX_SHOWN_LINES]]
+    fitted = [values[:MAX_SHOWN_LINES] for values in window[-1:]]
+    rows = min(MAX_SHOWN_LINES, MAX_SHOWN_CELLS // math.prod(map(len, fitted)))
+    for values in reversed(window[:-1]):
+        fitted.insert(0, values[:rows])
+        rows //= len(fitted[0])
+    return fitted
+
+
+def _owners(held: Held, window: Sequence[range]) -> dict[Point, list[tuple[int, int]]]:
+    is_shown = held.is_active.copy()
+    for axis, values in zip(held.coordinates, window):
+        is_shown &= (axis >= values.start) & (axis < values.stop)
+    owners: dict[Point, list[tuple[int, int]]] = {}
+    for thread, value in np.argwhere(is_shown).tolist():
+        owners.setdefault(held.index_at(thread, value), []).append((thread, value))
+    return owners
+
+
+def _colours(threads: Mapping[Place, int]) -> dict[int, str]:
+    """A colour for each thread: the next in turn that no thread beside it has, if one is left."""
+    neighbours: dict[int, set[int]] = {thread: set() for thread in sorted(threads.values())}
+    for (row, column), thread in threads.items():
+        for place in ((row + 1, column), (row, column + 1)):
+            if (other := threads.get(place, thread)) != thread:
+                neighbours[thread].add(other)
+                neighbours[other].add(thread)
+    colours: dict[int, str] = {}
+    for number, (thread, others) in enumerate(neighbours.items()):
+        taken = Counter(colours.get(other) for other in others)
+        first = number % len(COLOURS)
+        colours[thread] = min(COLOURS[first:] + COLOURS[:first], key=taken.__getitem__)
+    return colours
+
+
+def _lines(owners: Owners) -> list[str]:
+    shown = owners if len(owners) <= _MOST_OWNERS else owners[: _MOST_OWNERS - 1]
+    lines = [f"T{thread} V{value}" for thread, value in shown]
+    return lines if len(shown) == len(owners) else [*lines, f"+{len(owners) - len(shown)} more"]
+
+
+def _thread_scene(held: Held, shape: Point, window: list[range]) -> Scene:
+    names = held.found.axis_names or [f"axis {k}" for k in range(len(shape))]
+    levels = [Level(name, values) for name, values in zip(names, window)]
+    if len(window) == 1:
+        levels = [Level(names[0], window[0][::_LINE]), Level("+", range(len(window[0]))[:_LINE])]
+    rows, columns, owners = levels[:-1], levels[-1:], _owners(held, window)
+    points = {divmod(k, span(columns)): p for k, p in enumerate(itertools.product(*window))}
+    firsts = {place: min(owners[point])[0] for place, point in points.items() if point in owners}
+    colours, marks = _colours(firsts), dict.fromkeys(points, _PLAIN)
+    for place, thread in firsts.items():
+        marks[place] = Mark(_lines(owners[points[place]]), colours[thread])
+    notes = ["T is the thread, and V its value", *window_notes(names, window, shape)]
+    if any(len(each) > 1 for each in owners.values()):
+        notes[0] += "; an element with several owners has the colour of the first"
+    threads, values = held.is_active.shape
+    title = f"{threads} threads with {values} value{'s' if values > 1 else ''} each, on {shape}"
+    key = [(_PLAIN, "held by no thread")] if len(owners) < len(points) else []
+    return Scene([Panel(title, rows, columns, marks)], key, notes, has_square_cells=False)
+
+
+def plot_threads(threads: Layout, *, ax: Any = None, window: Any = None) -> Figure:
+    """Draw a tile, with the thread and the value that hold each element, as in `T3 V1`.
+
+    Threads that are neighbours differ in colour, and an element with several owners lists them. A
+    tile that is too large for a page is cut, and the figure says so.
+
+    Args:
+        threads: A static `Layout` from `(thread, value)` to a logical index.
+        ax: A matplotlib `Axes` to draw in; by default, a new figure.
+        window: The part to show: a range, a slice, an index or `None` for each axis of the tile.
+
+    Returns:
+        The matplotlib `Figure`.
+
+    Raises:
+        IndexAlgError: The layout does not take two indices, a size is unbound, the window does not
+            fit, or the `plot` extra is not installed.
+
+    >>> figure = plot_threads(Layout("t, v -> t // 4, t % 4 * 2 + v", (32, 2)))
+    >>> "T3 V1" in [text.get_text() for text in figure.axes[0].texts]
+    True
+    """
+    held = held_by(threads, "plot_threads")
+    with held.found.refusals():
+        shape = evaluate(held.found.transformed_shape)
+        scene = _thread_scene(held, shape, _fitted(read_window(window, shape)))
+        return _drawn(scene, ax, "plot_threads")
 
 
 class _Marked(NamedTuple):
     """One access of one warp."""
 
-    cells: dict[int, Cell]  # by the number of the vector in memory
+    cells: dict[int, Mark]  # by the number of the vector in memory
     note: str
-    key: list[tuple[Cell, str]]
+    key: list[tuple[Mark, str]]
 
 
 def _spans(threads: Sequence[int]) -> str:
@@ -63,20 +190,20 @@ def _marked(starts: Any, value: int | None, itemsize: int, vector: int, device: 
     groups = device.groups[itemsize * vector]
     warps = lanes_of(groups, len(starts)).reshape(-1, len(groups), len(groups[0]))
     warp = warps[min(worst.threads or offsets) // warps[0].size]
-    cells: dict[int, Cell] = {}
+    cells: dict[int, Mark] = {}
     key = []
     for group, colour in zip(warp.tolist(), COLOURS):
         words = {t: offsets[t] * itemsize // device.bank_bytes for t in group if t in offsets}
         banks = [word % device.banks for word in set(words.values())]
         for thread, word in words.items():
-            cell = cells.get(offsets[thread] // vector, Cell([], colour))
+            cell = cells.get(offsets[thread] // vector, Mark([], colour))
             clashes = cell.clashes or banks.count(word % device.banks) > 1
             lines = [*cell.lines, f"T{thread}"]
             cells[offsets[thread] // vector] = cell._replace(lines=lines, clashes=clashes)
         if words:
-            key.append((Cell(colour=colour), _spans(list(words))))
+            key.append((Mark(colour=colour), _spans(list(words))))
     if worst.degree > 1:
-        key.append((Cell(clashes=True), "conflict"))
+        key.append((CLASH, "conflict"))
     outcome = f"conflict degree {worst.degree}" if worst.degree > 1 else "no conflict"
     note = f"one warp's access from value {access * vector}: {outcome}; "
     return _Marked(cells, note + "the threads of one colour are served together", key)
@@ -103,9 +230,9 @@ def _shown_lines(count: int, columns: int, marked: _Marked | None) -> Sequence[i
     return range(touched[0], touched[-1] + 1) if touched[-1] - touched[0] < most else touched
 
 
-def _sheet(
+def _bank_scene(
     found: Analysis, itemsize: int, vector: int, device: Device, marked: _Marked | None
-) -> Sheet:
+) -> Scene:
     indices, width = _first_indices(found, vector), itemsize * vector
     columns, size = device.line_bytes // width, evaluate([found.cells.count])[0]
     count = max(1, -(-size * itemsize // device.line_bytes))
@@ -116,13 +243,13 @@ def _sheet(
     axis_name, axis_values = varying[-1] if varying else (None, (0,) * len(indices))
     ranks = dict(zip(indices, np.unique(axis_values, return_inverse=True)[1].tolist()))
 
-    def cell(number: int) -> Cell:
+    def cell(number: int) -> Mark:
         if number not in indices:
-            return Cell(is_padding=True) if number * vector < size else Cell(colour="white")
+            return PADDING if number * vector < size else Mark()
         label = ",".join(map(str, indices[number]))
         if marked is None:
-            return Cell([label], COLOURS[ranks[number] % len(COLOURS)])
-        mark = marked.cells.get(number, Cell())
+            return Mark([label], COLOURS[ranks[number] % len(COLOURS)])
+        mark = marked.cells.get(number, _PLAIN)
         more = f"+{len(mark.lines) - 1}" if len(mark.lines) > 1 else ""
         return mark._replace(lines=[label, *[first + more for first in mark.lines[:1]]])
 
@@ -131,7 +258,11 @@ def _sheet(
         last = first + width // device.bank_bytes - 1
         return f"{first}-{last}" if last > first else str(first)
 
-    cells = [[cell(line * columns + column) for column in range(columns)] for line in lines]
+    marks = {
+        (row, column): cell(line * columns + column)
+        for row, line in enumerate(lines)
+        for column in range(columns)
+    }
     names = ",".join(found.formula.names)
     what = f"{vector} elements, from the index" if vector > 1 else "the element"
     notes, key = [f"a cell is {what} {names}"], []
@@ -140,20 +271,14 @@ def _sheet(
         key += marked.key
     elif axis_name:
         notes[0] += f"; its colour follows {axis_name}"
-    if any(each.is_padding for row in cells for each in row):
-        key.append((Cell(is_padding=True), "padding"))
+    if PADDING in marks.values():
+        key.append((PADDING, "padding"))
     if len(lines) < count:
         notes.append(f"showing {len(lines)} of the {count} lines of {device.line_bytes} bytes")
-    return Sheet(
-        title=f"shared memory of a {evaluate(found.shape)} tile of {itemsize}-byte elements",
-        row_name="byte",
-        row_labels=[str(line * device.line_bytes) for line in lines],
-        column_name="bank",
-        column_labels=[banks(column) for column in range(columns)],
-        cells=cells,
-        notes=notes,
-        key=key,
-    )
+    title = f"shared memory of a {evaluate(found.shape)} tile of {itemsize}-byte elements"
+    down = Level("byte", [line * device.line_bytes for line in lines])
+    across = Level("bank", [banks(column) for column in range(columns)])
+    return Scene([Panel(title, [down], [across], marks)], key, notes, has_square_cells=False)
 
 
 def plot_banks(
@@ -202,4 +327,4 @@ def plot_banks(
     elif value is not None:
         raise IndexAlgError("value picks an access of a thread layout; give that as threads=")
     with found.refusals():
-        return _sheet(found, itemsize, vector, banks, marked).drawn(ax, "plot_banks")
+        return _drawn(_bank_scene(found, itemsize, vector, banks, marked), ax, "plot_banks")

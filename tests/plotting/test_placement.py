@@ -9,30 +9,31 @@ import indexalg as ia
 from indexalg.layout import analysis_of
 from indexalg.limits import MAX_GRID_CELLS
 from indexalg.plotting import text_grid
-from indexalg.plotting.scene import Scene
+from indexalg.plotting.layouts import Placement
 from indexalg.testing import layouts
 
 
-def check_against_python(layout, scene):
+def check_against_python(layout, placement):
     forward, owners = eval(str(layout.index_map), {"isqrt": math.isqrt}), {}
     for point in itertools.product(*map(range, layout.shape)):
         owners.setdefault(tuple(forward(*point)), []).append(point)
-    cells = scene.transformed.places().values()
-    assert scene.owners == {cell: owners.get(cell, []) for cell in cells}
-    assert {tuple(forward(*point)) for point in scene.logical.places().values()} <= set(cells)
+    cells = placement.transformed.places().values()
+    assert placement.owners == {cell: owners.get(cell, []) for cell in cells}
+    assert {tuple(forward(*point)) for point in placement.logical.places().values()} <= set(cells)
 
 
 @settings(max_examples=60)
 @given(layouts())
 def test_each_shown_cell_holds_what_the_map_puts_there(layout):
-    scene = Scene(analysis_of(layout))
-    check_against_python(layout, scene)
-    assert len(set(map(scene.label, scene.indices))) == len(scene.indices)
-    for grid, title in zip((scene.logical, scene.transformed), scene.titles()):
+    placement = Placement(analysis_of(layout))
+    check_against_python(layout, placement)
+    assert len(set(map(placement.label, placement.indices))) == len(placement.indices)
+    for grid in (placement.logical, placement.transformed):
         shown = list(grid.places().values())
         assert shown == sorted(set(shown))
         assert len(shown) <= MAX_GRID_CELLS
-        assert ("window" in title) == (len(shown) < math.prod(grid.shape))
+        assert grid.is_whole == (len(shown) == math.prod(grid.shape))
+    assert ("a window" in text_grid(layout)) != placement.transformed.is_whole
 
 
 @pytest.mark.parametrize(
@@ -46,15 +47,15 @@ def test_each_shown_cell_holds_what_the_map_puts_there(layout):
 )
 def test_maps_without_an_inverse_are_listed(text, shape):
     layout = ia.Layout(text, shape)
-    check_against_python(layout, Scene(analysis_of(layout)))
+    check_against_python(layout, Placement(analysis_of(layout)))
 
 
 def test_a_huge_layout_shows_any_window():
     layout = ia.Layout("i, j -> j // 16, i, j % 16", [10**30, 10**12 + 10])
-    scene = Scene(analysis_of(layout), [10**29, slice(-10, None)])
-    assert scene.owners[10**12 // 16, 10**29, 9] == [(10**29, 10**12 + 9)]
-    assert scene.owners[10**12 // 16, 10**29, 10] == []
-    assert "showing the window 0 <= i < " in Scene(analysis_of(layout)).notes()[0]
+    placement = Placement(analysis_of(layout), [10**29, slice(-10, None)])
+    assert placement.owners[10**12 // 16, 10**29, 9] == [(10**29, 10**12 + 9)]
+    assert placement.owners[10**12 // 16, 10**29, 10] == []
+    assert "showing the window 0 <= i < " in Placement(analysis_of(layout)).notes()[0]
 
 
 def test_an_empty_cell_of_a_map_that_was_not_listed_is_not_called_padding():
@@ -84,8 +85,8 @@ def test_a_bad_window_is_refused(window):
 def test_only_stored_indices_are_in_cells(text):
     layout, forward = ia.Layout(text, [4, 4], where="j <= i"), eval(str(ia.IndexMap.parse(text)))
     owners = {tuple(forward(i, j)): [(i, j)] for i in range(4) for j in range(i + 1)}
-    scene = Scene(analysis_of(layout))
-    assert {cell: found for cell, found in scene.owners.items() if found} == owners
+    placement = Placement(analysis_of(layout))
+    assert {cell: found for cell, found in placement.owners.items() if found} == owners
     assert text_grid(layout).endswith("stored where i >= j")
 
 
@@ -94,4 +95,4 @@ def test_only_stored_indices_are_in_cells(text):
 )
 def test_branches_tables_and_roots_are_shown(text):
     layout = ia.Layout(text, [8])
-    check_against_python(layout, Scene(analysis_of(layout)))
+    check_against_python(layout, Placement(analysis_of(layout)))
