@@ -68,7 +68,7 @@ class _ToTorch:
         if atom.op in (MIN, MAX):
             return self._extreme(atom.op, *operands)
         if atom.op == POW2:
-            shift = torch.Max(operands[0], 0) if atom in self._skippable else operands[0]
+            shift = self._at_least(0, operands[0]) if atom in self._skippable else operands[0]
             return torch.PowByNatural(2, shift)
         if atom.op in _BITWISE and hasattr(torch, _BITWISE[atom.op]):
             return getattr(torch, _BITWISE[atom.op])(*operands)
@@ -80,7 +80,11 @@ class _ToTorch:
 
         def with_sign(sign: int, has_sign: bool) -> Sympy:
             """`x // -d` is `-x // d`, and `x % -d` is `-(-x % d)`."""
-            d = sign * divisor if has_sign and not may_be_zero else torch.Max(sign * divisor, 1)
+            d = (
+                sign * divisor
+                if has_sign and not may_be_zero
+                else self._at_least(1, sign * divisor)
+            )
             if atom.op == DIV:
                 return torch.FloorDiv(sign * x, d)
             return sign * self._remainder(sign * x, d)
@@ -91,6 +95,9 @@ class _ToTorch:
         if _is_plain(x) and not may_be_zero:
             return torch.FloorDiv(x, divisor) if atom.op == DIV else self._remainder(x, divisor)
         return torch.Where(divisor > 0, with_sign(1, has_sign=False), with_sign(-1, has_sign=False))
+
+    def _at_least(self, least: int, x: Sympy) -> Sympy:
+        return self._torch.Max(x, sympy.Integer(least))
 
     def _is_natural(self, divisor: Sympy) -> bool:
         """Factor by factor, as PyTorch cancels those that the numerator shares."""
