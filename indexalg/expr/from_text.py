@@ -386,8 +386,9 @@ def read_map(
             case _:
                 example = "'lambda i, j: [j, i]' or 'i, j -> j, i'"
                 raise reader.refusal(reader.tree, f"a map is written as {example}")
-        if args.vararg or args.kwarg or args.kwonlyargs or args.defaults:
-            raise reader.refusal(reader.tree, "in text, a lambda takes only the names of indices")
+        if args.vararg or args.kwarg or args.defaults or any(args.kw_defaults):
+            cause = "in text, a lambda takes only the names of indices, and of sizes after a *"
+            raise reader.refusal(reader.tree, cause)
         names = [arg.arg for arg in args.posonlyargs + args.args]
     check_index_names(names)
     reader.names = {name: index(position) for position, name in enumerate(names)}

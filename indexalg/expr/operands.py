@@ -16,20 +16,23 @@ from indexalg.expr.operators import AND, DIV, MAX, MOD, OR, XOR, Operator
 from indexalg.expr.paths import Tracer
 from indexalg.expr.reader import Reader
 
-NO_SINGLE_VALUE = (
-    "an index has no single value, so it cannot be converted to a number or look up a list; "
-    "write indexalg.table(values)[i] for a lookup, and indexalg.isqrt for math.isqrt"
+_NO_SINGLE_VALUE = (
+    "an index or a size has no single value, so it cannot be converted to a number, hashed, or "
+    "look up a list; write indexalg.table(values)[i] for a lookup, and indexalg.isqrt for "
+    "math.isqrt"
 )
 
 
 def _both_ways(binary: Binary) -> tuple[Callable[[Traced, Any], Traced], ...]:
     def forward(self: Traced, other: Any) -> Traced:
-        operand = other if type(other) is int else read_operand(other, self.reader)
-        return Traced(binary(self.expr, operand), self.reader)
+        with self.reader:
+            operand = other if type(other) is int else read_operand(other, self.reader)
+            return Traced(binary(self.expr, operand), self.reader)
 
     def backward(self: Traced, other: Any) -> Traced:
-        operand = other if type(other) is int else read_operand(other, self.reader)
-        return Traced(binary(operand, self.expr), self.reader)
+        with self.reader:
+            operand = other if type(other) is int else read_operand(other, self.reader)
+            return Traced(binary(operand, self.expr), self.reader)
 
     return forward, backward
 
@@ -49,15 +52,16 @@ def _comparing(relation: str) -> Any:
     def compared(self: Traced, other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented  # as for an integer, `==` is false and `<` an error
-        operand = read_operand(other, self.reader)
+        with self.reader:
+            operand = read_operand(other, self.reader)
         return TracedTest(compare(self.expr, relation, operand), self.reader)
 
     return compared
 
 
 def _refusing(cause: str) -> Any:
-    def refuse(*_: object) -> NoReturn:
-        raise IndexAlgError(cause)
+    def refuse(self: Traced, *_: object) -> NoReturn:
+        self.reader.refuse(cause)
 
     return refuse
 
@@ -124,11 +128,17 @@ class Traced:
     def __bool__(self) -> bool:
         return self.reader.decide(self.claim)
 
-    def __index__(self) -> NoReturn:
-        self.reader.was_asked_for_a_number = True  # numpy and torch replace the error by their own
-        raise IndexAlgError(NO_SINGLE_VALUE)
+    __index__ = __int__ = __float__ = __hash__ = _refusing(_NO_SINGLE_VALUE)
 
-    __hash__ = __index__
+    def __round__(self) -> Traced:
+        return self
+
+    __floor__ = __ceil__ = __trunc__ = __round__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(int, name):
+            self.reader.refuse(f"the function cannot be traced: an index has no {name}")
+        raise AttributeError(f"an index has no attribute {name!r}")
 
 
 class TracedTest(Traced):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import Intervals
@@ -11,41 +11,76 @@ from indexalg.expr.branches import merged
 from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Expr, Form
 from indexalg.expr.reader import Reader
+from indexalg.expr.symbols import Symbols
 from indexalg.limits import MAX_PATHS
 
 Items: TypeAlias = "list[Expr | None]"  # outputs, among which `None` stands for a separator
 
+_TOO_MANY_PATHS = (
+    f"the function has more paths than the limit of {MAX_PATHS}, or a loop that an index ends; "
+    "indexalg.where and indexalg.table need only one"
+)
+
 
 class Tracer(Reader):
-    """Reads one function. It answers each `if`, in another way on each run."""
+    """Reads one function. It answers each `if`, in another way on each run.
 
-    was_asked_for_a_number = False
+    As a context, it keeps the refusal that leaves it. The function may catch that, and so take a
+    path that it would never take on integers; numpy and torch also replace it by their own error.
+    """
+
+    refusal: IndexAlgError | None = None
+    has_caught_refusal = False
+    has_met_sympy = False
     taken: Sequence[Comparison] = ()  # what holds on the present path, in the order of its `if`s
     _planned: Sequence[bool] = ()  # the first answers of this run; later ones are true
     _runs = 0
+    _place = 0  # a number for the path so far
+
+    def __init__(self, symbols: Symbols | None = None) -> None:
+        super().__init__(symbols)
+        self._outcomes: dict[tuple[int, Comparison], set[bool]] = {}
+        self._places: dict[object, int] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, IndexAlgError) and self.refusal is None:
+            self.refusal = error
+
+    def refuse(self, cause: str) -> NoReturn:
+        with self:
+            raise IndexAlgError(cause)
 
     def decide(self, claim: Claim) -> bool:
         if not isinstance(claim, Comparison):
             return (all if claim.word == "and" else any)(map(self.decide, claim.parts))
         if isinstance(claim.expr, int):
             return bool(claim.test(claim.expr))
-        outcomes = _outcomes(claim.expr, claim, self.taken)
-        if len(outcomes) == 1:
-            return outcomes.pop()
+        # Each run passes again through the tests of the runs before it.
+        if (key := (self._place, claim)) not in self._outcomes:
+            self._outcomes[key] = _outcomes(claim.expr, claim, self.taken)
+        if len(self._outcomes[key]) == 1:
+            return True in self._outcomes[key]
         depth = len(self.taken)
         if depth >= MAX_PATHS:
-            raise _too_many_paths()
+            self.refuse(_TOO_MANY_PATHS)
         answer = self._planned[depth] if depth < len(self._planned) else True
         self.taken = [*self.taken, claim if answer else claim.negated()]
+        self._place = self._places.setdefault((key, answer), len(self._places) + 1)
         return answer
 
     def along_each_path(self, run: Callable[[], Items], planned: Sequence[bool] = ()) -> Items:
         """The result of `run` on all the paths that start with the answers `planned`."""
         self._runs += 1
         if self._runs > MAX_PATHS:
-            raise _too_many_paths()
-        self.taken, self._planned = (), planned
+            self.refuse(_TOO_MANY_PATHS)
+        self.taken, self._planned, self._place = (), planned, 0
         items, taken = run(), self.taken
+        if self.refusal is not None:
+            self.has_caught_refusal = True
+            raise self.refusal
         for depth in reversed(range(len(planned), len(taken))):
             others = self.along_each_path(run, [*planned, *[True] * (depth - len(planned)), False])
             if [item is None for item in items] != [item is None for item in others]:
@@ -55,13 +90,6 @@ class Tracer(Reader):
                 for item, other in zip(items, others)
             ]
         return items
-
-
-def _too_many_paths() -> IndexAlgError:
-    return IndexAlgError(
-        f"the function has more paths than the limit of {MAX_PATHS}, or a loop that an index ends; "
-        "indexalg.where and indexalg.table need only one"
-    )
 
 
 def _outcomes(expr: Form, test: Comparison, taken: Sequence[Comparison]) -> set[bool]:

@@ -1,27 +1,44 @@
-"""Let a traced function test the sympy sizes that it refers to.
+"""Let a traced function test the sympy sizes that it meets, wherever it gets them from.
 
-sympy's `==` compares the structure of expressions, so `n % 2 == 0` is simply false, and the
-function would follow one path. A copy of the function sees each size as a traced operand instead.
+sympy's `==` compares the structure of expressions, so `n % 2 == 0` is simply false, and every
+formula is true in an `if`. The function would follow one path, and the others would be lost. So
+while it runs, sympy's classes hand these operators to the tracer whenever the function's own code
+uses them. Code of sympy or of this package, and any other thread, still gets sympy's own.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dis
-import functools
+import sys
+import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
 
-from indexalg.expr.operands import Traced
+from indexalg.expr.operands import Traced, TracedTest
 from indexalg.expr.paths import Tracer
 
 _TESTS_AND_CALLS = frozenset(
     code
     for name, code in dis.opmap.items()
-    if any(word in name for word in ("COMPARE", "CONTAINS", "_IF_", "_NOT", "CALL"))
+    if any(word in name for word in ("COMPARE", "CONTAINS", "_IF_", "_NOT", "CALL", "SUBSCR"))
 )
+_PURE_BUILTINS = frozenset(["abs", "divmod", "max", "min"])
+_BINARY = ("add", "sub", "mul", "floordiv", "mod", "divmod", "xor", "or", "and", "lshift", "rshift")
+_OTHERS = ("pow", "rpow", "neg", "abs", "invert", "lt", "le", "gt", "ge", "float")
+
+Method = tuple[type, str]
+_TESTS: list[Method] = [
+    *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
+    (sympy.Rel, "__bool__"),
+]
+# With these a symbol computes as Python's integers do, but its results are no longer sympy's.
+_ARITHMETIC: list[Method] = [
+    (sympy.Symbol, f"__{name}__") for name in (*_BINARY, *[f"r{b}" for b in _BINARY], *_OTHERS)
+]
 
 
 def may_test(function: Callable[..., Any]) -> bool:
@@ -29,56 +46,104 @@ def may_test(function: Callable[..., Any]) -> bool:
     if type(function) is not types.FunctionType:
         return True
     code = function.__code__
-    defaults = function.__defaults__ or function.__kwdefaults__
-    if not (code.co_names or function.__closure__ or defaults):
+    is_closed = not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
+    names = set(code.co_names)
+    if is_closed and names <= _PURE_BUILTINS and names.isdisjoint(function.__globals__):
         return types.CodeType in map(type, code.co_consts)  # an inner function has its own names
     return not _TESTS_AND_CALLS.isdisjoint(code.co_code[::2])
 
 
-class TracedSizes:
-    """Copies values with their sizes traced: through closures, defaults, globals and lists."""
+class _Call(threading.local):
+    """The traced call that this thread is in."""
 
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
-        self._copies: dict[Any, Any] = {}
-        self._home: dict[str, Any] | None = None
-        self.found_one = False
-
-    def copy(self, value: Any) -> Any:
-        if isinstance(value, sympy.Expr) and value.free_symbols:
-            self.found_one = True
-            return Traced(self._tracer.expr(value), self._tracer)
-        if type(value) in (list, tuple) and any(isinstance(item, sympy.Expr) for item in value):
-            return type(value)(map(self.copy, value))
-        if type(value) is functools.partial:
-            function, *args = map(self.copy, (value.func, *value.args))
-            return functools.partial(function, *args, **self._copy_each(value.keywords))
-        if type(value) is types.FunctionType:
-            return self._copy_function(value)
-        return value
-
-    def _copy_each(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.copy(value) for name, value in values.items()}
-
-    def _copy_function(self, function: types.FunctionType) -> Any:
-        self._home = self._home or function.__globals__
-        if function.__globals__ is not self._home or function in self._copies:
-            return self._copies.get(function, function)  # another module has no size of ours
-        namespace, cells = dict(self._home), function.__closure__ or ()
-        new_cells = tuple(types.CellType() for _ in cells)
-        made = types.FunctionType(function.__code__, namespace, None, None, new_cells)
-        self._copies[function] = made
-        for name in namespace.keys() & set(_names_in(function.__code__)):
-            namespace[name] = self.copy(namespace[name])
-        for new, old in zip(new_cells, cells):
-            new.cell_contents = self.copy(old.cell_contents)
-        made.__defaults__ = tuple(map(self.copy, function.__defaults__ or ()))
-        made.__kwdefaults__ = self._copy_each(function.__kwdefaults__ or {})
-        return made
+    tracer: Tracer | None = None
+    caller: types.FrameType | None = None
+    methods: Sequence[Method] = ()
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+_CALL = _Call()
+
+
+def _is_users_code(frame: types.FrameType | None) -> bool:
+    """Whether only the traced function, and what it calls outside sympy and us, led to `frame`."""
+    if frame is not None and frame.f_code is sympy.Basic.__ne__.__code__:
+        frame = frame.f_back  # it only negates `==`
+    while frame is not None and frame is not _CALL.caller:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in ("sympy", "indexalg"):
+            return False
+        frame = frame.f_back
+    return frame is not None
+
+
+def _traced(value: Any, tracer: Tracer) -> Traced:
+    tracer.has_met_sympy = True
+    with tracer:
+        if isinstance(value, sympy.Rel):
+            return TracedTest(tracer.claim(value), tracer)
+        return Traced(tracer.expr(value), tracer)
+
+
+def _handing_over(method: Method) -> Callable[..., Any]:
+    kind, name = method
+    original = getattr(kind, name, None)
+
+    def operator(self: Any, *others: Any) -> Any:
+        tracer = _CALL.tracer
+        caller = sys._getframe().f_back  # noqa: SLF001 (Python's only way to the caller)
+        if tracer and _is_users_code(caller) and method in _CALL.methods and self.free_symbols:
+            return getattr(_traced(self, tracer), name)(*others)
+        if original is not None:
+            return original(self, *others)
+        if name == "__index__":
+            raise TypeError(f"{self} cannot be interpreted as an integer")
+        return True if name == "__bool__" else NotImplemented
+
+    return operator
+
+
+class _Interception:
+    """Has the operators in place on sympy's classes while any thread is tracing."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._own: dict[Method, Any] = {}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                for method in (*_TESTS, *_ARITHMETIC):
+                    self._own[method] = vars(method[0]).get(method[1])
+                    setattr(*method, _handing_over(method))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            while not self._users and self._own:
+                method, own = self._own.popitem()
+                delattr(*method) if own is None else setattr(*method, own)
+
+
+_INTERCEPTION = _Interception()
+
+
+@contextlib.contextmanager
+def with_sizes_traced(
+    function: Callable[..., Any], tracer: Tracer, in_arithmetic: bool
+) -> Iterator[Callable[..., Any]]:
+    """`function`, in which `tracer` follows each test of a size, and perhaps its arithmetic too."""
+    methods = [*_TESTS, *_ARITHMETIC] if in_arithmetic else _TESTS
+
+    def call(*indices: Any, **sizes: Any) -> Any:
+        outer = dict(vars(_CALL))
+        vars(_CALL).update(tracer=tracer, caller=sys._getframe(), methods=methods)  # noqa: SLF001
+        try:
+            result = function(*indices, **sizes)
+            return list(result) if isinstance(result, types.GeneratorType) else result
+        finally:
+            vars(_CALL).clear()
+            vars(_CALL).update(outer)
+
+    with _INTERCEPTION:
+        yield call

@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -20,16 +20,16 @@ from indexalg.expr.arithmetic import (
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Claim, Comparison, conjunction
 from indexalg.expr.evaluate import at_arrays
-from indexalg.expr.form import Expr, has_indices, index
+from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import Binary, check_index_names
-from indexalg.expr.operands import NO_SINGLE_VALUE, Traced, read_operand
+from indexalg.expr.operands import Traced, read_operand
 from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
 from indexalg.expr.paths import Items, Tracer
 from indexalg.expr.printing import claim_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, adopt_all
 from indexalg.expr.tables import Table, table_of
-from indexalg.expr.traced_sizes import TracedSizes, may_test
+from indexalg.expr.traced_sizes import may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
 
@@ -58,32 +58,42 @@ def read_outputs(result: Any, reader: Reader) -> list[Expr | None]:
     return [None if item is AXIS_SEPARATOR else read_operand(item, reader) for item in items]
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[list[str], int, bool]:
-    """The positional names, how many of them have no default, and whether `*args` follows."""
-    if type(function) is types.FunctionType and not function.__dict__:
+class _Parameters(NamedTuple):
+    indices: list[str]
+    required: int  # of those, the ones with no default
+    is_variadic: bool
+    sizes: list[str]  # keyword-only, with no default
+
+
+def _parameters(function: Callable[..., Any]) -> _Parameters:
+    is_plain = type(function) is types.FunctionType and not function.__dict__
+    if is_plain and not (code := function.__code__).co_kwonlyargcount:
         # `inspect.signature` alone would take a tenth of a whole derivation.
-        code = function.__code__
         required = code.co_argcount - len(function.__defaults__ or ())
         is_variadic = bool(code.co_flags & inspect.CO_VARARGS)
-        return list(code.co_varnames[: code.co_argcount]), required, is_variadic
+        return _Parameters(list(code.co_varnames[: code.co_argcount]), required, is_variadic, [])
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise IndexAlgError(f"{quoted(function)} is no function of indices") from None
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    is_variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
-    return [p.name for p in named], sum(p.default is p.empty for p in named), is_variadic
+    return _Parameters(
+        [p.name for p in named],
+        sum(p.default is p.empty for p in named),
+        any(p.kind == p.VAR_POSITIONAL for p in parameters),
+        [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is p.empty],
+    )
 
 
 def takes_any_rank(function: Callable[..., Any]) -> bool:
-    return _parameters(function)[2]
+    return _parameters(function).is_variadic
 
 
 def trace(
     function: Callable[..., Any], ndim: int | None
 ) -> tuple[list[str], list[Expr | None], Symbols]:
     """The index names and the outputs of `function`, and the sympy symbols that it uses."""
-    names, required, is_variadic = _parameters(function)
+    names, required, is_variadic, sizes = _parameters(function)
     if ndim is None:
         if is_variadic:
             raise IndexAlgError("the function takes *args, so pass its rank as ndim")
@@ -97,7 +107,7 @@ def trace(
         name = f"i{len(names)}"
         names.append(f"{name}_" if name in names else name)
     check_index_names(names)
-    return names, *_traced(function, names, {}, read_outputs)
+    return names, *_traced(function, names, sizes, {}, read_outputs)
 
 
 def trace_condition(function: Callable[..., Any], names: Sequence[str], symbols: Symbols) -> Claim:
@@ -106,7 +116,7 @@ def trace_condition(function: Callable[..., Any], names: Sequence[str], symbols:
     def read_truth(result: Any, tracer: Tracer) -> Items:
         return [int(tracer.decide(_read_claim(result, tracer)))]
 
-    (truth,), used = _traced(function, names, symbols, read_truth)
+    (truth,), used = _traced(function, names, _parameters(function).sizes, symbols, read_truth)
     adopt_all(symbols, used)
     return where_true(truth or 0)
 
@@ -114,42 +124,42 @@ def trace_condition(function: Callable[..., Any], names: Sequence[str], symbols:
 def _traced(
     function: Callable[..., Any],
     names: Sequence[str],
+    sizes: Sequence[str],
     symbols: Symbols,
     read: Callable[[Any, Tracer], Items],
 ) -> tuple[Items, Symbols]:
-    if may_test(function):
-        tracer = Tracer(symbols)
-        sizes = TracedSizes(tracer)
-        try:
-            copy = sizes.copy(function)
-            if sizes.found_one:
-                return _along_each_path(copy, names, tracer, read), tracer.symbols
-        except Exception:
-            # A function that hands a size to sympy needs the symbol itself, and cannot test it.
-            if not all(has_indices(test.expr) for test in tracer.taken):
-                raise
-    tracer = Tracer(symbols)
-    return _along_each_path(function, names, tracer, read), tracer.symbols
+    def by(tracer: Tracer, call: Callable[..., Any]) -> tuple[Items, Symbols]:
+        indices = [Traced(index(position), tracer) for position in range(len(names))]
+        keywords = {name: Traced(size(name), tracer) for name in sizes}
+        items = _along_each_path(lambda: read(call(*indices, **keywords), tracer), names, tracer)
+        return items, tracer.symbols
 
-
-def _along_each_path(
-    function: Callable[..., Any],
-    names: Sequence[str],
-    reader: Tracer,
-    read: Callable[[Any, Tracer], Items],
-) -> Items:
-    function = _with_our_extremes(function)
-    indices = [Traced(index(position), reader) for position in range(len(names))]
+    tracer, ours = Tracer(symbols), _with_our_extremes(function)
+    if not may_test(function):
+        return by(tracer, ours)
     try:
-        return reader.along_each_path(lambda: read(function(*indices), reader))
+        with with_sizes_traced(ours, tracer, in_arithmetic=True) as call:
+            return by(tracer, call)
+    except Exception:
+        if tracer.has_caught_refusal or not tracer.has_met_sympy:
+            raise
+    # A function that hands a formula to sympy, as in `sympy.floor((n + 1) / 2)`, needs sympy's own.
+    tracer = Tracer(symbols)
+    with with_sizes_traced(ours, tracer, in_arithmetic=False) as call:
+        return by(tracer, call)
+
+
+def _along_each_path(run: Callable[[], Items], names: Sequence[str], tracer: Tracer) -> Items:
+    try:
+        return tracer.along_each_path(run)
     except Exception as error:
-        if reader.was_asked_for_a_number:
-            raise IndexAlgError(NO_SINGLE_VALUE) from None
+        if tracer.refusal is not None:
+            raise tracer.refusal from None
         if isinstance(error, IndexAlgError | RecursionError):
             raise
-        if not reader.taken and not isinstance(error, _SIGNS_OF_TRACING):
+        if not tracer.taken and not isinstance(error, _SIGNS_OF_TRACING):
             raise
-        path = f" where {claim_text(conjunction(reader.taken), names)}" if reader.taken else ""
+        path = f" where {claim_text(conjunction(tracer.taken), names)}" if tracer.taken else ""
         raise IndexAlgError(
             f"the function cannot be traced{path}: {str(error) or type(error).__name__}"
         ) from error

@@ -122,7 +122,7 @@ def test_bad_text_names_its_cause(text, cause):
         (lambda i: {0: 1}[i], "table"),
         (lambda i: int(i), "number"),
         (lambda i: np.arange(4)[i], "indexalg.table"),
-        (lambda i: sympy.Min(i, 3), "cannot be traced"),
+        (lambda i: sympy.Min(i, 3), "no single value"),
         (lambda i: None, "None"),
         (lambda i: [[i, i]], "no integer"),
         (lambda i: i * sympy.Rational(1, 2), "fraction"),

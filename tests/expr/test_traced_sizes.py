@@ -1,0 +1,165 @@
+"""A traced function loses no branch, wherever it gets a size from and whatever it catches."""
+
+import contextlib
+import functools
+import itertools
+import threading
+import types
+
+import pytest
+import sympy
+
+import indexalg as ia
+
+N = sympy.Symbol("n")
+
+
+def in_an_attribute(n):
+    config = types.SimpleNamespace(n=n)
+    return lambda i: [i + 1 if config.n == 3 else i]
+
+
+def as_a_truth_value(n):
+    config = types.SimpleNamespace(n=n, rest=n % 2, large=n > 3)
+    return lambda i: [i + 1 if config.n else i, 2 if config.rest else 0, 1 if config.large else 0]
+
+
+def in_a_formula_made_before(n):
+    config = {"pitch": 2 * n + 1}
+    return lambda i: [i + 1 if config["pitch"] != 7 else i]
+
+
+def in_a_method(n):
+    class Config:
+        def offset(self):
+            return 1 if n in (1, 3) else 0
+
+    config = Config()
+    return lambda i: [i + config.offset()]
+
+
+def in_a_callable_object(n):
+    class Shift:
+        def __call__(self, i):
+            return [i + (n >> 1) if n & 1 else i]
+
+    return Shift()
+
+
+def in_another_module(n):
+    module = types.ModuleType("offsets")
+    module.n = n
+    exec("def offset(): return 1 if n == 3 else max(n, 2)", vars(module))
+    return lambda i: [i + module.offset()]
+
+
+def in_a_generator(n):
+    return lambda i: (i + (size == 2) for size in [n, n + 1])
+
+
+def beside_a_call_of_sympy(n):
+    return lambda i: [i + int_or_formula(sympy.floor((n + 1) / 2)) if n == 3 else i]
+
+
+def int_or_formula(value):
+    return int(value) if value.is_Integer else value
+
+
+def in_a_cached_helper(n):
+    offset = functools.cache(lambda size: 1 if size == 3 else 0)
+    return lambda i: [i + offset(n)]
+
+
+def in_a_set(n):
+    return lambda i: [i + 1 if n in {1, 2} else i]
+
+
+def in_a_dict_lookup(n):
+    pitch = n + 1
+    return lambda i: [i + {2: 5}.get(pitch, 0)]
+
+
+def assert_follows(make):
+    text = str(ia.IndexMap.from_func(make(N)))
+    for n, i in itertools.product(range(6), range(4)):
+        assert eval(text, {"n": n})(i) == list(make(n)(i))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        in_an_attribute,
+        as_a_truth_value,
+        in_a_formula_made_before,
+        in_a_method,
+        in_a_callable_object,
+        in_another_module,
+        in_a_generator,
+        beside_a_call_of_sympy,
+    ],
+)
+def test_a_test_of_a_size_is_followed(make):
+    assert_follows(make)
+
+
+@pytest.mark.parametrize("make", [in_a_cached_helper, in_a_set, in_a_dict_lookup])
+def test_a_hash_of_a_size_is_refused(make):
+    with pytest.raises(ia.IndexAlgError, match="no single value"):
+        ia.IndexMap.from_func(make(N))
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda i: (1, 0)[i],
+        lambda i: (1, 0)[N % 2],
+        lambda i, rest=N % 2: (1, 0)[rest],
+        lambda i: {0: 1}[i],
+        lambda i: int(N),
+        lambda i: i / 2,
+        lambda i: i * 0.5,
+        lambda i: i.bit_length(),
+        lambda i: sum(i == k for k in range(300) if i != k),
+    ],
+)
+def test_a_function_cannot_swallow_a_refusal(attempt):
+    def forgiving(i):
+        with contextlib.suppress(Exception):
+            return [attempt(i)]
+        return [i]
+
+    with pytest.raises(ia.IndexAlgError):
+        ia.IndexMap.from_func(forgiving)
+
+
+def test_keyword_only_parameters_are_sizes():
+    expected = ia.IndexMap.parse("i -> i // t, i % t")
+    assert ia.IndexMap.from_func(lambda i, *, t: [i // t, i % t]) == expected
+    assert ia.IndexMap.parse("lambda i, *, t: [i // t, i % t]") == expected
+    assert ia.IndexMap.from_func(lambda i, *, t=4: [i // t, i % t]) == expected.subs({"t": 4})
+    band = ia.Layout("i, j -> i, j", ["n", "n"], where=lambda i, j, *, w: abs(i - j) < w)
+    assert band.bind(n=4, w=2).count == 10
+
+
+def test_sympy_is_itself_outside_the_function():
+    before, seen = {kind: dict(vars(kind)) for kind in (sympy.Expr, sympy.Symbol, sympy.Rel)}, []
+
+    def function(i):
+        other = threading.Thread(target=lambda: seen.append((N == 3, N + 1, N in {N})))
+        other.start()
+        other.join()
+        raise KeyError(i)
+
+    with pytest.raises(ia.IndexAlgError):
+        ia.IndexMap.from_func(function)
+    assert seen == [(False, N + 1, True)]
+    assert all(dict(vars(kind)) == own for kind, own in before.items())
+
+
+def test_a_function_can_trace_another():
+    assert_follows(lambda n: lambda i: [ia.IndexMap.from_func(lambda j: [2 * j])(i)[0] + (n == 2)])
+
+
+def test_an_undefined_sympy_function_is_refused():
+    with pytest.raises(ia.IndexAlgError, match="no integer expression"):
+        ia.simplify(sympy.Function("f")(N) + 1)
