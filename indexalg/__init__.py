@@ -27,7 +27,8 @@ The words that the calls' help uses:
     expression: An integer, text in Python's syntax such as "(n + 3) // 4", or a sympy expression. A
         result is an `int` where it is constant, and else a sympy expression.
     size: A name that is no index, such as an extent `n`. A result holds for all its values. A size
-        in an extent or a divisor is taken to be at least 1, unless `assume=` says otherwise.
+        in an extent or a divisor is taken to be at least 0, each extent to be at least 1, and no
+        divisor to be 0, unless `assume=` says otherwise.
     static: With no sizes, only integers.
     condition: A comparison such as "n % 8 == 0", as text or as a sympy Boolean.
     range: A `Range`, a Python `range`, or an extent, which counts from 0.

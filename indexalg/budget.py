@@ -87,4 +87,4 @@ def attempt(share: float, is_extra: bool = False) -> Iterator[None]:
         if not kept:
             raise
     finally:
-        _WORK.left = before if is_extra else _WORK.left + kept
+        _WORK.left = before if is_extra else max(_WORK.left, 0) + kept

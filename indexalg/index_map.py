@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from indexalg.algebra.sizes import Span
 from indexalg.arrays.views import shape_of
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
-from indexalg.expr.form import index, size, size_names
+from indexalg.expr.form import has_sizes, index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
 from indexalg.expr.printing import TablesApart, clause_text, map_text, sizes_text
@@ -35,6 +36,7 @@ from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
 from indexalg.iterators.shape_rule import tight_spans
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse
+from indexalg.maps.binding import check_is_box
 from indexalg.maps.comparison import difference_between
 from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula, read_bindings
@@ -91,7 +93,8 @@ class IndexMap:
 
         Args:
             f: Returns a list of outputs. It may use integer operators, `if`, `min`, `max` and
-                `table`. It runs once for each path through its `if`s.
+                `table`. It runs once for each path through its `if`s. A keyword-only parameter with
+                no default is a size.
             ndim: How many indices it takes; needed only if it takes `*args`.
             inverse_index_map: An inverse of your own, as a map, a function or text. It is verified
                 whenever an inverse is asked for.
@@ -489,6 +492,8 @@ class IndexMap:
         ranges = [reader.range(each) for each in sequence(refusals.given, "a shape")]
         refusals.ranges = ranges
         self._formula.check_rank(len(ranges), "the shape")
+        if has_sizes(itertools.chain(*ranges)):
+            check_is_box(self._formula.names, ranges)
         return ranges
 
     def _read(self, refusals: Refusals, assume: Any) -> Analysis:

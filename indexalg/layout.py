@@ -26,9 +26,9 @@ from indexalg.maps.binding import (
     bound,
     check_allocation,
     check_axis_names,
+    check_is_box,
     read_axis_names,
     read_where,
-    warn_of_ragged_extents,
 )
 from indexalg.maps.composition import composed, continued
 from indexalg.maps.formula import read_bindings
@@ -89,7 +89,7 @@ class Layout:
             extents = reader.shape(shape)
             formula.check_rank(len(extents), "the shape")
             if has_sizes(extents):
-                warn_of_ragged_extents(formula.names, extents)
+                check_is_box(formula.names, from_zero(extents))
             stored = () if where is None else read_where(where, formula.names, reader.symbols)
             is_tight = isinstance(transformed_shape, str) and transformed_shape.strip() == "tight"
             is_given = transformed_shape is not None and not is_tight
@@ -113,7 +113,8 @@ class Layout:
                 check_allocation(self._found, allocated)
             elif is_tight:
                 self._found.allocated = self._found.tight_shape()
-        self._map = index_map if isinstance(index_map, IndexMap) else index_map_of(formula)
+        is_as_given = isinstance(index_map, IndexMap) and self._found.formula is formula
+        self._map = index_map if is_as_given else index_map_of(self._found.formula)
 
     @property
     def index_map(self) -> IndexMap:

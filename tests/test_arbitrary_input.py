@@ -19,7 +19,7 @@ def _check_simplify(text, ranges, bindings, assume):
     try:
         result = oracle.check_simplify(text, ranges, bindings, assume)
     except ia.IndexAlgError as error:
-        assert "no sizes meet" in str(error) or "is false" in str(error)
+        assert "meet the assumptions" in str(error) or "is false" in str(error)
     else:
         given_count = oracle.division_count(text) + text.count(">>")
         assert "&" in text or oracle.division_count(result) <= given_count

@@ -101,9 +101,9 @@ def test_a_place_is_given_where_there_is_no_inverse(capsys):
     assert "not injective" in errors
 
 
-def test_a_warning_is_one_line(capsys):
+def test_an_extent_that_names_an_index_is_refused(capsys):
     status, _, errors = run(capsys, "i, j -> i, j", "--shape", "n,i+1")
-    assert status == 0 and errors.startswith("indexalg: warning: ") and errors.count("\n") == 1
+    assert status == 1 and 'where="j < i + 1"' in errors
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import indexalg as ia
 from indexalg import budget
 from indexalg.algebra import smt
 from indexalg.algebra.linear_systems import projected
+from indexalg.expr import paths
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import index
 
@@ -130,3 +131,24 @@ def test_the_order_of_derivations_changes_no_answer():
 
     forwards = derived(cases)
     assert len(forwards) == len(cases) and forwards == derived(cases[::-1])
+
+
+def test_a_sum_of_many_quotients_is_given_back_within_the_budget():
+    text = " + ".join(f"x // {k}" for k in range(2, 802))
+    assert ia.simplify(text, {"x": "n"}).subs("x", 1000) == eval(text, {"x": 1000})
+
+
+@pytest.mark.slow
+def test_a_row_of_tests_is_worked_out_once(monkeypatch):
+    calls, outcomes = [], vars(paths)["_outcomes"]
+    monkeypatch.setattr(paths, "_outcomes", lambda *given: calls.append(1) or outcomes(*given))
+    layout = ia.Layout(lambda i: [i + 1 if i in range(250) else 0], [251])
+    assert layout.transformed_shape == (251,) and len(calls) == 250
+
+
+@pytest.mark.slow
+def test_a_chain_of_branches_as_deep_as_the_limit():
+    sides = " else ".join(f"i + {k} if i < {4 * k + 4}" for k in range(250))
+    layout = ia.Layout(f"i -> {sides} else i + 250", [1004])
+    assert layout.transformed_shape == (1254,)
+    assert [layout.inverse(i + i // 4) for i in (0, 7, 1003)] == [(0,), (7,), (1003,)]

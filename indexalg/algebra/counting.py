@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.guards import simplest
+from indexalg.algebra.polynomials import in_lowest_terms
 from indexalg.algebra.predicates import bound_on
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
@@ -24,6 +25,7 @@ from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import merged
 from indexalg.expr.conditions import (
+    TRUE,
     Claim,
     Comparison,
     Junction,
@@ -98,7 +100,7 @@ def _by_remainders(
     sizes: Scope, case: list[Comparison], used: Sequence[int]
 ) -> Iterator[list[Comparison]]:
     """With each index that is divided, or that multiplies into another's bound, as `p*q + r`."""
-    exprs, periods = [each.expr for each in case], dict.fromkeys(used, 1)
+    exprs, periods = [in_lowest_terms(each.expr) for each in case], dict.fromkeys(used, 1)
     for atom in atoms_of(exprs):
         if has_indices(atom.form) and atom.args:
             if atom.op not in (DIV, MOD) or not isinstance(divisor := atom.args[1], int):
@@ -173,9 +175,9 @@ class _Counter:
 
 def _by_stretches(sizes: Scope, parts: Mapping[Claim, Expr]) -> Expr | None:
     """One formula for each stretch of a size, if all the claims only compare it with constants."""
-    tests = [each.expr for claim in parts for each in comparisons_in(claim)]
+    tests = [each.expr for claim in parts for each in comparisons_in(claim) if claim != TRUE]
     atoms = atoms_of(tests)
-    if len(atoms) != 1 or any(abs(terms_of(test)[atoms[0]]) != 1 for test in tests):
+    if len(atoms) != 1 or any(abs(terms_of(test).get(atoms[0], 0)) != 1 for test in tests):
         return None
     (size,) = atoms
     least, most = sizes.atom_interval(size)

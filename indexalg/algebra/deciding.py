@@ -6,6 +6,7 @@ sampling many; and z3. A point is returned only once evaluation has confirmed it
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,10 +23,20 @@ from indexalg.budget import OutOfBudgetError, attempt
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import branch
 from indexalg.expr.branches import undefined_where
-from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, as_claim, conjunction, parts_of
+from indexalg.expr.conditions import (
+    FALSE,
+    TRUE,
+    Claim,
+    Clause,
+    Comparison,
+    as_claim,
+    conjunction,
+    exprs_of,
+    parts_of,
+)
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, index_atom, needs_check
-from indexalg.expr.printing import sizes_text
+from indexalg.expr.form import Atom, Expr, has_indices, index_atom, needs_check
+from indexalg.expr.printing import clause_text, sizes_text
 from indexalg.limits import (
     MAX_ENUMERATED,
     MAX_LISTED_PART,
@@ -143,7 +154,8 @@ class _Finder:
         if (points := self._domain.listable([truth], limit)) is None:
             return False
         if (point := first_nonzero(points, truth)) is not None:
-            self._confirm(point, next(self._domain.sample_sizes([], 1), {}))
+            for sizes in self._domain.sample_sizes([], 1):
+                self._confirm(point, sizes)
         return point is None
 
     def _truth(self, part: Claim) -> Expr:
@@ -203,6 +215,29 @@ def check_is_defined(
         except IndexAlgError as error:
             at = sizes_text(dict(zip(names, witness.point)) | witness.sizes)
             raise IndexAlgError(f"at {at}: {error}") from None
+
+
+def check_is_consistent(domain: Domain, assumed: Sequence[Clause], names: Sequence[str]) -> None:
+    """Refuse `assumed` conditions that are shown never to hold: anything would follow from them."""
+    if not assumed:
+        return
+    if domain.sizes.condition and _is_shown_empty(domain.with_box((), ())):
+        raise domain.sizes.contradiction()
+    on_indices = [clause for clause in assumed if any(map(has_indices, exprs_of([clause])))]
+    if on_indices and _is_shown_empty(domain):
+        # Ranges that are empty by themselves are no fault of the conditions.
+        own = [clause for clause in domain.where if clause not in on_indices]
+        if not _is_shown_empty(Domain(domain.starts, domain.stops, domain.sizes, own)):
+            texts = " and ".join([clause_text(clause, names) for clause in assumed])
+            raise IndexAlgError(f"no indices in the ranges meet the assumptions {texts}")
+
+
+def _is_shown_empty(domain: Domain) -> bool:
+    if not domain.where and any(domain.sizes.allows(each) for each in domain.sizes.likeliest()):
+        return domain.is_empty
+    with attempt(1 / 2, is_extra=True), contextlib.suppress(UndecidedError):
+        return find_witness(domain, TRUE) is None
+    return False
 
 
 def check_lookups(domain: Domain, exprs: Sequence[Expr], names: Sequence[str]) -> None:

@@ -91,18 +91,13 @@ class Domain:
             return cls(starts, stops)
         on_indices = [clause for clause in condition if any(map(has_indices, exprs_of([clause])))]
         where = [*where, *on_indices]
-        sizes = Sizes.of(
-            [*ranges, *from_zero(more_extents)],
-            exprs,
-            symbols,
-            [clause for clause in condition if clause not in on_indices],
-            where,
-        )
+        on_sizes = [clause for clause in condition if clause not in on_indices]
+        sizes = Sizes.of(ranges, exprs, symbols, on_sizes, where, more_extents)
         if used > USES_SIZES:
             return cls._around(ranges, sizes, where)
         if symbols or condition or not all(itertools.starmap(_is_plain_extent, ranges)):
             for start, stop in ranges:
-                if sizes.scope.interval(stop - start)[1] < 0:
+                if sizes.is_negative(stop - start):
                     raise IndexAlgError(f"the extent {expr_text(stop - start)} is negative")
             starts, stops = simplify_sizes(sizes.scope, starts), simplify_sizes(sizes.scope, stops)
         return cls(starts, stops, sizes, where)
@@ -198,7 +193,8 @@ class Domain:
         return part
 
     def at(self, sizes: Mapping[str, int]) -> StaticDomain:
-        starts, extents = evaluate(self.starts, (), sizes), evaluate(self.extents, (), sizes)
+        starts = evaluate(self.starts, (), sizes)
+        extents = tuple([max(extent, 0) for extent in evaluate(self.extents, (), sizes)])
         return StaticDomain(starts, extents, substituted(self.where, for_sizes(sizes)))
 
     def sample_sizes(self, exprs: Sequence[Expr], count: int) -> Iterator[dict[str, int]]:

@@ -31,6 +31,11 @@ def scaled_down(expr: Form, factor: int) -> Form:
     return Form({atom: k // factor for atom, k in expr.terms.items()}, expr.const // factor)
 
 
+def in_lowest_terms(slack: Expr) -> Expr:
+    """What is at least 0 exactly where `slack` is, with no factor that its coefficients share."""
+    return slack if isinstance(slack, int) else scaled_down(slack, content(slack))
+
+
 def _rank(atom: Atom) -> tuple[int, list[int]]:
     factors = factors_of(atom)
     return len(factors), [factor.digest for factor in factors]

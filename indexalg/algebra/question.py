@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy
 
-from indexalg.algebra.deciding import check_is_defined, check_lookups
+from indexalg.algebra.deciding import check_is_consistent, check_is_defined, check_lookups
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.multiples import Multiples, multiples_of
 from indexalg.algebra.rewriting import simplify_all
@@ -58,6 +58,7 @@ class Question:
         self.claim = reader.claim(claim) if self._has_claim else TRUE
         self.condition = reader.conditions(assume)
         self.domain = self.domain_under(self.condition)
+        check_is_consistent(self.domain, self.condition, self.names)
         check_lookups(self.domain, self.exprs, self.names)
         symbols = [symbol_for(name, reader.symbols) for name in self.names]
         self.builder = SympyBuilder(reader.symbols, symbols)

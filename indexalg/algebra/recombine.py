@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 
 from indexalg.algebra.division import floordiv, floormod
@@ -62,11 +63,16 @@ def wider_digit(known: Knowledge, expr: Form, low: Atom, high: Atom) -> Expr | N
 
 def neighbouring_quotients(expr: Form, dividing: Sequence[Atom]) -> Expr | None:
     """`x // d + (x + 1) // d + ... + (x + d - 1) // d = x`, when more than half are there."""
-    for first in dividing:
-        x, d = first.args if first.op == DIV else (0, 0)
-        if isinstance(x, int) or not isinstance(d, int) or not 1 < d < 2 * len(dividing):
+    alike: dict[tuple[Expr, int], list[Atom]] = {}
+    for atom in dividing:
+        x, d = atom.args if atom.op == DIV else (0, 0)
+        if not isinstance(x, int) and isinstance(d, int) and d > 1:
+            alike.setdefault((x - x.const, d), []).append(atom)
+    for (x, d), atoms in alike.items():
+        if d >= 2 * len(atoms):
             continue
-        stride, x = (linear(expr)[0] or expr.terms)[first], x - x.const
+        spend(20 * d)
+        stride = statistics.mode([(linear(expr)[0] or expr.terms)[atom] for atom in atoms])
         joined = expr + stride * (x - sum([apply(DIV, x + k, d) for k in range(d)]))
         if divisions(joined) < divisions(expr):
             return joined

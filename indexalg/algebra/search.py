@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from indexalg.algebra.lemmas import meaning_of, product_facts
 from indexalg.algebra.linear_systems import solve_linear, value_at
+from indexalg.algebra.polynomials import split_multiples
 from indexalg.algebra.predicates import follows
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
@@ -30,7 +31,7 @@ from indexalg.expr.conditions import (
     conjunction,
     parts_of,
 )
-from indexalg.expr.form import Atom, Expr, atoms_of, terms_of, uses, uses_of_all
+from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear, terms_of, uses, uses_of_all
 from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import (
     MAX_LISTED_PER_SIZE,
@@ -150,7 +151,7 @@ class CaseSearch:
             return cases or [conjunction([claim, side]) for side in (gap, gap.negated())]
         if wrong and (pieces := [atom for atom in _atoms_in(claim) if is_piecewise(atom)]):
             return _on_each_side(claim, pieces[-1])
-        return (_by_order(claim, atoms) if wrong else []) or self._by_value(claim, wrong, values)
+        return _by_sign(claim, atoms, wrong) or self._by_value(claim, wrong, values)
 
     def _by_value(self, claim: Claim, wrong: Sequence[Atom], values: Assignment) -> list[Claim]:
         """Fix an operand of what is not linear: at, above, or below its value at the candidate."""
@@ -250,15 +251,27 @@ def _by_remainder(claim: Claim, atoms: Sequence[Atom]) -> list[Claim]:
     return []
 
 
-def _by_order(claim: Claim, atoms: Sequence[Atom]) -> list[Claim]:
-    """Two quotients by one size are compared, so that their products with it can be."""
-    quotients = [atom for atom in atoms if atom.op == DIV and not isinstance(atom.args[1], int)]
-    for first, second in itertools.combinations(quotients, 2):
-        gap = (first.form - second.form) * (1 if first.digest < second.digest else -1)
-        orders = [Comparison(gap - 1), Comparison(gap, "=="), Comparison(-1 - gap)]
-        if first.args[1] == second.args[1] and set(orders).isdisjoint(parts_of(claim, "and")):
-            return [conjunction([claim, order]) for order in orders]
+def _by_sign(claim: Claim, atoms: Sequence[Atom], wrong: Sequence[Atom]) -> list[Claim]:
+    """Give a sum a sign, so that its product with a size has one."""
+    taken = parts_of(claim, "and")
+    for gap in _gaps(taken, atoms, wrong) if wrong else ():
+        gap = gap if gap.terms[min(gap.terms, key=lambda atom: atom.digest)] > 0 else -gap
+        signs = [Comparison(gap - 1), Comparison(gap, "=="), Comparison(-1 - gap)]
+        if set(signs).isdisjoint(taken):
+            return [conjunction([claim, sign]) for sign in signs]
     return []
+
+
+def _gaps(taken: Sequence[Claim], atoms: Sequence[Atom], wrong: Sequence[Atom]) -> Iterator[Form]:
+    """The difference of two quotients by one size, and what a size multiplies in an equation."""
+    quotients = [atom for atom in atoms if atom.op == DIV and not isinstance(atom.args[1], int)]
+    pairs = itertools.combinations(quotients, 2)
+    sums = [a.form - b.form for a, b in pairs if a.args[1] == b.args[1]]
+    strides = [stride for atom in wrong for stride in linear(atom.form)[0].values()]
+    for part in taken:
+        if isinstance(part, Comparison) and part.relation == "==" and isinstance(part.expr, Form):
+            sums += [split_multiples(part.expr, s)[0] for s in strides if isinstance(s, Form)]
+    return (each for each in sums if isinstance(each, Form) and len(each.terms) > 1)
 
 
 def _on_each_side(claim: Claim, atom: Atom) -> list[Claim]:

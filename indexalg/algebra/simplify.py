@@ -52,7 +52,9 @@ def simplify(expr: ExprLike, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: A
         return _simplified_claim(Question([], ranges, assume, expr))
     question = Question([expr], ranges, assume)
     (written,) = question.exprs
-    best = _best_form(question, written)
+    best = written
+    with attempt(9 / 10):  # past that, the expression is exact as it stands
+        best = _best_form(question, written)
     if any(map(is_piecewise, atoms_of([best]))) and not question.domain.is_empty:
         with attempt(1 / 2):
             plain = with_sides_simplified(question.scope(), pruned(question.scope(), best))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import random
@@ -10,11 +9,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from indexalg.algebra.knowledge import Bounds
+from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import is_shown
+from indexalg.algebra.search import CaseSearch, is_shown
+from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.branches import undefined_where
-from indexalg.expr.conditions import Clause, Comparison, Condition, comparisons_of, exprs_of, holds
+from indexalg.expr.conditions import (
+    Clause,
+    Comparison,
+    Condition,
+    as_claim,
+    comparisons_of,
+    exprs_of,
+    holds,
+)
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     USES_SIZES,
@@ -27,6 +37,7 @@ from indexalg.expr.form import (
     factors_of,
     has_indices,
     index_atom,
+    lone_atom,
     node,
     size_atom,
     size_names,
@@ -38,21 +49,27 @@ from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, SIZE
 from indexalg.expr.printing import clause_text
 from indexalg.expr.symbols import Symbols, Sympy
 from indexalg.lazy import lazy
-from indexalg.limits import MAX_SIZE_CANDIDATES
+from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SIZE_CANDIDATES
 
 Span: TypeAlias = tuple[Expr, Expr]  # a start and a stop
 
-# Where an extent is tried, to see whether a size makes it smaller.
-_GROWING_SIZE = (*range(10), 16, 33, 64, 129, 1000, 1 << 20, 1 << 64)
-_OTHER_SIZES = (3, 64, 1000)
-
 
 class Sizes:
-    """Each size lies within its `limits`, and together they meet `condition`."""
+    """Each size lies within its `limits`, and together they meet `condition`.
 
-    def __init__(self, limits: Mapping[Atom, Bounds], condition: Sequence[Clause] = ()) -> None:
+    `nonempty` says that each extent is at least 1, where the limits alone do not. It is kept apart
+    from the condition because a caller may still bind an extent to 0.
+    """
+
+    def __init__(
+        self,
+        limits: Mapping[Atom, Bounds],
+        condition: Sequence[Clause] = (),
+        nonempty: Sequence[Comparison] = (),
+    ) -> None:
         self.limits = limits
         self.condition = condition
+        self.nonempty = nonempty
         self.names = [atom.name for atom in limits]
 
     @classmethod
@@ -63,9 +80,15 @@ class Sizes:
         symbols: Symbols | None = None,
         condition: Sequence[Clause] = (),
         where: Sequence[Clause] = (),
+        allocated: Sequence[Expr] = (),
     ) -> Sizes:
-        """The sizes in `ranges` and `exprs`. `where` is about the indices of the first ranges."""
-        everything = [*itertools.chain(*ranges), *exprs, *exprs_of([*condition, *where])]
+        """The sizes in `ranges`, `exprs` and an `allocated` shape. `where` is about the indices."""
+        everything = [
+            *itertools.chain(*ranges),
+            *allocated,
+            *exprs,
+            *exprs_of([*condition, *where]),
+        ]
         names = size_names(everything)
         if not names and not condition:
             return NO_SIZES
@@ -76,48 +99,33 @@ class Sizes:
 
         def with_nonzero() -> Sizes:
             nonzero = [divisor for divisor in divisors if divisor not in guarded]
-            return cls._with_defaults(names, nonzero, ranges, symbols, condition, where)
+            return _Defaults(ranges, allocated, nonzero, where).sizes(
+                names, symbols or {}, condition
+            )
 
         sizes = with_nonzero()
         for divisor in list(guarded):
-            box = Scope({**sizes.limits, **_limits(ranges)}, comparisons_of(sizes.condition))
+            box = Scope({**sizes.limits, **_limits(ranges)}, sizes.scope.assumed)
             if not _is_kept_from_zero(divisor, everything, box):
                 guarded.remove(divisor)
                 sizes = with_nonzero()
         if sizes.condition and sizes.scope.is_impossible:
-            raise IndexAlgError(f"no sizes meet the assumptions {' and '.join(sizes.texts())}")
+            raise sizes.contradiction()
         return sizes
 
-    @classmethod
-    def _with_defaults(
-        cls,
-        names: Sequence[str],
-        divisors: Sequence[Form],
-        ranges: Sequence[Span],
-        symbols: Symbols | None,
-        condition: Sequence[Clause],
-        where: Sequence[Clause],
-    ) -> Sizes:
-        defaults = _defaults(ranges, divisors)
-        limits: dict[Atom, Bounds] = {}
-        clauses = list(condition)
-        for name in names:
-            atom = size_atom(name)
-            limits[atom] = defaults.get(name), None
-            if symbols and name in symbols:
-                clauses += _declared_conditions(atom, symbols[name])
-                if (declared := _declared_limits(symbols[name])) != (None, None):
-                    limits[atom] = declared
-                    defaults.pop(name, None)
-        if clauses or where:
-            _give_way(limits, [size_atom(name) for name in defaults], clauses, ranges, where)
-        sizes = cls(limits, clauses)
-        if may_be_zero := [d for d in divisors if not has_indices(d) and not sizes.is_nonzero(d)]:
-            return cls(limits, [*clauses, *[(Comparison(d, "!="),) for d in may_be_zero]])
-        return sizes
+    def contradiction(self) -> IndexAlgError:
+        return IndexAlgError(f"no sizes meet the assumptions {' and '.join(self.texts())}")
 
     def is_nonzero(self, expr: Expr) -> bool:
         return self.scope.proves(expr - 1) or self.scope.proves(-1 - expr)
+
+    def is_negative(self, expr: Expr) -> bool:
+        """Whether it is shown to be, at all of these sizes."""
+        least, most = self.scope.interval(expr)
+        if least >= 0 or most < 0 or not self.condition:
+            return bool(most < 0)
+        is_negative = Comparison(-1 - expr)  # sizes that cannot be show its opposite too
+        return is_shown(self.scope, is_negative) and not is_shown(self.scope, Comparison(expr))
 
     def clauses(self) -> Condition:
         """All that is assumed, the limits included."""
@@ -127,7 +135,7 @@ class Sizes:
                 clauses.append((Comparison(atom.form - least),))
             if most is not None:
                 clauses.append((Comparison(most - atom.form),))
-        return list(dict.fromkeys([*clauses, *self.condition]))
+        return list(dict.fromkeys([*clauses, *self.condition, *zip(self.nonempty)]))
 
     def texts(self) -> tuple[str, ...]:
         return tuple(map(clause_text, self.clauses()))
@@ -138,7 +146,7 @@ class Sizes:
     @lazy
     def scope(self) -> Scope:
         """What holds of the sizes, even where a domain is empty."""
-        return Scope(self.limits, comparisons_of(self.condition))
+        return Scope(self.limits, [*comparisons_of(self.condition), *self.nonempty])
 
     def allows(self, values: Mapping[str, int]) -> bool:
         for atom, (least, most) in self.limits.items():
@@ -146,7 +154,11 @@ class Sizes:
                 return False
             if isinstance(most, int) and values[atom.name] > most:
                 return False
-        return holds_at(self.condition, values)
+        return holds_at([*self.condition, *zip(self.nonempty)], values)
+
+    def likeliest(self) -> list[dict[str, int]]:
+        """A few values that meet most conditions that people write, so that no search is needed."""
+        return [dict.fromkeys(self.names, value) for value in (1 << 12, 1, 720_720 << 12)]
 
     def samples(self, exprs: Sequence[Expr]) -> Iterator[dict[str, int]]:
         """Allowed values for the sizes: small ones, then some near the constants in `exprs`."""
@@ -159,6 +171,20 @@ class Sizes:
             if values not in seen and self.allows(sizes := dict(zip(self.names, values))):
                 seen.add(values)
                 yield sizes
+        if not seen:
+            yield from self._by_search()
+
+    def _by_search(self) -> list[dict[str, int]]:
+        """For conditions that guesses do not meet, such as several equations."""
+        allowed: list[dict[str, int]] = []
+
+        def accept(values: Mapping[Atom, int]) -> bool:
+            sizes = {atom.name: values.get(atom, 0) for atom in self.limits}
+            allowed.extend([sizes] if self.allows(sizes) else [])
+            return bool(allowed)
+
+        CaseSearch(self.scope, MAX_QUICK_SEARCH_WORK, accept).rules_out(as_claim(self.condition))
+        return allowed
 
 
 NO_SIZES = Sizes({})
@@ -218,18 +244,6 @@ def divisor_sizes(exprs: Sequence[Expr]) -> set[str]:
     return _sizes_outside_shifts(sized_divisors(exprs))
 
 
-def _defaults(ranges: Sequence[Span], divisors: Sequence[Expr]) -> dict[str, int]:
-    """The least value of each size that has one by default."""
-    least = dict.fromkeys(_sizes_outside_shifts(divisors), 1)
-    for start, stop in ranges:
-        extent = stop - start if start else stop
-        for name in size_names([extent]):
-            if start and name not in size_names([stop]):
-                continue  # the `a` of `Range(a, b)` may be any integer
-            least[name] = 0 if _makes_smaller(name, extent) else least.get(name, 1)
-    return least
-
-
 def is_sum_of_sizes(extent: Expr) -> bool:
     """Whether it only adds and multiplies, so that it grows with each of its sizes."""
     for atom, coefficient in terms_of(extent).items():
@@ -238,74 +252,121 @@ def is_sum_of_sizes(extent: Expr) -> bool:
     return True
 
 
-def _makes_smaller(name: str, extent: Expr) -> bool:
-    """Whether the extent can fall as that size grows, as `min(8, n - 8*io)` does with `io`."""
-    if is_sum_of_sizes(extent) or name in divisor_sizes([extent]):
-        return False
-    directions = _directions(name, extent)
-    if len(directions) < 2:
-        return directions == {-1}
-    # The size has terms of both signs, so try some values: `n - n // 2` only ever grows.
-    point = [1] * uses(extent).bit_length()  # an extent may depend on earlier indices
-    for others in _OTHER_SIZES:
-        sizes = dict.fromkeys(size_names([extent]), others)
-        with contextlib.suppress(IndexAlgError):
-            values = [evaluate([extent], point, sizes | {name: n})[0] for n in _GROWING_SIZE]
-            if values != sorted(values):
-                return True
-    return False
+class _Defaults:
+    """A size in an extent or a divisor is at least 0, an extent at least 1, and no divisor 0.
 
+    Each of these gives way to what the caller says.
+    """
 
-def _directions(name: str, extent: Expr) -> set[int]:
-    """1 if some occurrence of that size raises the extent, and -1 if one lowers it."""
-    of_atom = {size_atom(name): {1}}
+    def __init__(
+        self,
+        ranges: Sequence[Span],
+        allocated: Sequence[Expr],
+        divisors: Sequence[Form],
+        where: Sequence[Clause],
+    ) -> None:
+        self._ranges = ranges
+        self._extents = [stop - start if start else stop for start, stop in ranges]
+        self._allocated = allocated
+        self._divisors = divisors
+        self._where = where
 
-    def of_sum(expr: Expr) -> set[int]:
-        return {
-            direction if coefficient > 0 else -direction
-            for term, coefficient in terms_of(expr).items()
-            for factor in factors_of(term)
-            for direction in of_atom.get(factor, ())
-        }
-
-    for atom in atoms_of([extent]):
-        if atom.op == DIV:
-            numerator, divisor = atom.args
-            sign = -1 if isinstance(divisor, int) and divisor < 0 else 1
-            of_atom[atom] = {sign * d for d in of_sum(numerator)} | {-d for d in of_sum(divisor)}
-        elif atom.args:
-            of_atom[atom] = set().union(*map(of_sum, atom.args))
-    return of_sum(extent)
-
-
-def _give_way(
-    limits: dict[Atom, Bounds],
-    defaulted: Sequence[Atom],
-    condition: Sequence[Clause],
-    ranges: Sequence[Span],
-    where: Sequence[Clause],
-) -> None:
-    """Take from `limits` each default that the conditions replace or contradict."""
-    named = size_names(exprs_of([*condition, *where]))
-    kept = {atom: limits[atom] for atom in defaulted if atom.name in named}
-    for atom in list(kept):
-        bounds = [_least_by(atom, clause) for clause in condition]
-        if stated := [bound for bound in bounds if bound is not None]:
-            del kept[atom]
-            least = max(stated)
+    def sizes(self, names: Sequence[str], symbols: Symbols, given: Sequence[Clause]) -> Sizes:
+        limits: dict[Atom, Bounds] = {size_atom(name): (None, None) for name in names}
+        condition, bounded = list(given), list(map(size_atom, self._bounded_names()))
+        for atom in limits:
+            if atom.name in symbols:
+                condition += _declared_conditions(atom, symbols[atom.name])
+                limits[atom] = _declared_limits(symbols[atom.name])
+        defaulted = []
+        for atom in [atom for atom in bounded if limits[atom] == (None, None)]:
+            stated = [least for each in condition if (least := _least_by(atom, each)) is not None]
+            least = max(stated, default=0)
             limits[atom] = (least if isinstance(least, int) else None), None
-    indices = _limits(ranges) if where else {}
-    free = limits | indices | dict.fromkeys(kept, (None, None))
+            defaulted += [] if stated else [atom]
+        while True:
+            raised = limits | dict.fromkeys(self._never_zero(defaulted, limits), (1, None))
+            if not (dropped := self._contradicted(raised, defaulted, condition)):
+                break
+            limits |= dict.fromkeys(dropped, (None, None))
+            defaulted = [atom for atom in defaulted if atom not in dropped]
+        overridden = {atom.name for atom in bounded if atom not in defaulted}
+        return self._with_conditions(Sizes(raised, condition), overridden)
 
-    def is_impossible(defaults: Mapping[Atom, Bounds]) -> bool:
-        return Scope(free | dict(defaults), comparisons_of([*condition, *where])).is_impossible
+    def _bounded_names(self) -> list[str]:
+        names = _sizes_outside_shifts(self._divisors).union(size_names(self._allocated))
+        for (_, stop), extent in zip(self._ranges, self._extents):
+            # The `a` of `Range(a, b)` may be any integer.
+            names.update(set(size_names([extent])).intersection(size_names([stop])))
+        return sorted(names)
 
-    if kept and is_impossible(kept) and not is_impossible({}):
+    def _never_zero(self, sizes: Sequence[Atom], limits: Mapping[Atom, Bounds]) -> list[Atom]:
+        """Those that at 0 would empty an extent or zero a divisor, as `n` does in `(n + 3)//4`."""
+        extents, divisors = [*self._extents, *self._allocated], list(self._divisors)
+        factors = {f for e in (*extents, *divisors) if (a := lone_atom(e)) for f in factors_of(a)}
+        if factors.issuperset(sizes):
+            return list(sizes)
+        if not self._where:  # the first corner is in the domain, so no divisor is 0 there
+            corner = for_indices([start for start, _ in self._ranges])
+            divisors += [d for d in substitute(divisors, corner) if isinstance(d, Form)]
+        known = Scope({**limits, **dict.fromkeys(factors.intersection(sizes), (1, None))})
+
+        def vanishes(expr: Expr, size: Atom, is_extent: bool) -> bool:
+            if size.name not in size_names([expr]):
+                return False
+            try:
+                least, most = known.interval(simplify_one(known, substitute([expr], {size: 0})[0]))
+            except OutOfBudgetError:
+                raise
+            except IndexAlgError:
+                return False  # a divisor within it is 0, which has its own say
+            return bool(most <= 0 if is_extent else least == most == 0)
+
+        return [
+            size
+            for size in sizes
+            if size in factors
+            or any(vanishes(extent, size, is_extent=True) for extent in extents)
+            or any(vanishes(divisor, size, is_extent=False) for divisor in divisors)
+        ]
+
+    def _contradicted(
+        self, limits: Mapping[Atom, Bounds], defaulted: Sequence[Atom], condition: Sequence[Clause]
+    ) -> list[Atom]:
+        """The sizes whose default limits cannot hold together with the conditions."""
+        clauses = [*condition, *self._where]
+        named = size_names(exprs_of(clauses))
+        kept = {atom: limits[atom] for atom in defaulted if atom.name in named}
+        if not kept:
+            return []
+        indices = _limits(self._ranges) if self._where else {}
+        free = {**limits, **indices, **dict.fromkeys(kept, (None, None))}
+
+        def is_impossible(defaults: Mapping[Atom, Bounds]) -> bool:
+            return Scope({**free, **defaults}, comparisons_of(clauses)).is_impossible
+
+        if not is_impossible(kept) or is_impossible({}):
+            return []
         # Each default that is contradicted by itself goes; if that is not enough, they all do.
-        rest = {atom: ends for atom, ends in kept.items() if not is_impossible({atom: ends})}
-        dropped = kept.keys() if is_impossible(rest) else kept.keys() - rest.keys()
-        for atom in dropped:
-            limits[atom] = None, None
+        return [atom for atom, ends in kept.items() if is_impossible({atom: ends})] or list(kept)
+
+    def _with_conditions(self, sizes: Sizes, overridden: set[str]) -> Sizes:
+        """With what the limits leave unsaid of the divisors and of the extents."""
+        unsure = [d for d in self._divisors if not has_indices(d) and not sizes.is_nonzero(d)]
+        if unsure:
+            sizes = Sizes(
+                sizes.limits, [*sizes.condition, *[(Comparison(d, "!="),) for d in unsure]]
+            )
+        for extent in self._extents:
+            if uses(extent) != USES_SIZES or sizes.scope.proves(extent - 1):
+                continue
+            is_stated = any(isinstance(extent - e, int) for e in exprs_of(sizes.condition))
+            if not is_stated and overridden.isdisjoint(size_names([extent])):
+                fewer = Sizes(
+                    sizes.limits, sizes.condition, [*sizes.nonempty, Comparison(extent - 1)]
+                )
+                sizes = sizes if fewer.scope.is_impossible else fewer
+        return sizes
 
 
 def _least_by(size: Atom, clause: Clause) -> float | None:

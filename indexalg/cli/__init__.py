@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,10 +77,6 @@ def _run(options: Namespace) -> None:
         show(report)
 
 
-def _warn(message: Warning | str, *place_in_the_source: object) -> None:
-    print(f"indexalg: warning: {message}", file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command with `arguments`, or those of the process, and return its exit status.
 
@@ -95,9 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     options = read_options(arguments)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _warn  # type: ignore[assignment]
-            _run(options)
+        _run(options)
     except ValueError as refusal:  # ours, or Python's on printing an enormous integer
         print(f"indexalg: {refusal}", file=sys.stderr)
         return 1

@@ -11,6 +11,8 @@ from indexalg.expr import intervals
 from indexalg.expr.form import Atom, Expr, atoms_of, factors_of, index_atom, linear
 from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 
+_RECURSED_DEPTH = 32  # a deeper atom is bounded from its leaves up, to spare the stack
+
 
 class Intervals:
     """Bounds expressions, given the intervals of indices and sizes. Others may be anything."""
@@ -45,10 +47,14 @@ class Intervals:
         return self.term_by_term(expr)
 
     def atom_interval(self, atom: Atom) -> Interval:
-        found = self._intervals.get(atom)
-        if found is None:
-            found = self._intervals[atom] = self._from_operands(atom)
-        return found
+        interval = self._intervals.get(atom)
+        if interval is None:
+            if atom.depth > _RECURSED_DEPTH:
+                for inner in atoms_of([atom.form])[:-1]:
+                    if inner not in self._intervals:
+                        self._intervals[inner] = self._from_operands(inner)
+            interval = self._intervals[atom] = self._from_operands(atom)
+        return interval
 
     def _from_operands(self, atom: Atom) -> Interval:
         if atom.args:

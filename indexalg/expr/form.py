@@ -25,6 +25,7 @@ from indexalg.limits import MAX_DEGREE, MAX_DEPTH, MAX_RANK, MAX_TERMS
 
 USES_SIZES: Final = 1  # bit 0 of `uses`; bit k + 1 stands for index k
 _NO_SIZES: frozenset[str] = frozenset()
+_LONG_SUM = 32  # terms; adding shorter ones is counted by the caller, as part of its own step
 
 
 @functools.lru_cache(maxsize=256)
@@ -283,6 +284,8 @@ def from_terms(terms: dict[Atom, int], const: int = 0) -> Expr:
 
 def _combine(left: Form, right: Form, sign: int) -> Expr:
     terms = left.terms.copy()
+    if (count := len(terms) + len(right.terms)) > _LONG_SUM:
+        spend(count // 8)
     for atom, coefficient in right.terms.items():
         if total := terms.get(atom, 0) + sign * coefficient:
             terms[atom] = total

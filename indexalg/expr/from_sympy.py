@@ -72,7 +72,7 @@ class SympyReader:
         for kind, op in ((sympy.Mod, MOD), (sympy.Min, MIN), (sympy.Max, MAX)):
             if isinstance(node, kind):
                 return functools.reduce(functools.partial(apply, op), map(self.expr, node.args))
-        if type(node).__module__.startswith("torch."):
+        if str(type(node).__module__).startswith("torch."):  # an undefined function has none
             return self._torch_node(node)
         is_xor = isinstance(node, sympy.Xor)
         hint = "; on sympy symbols ^ is logical, so use BitXor" if is_xor else ""

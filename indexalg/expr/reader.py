@@ -13,7 +13,7 @@ import sympy
 
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import within_limits
-from indexalg.expr.conditions import FALSE, TRUE, Claim, Condition, as_condition, tidied
+from indexalg.expr.conditions import Claim, Condition, as_condition, tidied
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
@@ -112,11 +112,6 @@ class Reader:
         """All of `values`, which is one condition or several."""
         if isinstance(values, tuple | list) and not values:
             return []
-        if isinstance(values, bool | np.bool_) and not values:
-            raise IndexAlgError(
-                "a condition is False; as == on sympy expressions gives a bool, "
-                "write it as text or with sympy.Eq"
-            )
         if isinstance(values, bool | np.bool_ | str | sympy.Basic):
             return tidied(as_condition(self.claim(values)))
         items = sorted(values, key=str) if isinstance(values, Set) else sequence(values, what)
@@ -125,7 +120,10 @@ class Reader:
     @depth_limited
     def claim(self, value: Any) -> Claim:
         if isinstance(value, bool | np.bool_):
-            return TRUE if value else FALSE
+            raise IndexAlgError(
+                f"the condition is Python's {value}, which == and != give on sympy expressions "
+                "without looking at their values; write it as text, or with sympy.Eq or sympy.Ne"
+            )
         if isinstance(value, str):
             text = self._text(value)
             return text.claim(text.tree)

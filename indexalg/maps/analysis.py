@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.bitwise import minimum
-from indexalg.algebra.deciding import check_lookups
+from indexalg.algebra.deciding import check_is_consistent, check_lookups
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.rewriting import fold_remainders, readable, simplify_sizes
 from indexalg.algebra.scope import Scope
@@ -59,6 +59,8 @@ class Analysis:
         axis_names: tuple[str, ...] | None = None,
         where: Sequence[Clause] = (),
     ) -> None:
+        if where and not set(formula.names).isdisjoint(sizes := size_names(exprs_of(where))):
+            formula = formula.with_names_apart_from(sizes)  # in text, one name cannot be both
         self.formula = formula
         self.ranges = ranges
         self.condition = condition
@@ -105,6 +107,7 @@ class Analysis:
                     f"assume= is about sizes, and {indices[0]} is an index; "
                     "narrow its range, or give a Layout the condition as where="
                 )
+        check_is_consistent(domain, self.condition, self.formula.names)
         check_lookups(domain, self.formula.outputs, self.formula.names)
         return domain
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from indexalg.algebra.domain import from_zero
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.search import shows
-from indexalg.algebra.sizes import Sizes, divisor_sizes
+from indexalg.algebra.sizes import Sizes, Span, divisor_sizes
 from indexalg.algebra.smt import z3_hint
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
@@ -54,9 +53,33 @@ def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analy
         formula, from_zero(shape), condition, symbols, allocated, found.axis_names, where
     )
     check_axis_names(made)
-    if allocated is not None and not is_covered:
+    # A stored allocation may date from a release that took each size to be at least 1.
+    if allocated is not None and found.allocated is not None and 0 in sizes.values():
         check_allocation(made, allocated)
-    return made
+    return keeping_sizes(made, [found], may_narrow=True) if made.size_names else made
+
+
+def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool = False) -> Analysis:
+    """`found`, with a condition against each default that changes the sizes that `parts` allow.
+
+    Defaults follow from the shape, but the caller did not write a derived shape.
+    """
+    condition = list(found.condition)
+    for size, (default, _) in found.domain.sizes.limits.items():
+        owners = [part.domain.sizes for part in parts if size in part.domain.sizes.limits]
+        bounds = [sizes.limits[size][0] for sizes in owners]
+        least = max([bound for bound in bounds if isinstance(bound, int)], default=None)
+        is_narrower = isinstance(default, int) and (least is None or least < default)
+        if not owners or least == default or (may_narrow and is_narrower):
+            continue
+        if least is not None:
+            condition.append((Comparison(size.form - least),))
+        elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
+            condition.append((Comparison(-1 - size.form), Comparison(size.form)))  # any integer
+    formula, ranges = found.formula, found.ranges
+    return Analysis(
+        formula, ranges, condition, found.symbols, found.allocated, found.axis_names, found.where
+    )
 
 
 def _condition_at(
@@ -163,17 +186,16 @@ def read_where(given: Any, names: Sequence[str], symbols: Symbols) -> Condition:
     return condition
 
 
-def warn_of_ragged_extents(names: Sequence[str], shape: Sequence[Expr]) -> None:
-    """In the shape `("n", "i + 1")`, `i` is a new size, which is seldom what was meant."""
-    if set(names).isdisjoint(size_names(shape)):
-        return
-    sizes = [size_names([extent]) for extent in shape]
-    for axis, own in enumerate(sizes):
-        for name in own:
-            if name in names[:axis] and sum(name in each for each in sizes) == 1:
-                warnings.warn(
-                    f"in the extent {expr_text(shape[axis])}, {name} is a size and not the index "
-                    f"{name}; for a domain that is no box, give the whole extent and a condition "
-                    f'such as where="{names[axis]} < {expr_text(shape[axis])}"',
-                    stacklevel=3,
-                )
+def check_is_box(names: Sequence[str], ranges: Sequence[Span]) -> None:
+    """In the shape `("n", "i + 1")`, `i` would be a new size, which is not what was meant."""
+    earlier: set[str] = set()
+    for axis, (start, stop) in enumerate(ranges):
+        own = size_names([start, stop])
+        if indices := [name for name in own if name in names[:axis] and name not in earlier]:
+            condition = f"{expr_text(start)} <= " if start else ""
+            raise IndexAlgError(
+                f"the extent of {names[axis]} names the index {indices[0]}; for a domain that is "
+                "no box, give a Layout the whole extent and a condition such as "
+                f'where="{condition}{names[axis]} < {expr_text(stop)}", or else rename the size'
+            )
+        earlier.update(own)

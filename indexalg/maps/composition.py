@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from indexalg.algebra.domain import from_zero
 from indexalg.algebra.rewriting import readable
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Comparison
 from indexalg.expr.symbols import adopt_all
 from indexalg.iterators.digits import as_digits
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import check_axis_names
+from indexalg.maps.binding import check_axis_names, keeping_sizes
 from indexalg.maps.formula import Formula
 
 
@@ -30,7 +27,7 @@ def continued(first: Analysis, formula: Formula) -> Analysis:
     symbols = dict(first.symbols)
     adopt_all(symbols, formula.symbols)
     second = Analysis(formula, from_zero(first.transformed_shape), first.condition, symbols)
-    return _keeping_sizes(second, [first])
+    return keeping_sizes(second, [first])
 
 
 def composed(first: Analysis, second: Analysis) -> Analysis:
@@ -46,28 +43,6 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
         allocated, names = second.transformed_shape, second.axis_names
         found = Analysis(formula, first.ranges, condition, symbols, allocated, names, first.where)
         check_axis_names(found)
-        return _keeping_sizes(found, [first, second])
+        return keeping_sizes(found, [first, second])
 
     return with_formula(simplified(with_formula(first.formula.then(second.formula))))
-
-
-def _keeping_sizes(found: Analysis, parts: Sequence[Analysis]) -> Analysis:
-    """`found`, with a condition against each default that changes the sizes that `parts` allow.
-
-    A size in a shape is at least 1 by default, but the caller did not write a derived shape.
-    """
-    condition = list(found.condition)
-    for size, (default, _) in found.domain.sizes.limits.items():
-        owners = [part.domain.sizes for part in parts if size in part.domain.sizes.limits]
-        bounds = [sizes.limits[size][0] for sizes in owners]
-        least = max([bound for bound in bounds if isinstance(bound, int)], default=None)
-        if not owners or least == default:
-            continue
-        if least is not None:
-            condition.append((Comparison(size.form - least),))
-        elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
-            condition.append((Comparison(-1 - size.form), Comparison(size.form)))  # any integer
-    formula, ranges = found.formula, found.ranges
-    return Analysis(
-        formula, ranges, condition, found.symbols, found.allocated, found.axis_names, found.where
-    )

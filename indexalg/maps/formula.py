@@ -114,6 +114,10 @@ class Formula(NamedTuple):
         made = made._replace(size_order=self.size_order)
         return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
 
+    def with_names_apart_from(self, sizes: Sequence[str]) -> Formula:
+        names = unique_names(self.names, [*sizes, *size_names(self.outputs)])
+        return self._replace(names=names, index_symbols=None)
+
     def then(self, other: Formula) -> Formula:
         other.check_rank(len(self.outputs), "the result of the map before it")
         symbols = dict(self.symbols)

@@ -291,7 +291,20 @@ def test_each_part_of_a_simplified_claim_can_be_computed_alone():
 
 def test_the_interior_for_a_kernel_of_any_size():
     found = ia.interior("0 <= x + k - 1 < n", {"x": "n + 3 - K", "k": "K"}, "x", assume="n >= K")
-    for K, n in itertools.combinations_with_replacement(range(8), 2):
+    for K, n in itertools.combinations_with_replacement(range(1, 8), 2):
         inside = [x for x in range(n + 3 - K) if all(0 <= x + k - 1 < n for k in range(K))]
         ends = [eval(str(end), {"n": n, "K": K}) for end in (found.start, found.stop)]
         assert list(range(*ends)) == inside
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (1, 2), (2, 0)])
+@pytest.mark.parametrize("width", ["D", "H*D"])
+def test_slices_of_a_fused_projection_do_not_alias(first, second, width):
+    claim = f"(3*s + {first})*{width} + d != (3*t + {second})*{width} + e"
+    assert ia.prove(claim, {"s": "T", "t": "T", "d": width, "e": width})
+    assert not ia.prove(claim, {"s": "T", "t": "T", "d": f"{width} + 1", "e": f"{width} + 1"})
+
+
+def test_the_interior_does_not_branch_on_an_unrelated_loop():
+    ranges = {"row": "m // 4", "io": "(n + 7) // 8", "ii": 8}
+    assert ia.interior("8*io + ii < n", ranges, "io") == ia.Range(0, "n // 8")

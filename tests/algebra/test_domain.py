@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+import indexalg as ia
 from indexalg.algebra import static_domain
 from indexalg.algebra.domain import Domain
 from indexalg.expr.form import index
@@ -51,3 +52,20 @@ def test_instances_meet_the_conditions_on_sizes():
         assert points.values([expr])[0].tolist() == [
             i + n for i in range(-2, n) for j in range(9) if j < n
         ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "where"),
+    [
+        (["n", "n"], "j <= i or j < 2"),
+        (["n", "n"], "i - 4 < j <= i or j < 2"),
+        (["n", "2*n"], "64*j < 128*i + 128"),
+        (["n", "n"], "128*j <= 64*i + 63"),
+    ],
+)
+def test_the_count_of_a_causal_mask_is_short(shape, where):
+    count = ia.Layout("i, j -> i, j", shape, where=where).count
+    assert len(str(count)) < 300
+    for n in (*range(1, 12), 65):
+        points = itertools.product(*[range(eval(extent, {"n": n})) for extent in shape])
+        assert eval(str(count), {"n": n}) == sum(eval(where, {"i": i, "j": j}) for i, j in points)

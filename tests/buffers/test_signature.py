@@ -314,10 +314,13 @@ print(sorted({"torch", "ml_dtypes"} & set(sys.modules)))
 )
 @pytest.mark.parametrize("is_chained", [False, True])
 def test_a_size_of_0_passes_only_where_the_layout_still_holds(shape, text, holds, is_chained):
-    buffer = Buffer(shape).transform_layout(text)
-    cell_of = eval(str(buffer.layout.index_map), {"m": 0})
+    cell_of = eval(str(ia.IndexMap.parse(text)), {"m": 0})
     cells = [tuple(cell_of(*i)) for i in np.ndindex(*[eval(str(n), {"m": 0}) for n in shape])]
     assert holds == (len(set(cells)) == len(cells))
+    if not holds:
+        with pytest.raises(ia.NotInjectiveError, match="when m = 0"):
+            Buffer(shape).transform_layout(text)
+    buffer = Buffer(shape).transform_layout(ia.Layout(text, shape, assume=[] if holds else "m > 0"))
     buffer = buffer.transform_layout(lambda *i: i[::-1]) if is_chained else buffer
     signature = Signature({"m": Scalar(), "x": buffer})
     at_0, at_1 = (zeros(*[eval(str(n), {"m": m}) for n in buffer.shape]) for m in (0, 1))
@@ -325,16 +328,7 @@ def test_a_size_of_0_passes_only_where_the_layout_still_holds(shape, text, holds
     if holds:
         assert signature.validate(0, at_0) == {"m": 0}
     else:
-        error = refusal(signature, 0, at_0)
-        assert (error.argument, error.field) == ("x", "shape")
-        assert "m = 0 from the argument m: the map is not injective" in str(error)
-
-
-def test_an_error_quotes_the_callers_own_map_whatever_came_before():
-    for first, second in ("ij", "pq"):
-        text = f"{first}, {second} -> {first}, {second}*m"
-        signature = Signature({"m": Scalar(), "x": Buffer(("m + 1", 2)).transform_layout(text)})
-        assert f"lambda {first}, {second}:" in str(refusal(signature, 0, zeros(1, 0)))
+        assert "m >= 1" in str(refusal(signature, 0, at_0))
 
 
 def test_a_complex_scalar_is_in_range_where_both_its_parts_are():

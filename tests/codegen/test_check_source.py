@@ -31,7 +31,12 @@ TABLE = Signature({"k": Scalar(), "x": Buffer(["(2, 5, 9)[k % 3]", "isqrt(k)", "
 NIBBLES = ia.Layout("i, j -> j, i", ("n", 8), bits=4, word="int32", assume="n % 8 == 0")
 PACKED = Signature({"w": Buffer(("n", 8), "uint8").transform_layout(NIBBLES), "n": Scalar()})
 ROWS = Signature({"x": Buffer(("m + 1", "n")).transform_layout("i, j -> j, i")})
-SPREAD = Signature({"x": Buffer(("m + 2",)).transform_layout("i -> m*i"), "m": Scalar()})
+SPREAD = Signature(
+    {
+        "x": Buffer(("m + 2",)).transform_layout(ia.Layout("i -> m*i", ["m + 2"], assume="m >= 1")),
+        "m": Scalar(),
+    }
+)
 DTYPES = ["uint64", "int64", "float16", "float32", "float64", "complex64", "bool"]
 SCALARS = Signature({name: Scalar(dtype) for name, dtype in zip("abcdefg", DTYPES)})
 UNSIGNED = Signature({"n": Scalar("uint64"), "x": Buffer(["n"])})
@@ -90,7 +95,7 @@ CASES = [
     (of_x([2], "torch.int4"), [Tensor((2,), dtype=(0, 8, 1))], {}),
     (ROWS, [Tensor((4, 1))], {"m": 0, "n": 4}),
     (SPREAD, [Tensor((8,)), 2], {"m": 2}),
-    (SPREAD, [Tensor((0,)), 0], ("shape", "the layout of x is not proved")),
+    (SPREAD, [Tensor((0,)), 0], ("value", "m >= 1")),
     (SCALARS, [2**64 - 1, -MOST - 1, np.inf, np.nan, 1e308, 1j, True], {"a": -1, "b": -MOST - 1}),
     (SCALARS, [0, 0, -1e5, 0.0, 0.0, 1j, True], ("value", "c is -100000")),
     (SCALARS, [0, 0, 0.0, 0.0, 0.0, 1e39j, True], ("value", "range of complex64")),

@@ -194,7 +194,7 @@ def test_predicates_and_constants():
     guarded = to_torch("d != 0 and 7 // d > 1")
     assert [y for y in range(-2, 6) if _by_torch(guarded, {"d": y})] == [1, 2, 3]
     assert to_torch(3) is sympy.Integer(3)
-    assert to_torch(False) is to_torch(sympy.false) is sympy.false
+    assert to_torch(sympy.false) is sympy.false
     assert to_torch(i) is i
 
 

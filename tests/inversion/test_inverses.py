@@ -226,6 +226,6 @@ def test_an_index_that_passes_through_keeps_the_callers_symbol():
 
 
 def test_an_index_and_a_size_of_one_name_are_kept_apart():
-    assert oracle.check_inverse("lambda n, j: [n // 2, n % 2, j]", [5, "n"], BINDINGS)
+    assert oracle.check_inverse("lambda j, n: [n // 2, n % 2, j]", ["n", 5], BINDINGS)
     inverse = parse("n -> n + 1").inverse(["n"])
     assert [inverse.map_indices([y]) for y in (1, 2)] == [(0,), (1,)]

@@ -281,11 +281,6 @@ def test_a_smaller_shape_must_hold_the_image():
     assert "needs 21 at the index (2, 4)" in str(error)
 
 
-def test_an_extent_that_names_an_earlier_index_gets_a_warning():
-    with pytest.warns(UserWarning, match='where="j < i \\+ 1"'):
-        ia.Layout("i, j -> i, j", ["n", "i + 1"])
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "shape"),
