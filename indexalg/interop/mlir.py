@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from indexalg.algebra.domain import Domain
@@ -11,20 +12,20 @@ from indexalg.expr.arithmetic import apply, ceiling_division, substitute, within
 from indexalg.expr.form import (
     Atom,
     Expr,
+    Form,
     atoms_of,
     has_indices,
     index,
     index_atom,
-    lone_atom,
     size,
     size_atom,
     size_names,
 )
 from indexalg.expr.from_text import limited
 from indexalg.expr.operators import DIV, MOD, Operator
-from indexalg.expr.printing import expr_text, ordered_terms
+from indexalg.expr.printing import Walk, expr_text
 from indexalg.expr.reader import depth_limited
-from indexalg.expr.spelling import with_term
+from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.interop.scanner import Scanner
@@ -212,45 +213,41 @@ def _with_positive_divisors(formula: Formula) -> tuple[Expr, ...]:
     return substitute(formula.outputs, {}, build)
 
 
-def _literal(number: int) -> str:
-    if abs(number) >= 1 << 63:
-        raise _cannot_express(f"the constant {number}, which does not fit 64 bits")
-    return str(number)
+def _product(parts: Sequence[str]) -> str:
+    """MLIR prints the constant last."""
+    return " * ".join(sorted(parts, key=str.isdigit))
 
 
-class _Writer:
+_MLIR = Dialect(
+    "text",
+    operators={
+        op.node: Spelling(f"$a {word} $b", QUOTIENT, (CLOSED, CLOSED))
+        for op, word in ((DIV, "floordiv"), (MOD, "mod"))
+    },
+    product=_product,
+)
+
+
+class _Writer(Walk):
     def __init__(self, names: dict[Atom, str]) -> None:
-        self._texts = dict(names)
+        super().__init__(_MLIR)
+        self._names = names
 
-    def sum(self, expr: Expr) -> str:
-        if isinstance(expr, int):
-            return _literal(expr)
-        text = ""
-        for number, factors in ordered_terms(expr):
-            is_alone = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
-            parts = [self._factor(each) if is_alone else self._operand(each) for each in factors]
-            if abs(number) != 1 or not factors:
-                parts.append(_literal(abs(number)))
-            text = with_term(text, number, " * ".join(parts))
-            if len(text) > MAX_TEXT_LENGTH:
-                raise _cannot_express(
-                    f"this map within the limit of {MAX_TEXT_LENGTH} characters, as it has no "
-                    "names for what repeats; write each map of the chain by itself"
-                )
-        return text
+    def variable(self, atom: Atom) -> str:
+        return self._names[atom]
 
-    def _factor(self, expr: Expr) -> str:
-        atom = lone_atom(expr)
-        if atom is None or atom.factors:
-            return self.sum(expr)
-        if atom not in self._texts:
-            operator = " floordiv " if atom.op == DIV else " mod "
-            self._texts[atom] = operator.join([self._operand(arg) for arg in atom.args])
-        return self._texts[atom]
+    def number(self, value: int) -> str:
+        if abs(value) >= 1 << 63:
+            raise _cannot_express(f"the constant {value}, which does not fit 64 bits")
+        return str(value)
 
-    def _operand(self, expr: Expr) -> str:
-        text = self._factor(expr)
-        return f"({text})" if " " in text or text.startswith("-") else text
+    def kept(self, expr: Form, printed: Printed) -> Printed:
+        if len(printed.text) > MAX_TEXT_LENGTH:
+            raise _cannot_express(
+                f"this map within the limit of {MAX_TEXT_LENGTH} characters, as it has no "
+                "names for what repeats; write each map of the chain by itself"
+            )
+        return self.known.setdefault(expr, printed)
 
 
 def _by_name(name: str) -> list[tuple[str, int, str]]:
@@ -285,7 +282,7 @@ def to_mlir(index_map: Any) -> str:
     writer = _Writer(dict(zip(atoms, [*dimensions, *symbols])))
     with Refusals(formula):
         _check_is_affine(formula)
-        results = ", ".join([writer.sum(output) for output in _with_positive_divisors(formula)])
+        results = ", ".join([writer.text(output) for output in _with_positive_divisors(formula)])
     declared = f"({', '.join(dimensions)})"
     if symbols:
         declared += f"[{', '.join(symbols)}]"
