@@ -37,10 +37,10 @@ def _views(source: GivenLayout, options: Namespace) -> dict[str, str]:
 
 def _print_code(layout: Layout, language: str, name: str) -> None:
     """A map with no inverse is refused, but still gets the function that needs none."""
-    found = analysis_of(layout)
+    analysis = analysis_of(layout)
     try:
-        with found.refusals():
-            _ = found.inverse
+        with analysis.refusals():
+            _ = analysis.inverse
     except (NotInjectiveError, UndecidedError) as refusal:
         print(emit(layout, language, name, functions=["forward"]).rstrip())
         refusal.about(f"printed: only {name}_forward, which needs no inverse")

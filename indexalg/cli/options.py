@@ -32,6 +32,8 @@ examples:
   indexalg --from NCHW --to NCHW16c --shape 2,30,7,7 --emit c --name blocked
   indexalg --infer my_module:pack_weights --shape 256,512 --bits 4 --dtype torch.int32
 """
+_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_SHORTEST_WORD = 3  # on each side of the x in `rowsxcols`
 
 
 class _Parser(argparse.ArgumentParser):
@@ -139,10 +141,6 @@ def read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             "--emit prints only source, so it does not go with --at, --explain or --grid"
         )
     return options
-
-
-_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
-_SHORTEST_WORD = 3  # on each side of the x in `rowsxcols`
 
 
 def _depths(text: str) -> list[int]:

@@ -44,6 +44,9 @@ from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
 from indexalg.maps.words import Words
 
+_MUCH_SMALLER = 32  # times; a block or a tile that is mostly padding seldom costs so much
+ReportRow = tuple[str, str]
+
 
 class Place(NamedTuple):
     """`offset` counts cells in row-major order. A narrow element starts at `bit` of `word`."""
@@ -77,29 +80,29 @@ class Place(NamedTuple):
         return results
 
 
-def _read_point(text: str, found: Analysis) -> tuple[Expr, ...]:
-    rank = len(found.shape)
-    point = tuple(map(Reader(found.symbols).expr, read_tuple(text, rank, "--at")))
+def _read_point(text: str, analysis: Analysis) -> tuple[Expr, ...]:
+    rank = len(analysis.shape)
+    point = tuple(map(Reader(analysis.symbols).expr, read_tuple(text, rank, "--at")))
     if len(point) != rank:
         raise IndexAlgError(
             f"--at {quoted(text)} has rank {len(point)}, but the map has rank {rank}"
         )
-    if strays := [name for name in size_names(point) if name not in found.size_names]:
+    if strays := [name for name in size_names(point) if name not in analysis.size_names]:
         raise IndexAlgError(
             f"--at takes numbers and the layout's sizes, and {strays[0]} is neither"
         )
     return point
 
 
-def _proviso(point: tuple[Expr, ...], found: Analysis) -> Claim:
+def _proviso(point: tuple[Expr, ...], analysis: Analysis) -> Claim:
     """What the sizes must meet for `point` to be stored. If none do, it is refused."""
-    sizes = found.domain.with_box((), ())
+    sizes = analysis.domain.with_box((), ())
     within = [undefined_where(point, lambda atom: True).negated()]
     within += [compare(x, ">=", 0) for x in point]
-    within += [compare(x, "<", extent) for x, extent in zip(point, found.shape)]
+    within += [compare(x, "<", extent) for x, extent in zip(point, analysis.shape)]
     if is_proved(sizes, conjunction(within).negated()):
         raise IndexAlgError(f"the index {tuple_text(point)} lies outside the shape")
-    where = as_claim(found.where)
+    where = as_claim(analysis.where)
 
     def at_point(each: Comparison) -> Comparison:
         """In `i == 0 or order[i - 1] == 1`, the second part has no value where the first holds."""
@@ -110,7 +113,7 @@ def _proviso(point: tuple[Expr, ...], found: Analysis) -> Claim:
     if is_proved(sizes, is_stored.negated()):
         raise IndexAlgError(
             f"the index {tuple_text(point)} is not stored, as it does not meet "
-            f"{claim_text(where, found.formula.names)}"
+            f"{claim_text(where, analysis.formula.names)}"
         )
     needed = list(parts_of(is_stored, "and"))
     for claim in needed.copy():
@@ -121,12 +124,12 @@ def _proviso(point: tuple[Expr, ...], found: Analysis) -> Claim:
 
 
 def place_of(text: str, layout: Layout) -> Place:
-    found, words = analysis_of(layout), words_of(layout)
-    with found.refusals():
-        point, scope = _read_point(text, found), found.domain.sizes.scope
-        proviso = _proviso(point, found)
-        cell = substitute(found.formula.outputs, for_indices(point))
-        offset = row_major_offset(cell, found.transformed_shape)
+    analysis, words = analysis_of(layout), words_of(layout)
+    with analysis.refusals():
+        point, scope = _read_point(text, analysis), analysis.domain.sizes.scope
+        proviso = _proviso(point, analysis)
+        cell = substitute(analysis.formula.outputs, for_indices(point))
+        offset = row_major_offset(cell, analysis.transformed_shape)
         *plain, offset = readable(simplify_all(scope, [*cell, offset]))
         place = Place(point, tuple(plain), offset, proviso)
         if words is None:
@@ -134,11 +137,6 @@ def place_of(text: str, layout: Layout) -> Place:
         start, width = plain[-1] * words.bits, words.width
         last, bit = readable([floordiv(scope, start, width), floormod(scope, start, width)])
         return place._replace(word=(*plain[:-1], last), bit=bit)
-
-
-_MUCH_SMALLER = 32  # times; a block or a tile that is mostly padding seldom costs so much
-
-ReportRow = tuple[str, str]
 
 
 def table(rows: Sequence[ReportRow]) -> str:
@@ -149,16 +147,16 @@ def place_rows(places: Sequence[Place]) -> list[ReportRow]:
     return [("at", place.as_text()) for place in places]
 
 
-def _much_smaller_shape(found: Analysis) -> tuple[int, ...] | None:
+def _much_smaller_shape(analysis: Analysis) -> tuple[int, ...] | None:
     """The least shape that holds a static layout, if it is much smaller than the shape rule's."""
-    if found.size_names or found.allocated is not None:
+    if analysis.size_names or analysis.allocated is not None:
         return None
-    cells = math.prod(evaluate(found.transformed_shape))
-    if not 0 < evaluate([found.domain.count])[0] * _MUCH_SMALLER <= cells:
+    cells = math.prod(evaluate(analysis.transformed_shape))
+    if not 0 < evaluate([analysis.domain.count])[0] * _MUCH_SMALLER <= cells:
         return None
     try:
-        with found.refusals():
-            tight = evaluate(found.tight_shape())
+        with analysis.refusals():
+            tight = evaluate(analysis.tight_shape())
     except IndexAlgError:
         return None  # it is only a hint
     return tight if math.prod(tight) * _MUCH_SMALLER <= cells else None
@@ -183,30 +181,32 @@ class Report:
 
     def __init__(self, source: GivenLayout) -> None:
         self._notation, self._words = source.notation, words_of(source.layout)
-        self._found = found = analysis_of(source.layout)
+        self._analysis = analysis = analysis_of(source.layout)
         self._copies = 1
-        with found.refusals():
+        with analysis.refusals():
             try:
-                self._inverse, self._padded = found.inverse, found.padding_count
+                self._inverse, self._padded = analysis.inverse, analysis.padding_count
             except NotInjectiveError:
-                if not source.is_of_threads or found.where:
+                if not source.is_of_threads or analysis.where:
                     raise
                 # Triton's encodings are linear and onto, so all elements are held equally often.
-                places, elements = evaluate([found.domain.count, found.cells.count])
-                self._inverse, self._padded = found.right_inverse(found.cells), 0
+                places, elements = evaluate([analysis.domain.count, analysis.cells.count])
+                self._inverse, self._padded = analysis.right_inverse(analysis.cells), 0
                 self._copies = places // elements
-        self._tight = _much_smaller_shape(found)
+        self._tight = _much_smaller_shape(analysis)
 
     def _storage_shape(self, words: Words) -> tuple[Expr, ...]:
-        return words.storage_shape(self._found.transformed_shape, self._found.domain.sizes.scope)
+        return words.storage_shape(
+            self._analysis.transformed_shape, self._analysis.domain.sizes.scope
+        )
 
     def rows(self) -> list[ReportRow]:
-        found, inverse = self._found, self._inverse
+        analysis, inverse = self._analysis, self._inverse
         rows: dict[str, str] = {"read as": self._notation} if self._notation else {}
-        rows |= {"map": _short(found.formula), "logical shape": tuple_text(found.shape)}
-        if found.where:
-            rows["stored where"] = claim_text(as_claim(found.where), found.formula.names)
-        rows["transformed shape"] = tuple_text(found.transformed_shape)
+        rows |= {"map": _short(analysis.formula), "logical shape": tuple_text(analysis.shape)}
+        if analysis.where:
+            rows["stored where"] = claim_text(as_claim(analysis.where), analysis.formula.names)
+        rows["transformed shape"] = tuple_text(analysis.transformed_shape)
         if words := self._words:
             shape = tuple_text(self._storage_shape(words))
             rows["storage shape"] = f"{shape} of {words.word}, with {words.bits}-bit elements"
@@ -217,22 +217,25 @@ class Report:
             rows["right inverse"] = _short(inverse.formula)
         padding = clause_text(inverse.padding, inverse.formula.names)
         rows["padding"] = "none" if padding == "False" else padding
-        rows["share of padding"] = _share(self._padded, found.cells.count)
-        if found.assumptions:
-            rows["assuming"] = "; ".join(found.assumptions)
+        rows["share of padding"] = _share(self._padded, analysis.cells.count)
+        if analysis.assumptions:
+            rows["assuming"] = "; ".join(analysis.assumptions)
         if self._tight is not None:
             rows["much smaller"] = f"{self._tight} holds it too, with --tight"
         return list(rows.items())
 
     def as_json(self, *, with_map: bool) -> dict[str, object]:
         """Here a table is written out. `with_map` is for a caller who has not seen the formula."""
-        found, inverse = self._found, self._inverse
+        analysis, inverse = self._analysis, self._inverse
         results: dict[str, object] = {"notation": self._notation} if self._notation else {}
         if with_map:
-            results |= {"map": found.formula.text, "shape": list(map(int_or_text, found.shape))}
-        if found.where:
-            results["where"] = claim_text(as_claim(found.where), found.formula.names, in_full)
-        results["transformed_shape"] = list(map(int_or_text, found.transformed_shape))
+            results |= {
+                "map": analysis.formula.text,
+                "shape": list(map(int_or_text, analysis.shape)),
+            }
+        if analysis.where:
+            results["where"] = claim_text(as_claim(analysis.where), analysis.formula.names, in_full)
+        results["transformed_shape"] = list(map(int_or_text, analysis.transformed_shape))
         if words := self._words:
             results["storage_shape"] = list(map(int_or_text, self._storage_shape(words)))
             results |= words._asdict()
@@ -242,8 +245,8 @@ class Report:
             results |= {"copies": self._copies, "right_inverse": inverse.formula.text}
         results["padding"] = clause_text(inverse.padding, inverse.formula.names, in_full)
         results["padding_count"] = int_or_text(self._padded)
-        if found.assumptions:
-            results["assumptions"] = list(found.assumptions)
+        if analysis.assumptions:
+            results["assumptions"] = list(analysis.assumptions)
         if self._tight is not None:
             results["tight_shape"] = list(self._tight)
         return results

@@ -54,7 +54,7 @@ _CUTE = re.compile(r"\bcute[.:]|^\(? ?(?:S|Sw|Swizzle) ?[<(]|ptr ?[<[(]|tmem_\[|
 _NUMBER = r"_?-?\d+\b|\?"
 
 
-def unwrapped(text: str) -> str:
+def _unwrapped(text: str) -> str:
     """Without what a copy from a chat, a document or source code brings along."""
     text = _COMMENT.sub("", _INVISIBLE.sub("", limited(text)))
     text = _STOP.sub("", text.strip())
@@ -65,13 +65,13 @@ def unwrapped(text: str) -> str:
     return text
 
 
-def without_label(text: str) -> str:
+def _without_label(text: str) -> str:
     """A CuTe layout without the name that a program printed before it."""
     label = _LABEL.match(text)
     return text[label.end() :] if label else text
 
 
-def without_operation(text: str) -> str:
+def _without_operation(text: str) -> str:
     """The last line, such as `%1 = tt.load %0 : TYPE loc(#loc3)`, cut down to its `TYPE`.
 
     A line with several types is left for the notation's reader, as any of them may be meant.
@@ -103,7 +103,7 @@ def _is_cute(text: str) -> bool:
     return bool(has_plain_stride) or not (uses_every_name or "//" in strides or "%" in strides)
 
 
-def notation_of(text: str) -> NotationName | None:
+def _notation_of(text: str) -> NotationName | None:
     """For a text that does not read as a formula. `None` says that it is a mistyped one."""
     line = "#".join([clean(part) for part in without_comments(text).split("#")])
     if _XLA.search(line):
@@ -117,7 +117,7 @@ def notation_of(text: str) -> NotationName | None:
             return "XLA"
         is_spelled_out = _AFFINE_WORD.search(line) and "//" not in line and "%" not in line
         return "MLIR" if head[1] or is_spelled_out or line.startswith("#") else None
-    return "CuTe" if _is_cute(clean(without_label(text))) else None
+    return "CuTe" if _is_cute(clean(_without_label(text))) else None
 
 
 class GivenLayout(NamedTuple):
@@ -194,19 +194,19 @@ def _of_pasted(pasted: Layout, options: Namespace, shape: str | None = None) -> 
     is_allocated = analysis_of(pasted).allocated is not None
     if shape is not None:
         pasted = _at_shape(pasted, shape)
-    found = analysis_of(pasted)
+    analysis = analysis_of(pasted)
     return _built(
         pasted.index_map,
-        list(map(int_or_text, found.shape)),
+        list(map(int_or_text, analysis.shape)),
         options,
-        [clause_text(clause, (), in_full) for clause in found.condition],
-        [clause_text(clause, found.formula.names, in_full) for clause in found.where],
-        list(map(int_or_text, found.transformed_shape)) if is_allocated else None,
+        [clause_text(clause, (), in_full) for clause in analysis.condition],
+        [clause_text(clause, analysis.formula.names, in_full) for clause in analysis.where],
+        list(map(int_or_text, analysis.transformed_shape)) if is_allocated else None,
     )
 
 
 def _of_cute(text: str, options: Namespace) -> Layout:
-    return _of_pasted(from_cute(without_label(text)), options, options.shape)
+    return _of_pasted(from_cute(_without_label(text)), options, options.shape)
 
 
 def _of_xla(text: str, options: Namespace) -> Layout:
@@ -214,7 +214,7 @@ def _of_xla(text: str, options: Namespace) -> Layout:
 
 
 def _of_mlir(text: str, options: Namespace) -> Layout:
-    text, shape = split_memref(without_operation(text))
+    text, shape = split_memref(_without_operation(text))
     if shape is None:
         return _of_map(from_mlir(text), options, "an affine_map")
     index_map = from_mlir(text)
@@ -228,7 +228,7 @@ def _of_mlir(text: str, options: Namespace) -> Layout:
 
 def _of_triton(text: str, options: Namespace) -> Layout:
     """`--shape` is that of the tile, which for a thread layout is the transformed shape."""
-    text = without_operation(text)
+    text = _without_operation(text)
     tile = shape_in_triton(text)
     if tile is None or options.shape is not None:
         tile = _typed_numbers(options, "this Triton encoding")
@@ -240,11 +240,11 @@ _READERS = {"CuTe": _of_cute, "MLIR": _of_mlir, "Triton": _of_triton, "XLA": _of
 
 def _of_text(options: Namespace) -> GivenLayout:
     """Whatever reads as a formula is one."""
-    text = unwrapped(options.map)
+    text = _unwrapped(options.map)
     try:
         index_map = IndexMap.parse(text)
     except IndexAlgError:
-        if (notation := notation_of(text)) is None:
+        if (notation := _notation_of(text)) is None:
             raise
         return GivenLayout(_READERS[notation](text, options), notation)
     return GivenLayout(_of_map(index_map, options, "a formula"))

@@ -37,35 +37,6 @@ from indexalg.iterators.shape_rule import Ends
 from indexalg.maps.analysis import Analysis, Inverse
 from indexalg.maps.formula import Formula
 
-
-def mapping(formula: Formula, show: Notation) -> Phrase:
-    return Phrase(
-        map_text(show.names, formula.outputs, formula.separators, abbreviated),
-        mapping_latex(show.printer, formula.outputs, formula.separators),
-    )
-
-
-def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Phrase:
-    if not condition:
-        return phrase
-    return say("{}, assuming {}", phrase, joined(map(show.any_of, condition), words("; ")))
-
-
-def layout_title(found: Analysis, show: Notation) -> Phrase:
-    title = say("{} on the shape {}", mapping(found.formula, show), show.row(found.domain.stops))
-    return _assuming(title, found.domain.sizes.clauses(), show)
-
-
-def layout_latex(found: Analysis) -> str:
-    """The map, over the shape that it takes and the one that it gives, where that is known."""
-    show = Notation(found.formula.names, r"\tau")
-    shapes = say("shape {}", show.row(found.shape))
-    with contextlib.suppress(IndexAlgError):
-        shapes = joined([shapes, show.row(found.transformed_shape)], Phrase(" -> ", r" \to "))
-    rows = [mapping(found.formula, show).latex, _assuming(shapes, found.condition, show).latex]
-    return show.printer.where(*rows)
-
-
 _REASONS = {
     "subtract": "take away what is known",
     "scale": "divide by the stride",
@@ -94,9 +65,50 @@ _REASONS = {
     "stored": "it holds of every index that is stored",
     "cases": "choose the case whose image holds the cell",
 }
+_PADDING_REASONS = {
+    "stride": "these cells lie between the strides",
+    "agree": "in these cells it contradicts the other facts",
+    "case": "no case reaches these cells",
+    "table": "the table has no entry for these cells",
+    "where": "these cells give an index that is not stored",
+    "empty": "the logical shape is empty",
+}
 
 
-def add_digits(steps: Steps, table: DigitMap, show: Notation) -> None:
+def _mapping(formula: Formula, show: Notation) -> Phrase:
+    return Phrase(
+        map_text(show.names, formula.outputs, formula.separators, abbreviated),
+        mapping_latex(show.printer, formula.outputs, formula.separators),
+    )
+
+
+def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Phrase:
+    if not condition:
+        return phrase
+    return say("{}, assuming {}", phrase, joined(map(show.any_of, condition), words("; ")))
+
+
+def _layout_title(analysis: Analysis, show: Notation) -> Phrase:
+    title = say(
+        "{} on the shape {}", _mapping(analysis.formula, show), show.row(analysis.domain.stops)
+    )
+    return _assuming(title, analysis.domain.sizes.clauses(), show)
+
+
+def layout_latex(analysis: Analysis) -> str:
+    """The map, over the shape that it takes and the one that it gives, where that is known."""
+    show = Notation(analysis.formula.names, r"\tau")
+    shapes = say("shape {}", show.row(analysis.shape))
+    with contextlib.suppress(IndexAlgError):
+        shapes = joined([shapes, show.row(analysis.transformed_shape)], Phrase(" -> ", r" \to "))
+    rows = [
+        _mapping(analysis.formula, show).latex,
+        _assuming(shapes, analysis.condition, show).latex,
+    ]
+    return show.printer.where(*rows)
+
+
+def _add_digits(steps: Steps, table: DigitMap, show: Notation) -> None:
     """A step for each row of the digit map that is not a whole index."""
     for source in table.sources.values():
         for atom, digit in {row.atom: row.digit for row in source.digits if row.atom.args}.items():
@@ -110,7 +122,7 @@ def _place(digit: Digit, show: Notation) -> Phrase:
     return say("place {} of {}, with {} values", place, source, show(digit.extent))
 
 
-def add_facts(
+def _add_facts(
     steps: Steps, facts: Sequence[Fact], logical: Notation, cells: Notation
 ) -> dict[Fact, int]:
     """Add a step for each of `facts`, and return their numbers."""
@@ -130,24 +142,24 @@ def add_facts(
     return numbers
 
 
-def add_shape(steps: Steps, found: Analysis, allocated: Sequence[Expr], show: Notation) -> None:
-    reasons, used = _Reasons(found, show), []
-    for output, extent in zip(found.outputs, found.needed_shape):
+def _add_shape(steps: Steps, analysis: Analysis, allocated: Sequence[Expr], show: Notation) -> None:
+    reasons, used = _Reasons(analysis, show), []
+    for output, extent in zip(analysis.outputs, analysis.needed_shape):
         bounds = within(show(0), show(output), show(extent))
         used.append(steps.add("shape", "bounds", bounds, reasons.why(output, extent)))
     reason = say("")
-    if tuple(allocated) != found.needed_shape:
-        reason = say("as asked for; the map needs only {}", show.row(found.needed_shape))
+    if tuple(allocated) != analysis.needed_shape:
+        reason = say("as asked for; the map needs only {}", show.row(analysis.needed_shape))
     steps.add(
         "shape", "shape", say("so the transformed shape is {}", show.row(allocated)), reason, used
     )
 
 
 class _Reasons:
-    def __init__(self, found: Analysis, show: Notation) -> None:
-        self._found = found
+    def __init__(self, analysis: Analysis, show: Notation) -> None:
+        self._analysis = analysis
         self._show = show
-        self._rule = found.shape_rule
+        self._rule = analysis.shape_rule
 
     def _size(self, expr: Expr) -> Phrase:
         return self._show(readable([expr])[0])
@@ -158,7 +170,7 @@ class _Reasons:
         return [(atom, stride, ends) for atom, stride, ends in terms if ends is not None]
 
     def why(self, output: Expr, extent: Expr) -> Phrase:
-        if self._found.domain.is_empty:
+        if self._analysis.domain.is_empty:
             return say("the formula for any extent, at an extent of 0")
         if not has_indices(output):
             return say("it is constant")
@@ -171,7 +183,7 @@ class _Reasons:
         else:
             clauses = [say("term by term, it is at most {}", self._size(ends[1]))]
             clauses += self._whole_stride(terms, ends[1], extent)
-        if self._found.scope.proves(ends[0] - 1):
+        if self._analysis.scope.proves(ends[0] - 1):
             clauses.append(say("it starts at {}, but a shape starts at 0", self._size(ends[0])))
         return joined(clauses, say("; "))
 
@@ -182,7 +194,7 @@ class _Reasons:
         if atom.op == MOD:
             return say("a remainder takes all of its {} values", show(atom.args[1]))
         if atom.op == DIV and (ends := self._rule.ends(atom.args[0])) is not None:
-            if self._found.scope.proves(atom.args[1]):
+            if self._analysis.scope.proves(atom.args[1]):
                 top = readable([ends[1]])[0]
                 quotient = show(node(DIV, top, atom.args[1]))
                 if isinstance(most, int):
@@ -195,7 +207,7 @@ class _Reasons:
         self, terms: Sequence[tuple[Atom, Expr, tuple[Expr, Expr]]], most: Expr, extent: Expr
     ) -> list[Phrase]:
         """Why the axis goes on past its greatest value, if it does."""
-        scope = self._found.scope
+        scope = self._analysis.scope
         if scope.proves(most + 1 - extent):
             return []
         for _, stride, (least, greatest) in terms:
@@ -206,38 +218,32 @@ class _Reasons:
         return [say("the last stride of its widest term is kept whole")]
 
 
-_PADDING_REASONS = {
-    "stride": "these cells lie between the strides",
-    "agree": "in these cells it contradicts the other facts",
-    "case": "no case reaches these cells",
-    "table": "the table has no entry for these cells",
-    "where": "these cells give an index that is not stored",
-    "empty": "the logical shape is empty",
-}
-
-
-def explain(found: Analysis) -> Explanation:
+def explain(analysis: Analysis) -> Explanation:
     try:
-        derivation, is_supplied = found.derivation, found.formula.supplied is not None
+        derivation, is_supplied = analysis.derivation, analysis.formula.supplied is not None
         if derivation.collision or not (derivation.solution or is_supplied):
-            return _Explainer(found).unsolved()
-        return _Explainer(found).solved(found.inverse, found.padding_count, is_supplied)
+            return _Explainer(analysis).unsolved()
+        return _Explainer(analysis).solved(analysis.inverse, analysis.padding_count, is_supplied)
     except OutOfBudgetError:
         raise  # the inverse may be known, and only too long to explain
     except UndecidedError as refusal:  # it was given up on before there was a record of steps
-        steps, show = Steps(), Notation(found.formula.names, r"\tau")
+        steps, show = Steps(), Notation(analysis.formula.names, r"\tau")
         unknown = say("still unknown: the inverse and the padding")
         steps.add("inverse", "undecided", unknown, words(str(refusal).splitlines()[0]))
-        return Explanation(layout_title(found, show), steps, show.printer.definitions)
+        return Explanation(_layout_title(analysis, show), steps, show.printer.definitions)
 
 
 class _Explainer:
-    def __init__(self, found: Analysis) -> None:
-        self._found, self._cells, self._derivation = found, found.cells, found.derivation
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._cells, self._derivation = (
+            analysis,
+            analysis.cells,
+            analysis.derivation,
+        )
         self._steps = Steps()
 
     def _name_indices(self, cell_names: Sequence[str]) -> None:
-        self._logical = Notation(_apart_from(cell_names, self._found), r"\tau")
+        self._logical = Notation(_apart_from(cell_names, self._analysis), r"\tau")
         self._transformed = Notation(cell_names, r"\sigma")
 
     def solved(self, inverse: Inverse, padding_count: Expr, is_supplied: bool) -> Explanation:
@@ -250,7 +256,7 @@ class _Explainer:
             else solution.requirements
         )
         numbers = self._begin([*indices, *[r.fact for r in requirements if r.fact is not None]])
-        result = say("so the inverse is {}", mapping(inverse.formula, self._transformed))
+        result = say("so the inverse is {}", _mapping(inverse.formula, self._transformed))
         reason = say("as supplied, and proved to undo the map" if is_supplied else "")
         self._steps.add("inverse", "inverse", result, reason, [numbers[fact] for fact in indices])
         parts = [self._add_padding(requirement, numbers) for requirement in requirements]
@@ -258,7 +264,7 @@ class _Explainer:
         return self._finish()
 
     def unsolved(self) -> Explanation:
-        self._name_indices(self._found.cell_names)
+        self._name_indices(self._analysis.cell_names)
         derivation = self._derivation
         numbers = self._begin([*derivation.found, *derivation.stuck])
         names = joined([name(self._logical.names[k]) for k in derivation.unknown], COMMA)
@@ -272,12 +278,12 @@ class _Explainer:
         return self._finish()
 
     def _begin(self, results: Sequence[Fact]) -> dict[Fact, int]:
-        add_digits(self._steps, self._found.digit_map, self._logical)
-        add_shape(self._steps, self._found, self._found.transformed_shape, self._logical)
-        return add_facts(self._steps, needed_for(results), self._logical, self._transformed)
+        _add_digits(self._steps, self._analysis.digit_map, self._logical)
+        _add_shape(self._steps, self._analysis, self._analysis.transformed_shape, self._logical)
+        return _add_facts(self._steps, needed_for(results), self._logical, self._transformed)
 
     def _finish(self) -> Explanation:
-        title = layout_title(self._found, self._logical)
+        title = _layout_title(self._analysis, self._logical)
         definitions = self._logical.printer.definitions + self._transformed.printer.definitions
         return Explanation(title, self._steps, definitions)
 
@@ -302,7 +308,7 @@ class _Explainer:
         return self._transformed.comparison(comparison)
 
     def _why_padding(self, reason: str, fact: Fact | None) -> Phrase:
-        show, domain = self._logical, self._found.domain
+        show, domain = self._logical, self._analysis.domain
         if reason == "round trip":
             return say("the inverse gives no index that maps back to these cells")
         if reason != "range" or fact is None:
@@ -315,7 +321,7 @@ class _Explainer:
     def _add_count(self, count: Expr, parts: Sequence[int]) -> None:
         show = self._logical
         cells, indices = [
-            show(readable([box.count])[0]) for box in (self._cells, self._found.domain)
+            show(readable([box.count])[0]) for box in (self._cells, self._analysis.domain)
         ]
         result, reason = (
             say("no cell is padding"),
@@ -328,10 +334,12 @@ class _Explainer:
         self._steps.add("padding", "count", result, reason, parts)
 
 
-def _apart_from(cell_names: Sequence[str], found: Analysis) -> list[str]:
+def _apart_from(cell_names: Sequence[str], analysis: Analysis) -> list[str]:
     """The logical names, with a prime on one that also names a size or a different output."""
-    outputs = dict(zip(cell_names, found.outputs))
+    outputs = dict(zip(cell_names, analysis.outputs))
     return [
-        f"{each}'" if each in found.size_names or outputs.get(each, index(k)) != index(k) else each
-        for k, each in enumerate(found.formula.names)
+        f"{each}'"
+        if each in analysis.size_names or outputs.get(each, index(k)) != index(k)
+        else each
+        for k, each in enumerate(analysis.formula.names)
     ]

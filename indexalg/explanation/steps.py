@@ -16,6 +16,11 @@ from indexalg.expr.form import Expr
 from indexalg.expr.latex import LatexPrinter, name_latex, parenthesized, text_latex
 from indexalg.expr.printing import clause_text, expr_text, tuple_text
 
+_WIDEST_RESULT = 48  # characters; the reason for a longer result goes on the next line
+_WIDEST_IN_LATEX = 64
+_LONGEST_BLOCK = 4000  # characters of LaTeX, as MathJax refuses a formula of over 5 KB
+_CONCLUSIONS = ("shape", "inverse", "count")  # rules whose result is a sentence that ends a section
+
 
 class Phrase(NamedTuple):
     text: str
@@ -80,12 +85,6 @@ class Notation:
 
     def any_of(self, clause: Clause) -> Phrase:
         return joined(map(self.comparison, clause), words(" or "))
-
-
-_WIDEST_RESULT = 48  # characters; the reason for a longer result goes on the next line
-_WIDEST_IN_LATEX = 64
-_LONGEST_BLOCK = 4000  # characters of LaTeX, as MathJax refuses a formula of over 5 KB
-_CONCLUSIONS = ("shape", "inverse", "count")  # rules whose result is a sentence that ends a section
 
 
 @dataclass(frozen=True, repr=False)

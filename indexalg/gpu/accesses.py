@@ -24,6 +24,7 @@ from indexalg.maps.analysis import Analysis
 WARP = 32  # lanes, on NVIDIA's devices
 SECTOR_BYTES = 32  # what global memory moves at once
 ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can move for a lane
+IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
 
 Groups = Sequence[Sequence[int]]
 
@@ -83,22 +84,22 @@ def read_device(name: str) -> Device:
     return DEVICES[name]
 
 
-def access_width(itemsize: int, vector: int) -> int:
-    if (width := itemsize * vector) not in ACCESS_BYTES:
+def read_access(itemsize: int, vector: int = 1) -> tuple[int, int]:
+    """A caller's `itemsize` and `vector`, if one instruction can move so much."""
+    itemsize = integer_at_least(1, itemsize, "itemsize")
+    vector = integer_at_least(1, vector, "vector")
+    if itemsize * vector not in ACCESS_BYTES:
         raise IndexAlgError(
             "a lane reads 1, 2, 4, 8 or 16 bytes at once, and itemsize * vector is "
-            f"{quoted(width)}; ask about each of the loads that it is split into"
+            f"{quoted(itemsize * vector)}; ask about each of the loads that it is split into"
         )
-    return width
-
-
-IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
+    return itemsize, vector
 
 
 class Held(NamedTuple):
     """What the threads hold. Each array has a row for each thread and a column for each value."""
 
-    found: Analysis
+    analysis: Analysis
     coordinates: list[Any]  # one array for each logical axis
     is_active: Any
 
@@ -111,7 +112,7 @@ class Held(NamedTuple):
         return f"thread {thread} holds {self.index_at(thread, value)} as its value {value}"
 
     def check_is_within(self, shape: Point) -> None:
-        with self.found.refusals():
+        with self.analysis.refusals():
             if len(shape) != len(self.coordinates):
                 raise IndexAlgError(
                     f"the thread layout gives indices of rank {len(self.coordinates)}, but the "
@@ -128,9 +129,9 @@ class Held(NamedTuple):
 
     def values(self, expr: Expr) -> Any:
         """`expr` at the index that each value holds, or `IDLE`."""
-        (found,) = evaluate_arrays([expr], [axis[self.is_active] for axis in self.coordinates])
+        (values,) = evaluate_arrays([expr], [axis[self.is_active] for axis in self.coordinates])
         result = np.full(self.is_active.shape, IDLE)
-        result[self.is_active] = _narrow(found, "an offset")
+        result[self.is_active] = _narrow(values, "an offset")
         return result
 
 
@@ -148,16 +149,18 @@ def check_is_listable(count: int, what: str) -> None:
 
 
 def held_by(threads: Layout, caller: str) -> Held:
-    found = analysis_of(threads, caller)
-    with found.refusals():
-        found.check_is_static(caller)
-        shape = evaluate(found.shape)
+    analysis = analysis_of(threads, caller)
+    with analysis.refusals():
+        analysis.check_is_static(caller)
+        shape = evaluate(analysis.shape)
         if len(shape) != 2:
             raise IndexAlgError(
                 f"a thread layout has two indices, (thread, value), and this one has {len(shape)}"
             )
         check_is_listable(max(*shape, shape[0] * shape[1]), "the thread layout")
-        thread, value, *outputs = found.domain.at({}).values([index(0), index(1), *found.outputs])
+        thread, value, *outputs = analysis.domain.at({}).values(
+            [index(0), index(1), *analysis.outputs]
+        )
         if not len(thread):
             raise IndexAlgError("no thread of the thread layout holds a value")
         places = thread.astype(int), value.astype(int)
@@ -166,18 +169,18 @@ def held_by(threads: Layout, caller: str) -> Held:
         coordinates = [np.zeros(shape, int) for _ in outputs]
         for axis, output in zip(coordinates, outputs):
             axis[places] = _narrow(output, "an index")
-    return Held(found, coordinates, is_active)
+    return Held(analysis, coordinates, is_active)
 
 
 def read_memory(memory: Layout, caller: str) -> Analysis:
-    found = analysis_of(memory, caller)
-    with found.refusals():
-        found.check_is_static(caller)
+    analysis = analysis_of(memory, caller)
+    with analysis.refusals():
+        analysis.check_is_static(caller)
         if words_of(memory) is not None:
             raise IndexAlgError(
                 f"{caller} counts whole bytes, but this layout has bits=; lay out its words"
             )
-    return found
+    return analysis
 
 
 def offset_formula(memory: Analysis) -> Expr:
@@ -185,14 +188,14 @@ def offset_formula(memory: Analysis) -> Expr:
     return row_major_offset(memory.outputs, memory.transformed_shape)
 
 
-def offsets_in(memory: Layout, held: Held, caller: str) -> Any:
+def _offsets_in(memory: Layout, held: Held, caller: str) -> Any:
     """Where each value of each thread lies in `memory`, or `IDLE`."""
-    found = read_memory(memory, caller)
-    with found.refusals():
-        held.check_is_within(evaluate(found.shape))
-        if (is_missing := held.values(branch(as_claim(found.where), 1, 0)) == 0).any():
+    analysis = read_memory(memory, caller)
+    with analysis.refusals():
+        held.check_is_within(evaluate(analysis.shape))
+        if (is_missing := held.values(branch(as_claim(analysis.where), 1, 0)) == 0).any():
             raise IndexAlgError(f"{held.first(is_missing)}, which where= does not store")
-        return held.values(offset_formula(found))
+        return held.values(offset_formula(analysis))
 
 
 def in_groups(starts: Any, groups: Groups) -> Any:
@@ -232,9 +235,11 @@ def are_broken(vectors: Any) -> Any:
     return ~(is_whole.all(axis=-1) | (vectors == IDLE).all(axis=-1))
 
 
-def vector_starts(held: Held, offsets: Any, vector: int) -> Any:
+def vector_starts(memory: Layout, threads: Layout, vector: int, caller: str) -> Any:
     """The offset at which each access of each thread starts. Every vector must be whole."""
-    with held.found.refusals():
+    held = held_by(threads, caller)
+    offsets = _offsets_in(memory, held, caller)
+    with held.analysis.refusals():
         vectors = as_vectors(offsets, vector)
         if (is_broken := are_broken(vectors)).any():
             thread, access = np.argwhere(is_broken)[0]
@@ -276,9 +281,9 @@ def vector_width(memory: Layout, threads: Layout, itemsize: int) -> int:
     >>> [vector_width(Layout(f"i, j -> {pitch}*i + j", (32, 8)), threads, 2) for pitch in (8, 10)]
     [8, 2]
     """
-    itemsize = integer_at_least(1, itemsize, "itemsize")
-    vector = max(ACCESS_BYTES) // access_width(itemsize, 1)
-    offsets = offsets_in(memory, held_by(threads, "vector_width"), "vector_width")
+    itemsize, _ = read_access(itemsize)
+    vector = max(ACCESS_BYTES) // itemsize
+    offsets = _offsets_in(memory, held_by(threads, "vector_width"), "vector_width")
     while offsets.shape[1] % vector or are_broken(as_vectors(offsets, vector)).any():
         vector //= 2
     return vector
@@ -304,12 +309,9 @@ def coalescing(memory: Layout, threads: Layout, itemsize: int, *, vector: int = 
     >>> coalescing(memory, threads, 4), coalescing(memory, threads, 4, vector=4)
     (0.125, 0.5)
     """
-    itemsize = integer_at_least(1, itemsize, "itemsize")
-    vector = integer_at_least(1, vector, "vector")
-    width, held = access_width(itemsize, vector), held_by(threads, "coalescing")
-    starts = vector_starts(held, offsets_in(memory, held, "coalescing"), vector)
-    warps = in_groups(starts, [range(WARP)])
+    itemsize, vector = read_access(itemsize, vector)
+    warps = in_groups(vector_starts(memory, threads, vector, "coalescing"), [range(WARP)])
     wanted = np.count_nonzero(without_repeats(warps) != IDLE)
     # An aligned access lies within one sector.
     sectors = np.count_nonzero(without_repeats(warps * itemsize // SECTOR_BYTES) != IDLE)
-    return float(wanted * width / (sectors * SECTOR_BYTES))
+    return float(wanted * itemsize * vector / (sectors * SECTOR_BYTES))

@@ -18,13 +18,11 @@ from indexalg.expr.reader import Reader, integer_at_least, sequence
 from indexalg.gpu.accesses import (
     IDLE,
     Device,
-    access_width,
     fault_of,
-    held_by,
     in_groups,
     lanes_of,
     offset_formula,
-    offsets_in,
+    read_access,
     read_device,
     read_memory,
     vector_starts,
@@ -50,7 +48,7 @@ class Conflict(NamedTuple):
     threads: tuple[int, ...]
 
 
-def words_wanted(starts: Any, itemsize: int, width: int, device: Device) -> Any:
+def _words_wanted(starts: Any, itemsize: int, width: int, device: Device) -> Any:
     """From offsets at `[thread, access]`, the words at `[access, group, lane, part]`."""
     grouped = in_groups(starts, device.groups[width])[..., None]
     step = device.bank_bytes
@@ -71,7 +69,7 @@ def _turns(words: Any, banks: int) -> Any:
 def worst_access(starts: Any, itemsize: int, vector: int, device: Device) -> Conflict:
     """The first of the worst, among accesses that start at the offsets `[thread, access]`."""
     width = itemsize * vector
-    words = words_wanted(starts, itemsize, width, device)
+    words = _words_wanted(starts, itemsize, width, device)
     turns = _turns(words, device.banks)
     access, group = np.unravel_index(turns.argmax(), turns.shape)
     degree, value = int(turns.max()), int(access) * vector
@@ -108,11 +106,8 @@ def conflicts(
     >>> conflicts(Layout("i, j -> i, j", (32, 32)), rows, 2, vector=8)
     Conflict(degree=4, value=0, threads=(0, 2, 4, 6))
     """
-    itemsize = integer_at_least(1, itemsize, "itemsize")
-    vector = integer_at_least(1, vector, "vector")
-    access_width(itemsize, vector)
-    banks, held = read_device(device), held_by(threads, "conflicts")
-    starts = vector_starts(held, offsets_in(memory, held, "conflicts"), vector)
+    itemsize, vector = read_access(itemsize, vector)
+    banks, starts = read_device(device), vector_starts(memory, threads, vector, "conflicts")
     return worst_access(starts, itemsize, vector, banks)
 
 
@@ -152,30 +147,28 @@ def bank_conflicts(
     >>> bank_conflicts(Layout("i, j -> i, i ^ j", (32, 32)), column, 4)
     1
     """
-    found = read_memory(layout, "bank_conflicts")
-    with found.refusals():
-        itemsize = integer_at_least(1, itemsize, "itemsize")
-        vector = integer_at_least(1, vector, "vector")
+    analysis = read_memory(layout, "bank_conflicts")
+    with analysis.refusals():
+        itemsize, vector = read_access(itemsize, vector)
         banks = integer_at_least(1, banks, "banks")
         bank_bytes = integer_at_least(1, bank_bytes, "bank_bytes")
-        width = access_width(itemsize, vector)
-        offsets = _lane_offsets(found, accesses, vector)
+        offsets = _lane_offsets(analysis, accesses, vector)
     if not offsets:
         return 1
     starts = np.array(offsets, object)[:, None]  # exact, however large the layout is
     device = with_banks(banks, bank_bytes)
-    return int(_turns(words_wanted(starts, itemsize, width, device), banks).max())
+    return int(_turns(_words_wanted(starts, itemsize, itemsize * vector, device), banks).max())
 
 
-def _lane_offsets(found: Analysis, accesses: Any, vector: int) -> list[int]:
+def _lane_offsets(analysis: Analysis, accesses: Any, vector: int) -> list[int]:
     """Where in memory each lane starts to read, in elements."""
-    offset, shape = offset_formula(found), evaluate(found.shape)
+    offset, shape = offset_formula(analysis), evaluate(analysis.shape)
     if isinstance(accesses, range | Iterator):
         accesses = itertools.islice(accesses, MAX_ENUMERATED + 1)  # it may have no end
     lanes = sequence(accesses, "accesses")
     if len(lanes) > MAX_ENUMERATED:
         raise IndexAlgError(f"accesses has more lanes than the limit of {MAX_ENUMERATED}")
-    stored, offsets = found.domain.at({}), []
+    stored, offsets = analysis.domain.at({}), []
     for lane, access in enumerate(lanes):
         points = _points_read(lane, access, shape, vector)
         if missing := [point for point in points if point not in stored]:

@@ -81,11 +81,11 @@ class _Moves:
 
     def are_made_by(self, outputs: Sequence[Expr]) -> bool:
         """Whether the formula gives each value a source that is as near as any."""
-        found = evaluate_arrays(outputs, self._places)
-        found = [np.broadcast_to(each, self._wanted.shape) for each in found]
-        if not all(((x >= 0) & (x < n)).all() for x, n in zip(found, self._have.shape)):
+        sources = evaluate_arrays(outputs, self._places)
+        sources = [np.broadcast_to(each, self._wanted.shape) for each in sources]
+        if not all(((x >= 0) & (x < n)).all() for x, n in zip(sources, self._have.shape)):
             return False
-        thread, value = [each.astype(int) for each in found]
+        thread, value = [each.astype(int) for each in sources]
         theirs = np.choose(self.distance, self._neighbourhoods(thread, value))
         ours = np.choose(self.distance, self._neighbourhoods(*self._places))
         return bool(((self._have[thread, value] == self._wanted) & (theirs == ours)).all())
@@ -164,7 +164,7 @@ def conversion(source: Layout, target: Layout, *, warp: int = WARP) -> Conversio
     """
     warp = integer_at_least(1, warp, "warp")
     have, want = held_by(source, "conversion"), held_by(target, "conversion")
-    with want.found.refusals():
+    with want.analysis.refusals():
         if len(have.coordinates) != len(want.coordinates):
             raise IndexAlgError(
                 f"the source holds indices of rank {len(have.coordinates)}, "

@@ -21,18 +21,18 @@ from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import DIV, MOD
-from indexalg.expr.reader import Reader, integer_at_least, sequence
+from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.tables import table_of
 from indexalg.gpu.accesses import (
     IDLE,
     Device,
     Held,
-    access_width,
     are_broken,
     as_vectors,
     check_is_listable,
     held_by,
     in_groups,
+    read_access,
     read_device,
     without_repeats,
 )
@@ -45,6 +45,8 @@ from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula
 
 _PERIODS = (1, 2, 4, 8, 16)  # rows that are moved alike
+_LANES_PER_CALL = 4000  # what one round of numpy's calls costs
+_LANES_PER_VALUE = 12  # what it costs to place one value, against counting one lane
 
 
 class Arrangement(NamedTuple):
@@ -115,7 +117,7 @@ class TileRows(NamedTuple):
         yield self.with_pitch(min(_round_up(self.width, line), 1 << (self.width - 1).bit_length()))
 
 
-def around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
+def _around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
     """Row-major, but for the digits through which one vector runs, which come last."""
     places: list[list[int]] = [[] for _ in shape]
     inner: list[Expr] = []
@@ -142,13 +144,13 @@ def around_vector(indices: Sequence[Point], shape: Point) -> Arrangement | None:
     return Arrangement(offset, math.prod(shape))
 
 
-def in_order_of(held: Held, vector: int, shape: Point) -> Iterator[Arrangement]:
+def _in_order_of(held: Held, vector: int, shape: Point) -> Iterator[Arrangement]:
     """The vectors as the threads move them, so that this one access has no conflict."""
     size = math.prod(shape)
     if held.is_active.size != size or not held.is_active.all():
         return
     try:
-        thread, value = formula_of(layout_of(held.found).inverse).outputs
+        thread, value = formula_of(layout_of(held.analysis).inverse).outputs
     except IndexAlgError:  # an element has several owners, or no formula was found
         return
     if not any(map(is_irregular_or_tabled, (thread, value))):  # a kernel would sooner pad
@@ -156,7 +158,7 @@ def in_order_of(held: Held, vector: int, shape: Point) -> Iterator[Arrangement]:
         yield Arrangement((access * len(held.is_active) + thread) * vector + element, size)
 
 
-def as_table(accesses: Sequence[Any], shape: Point) -> Arrangement:
+def _as_table(accesses: Sequence[Any], shape: Point) -> Arrangement:
     """The widest vectors first, one after another. This fails only where every layout does.
 
     Each access is an array of row-major positions, at `[thread, access, element]`. Two aligned
@@ -173,15 +175,15 @@ def as_table(accesses: Sequence[Any], shape: Point) -> Arrangement:
         for vector in np.unique(accesses[number].reshape(-1, length), axis=0).tolist():
             if vector[0] == IDLE:
                 continue
-            found = offsets[vector].tolist()
+            placed = offsets[vector].tolist()
             if len(set(vector)) < length:
                 cause = f"{words(number, vector)}, with an element twice"
-            elif set(found) == {IDLE}:
+            elif set(placed) == {IDLE}:
                 offsets[vector] = range(count, count + length)
                 placed_by.update(dict.fromkeys(vector, (number, vector)))
                 count += length
                 continue
-            elif found[0] % length or found != list(range(found[0], found[0] + length)):
+            elif placed[0] % length or placed != list(range(placed[0], placed[0] + length)):
                 other = next(placed_by[each] for each in vector if each in placed_by)
                 cause = f"{words(*other)}, and {words(number, vector)}"
             else:
@@ -190,9 +192,6 @@ def as_table(accesses: Sequence[Any], shape: Point) -> Arrangement:
     offsets[offsets == IDLE] = range(count, len(offsets))
     lookup = table_of(offsets.reshape(shape)).lookup
     return Arrangement(apply(lookup, *map(index, range(len(shape)))), len(offsets))
-
-
-_LANES_PER_CALL = 4000  # what one round of numpy's calls costs
 
 
 class Xor(NamedTuple):
@@ -319,9 +318,6 @@ class XorSearch:
                 columns[bit], banks = choices[best], trials[best]
 
 
-_LANES_PER_VALUE = 12  # what it costs to place one value, against counting one lane
-
-
 class _Access(NamedTuple):
     held: Held
     vector: int
@@ -430,9 +426,9 @@ class _Search:
         orders = list(self._orders(first[0]))
         dense = [each for rows in orders for each in rows.dense()]
         if not dense:
-            plain = around_vector(first, self._shape)
+            plain = _around_vector(first, self._shape)
             if plain is None or not self._keeps_vectors(plain):
-                plain = as_table(self._positions, self._shape)
+                plain = _as_table(self._positions, self._shape)
             dense = [plain]
         step = self._unit if self._is_all_vectors else self._word
         line = self._device.line_bytes // self._itemsize
@@ -444,7 +440,7 @@ class _Search:
         self._consider(rotated, XorSearch.none)
         for access in self._accesses:
             if self._would_gain(self._least, math.prod(self._shape)):  # an inverse takes time
-                self._consider(in_order_of(*access, self._shape), XorSearch.fields)
+                self._consider(_in_order_of(*access, self._shape), XorSearch.fields)
         self._consider(sorted(padded, key=lambda each: each.size), XorSearch.none)
         self._consider(roomy, XorSearch.fields)
         self._consider(roomy, XorSearch.descents)
@@ -463,10 +459,10 @@ def _read_shape(shape: Any) -> Point:
 def _read_access(access: Any, shape: Point, itemsize: int) -> _Access:
     if not isinstance(access, list | tuple) or len(access) != 2:
         raise IndexAlgError(f"an access is a pair (threads, vector), not {quoted(access)}")
-    held, vector = held_by(access[0], "find_swizzle"), integer_at_least(1, access[1], "vector")
+    held = held_by(access[0], "find_swizzle")
     held.check_is_within(shape)
-    with held.found.refusals():
-        access_width(itemsize, vector)
+    with held.analysis.refusals():
+        _, vector = read_access(itemsize, access[1])
         is_active = as_vectors(held.is_active, vector)
         if (is_cut := is_active.any(axis=-1) & ~is_active.all(axis=-1)).any():
             thread = np.argwhere(is_cut)[0, 0]
@@ -504,12 +500,12 @@ def find_swizzle(
     Layout('lambda i, j: [64*i + 8*((j//8) ^ (i % 8)) + j % 8]', (32, 64))
     """
     shape, banks = _read_shape(shape), read_device(device)
-    itemsize = access_width(integer_at_least(1, itemsize, "itemsize"), 1)
+    itemsize = read_access(itemsize)[0]
     read = [_read_access(each, shape, itemsize) for each in sequence(accesses, "accesses")]
     if not read:
         raise IndexAlgError("accesses is empty; give a (threads, vector) for each read and write")
     offset, size = _Search(shape, itemsize, read, banks).run()
     names = "ijkl"[: len(shape)] if len(shape) <= 4 else [f"i{k}" for k in range(len(shape))]
-    found = Analysis(Formula.of(names, [offset]), from_zero(shape))
-    with found.refusals():
-        return layout_of(Analysis(simplified(found), found.ranges, allocated=(size,)))
+    analysis = Analysis(Formula.of(names, [offset]), from_zero(shape))
+    with analysis.refusals():
+        return layout_of(Analysis(simplified(analysis), analysis.ranges, allocated=(size,)))

@@ -133,13 +133,13 @@ def _digits(values: Any, source: Expr, modulus: int = 0, place: int = 1) -> Expr
         return int(values[0])
     if (steps == steps[0]).all():
         return int(values[0]) + int(steps[0]) * digit(source, place)
-    found = []
+    guesses = []
     for stride, radix, shift in _low_digits(steps):
         highs = np.append(values[0] - stride * shift, values[radix - shift :: radix])
         shifted = source + shift * place
         if (high := _digits(highs, shifted, modulus, place * radix)) is not None:
-            found.append(high + stride * digit(shifted, place, radix))
-    return _plainest(found)
+            guesses.append(high + stride * digit(shifted, place, radix))
+    return _plainest(guesses)
 
 
 def _remainders(
@@ -203,15 +203,15 @@ def fit(sample: Sample, values: Any, extent: int) -> Expr | None:
     for (line, _), position in zip(lines, sample.points):
         rest -= (line - origin)[position]
     period = int(np.gcd.reduce(rest))
-    found: list[Expr | None] = []
+    guesses: list[Expr | None] = []
     if not period:
         total = _total(fit_line(line - origin, source) for line, source in lines)
         if total is not None and not divisions(total):
             return origin + total
-        found.append(None if total is None else origin + total)
+        guesses.append(None if total is None else origin + total)
     if period != 1:
-        found += _remainders(values, lines, extent, period)
-    return _plainest([*found, _xor_of_bits(sample, values)])
+        guesses += _remainders(values, lines, extent, period)
+    return _plainest([*guesses, _xor_of_bits(sample, values)])
 
 
 def _seams(line: Any, source: Expr) -> Iterator[tuple[Comparison, slice, slice]]:

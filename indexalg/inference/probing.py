@@ -36,6 +36,7 @@ from indexalg.maps.formula import Formula
 from indexalg.maps.words import read_words
 
 PADDING = -1
+_NAMES = "ijklmn"
 
 
 class Probed(NamedTuple):
@@ -153,7 +154,7 @@ def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements
     )
 
 
-def read_table(table: Any, shape: Point) -> Probed:
+def _read_table(table: Any, shape: Point) -> Probed:
     """From an array that holds each element's row-major position, and `PADDING`."""
     owners = as_numpy(table)
     if owners.dtype.kind not in "iu":
@@ -183,9 +184,6 @@ def _offsets(owners: Any, is_held: Any, shape: Point, cells: Point, what: str) -
         element = point_at(held[k], shape)
         faults.append(f"repeats the element {element}, in the cells {first} and {second}")
     raise IndexAlgError(f"the {what} {', and '.join(faults)}")
-
-
-_NAMES = "ijklmn"
 
 
 def infer(
@@ -227,7 +225,7 @@ def infer(
     if callable(packer):
         offsets, cells, word = probe(packer, extents, elements)
     else:
-        offsets, cells, word = read_table(packer, extents)
+        offsets, cells, word = _read_table(packer, extents)
     rank = len(extents)
     names = _NAMES[:rank] if rank <= len(_NAMES) else [f"i{k}" for k in range(rank)]
     index_map = index_map_of(Formula.of(names, recover(offsets, cells)))

@@ -33,6 +33,7 @@ from indexalg.limits import (
 )
 
 _FIRST_ROWS = 16  # on which a cut is tried before the others
+_TABLE_EFFORT, _ENTRY_EFFORT = 1, 1 / 4  # beside a division
 
 
 class DigitGroup(NamedTuple):
@@ -72,7 +73,7 @@ def _has_rule_below(rows: Any, place: int) -> bool:
     return is_term and fit_line(rows[:place, 0], index(0)) is not None
 
 
-def parts_of(offsets: Any) -> list[DigitGroup]:
+def _parts_of(offsets: Any) -> list[DigitGroup]:
     parts = []
     tangled: list[Expr] = []  # the digits that do not add up, whose axes are moved to the end
     for axis in range(offsets.ndim):
@@ -121,7 +122,7 @@ def _terms(part: DigitGroup, shape: Point) -> list[Expr]:
     ]
 
 
-def sum_of_parts(parts: Sequence[DigitGroup], shape: Point) -> list[Expr]:
+def _sum_of_parts(parts: Sequence[DigitGroup], shape: Point) -> list[Expr]:
     """The position in `shape` of the offsets, if no sum of parts carries from axis to axis."""
     origin = [int(start) for start in np.unravel_index(parts[0].offsets.flat[0], shape)]
     outputs: list[Expr] = list(origin)
@@ -131,15 +132,12 @@ def sum_of_parts(parts: Sequence[DigitGroup], shape: Point) -> list[Expr]:
     return outputs
 
 
-_TABLE_EFFORT, _ENTRY_EFFORT = 1, 1 / 4  # beside a division
-
-
 def recover(offsets: Any, cells: Point) -> list[Expr]:
     """The outputs of a map that takes each index to its offset in the shape `cells`."""
     axes = [index(k) for k, extent in enumerate(offsets.shape) if extent > 1]
     units = [index(k) for k, extent in enumerate(offsets.shape) if extent == 1]
-    found = _plainest(offsets.squeeze(), cells) if axes else _cut(offsets.item(), cells)
-    outputs = substitute(found, for_indices(axes))
+    plainest = _plainest(offsets.squeeze(), cells) if axes else _cut(offsets.item(), cells)
+    outputs = substitute(plainest, for_indices(axes))
     # An axis of one element goes to an axis of one cell, as a person would write it.
     return [units.pop(0) if n == 1 and units else each for each, n in zip(outputs, cells)]
 
@@ -184,12 +182,12 @@ def _with_tables(offsets: Any, cells: Point, known: Sequence[Expr]) -> Iterator[
         grid = np.indices(offsets.shape, sparse=True)
         rest = offsets - evaluate_arrays([row_major_offset(known, cells)], grid)[0]
         is_inside = rest.min() >= 0 and rest.max() < math.prod(cells)
-        if is_inside and _are_small(parts := parts_of(rest)):
-            yield [a + b for a, b in zip(known, sum_of_parts(parts, cells))]
-    if _are_small(parts := parts_of(offsets)):
-        yield sum_of_parts(parts, cells)
+        if is_inside and _are_small(parts := _parts_of(rest)):
+            yield [a + b for a, b in zip(known, _sum_of_parts(parts, cells))]
+    if _are_small(parts := _parts_of(offsets)):
+        yield _sum_of_parts(parts, cells)
     if _are_small(parts) or offsets.ndim == 1:
-        yield _cut(sum_of_parts(parts, (math.prod(cells),))[0], cells)
+        yield _cut(_sum_of_parts(parts, (math.prod(cells),))[0], cells)
 
 
 def _are_small(parts: Sequence[DigitGroup]) -> bool:

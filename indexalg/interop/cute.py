@@ -28,6 +28,17 @@ _DSL_POINTER = r"(?:!cute\.)?ptr ?<|raw_ptr ?\((?P<address>[^:()]*):"
 _DSL_TYPE = r"[a-z]+(?P<bits>[0-9]+)\w*"
 _NO_ADDRESS = re.compile(r"(?![0-9A-Fa-f]+$)[A-Za-z_]\w*|\(nil\)|(0x)?(\.\.\.|\u2026)")
 _BASE_OF_BYTES = 4  # the hardware swizzles units of 16 bytes
+_DYNAMIC = r"\?(?:\{(?:[iu][0-9]+)? ?(?:div ?= ?([0-9]+))?\})?"
+_OPERATOR = r"\*\*|//|<<|[-+*%/]"
+# What may stand before a layout, and what then ends it. `print_tensor` goes on to the elements.
+_WRAPPERS = {
+    r"tensor ?<": ">",
+    r"tensor ?\(": r", ?data ?=.*|\)",
+    r'!?cute\.(?:composed_)?layout ?< ?"': '" ?>',
+    r"(?=!?cute\.memref)": '" ?>',
+    r"(?=[^:]*(?:ptr\[|tmem_\[|ArithTuple|counting_iter))": r"(?::[-+=.,()\w ]*$)?",
+    "": "",
+}
 
 
 class Swizzle(NamedTuple):
@@ -186,18 +197,6 @@ def _read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> Swizzle
 
 _Shape: TypeAlias = "Expr | list[_Shape]"
 _Path: TypeAlias = tuple[int, ...]  # to an entry of a nested coordinate; `()` is a plain offset
-
-_DYNAMIC = r"\?(?:\{(?:[iu][0-9]+)? ?(?:div ?= ?([0-9]+))?\})?"
-_OPERATOR = r"\*\*|//|<<|[-+*%/]"
-# What may stand before a layout, and what then ends it. `print_tensor` goes on to the elements.
-_WRAPPERS = {
-    r"tensor ?<": ">",
-    r"tensor ?\(": r", ?data ?=.*|\)",
-    r'!?cute\.(?:composed_)?layout ?< ?"': '" ?>',
-    r"(?=!?cute\.memref)": '" ?>',
-    r"(?=[^:]*(?:ptr\[|tmem_\[|ArithTuple|counting_iter))": r"(?::[-+=.,()\w ]*$)?",
-    "": "",
-}
 
 
 class _Leaf(NamedTuple):

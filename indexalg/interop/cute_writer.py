@@ -59,11 +59,11 @@ def _coalesced(leaves: Sequence[_Leaf]) -> list[_Leaf]:
     return merged or [_Leaf(1, 0)]
 
 
-def _from_digits(expr: Expr, found: Analysis) -> _Strided | None:
+def _from_digits(expr: Expr, analysis: Analysis) -> _Strided | None:
     """The digits of each index are its leaves. One that is missing has the stride 0."""
-    known = found.domain.sizes.scope
+    known = analysis.domain.sizes.scope
     digits, modes = DigitMap([expr], known), []
-    for position, extent in enumerate(found.shape):
+    for position, extent in enumerate(analysis.shape):
         rows = digits.digits_of(index(position))
         ends: list[tuple[Expr, Expr]] = []  # the place at which each leaf ends, and its stride
         for row in sorted(rows, key=lambda row: stride_rank(row.digit.place)):
@@ -115,21 +115,21 @@ def _swizzles(width: int) -> Iterator[Swizzle]:
                 yield Swizzle(bits, base, sign * shift)
 
 
-def _difference(swizzle: Swizzle, strided: _Strided, found: Analysis) -> Point | None:
-    difference = find_difference([swizzle(strided.expr())], found.outputs, found.domain)
+def _difference(swizzle: Swizzle, strided: _Strided, analysis: Analysis) -> Point | None:
+    difference = find_difference([swizzle(strided.expr())], analysis.outputs, analysis.domain)
     return None if difference is None else difference[0]
 
 
-def _of_static(found: Analysis) -> str | None:
+def _of_static(analysis: Analysis) -> str | None:
     """A swizzle is its own inverse, so the right one leaves values that have strides."""
-    shape = evaluate(found.shape)
+    shape = evaluate(analysis.shape)
     if max(shape, default=1) >> 63:
         raise IndexAlgError("CuTe cannot express an extent that does not fit 64 bits")
-    points = list(found.domain.at({}).sample(MAX_SAMPLED_POINTS))
+    points = list(analysis.domain.at({}).sample(MAX_SAMPLED_POINTS))
 
     @functools.cache
     def value_at(point: Point) -> int:
-        return evaluate(found.outputs, point)[0]
+        return evaluate(analysis.outputs, point)[0]
 
     def undone(swizzle: Swizzle, point: Point) -> int:
         spend(1)
@@ -139,7 +139,7 @@ def _of_static(found: Analysis) -> str | None:
     for swizzle in _swizzles(min(width, MAX_SWIZZLED_BITS)):
         strided = _from_values(functools.partial(undone, swizzle), shape)
         if all(_value(strided, point) == undone(swizzle, point) for point in points):
-            if (point := _difference(swizzle, strided, found)) is None:
+            if (point := _difference(swizzle, strided, analysis)) is None:
                 return _text(swizzle, strided)
             points.insert(0, point)  # most later guesses fail there too
     return None
@@ -155,9 +155,9 @@ def _value(strided: _Strided, point: Point) -> Expr:
     return total
 
 
-def _of_symbolic(found: Analysis) -> str | None:
+def _of_symbolic(analysis: Analysis) -> str | None:
     """The strides are those of the formula, once a xor is replaced by one of its operands."""
-    (output,) = found.outputs
+    (output,) = analysis.outputs
     has_xor = any(atom.op == XOR for atom in atoms_of([output]))
     for kept in (0, 1) if has_xor else (0,):
 
@@ -165,18 +165,18 @@ def _of_symbolic(found: Analysis) -> str | None:
             return args[kept] if op == XOR else apply(op, *args)
 
         (plain,) = substitute([output], {}, build)
-        for form in (plain, as_digits(found.scope, plain)):
-            if (strided := _from_digits(form, found)) is None:
+        for form in (plain, as_digits(analysis.scope, plain)):
+            if (strided := _from_digits(form, analysis)) is None:
                 continue
             pairs = [
                 evaluate([strided.expr(), output], point, sizes)
-                for sizes in found.domain.sample_sizes([output], MAX_QUICKLY_SAMPLED_SIZES)
-                if (points := found.domain.at(sizes)).size
+                for sizes in analysis.domain.sample_sizes([output], MAX_QUICKLY_SAMPLED_SIZES)
+                if (points := analysis.domain.at(sizes)).size
                 for point in points.sample(MAX_SAMPLED_POINTS)
             ]
             for swizzle in _swizzles(MAX_SWIZZLED_BITS if has_xor else 0):
                 fits = all(swizzle.on_integer(before) == after for before, after in pairs)
-                if fits and _difference(swizzle, strided, found) is None:
+                if fits and _difference(swizzle, strided, analysis) is None:
                     return _text(swizzle, strided)
     return None
 
@@ -220,19 +220,19 @@ def to_cute(layout: Layout) -> str:
     >>> to_cute(Layout("i, j -> 64*i + (j ^ i % 8 * 8)", (128, 64)))
     'Sw<3,3,3> o 0 o (128,64):(64,1)'
     """
-    found = analysis_of(layout, "to_cute")
-    with found.refusals():
-        if len(found.outputs) != 1:
+    analysis = analysis_of(layout, "to_cute")
+    with analysis.refusals():
+        if len(analysis.outputs) != 1:
             raise IndexAlgError(
-                f"to_cute needs one output, the offset, and the map has {len(found.outputs)}; "
+                f"to_cute needs one output, the offset, and the map has {len(analysis.outputs)}; "
                 "fuse them with then()"
             )
-        if found.where or found.domain.is_empty:
+        if analysis.where or analysis.domain.is_empty:
             raise IndexAlgError("CuTe cannot express where=, or an extent of 0")
-        if text := _of_symbolic(found) if found.size_names else _of_static(found):
+        if text := _of_symbolic(analysis) if analysis.size_names else _of_static(analysis):
             return text
         raise IndexAlgError(
             "found no CuTe layout for this: CuTe needs a stride for each digit of each index, "
             "digits that divide their extent, and at most one swizzle, of the whole offset"
-            + ("; bind the sizes, or assume what divides them" if found.size_names else "")
+            + ("; bind the sizes, or assume what divides them" if analysis.size_names else "")
         )

@@ -163,9 +163,9 @@ def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike)
     digits: dict[str, Expr] = {}
     assumed: Condition = []
     for position, (group, total) in enumerate(zip(left, totals)):
-        found, condition = _extents(scanner, group, total, given)
-        extents.update(zip(group.axes, found))
-        digits.update(zip(group.axes, _digits(index(position), found)))
+        own_extents, condition = _extents(scanner, group, total, given)
+        extents.update(zip(group.axes, own_extents))
+        digits.update(zip(group.axes, _digits(index(position), own_extents)))
         assumed += condition
     outputs = [fuse([digits[a] for a in g.axes], [extents[a] for a in g.axes[1:]]) for g in right]
     formula = Formula.of([_index_name(group) for group in left], outputs, (), reader.symbols)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.bit_vectors import exponent_of
@@ -23,6 +23,8 @@ _DEFINITION = r"#([\w$-]+) ?= ?"
 _ENCODING = r"#(?:ttg|triton_gpu|ttng|triton_nvidia_gpu)\.(\w+) ?<"
 _TYPE = r"(?:tensor|!(?:ttg|tt|triton_gpu)\.memdesc) ?< ?((?:[0-9]+x)*)(?:!tt\.ptr<[^>]*>|\w+) ?,"
 _NO_ENCODING = re.compile(r"^[ \t]*#[\w$-]+ *= *(?:loc\(.*|#\w+\.shared_memory\b)", re.M)
+_CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
+_BOX = 256  # the longest side of what the tensor memory accelerator copies at once
 
 
 class Encoding(NamedTuple):
@@ -95,15 +97,16 @@ class _EncodingReader:
         if alias := scanner.accept(_ALIAS):
             return self._resolved(alias[1], alias.start())
         kind = scanner.expect(_ENCODING, "an encoding such as `#ttg.blocked<{...}>`")
-        if kind[1] not in FIELDS:
-            cause = f"the encoding {kind[1]} is not known; those that are: {', '.join(FIELDS)}"
+        if kind[1] not in _KINDS:
+            cause = f"the encoding {kind[1]} is not known; those that are: {', '.join(_KINDS)}"
             raise scanner.refusal(cause, kind.start())
         scanner.expect(r"\{", "`{`")
+        known = (*_KINDS[kind[1]].fields.split(), *_CLUSTER_FIELDS)
         fields: dict[str, Any] = {}
 
         def read_field() -> None:
             name = scanner.expect(r"(\w+) ?=", "a field, as in `order = [1, 0]`")
-            if name[1] in fields or name[1] not in (*FIELDS[kind[1]].split(), *CLUSTER_FIELDS):
+            if name[1] in fields or name[1] not in known:
                 fault = "is given twice" if name[1] in fields else f"is no field of {kind[1]}"
                 raise scanner.refusal(f"{name[1]} {fault}", name.start())
             fields[name[1]] = self._value()
@@ -125,26 +128,9 @@ class _EncodingReader:
         return self._encoding()
 
 
-CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
-FIELDS = {
-    "blocked": "sizePerThread threadsPerWarp warpsPerCTA order",
-    "linear": "register lane warp block",
-    "generic_linear": "register lane warp block",
-    "nvidia_mma": "versionMajor versionMinor warpsPerCTA instrShape",
-    "dot_op": "opIdx parent kWidth",
-    "slice": "dim parent",
-    "swizzled_shared": "vec perPhase maxPhase order",
-    "nvmma_shared": "swizzlingByteWidth transposed elementBitWidth fp4Padded rank",
-    "shared_linear": "offset block",
-}
-
-
 def read_encoding(text: str) -> tuple[Encoding, Point | None]:
     """The encoding that `text` ends in, and the shape if that is a tensor's type."""
     return _EncodingReader(text).whole()
-
-
-_BOX = 256  # the longest side of what the tensor memory accelerator copies at once
 
 
 class Bases:
@@ -367,21 +353,23 @@ def _shared_linear(fields: _Fields, shape: Point) -> Bases:
     return bases
 
 
-_READERS = {
-    "linear": _linear,
-    "generic_linear": _linear,
-    "dot_op": _operand,
-    "slice": _slice,
-    "swizzled_shared": _swizzled,
-    "nvmma_shared": _nvmma,
-    "shared_linear": _shared_linear,
+class _Kind(NamedTuple):
+    bases: Callable[[_Fields, Point], Bases]
+    fields: str
+
+
+_KINDS = {
+    "blocked": _Kind(_blocked, "sizePerThread threadsPerWarp warpsPerCTA order"),
+    "linear": _Kind(_linear, "register lane warp block"),
+    "generic_linear": _Kind(_linear, "register lane warp block"),
+    "nvidia_mma": _Kind(_mma, "versionMajor versionMinor warpsPerCTA instrShape"),
+    "dot_op": _Kind(_operand, "opIdx parent kWidth"),
+    "slice": _Kind(_slice, "dim parent"),
+    "swizzled_shared": _Kind(_swizzled, "vec perPhase maxPhase order"),
+    "nvmma_shared": _Kind(_nvmma, "swizzlingByteWidth transposed elementBitWidth fp4Padded rank"),
+    "shared_linear": _Kind(_shared_linear, "offset block"),
 }
 
 
 def bases_of(encoding: Encoding, shape: Point) -> Bases:
-    fields = _Fields(encoding, len(shape))
-    if encoding.kind == "blocked":
-        return _blocked(fields, shape)
-    if encoding.kind == "nvidia_mma":
-        return _mma(fields, shape)
-    return _READERS[encoding.kind](fields, shape)
+    return _KINDS[encoding.kind].bases(_Fields(encoding, len(shape)), shape)

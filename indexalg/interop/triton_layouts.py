@@ -148,7 +148,7 @@ def to_triton(threads: Layout, *, warp: int = WARP) -> str:
     """
     lane_bits = exponent_of(integer_at_least(1, warp, "warp"))
     held = held_by(threads, "to_triton")
-    with held.found.refusals():
+    with held.analysis.refusals():
         by_thread, registers = _bases_in(held)
         if lane_bits is None or lane_bits > len(by_thread):
             raise IndexAlgError(

@@ -115,24 +115,28 @@ class Placement:
     """
 
     def __init__(
-        self, found: Analysis, window: Any = None, line: int | None = None, axis_names: Any = None
+        self,
+        analysis: Analysis,
+        window: Any = None,
+        line: int | None = None,
+        axis_names: Any = None,
     ) -> None:
         """A flat transformed array is wrapped into lines of `line` cells, or else of its pitch."""
-        found.check_is_static("a picture")
-        formula = found.formula
+        analysis.check_is_static("a picture")
+        formula = analysis.formula
         self.heading = map_text(formula.names, formula.outputs, formula.separators, abbreviated)
-        self._where = claim_text(as_claim(found.where), formula.names) if found.where else ""
-        self.outputs = found.outputs
+        self._where = claim_text(as_claim(analysis.where), formula.names) if analysis.where else ""
+        self.outputs = analysis.outputs
         self.names = formula.names
-        self.cell_names = _read_names(axis_names, found.cell_names)
-        self.shape = evaluate(found.shape)
-        self.transformed_shape = evaluate(found.transformed_shape)
-        self._points = found.domain.at({})
+        self.cell_names = _read_names(axis_names, analysis.cell_names)
+        self.shape = evaluate(analysis.shape)
+        self.transformed_shape = evaluate(analysis.transformed_shape)
+        self._points = analysis.domain.at({})
         self._line = line or _pitch(self.outputs)
         self.logical, self.transformed = self._fitted(read_window(window, self.shape))
-        self.collision = found.derivation.collision
+        self.collision = analysis.derivation.collision
         cells = list(self.transformed.places().values())
-        if (solution := found.derivation.solution) is not None:
+        if (solution := analysis.derivation.solution) is not None:
             self.owners = self._by_inverse(cells, inverse_of(solution))
         else:
             self.owners = self._by_listing(cells)
@@ -396,14 +400,14 @@ def plot(
     >>> [axes.get_title("left") for axes in figure.axes]
     ['logical (50,)', 'transformed (2, 32)']
     """
-    found, itemsize = analysis_of(layout, "plot"), integer_at_least(1, itemsize, "itemsize")
+    analysis, itemsize = analysis_of(layout, "plot"), integer_at_least(1, itemsize, "itemsize")
     require("matplotlib", "plot", "plot")
     from indexalg.plotting.figure import draw
 
-    with found.refusals():
+    with analysis.refusals():
         by_bank = isinstance(color_by, str) and color_by == "bank"
         line = max(1, _BANKS.line_bytes // itemsize) if by_bank else None
-        placement = Placement(found, window, line, axis_names)
+        placement = Placement(analysis, window, line, axis_names)
         return draw(_scene(placement, _read_colouring(color_by, placement, itemsize)), ax)
 
 
@@ -427,9 +431,9 @@ def text_grid(layout: Layout, *, window: Any = None) -> str:
           0 | 0 1 2 3
           1 | 4 5 . .
     """
-    found = analysis_of(layout, "text_grid")
-    with found.refusals():
-        placement = Placement(found, window)
+    analysis = analysis_of(layout, "text_grid")
+    with analysis.refusals():
+        placement = Placement(analysis, window)
         _, cells = _scene(placement, Colouring(0, "", is_written=False)).panels
     title = f"{cells.title}; each cell shows {placement.label_meaning}"
     return "\n".join([title, as_text(cells), *placement.notes()])

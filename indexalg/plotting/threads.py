@@ -23,12 +23,11 @@ from indexalg.gpu.accesses import (
     IDLE,
     Device,
     Held,
-    access_width,
     check_is_listable,
     held_by,
     lanes_of,
     offset_formula,
-    offsets_in,
+    read_access,
     read_device,
     read_memory,
     vector_starts,
@@ -115,7 +114,7 @@ def _lines(owners: Owners) -> list[str]:
 
 
 def _thread_scene(held: Held, shape: Point, window: list[range]) -> Scene:
-    names = held.found.axis_names or [f"axis {k}" for k in range(len(shape))]
+    names = held.analysis.axis_names or [f"axis {k}" for k in range(len(shape))]
     levels = [Level(name, values) for name, values in zip(names, window)]
     if len(window) == 1:
         levels = [Level(names[0], window[0][::_LINE]), Level("+", range(len(window[0]))[:_LINE])]
@@ -157,8 +156,8 @@ def plot_threads(threads: Layout, *, ax: Any = None, window: Any = None) -> Figu
     True
     """
     held = held_by(threads, "plot_threads")
-    with held.found.refusals():
-        shape = evaluate(held.found.transformed_shape)
+    with held.analysis.refusals():
+        shape = evaluate(held.analysis.transformed_shape)
         scene = _thread_scene(held, shape, _fitted(read_window(window, shape)))
         return _drawn(scene, ax, "plot_threads")
 
@@ -209,11 +208,11 @@ def _marked(starts: Any, value: int | None, itemsize: int, vector: int, device: 
     return _Marked(cells, note + "the threads of one colour are served together", key)
 
 
-def _first_indices(found: Analysis, vector: int) -> dict[int, Point]:
+def _first_indices(analysis: Analysis, vector: int) -> dict[int, Point]:
     """For each vector of memory that is not all padding, the index of its first element."""
-    offset, points = offset_formula(found), found.domain.at({})
+    offset, points = offset_formula(analysis), analysis.domain.at({})
     check_is_listable(points.size, "the memory layout")
-    offsets, *axes = points.values([offset, *map(index, range(len(found.shape)))])
+    offsets, *axes = points.values([offset, *map(index, range(len(analysis.shape)))])
     order = np.argsort(offsets, kind="stable")
     numbers, firsts = np.unique(offsets[order] // vector, return_index=True)
     indices = np.array([axis[order[firsts]] for axis in axes]).reshape(len(axes), len(firsts))
@@ -231,14 +230,14 @@ def _shown_lines(count: int, columns: int, marked: _Marked | None) -> Sequence[i
 
 
 def _bank_scene(
-    found: Analysis, itemsize: int, vector: int, device: Device, marked: _Marked | None
+    analysis: Analysis, itemsize: int, vector: int, device: Device, marked: _Marked | None
 ) -> Scene:
-    indices, width = _first_indices(found, vector), itemsize * vector
-    columns, size = device.line_bytes // width, evaluate([found.cells.count])[0]
+    indices, width = _first_indices(analysis, vector), itemsize * vector
+    columns, size = device.line_bytes // width, evaluate([analysis.cells.count])[0]
     count = max(1, -(-size * itemsize // device.line_bytes))
     lines = _shown_lines(count, columns, marked)
     # The last index that differs shows where the parts of a row have gone.
-    axes = zip(found.formula.names, zip(*indices.values()))
+    axes = zip(analysis.formula.names, zip(*indices.values()))
     varying = [(name, values) for name, values in axes if len(set(values)) > 1]
     axis_name, axis_values = varying[-1] if varying else (None, (0,) * len(indices))
     ranks = dict(zip(indices, np.unique(axis_values, return_inverse=True)[1].tolist()))
@@ -263,7 +262,7 @@ def _bank_scene(
         for row, line in enumerate(lines)
         for column in range(columns)
     }
-    names = ",".join(found.formula.names)
+    names = ",".join(analysis.formula.names)
     what = f"{vector} elements, from the index" if vector > 1 else "the element"
     notes, key = [f"a cell is {what} {names}"], []
     if marked:
@@ -275,7 +274,7 @@ def _bank_scene(
         key.append((PADDING, "padding"))
     if len(lines) < count:
         notes.append(f"showing {len(lines)} of the {count} lines of {device.line_bytes} bytes")
-    title = f"shared memory of a {evaluate(found.shape)} tile of {itemsize}-byte elements"
+    title = f"shared memory of a {evaluate(analysis.shape)} tile of {itemsize}-byte elements"
     down = Level("byte", [line * device.line_bytes for line in lines])
     across = Level("bank", [banks(column) for column in range(columns)])
     return Scene([Panel(title, [down], [across], marks)], key, notes, has_square_cells=False)
@@ -315,16 +314,13 @@ def plot_banks(
     >>> "3,0\\nT3" in [text.get_text() for text in figure.axes[0].texts]
     True
     """
-    found, banks = read_memory(memory, "plot_banks"), read_device(device)
-    itemsize = integer_at_least(1, itemsize, "itemsize")
-    vector = integer_at_least(1, vector, "vector")
-    access_width(itemsize, vector)
+    analysis, banks = read_memory(memory, "plot_banks"), read_device(device)
+    itemsize, vector = read_access(itemsize, vector)
     marked = None
     if threads is not None:
-        held = held_by(threads, "plot_banks")
-        starts = vector_starts(held, offsets_in(memory, held, "plot_banks"), vector)
+        starts = vector_starts(memory, threads, vector, "plot_banks")
         marked = _marked(starts, value, itemsize, vector, banks)
     elif value is not None:
         raise IndexAlgError("value picks an access of a thread layout; give that as threads=")
-    with found.refusals():
-        return _drawn(_bank_scene(found, itemsize, vector, banks, marked), ax, "plot_banks")
+    with analysis.refusals():
+        return _drawn(_bank_scene(analysis, itemsize, vector, banks, marked), ax, "plot_banks")

@@ -20,6 +20,7 @@ from indexalg.limits import MAX_DRAWN_TEXT, MAX_RANK
 
 _T = TypeVar("_T")
 Extent = int | str | None  # a number, a formula in the sizes, or no bound at all
+_ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 
 
 class Axis(NamedTuple):
@@ -242,9 +243,6 @@ MOVES: dict[str, tuple[Move, ...]] = {
     "triangular": (),  # a domain, which is drawn before the steps
 }
 ALWAYS_PADDED = (offset, stride, fuse_with_gap, skew, hole)
-
-
-_ROOM_FOR_PADDING = 4  # the logical shape takes at most this fraction of `max_size`
 
 
 class DrawnMap(NamedTuple):

@@ -54,12 +54,12 @@ def _value(expr: Expr, sizes: Trial) -> int:
     return evaluate([expr], (), sizes)[0]
 
 
-def _places(found: Analysis) -> list[_Place]:
+def _places(analysis: Analysis) -> list[_Place]:
     places = []
-    tested = [expr for expr in exprs_of(found.where) if isinstance(expr, Form)]
-    for atom in atoms_of([*found.outputs, *tested]):
+    tested = [expr for expr in exprs_of(analysis.where) if isinstance(expr, Form)]
+    for atom in atoms_of([*analysis.outputs, *tested]):
         if atom.op in (DIV, MOD):
-            digit = digit_of(atom, found.scope)
+            digit = digit_of(atom, analysis.scope)
             places += [_Place(digit.source, n) for n in (digit.place, digit.upper) if n is not None]
         else:  # `min(i, 100)` and `i ^ 64` change at their constants
             places += [_Place(atom.form, abs(arg)) for arg in atom.args if isinstance(arg, int)]
@@ -83,20 +83,22 @@ def _fixes(clause: Clause, sizes: Trial, name: str) -> list[int]:
 class _Trials:
     """Those of one layout at one choice of tile sizes. Some may be too large, or not allowed."""
 
-    def __init__(self, found: Analysis, tile_values: Sequence[int]) -> None:
-        self._found = found
-        self._places = _places(found)
+    def __init__(self, analysis: Analysis, tile_values: Sequence[int]) -> None:
+        self._analysis = analysis
+        self._places = _places(analysis)
         in_tiles = size_names([place.value for place in self._places])
-        in_extents = size_names(found.shape)
-        self._offsets = [name for name in found.size_names if name not in in_tiles + in_extents]
+        in_extents = size_names(analysis.shape)
+        self._offsets = [name for name in analysis.size_names if name not in in_tiles + in_extents]
         # Offsets and pitches give way to an assumption first, and tile sizes last.
-        self._by_freedom = sorted(found.size_names, key=lambda n: (n in in_tiles, n in in_extents))
+        self._by_freedom = sorted(
+            analysis.size_names, key=lambda n: (n in in_tiles, n in in_extents)
+        )
         self._size_of_axis = {
             axis: min(names, key=self._by_freedom.index)
-            for axis, extent in enumerate(found.shape)
+            for axis, extent in enumerate(analysis.shape)
             if (names := size_names([extent]))
         }
-        self._start = dict.fromkeys(found.size_names, 1)
+        self._start = dict.fromkeys(analysis.size_names, 1)
         self._start.update(zip(in_tiles, itertools.cycle(tile_values)))
 
     @lazy
@@ -116,7 +118,7 @@ class _Trials:
 
     @lazy
     def _small(self) -> Extents:
-        extents = evaluate(self._found.shape, (), self._least)
+        extents = evaluate(self._analysis.shape, (), self._least)
         growth = zip(self._size_of_axis, itertools.cycle(_GROWTH))
         return {axis: extents[axis] + more for axis, more in growth}
 
@@ -175,7 +177,7 @@ class _Trials:
 
     def _whole_tiles(self, axis: int, tile: int, at_least: int = 1) -> int:
         """The next multiple of `tile` from `at_least` on; if possible, one that is allowed."""
-        formula = self._found.shape[axis]
+        formula = self._analysis.shape[axis]
         first = -(-max(at_least, _value(formula, self._least)) // tile) * tile
         for extent in range(first, first + MAX_TRIED_TILES * tile, tile):
             if _value(formula, self._with_extents({axis: extent})) == extent:
@@ -193,7 +195,7 @@ class _Trials:
         name = self._size_of_axis[axis]
 
         def extent_at(value: int) -> int:
-            return _value(self._found.shape[axis], {**sizes, name: value})
+            return _value(self._analysis.shape[axis], {**sizes, name: value})
 
         most = 1
         while extent_at(most) < extent:
@@ -204,7 +206,7 @@ class _Trials:
 
     def _allowed(self, sizes: Trial) -> Trial:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
-        condition = self._found.domain.sizes.condition
+        condition = self._analysis.domain.sizes.condition
         for _ in range(MAX_TRIAL_REPAIRS):
             broken = [clause for clause in condition if not holds_at([clause], sizes)]
             if not broken:
@@ -221,22 +223,24 @@ class _Trials:
                     yield changed
 
 
-def _cells(found: Analysis, sizes: Trial) -> float:
+def _cells(analysis: Analysis, sizes: Trial) -> float:
     """How many cells or indices a trial lists; infinite if the sizes are not allowed."""
     try:
-        shapes = [evaluate(shape, (), sizes) for shape in (found.shape, found.transformed_shape)]
+        shapes = [
+            evaluate(shape, (), sizes) for shape in (analysis.shape, analysis.transformed_shape)
+        ]
     except IndexAlgError:
         return math.inf  # a shift is past its limit, or a divisor is zero
-    if not found.domain.sizes.allows(sizes) or min(shapes[0], default=0) < 0:
+    if not analysis.domain.sizes.allows(sizes) or min(shapes[0], default=0) < 0:
         return math.inf
     return max(math.prod(shape) for shape in shapes)
 
 
-def _candidates(found: Analysis) -> Iterator[Trial]:
+def _candidates(analysis: Analysis) -> Iterator[Trial]:
     """Those that matter most come first, as the limits may cut off the rest."""
-    has_symbolic_tiles = size_names([place.value for place in _places(found)])
+    has_symbolic_tiles = size_names([place.value for place in _places(analysis)])
     tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
-    families = [_Trials(found, values) for values in tile_sizes]
+    families = [_Trials(analysis, values) for values in tile_sizes]
     for kind in (
         _Trials.first_tiles,
         _Trials.several_tiles,
@@ -248,24 +252,27 @@ def _candidates(found: Analysis) -> Iterator[Trial]:
                 yield from kind(family)
 
 
-def _samples(found: Analysis) -> list[Trial]:
+def _samples(analysis: Analysis) -> list[Trial]:
     """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
-    samples = found.domain.sample_sizes(found.formula.outputs, 5 * MAX_SAMPLED_TRIALS)
-    full = [{name: sample.get(name, 1) for name in found.size_names} for sample in samples]
-    small = [sizes for sizes in full if _cells(found, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
+    samples = analysis.domain.sample_sizes(analysis.formula.outputs, 5 * MAX_SAMPLED_TRIALS)
+    full = [{name: sample.get(name, 1) for name in analysis.size_names} for sample in samples]
+    small = [sizes for sizes in full if _cells(analysis, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
     return small[:: len(small) // MAX_SAMPLED_TRIALS or 1]
 
 
-def choose_sizes(found: Analysis) -> list[Trial]:
+def choose_sizes(analysis: Analysis) -> list[Trial]:
     """The trials that fit the limits, smallest first; none if even one tile is too large."""
     chosen: list[Trial] = []
     room: float = MAX_CELLS_IN_ALL_TRIALS
-    for sizes in [*itertools.islice(_candidates(found), MAX_TRIAL_CANDIDATES), *_samples(found)]:
-        cells = _cells(found, sizes)
+    for sizes in [
+        *itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES),
+        *_samples(analysis),
+    ]:
+        cells = _cells(analysis, sizes)
         if cells <= min(room, MAX_CELLS_PER_TRIAL) and sizes not in chosen:
             chosen.append(sizes)
             room -= cells
         if len(chosen) == MAX_TRIALS:
             break
-    chosen.sort(key=lambda sizes: (_cells(found, sizes), *sizes.values()))
-    return chosen if chosen and _cells(found, chosen[0]) <= MAX_CELLS_OF_SMALLEST_TRIAL else []
+    chosen.sort(key=lambda sizes: (_cells(analysis, sizes), *sizes.values()))
+    return chosen if chosen and _cells(analysis, chosen[0]) <= MAX_CELLS_OF_SMALLEST_TRIAL else []
