@@ -33,7 +33,6 @@ from indexalg.expr.symbols import (
 from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
-from indexalg.iterators.shape_rule import tight_spans
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse
 from indexalg.maps.binding import check_is_box
@@ -41,6 +40,7 @@ from indexalg.maps.comparison import difference_between
 from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula, read_bindings
 from indexalg.maps.refusals import Refusals
+from indexalg.maps.shapes import tight_spans
 from indexalg.repack.repackers import Repackers
 
 

@@ -25,7 +25,6 @@ MAX_PROOF_STEPS = 300  # eliminations in the proof of one inequality
 MAX_PROOF_DEPTH = 24  # eliminations in a row
 MAX_PROOF_SAMPLES = 4  # points at which a goal is tested before a proof is sought
 MAX_PROOF_SAMPLE_TRIES = 16  # to find such points that meet the assumptions
-MAX_BOUND_PROOF_STEPS = 600  # eliminations in all the proofs behind one exact bound
 MAX_MULTIPLES = 16  # indices and sizes that are written as products
 MAX_CASES = 32  # that an expression is split into
 MAX_FACTOR_VALUES = 4  # of a factor or a divisor that is split into a case for each

@@ -7,7 +7,7 @@ import pickle
 import random
 
 import pytest
-from hypothesis import event, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import indexalg as ia
@@ -26,17 +26,15 @@ def _check_simplify(text, ranges, bindings, assume):
 
 
 @given(problems(), st.sampled_from([None, "< 3", ">= 2", "== 1", "!= 0"]), st.booleans())
-def test_simplify_ranges_and_inverse_on_trees(problem, relation, keep_first):
+def test_simplify_ranges_and_inverse_on_trees(decided, problem, relation, keep_first):
     outputs, ranges, bindings, assume = problem
     condition = [f"{outputs[-1]} {relation}"] if relation else []
     _check_simplify(outputs[0], ranges, bindings, assume + condition)
     kept = [*outputs, "i"] if keep_first else outputs
     text, box = oracle.map_text(len(ranges), kept), list(ranges.values())
-    try:
+    with decided.at_least(0.88):
         oracle.check_ranges(text, box, bindings, assume)
         oracle.check_inverse(text, box, bindings, assume, max_cells=2000)
-    except ia.UndecidedError:
-        event("undecided")  # a refusal to answer, which only the library's own calls raise
 
 
 @given(problems())

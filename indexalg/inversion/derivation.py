@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from indexalg.algebra.abstraction import is_irregular
-from indexalg.algebra.cases import FindSplit, find_split
+from indexalg.algebra.cases import find_split
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.multiples import multiples_of
@@ -29,12 +29,7 @@ from indexalg.expr.operators import INDEX, Operator
 from indexalg.expr.printing import expr_text, sizes_text
 from indexalg.inversion.by_digits import DigitReading
 from indexalg.inversion.collisions import Collision, decide_collision, find_collision
-from indexalg.inversion.irregular import (
-    is_irregular_or_tabled,
-    solve_case,
-    solve_irregular,
-    solve_piecewise,
-)
+from indexalg.inversion.irregular import is_irregular_or_tabled, solve_irregular, solve_piecewise
 from indexalg.inversion.padding import (
     are_plain_edges,
     essential,
@@ -252,12 +247,11 @@ class _Routes:
         if domain.where or _has_irregular(state.stuck):
             with attempt(1 / 2):
                 solution = self._by_irregular_rules(may_list=False)
-        solution = solution or self._by_cases(find_split)
+        solution = solution or self._by_cases()
         solution = solution or (solver.solution() if solver.deduce() else None)
-        if solution is None and not gives_up_early:
-            if collision := find_collision(self._outputs, domain, thorough=True):
-                return replace(failure, collision=collision)
-            solution = None if domain.sizes else self._by_cases(None)
+        may_search = solution is None and not gives_up_early
+        if may_search and (collision := find_collision(self._outputs, domain, thorough=True)):
+            return replace(failure, collision=collision)
         solution = solution or self._by_irregular_rules(may_list=True)
         return failure if solution is None else self.finished(solution)
 
@@ -292,14 +286,12 @@ class _Routes:
                 is_solved = solver.deduce()
         return solver.solution() if is_solved else None
 
-    def _by_cases(self, find: FindSplit | None) -> Solution | None:
-        scopes = self._logical, self._reading.box
-        found = solve_piecewise(
-            given(self._outputs), self._domain, *scopes, self._cells, find, solve_case
-        )
-        if found is None or all(len(fact.used) <= _FEW_CASES for fact in found.indices):
-            return found
-        return self._by_irregular_rules(may_list=True) or found
+    def _by_cases(self) -> Solution | None:
+        facts = given(self._outputs)
+        solution = solve_piecewise(facts, self._domain, self._logical, self._cells, find_split)
+        if solution is None or all(len(fact.used) <= _FEW_CASES for fact in solution.indices):
+            return solution
+        return self._by_irregular_rules(may_list=True) or solution
 
     def finished(self, solution: Solution) -> Derivation:
         """With a value on every cell, and with only the requirements that matter."""

@@ -10,21 +10,12 @@ images lie.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from indexalg.algebra.abstraction import Abstraction, by_outermost_parts, by_parts, is_irregular
-from indexalg.algebra.cases import (
-    Case,
-    FindSplit,
-    either_side,
-    find_piece,
-    find_split,
-    split_into_cases,
-    split_on_few_values,
-)
+from indexalg.algebra.cases import Case, FindSplit, find_piece, split_into_cases
 from indexalg.algebra.domain import Domain
 from indexalg.algebra.guards import simplest
-from indexalg.algebra.polynomials import common_factor
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
@@ -42,15 +33,14 @@ from indexalg.expr.conditions import (
     holds,
     parts_of,
 )
-from indexalg.expr.form import Expr, atoms_of, from_linear, index, linear
-from indexalg.expr.printing import stride_rank
+from indexalg.expr.form import Expr, atoms_of, index
 from indexalg.expr.tables import is_lookup
 from indexalg.inversion import radices, tabulating
 from indexalg.inversion.padding import essential
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement, State, is_given, output_number, rebuilt
-from indexalg.iterators.bounding import Bounder
 from indexalg.iterators.digits import digit_choices
+from indexalg.iterators.extremes import Bounder
 from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
 _RULES = (
@@ -90,7 +80,7 @@ def solve_irregular(solver: Solver, may_list: bool = False, whole: Fact | None =
     return True
 
 
-def solve_case(solver: Solver) -> bool:
+def _solve_case(solver: Solver) -> bool:
     """One side of a branch. Its bounds may take a proof, where those of the whole did not."""
     state = solver.state
     while not solver.solve():
@@ -146,7 +136,7 @@ def _solution(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solutio
     solver = Solver(facts, domain, logical, box)
     if solve_irregular(solver, whole=facts[0]):
         return solver.solution()
-    return solve_piecewise(facts, domain, logical, box, cells, find_piece, solve_case)
+    return solve_piecewise(facts, domain, logical, cells, find_piece)
 
 
 def _in_outer_terms(
@@ -174,29 +164,6 @@ def _in_outer_terms(
 
 
 # Case by case
-
-
-def _overlap(scope: Scope, expr: Expr) -> Comparison | None:
-    """That the smaller terms of a sum do not carry, where they can carry at most once."""
-    strides = linear(expr)[0]
-    ordered = sorted(strides, key=lambda atom: stride_rank(strides[atom]), reverse=True)
-    for count in range(1, len(ordered)):
-        radix = common_factor([strides[atom] for atom in ordered[:count]])
-        low = from_linear({atom: strides[atom] for atom in ordered[count:]})
-        least, most = scope.interval(low)
-        if isinstance(radix, int) and 1 < radix <= most - least < 2 * radix:
-            return Comparison(least + radix - 1 - low)
-    return None
-
-
-def _guess_split(state: State) -> Comparison | None:
-    """A split that may free a stuck solver: on a term with few values, or on a carry."""
-    scope, exprs = state.logical, [fact.expr for fact in state.stuck]
-    for expr in exprs:
-        if (carry := _overlap(scope, expr)) is not None:
-            return carry
-    unknown = [atom for atom in atoms_of(exprs) if not state.knows(atom.form)]
-    return split_on_few_values(scope, unknown)
 
 
 def _solved_case(solver: Solver, first: int, cells: Domain) -> Solution:
@@ -273,41 +240,21 @@ def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> list[Compari
 
 
 def solve_piecewise(
-    facts: Sequence[Fact],
-    domain: Domain,
-    logical: Scope,
-    box: Scope,
-    cells: Domain,
-    find: FindSplit | None,
-    solve: Callable[[Solver], bool],
+    facts: Sequence[Fact], domain: Domain, logical: Scope, cells: Domain, find: FindSplit
 ) -> Solution | None:
-    """The inverse, if each case has one and no two cases are seen to share a cell.
-
-    `find` gives the cases. Without it, a case with no inverse is split further by guessing.
-    """
+    """The inverse, if each case that `find` gives has one, and no two are seen to share a cell."""
     exprs, values = [fact.expr for fact in facts], [fact.value for fact in facts]
-    if find is not None and find(logical, exprs) is None:
+    cases = None if find(logical, exprs) is None else split_into_cases(logical, exprs, find)
+    if not cases or len(cases) > MAX_SOLVED_CASES:
         return None
-    pending = split_into_cases(logical, exprs, find or find_split)
-    cases: list[Case] = []
-    solved: list[Solution] = []
-    while pending:
-        if len(pending) + len(cases) > MAX_SOLVED_CASES:
-            return None
-        case, plain = pending.pop(0)
+    box, solved = cells.scope(), []
+    for case, plain in cases:
         where = case.assumed[len(logical.assumed) :]
         opening = [Fact(*each, "given").in_case(where) for each in zip(plain, values)]
         solver = Solver(opening, domain, case, box)
-        split = None if solve(solver) or find is not None else _guess_split(solver.state)
-        if not solver.unknown() or solver.deduce():
-            cases.append((case, plain))
-            solved.append(_solved_case(solver, len(logical.assumed), cells))
-        elif split is None or split in case.assumed or split.negated() in case.assumed:
+        if not _solve_case(solver) and not solver.deduce():
             return None
-        else:
-            pending[:0] = either_side(case, split, plain)
-    if not cases:
-        return None
+        solved.append(_solved_case(solver, len(logical.assumed), cells))
     images = [[r.comparison for r in solution.requirements] for solution in solved]
     selectors = []
     for mine in range(len(cases)):

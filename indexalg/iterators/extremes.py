@@ -1,4 +1,15 @@
-"""The exact greatest value of an expression, for outputs that intervals do not bound well."""
+"""The greatest value of an expression, where intervals do not give it.
+
+`maximize` is exact, or says that it is not. A static expression is searched by branch and bound.
+At symbolic sizes a bound is guessed from what the expression and its domain hold, fitted to
+samples, and then proved. Samples only choose among guesses: a bound is *exact* once a point, itself
+a formula in the sizes, is also proved to reach it.
+
+For `i % 8` with `i < n`, the points are `0`, `n - 1`, and `min(n - 1, 7)` before the first wrap.
+The last of them reaches the bound `min(n - 1, 7)`.
+
+`Bounder` gives the bounds alone, part by part, to those who need only a box.
+"""
 
 from __future__ import annotations
 
@@ -6,25 +17,32 @@ import contextlib
 import functools
 import heapq
 import itertools
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
+from indexalg.algebra.abstraction import by_outermost_parts, by_parts, is_irregular
 from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.cases import proves_by_cases, split_into_cases
-from indexalg.algebra.deciding import holds_at_point, is_proved
+from indexalg.algebra.cases import find_piece, split_into_cases
+from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import simplest
+from indexalg.algebra.guards import pruned, simplest
+from indexalg.algebra.knowledge import Bounds
 from indexalg.algebra.multiples import multiples_of
+from indexalg.algebra.polynomials import cofactor, common_factor
 from indexalg.algebra.predicates import bound_on
-from indexalg.algebra.rewriting import length, simplify_one
+from indexalg.algebra.rewriting import length, shortest, simplify_one
 from indexalg.algebra.scope import Scope
+from indexalg.algebra.search import shows
 from indexalg.algebra.static_domain import StaticDomain
+from indexalg.algebra.totality import defined_everywhere
+from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import apply, branch, for_indices, substitute, substituted_claim
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import (
-    FALSE,
+    TRUE,
     Claim,
     Comparison,
     comparisons_of,
@@ -34,22 +52,27 @@ from indexalg.expr.conditions import (
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
+    USES_SIZES,
     Atom,
     Expr,
     atoms_of,
     divisions,
+    has_indices,
+    independent_groups,
     index,
     index_atom,
+    is_index,
     linear,
     positions,
+    size,
     uses,
     uses_of_all,
 )
 from indexalg.expr.intervals import NEGATIVE_INFINITY
-from indexalg.expr.operators import INDEX, MAX, MIN
-from indexalg.iterators.digits import digit_of, period
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD
+from indexalg.iterators.digit_map import DigitMap
+from indexalg.iterators.digits import digit_choices, period
 from indexalg.limits import (
-    MAX_BOUND_PROOF_STEPS,
     MAX_CORNER_ORDERS,
     MAX_CORNERS,
     MAX_ENUMERATED,
@@ -57,74 +80,41 @@ from indexalg.limits import (
     MAX_LISTED_PART,
     MAX_PARTS,
     MAX_QUICKLY_SAMPLED_SIZES,
-    MAX_SAMPLED_POINTS,
     MAX_SAMPLED_SIZES,
+    MAX_TABULATED,
 )
 
-
-def greatest(domain: Domain, expr: Expr) -> Expr | None:
-    """The greatest value that `expr` takes, for all sizes, if it can be shown."""
-    points = domain.static([expr])
-    if points is None:
-        found = _by_proof(domain, expr)
-        if found is None and (multiples := multiples_of(domain)) is not None:
-            found = _by_proof(multiples.domain, *multiples.into([expr]))
-            return None if found is None else multiples.back([found])[0]
-        return found
-    if (
-        points.restricted_to([expr]).size > MAX_LISTED_PART
-        and (found := _by_proof(domain, expr)) is not None
-    ):
-        return found
-    point = where_greatest(points, expr)
-    return None if point is None else evaluate([expr], point)[0]
+_Samples: TypeAlias = list[tuple[dict[str, int], int]]  # sizes, and the greatest value at them
+_Point: TypeAlias = dict[Atom, Expr]  # a formula in the sizes for each index
 
 
-def _corners(domain: Domain, expr: Expr) -> Iterator[tuple[Expr, ...]]:
-    used = positions(uses(expr))
-    ends = [
-        (stop - 1, start) if position in used else (start,)
-        for position, (start, stop) in enumerate(zip(domain.starts, domain.stops))
-    ]
-    return itertools.islice(itertools.product(*ends), MAX_SAMPLED_POINTS)
+class Maximum(NamedTuple):
+    bound: Expr | None  # is proved never to be exceeded
+    is_exact: bool  # whether it is also proved to be reached, at all sizes
 
 
-def _crossings(domain: Domain, scope: Scope, expr: Expr) -> Iterator[tuple[int, Expr]]:
-    """An index and a value: its second, or either side of where a piece ends."""
-
-    def clamped(k: int, value: Expr) -> tuple[int, Expr]:
-        return k, minimum(scope, maximum(scope, value, domain.starts[k]), domain.stops[k] - 1)
-
-    for k in positions(uses(expr)):
-        yield clamped(k, domain.starts[k] + 1)
-    for atom in atoms_of([expr]):
-        if not is_piecewise(atom):
-            continue
-        strides, base = linear(atom.args[0] - atom.args[1])
-        if len(strides) == 1:
-            ((term, stride),) = strides.items()
-            source, lower, _ = digit_of(term, scope)
-            if source.atom is not None and source.atom.op == INDEX:
-                turn = floordiv(scope, -base, stride)
-                yield clamped(source.atom.position, turn * lower)
-                yield clamped(source.atom.position, (turn + 1) * lower)
+def maximize(domain: Domain, expr: Expr) -> Maximum:
+    """The greatest value of `expr`, or else the least bound on it that is found."""
+    if (exact := _greatest(domain, expr)) is not None:
+        return Maximum(exact, True)
+    bounder = Bounder(domain)
+    bounds = [*_term_bounds(bounder.scope, expr), bounder.ends(expr)[1]]
+    return Maximum(_least_of(bounder.scope, bounds), False)
 
 
-def telling_values(domain: Domain, scope: Scope, expr: Expr) -> list[Expr]:
-    """The values of `expr` at the corners and the crossings."""
-    points = list(_corners(domain, expr))
-    points += [
-        (*p[:k], value, *p[k + 1 :]) for k, value in _crossings(domain, scope, expr) for p in points
-    ]
-    values = [substitute([expr], for_indices(point))[0] for point in points[:MAX_SAMPLED_POINTS]]
-    return list(dict.fromkeys(simplify_one(scope, value) for value in values))
+def _least_of(scope: Scope, bounds: Iterable[Expr | None]) -> Expr | None:
+    known = [bound for bound in bounds if bound is not None]
+    return functools.reduce(functools.partial(minimum, scope), known) if known else None
 
 
-def sampled_greatest(domain: Domain, expr: Expr) -> list[tuple[dict[str, int], int]]:
-    """The greatest value at a few small sizes, which rules out most candidates without a proof."""
+# Guessing a bound
+
+
+def sampled_greatest(domain: Domain, expr: Expr) -> _Samples:
+    """The greatest value at a few small sizes, which rules out most guesses without a proof."""
     if not domain.sizes:
         return []
-    samples: list[tuple[dict[str, int], int]] = []
+    samples: _Samples = []
     tries = MAX_SAMPLED_SIZES if domain.where else MAX_QUICKLY_SAMPLED_SIZES  # some have no point
     for sizes, points, (bound,) in domain.instances([expr], tries):
         if len(samples) == MAX_QUICKLY_SAMPLED_SIZES:
@@ -135,105 +125,201 @@ def sampled_greatest(domain: Domain, expr: Expr) -> list[tuple[dict[str, int], i
     return samples
 
 
-def _by_proof(domain: Domain, expr: Expr) -> Expr | None:
-    """A bound that nothing is shown to exceed, and that one of a few points is shown to reach."""
+def _guesses(domain: Domain, scope: Scope, expr: Expr) -> Iterator[Expr]:
+    """Each is off by a constant at best. A map that packs the indices ends at their count."""
+    yield from (0, *domain.stops, *map(size, domain.sizes.names))
+    used = [domain.extents[k] for k in positions(uses(expr))]
+    yield from (math.prod(used), math.prod(used) + linear(expr)[1])
+    operands = [operand for atom in atoms_of([expr]) for operand in atom.args]
+    yield from filter(None, [scope.bound(each, 1) for each in (expr, *operands)])
     if domain.where:
-        return _at_corners_of_conditions(domain, expr)
-    scope, samples = domain.scope(), sampled_greatest(domain, expr)
-    scope.ration(MAX_BOUND_PROOF_STEPS)
+        with contextlib.suppress(UndecidedError):
+            yield domain.count
+        return
+    for case, (plain,) in split_into_cases(scope, [expr], find_piece) or ():
+        yield from filter(None, [case.bound(plain, 1)])
+    sizes = domain.sizes.scope
+    for corner in (domain.starts, [stop - 1 for stop in domain.stops]):
+        yield shortest(sizes, pruned(sizes, substitute([expr], for_indices(corner))[0]))
 
-    def hits(value: Expr) -> list[bool]:
-        return [evaluate([value], (), sizes)[0] == most for sizes, most in samples]
 
-    values = [v for v in telling_values(domain, scope, expr) if not samples or any(hits(v))]
-    if not values:
-        return None
-    reached = functools.reduce(functools.partial(maximum, scope), values)
-    if not all(hits(reached)):
-        return None
-    bounds = [scope.bound(expr, 1), domain.count - 1]
-    if bounds[0] in values:
-        return bounds[0]
-    bounds += [case.bound(plain, 1) for case, (plain,) in split_into_cases(scope, [expr]) or ()]
-    for top in dict.fromkeys([*bounds, reached, *values]):
-        if top is None or not all(hits(top)):
-            continue
-        if proves_by_cases(scope, reached - top) and proves_by_cases(scope, top - expr):
+def _term_bounds(scope: Scope, expr: Expr) -> Iterator[Expr | None]:
+    """Term by term, and with each remainder bounded by its operand."""
+    simple = shortest(scope, expr)
+    yield scope.bound(simple, 1)
+    for atom, stride in linear(simple)[0].items():
+        if atom.op == MOD and scope.proves(stride) and all(map(scope.proves, atom.args)):
+            yield scope.bound(simple + stride * (atom.args[0] - atom.form), 1)
+
+
+def _fitted(guesses: Iterable[Expr], samples: _Samples) -> dict[Expr, int]:
+    """Each guess, moved until it just holds the samples, and by how much it then passes them."""
+    slacks = {}
+    for guess in dict.fromkeys(guesses):
+        if (values := [_value_at(guess, sizes) for sizes, _ in samples]).count(None) == 0:
+            excesses = [most - cast(int, value) for (_, most), value in zip(samples, values)]
+            slacks[guess + max(excesses)] = max(excesses) * len(samples) - sum(excesses)
+    return slacks
+
+
+def _value_at(formula: Expr, sizes: Mapping[str, int]) -> int | None:
+    try:
+        return evaluate([formula], (), sizes)[0]
+    except OutOfBudgetError:
+        raise
+    except IndexAlgError:
+        return None  # it divides by zero, or lies outside a table
+
+
+# Showing that a bound is reached
+
+
+def _greatest(domain: Domain, expr: Expr) -> Expr | None:
+    if (points := domain.static([expr])) is not None:
+        is_large = points.restricted_to([expr]).size > MAX_LISTED_PART
+        if is_large and (top := _at_points(domain, expr)) is not None:
             return top
-    return None
+        point = where_greatest(points, expr)
+        return None if point is None else evaluate([expr], point)[0]
+    top = _at_points(domain, expr)
+    if top is None and (multiples := multiples_of(domain)) is not None:
+        top = _at_points(multiples.domain, *multiples.into([expr]))
+        return None if top is None else multiples.back([top])[0]
+    return top
 
 
-def _at_corners_of_conditions(domain: Domain, expr: Expr) -> Expr | None:
-    """The value at a corner, or at the first of two that is in the domain, once that is proved."""
-    sizes, samples = domain.sizes.scope, sampled_greatest(domain, expr)
-    reaching: dict[Expr, list[Claim]] = {}  # each value, and where it is that of a point
-    for corner in corners_of(domain, expr):
-        inside = substituted_claim(domain.membership(), corner)
-        with contextlib.suppress(IndexAlgError):  # it may lie outside a table
-            reaching.setdefault(simplify_one(sizes, substitute([expr], corner)[0]), []).append(
-                inside
-            )
-    reached = {value: disjunction(claims) for value, claims in reaching.items()}
+def _at_points(domain: Domain, expr: Expr) -> Expr | None:
+    """A bound that nothing is shown to exceed, and that one of a few points is shown to reach."""
+    scope = domain.scope()
+    reached, samples = _greatest_at_samples(domain, expr, _values_at_points(domain, scope, expr))
+    if not samples:
+        return None
+    values = sorted(reached, key=length)
 
-    def fits(top: Expr) -> bool:
-        try:
-            return all(evaluate([top], (), at)[0] == most for at, most in samples)
-        except IndexAlgError:
-            return False
+    def fitting(guesses: Iterable[Expr]) -> list[Expr]:
+        slacks = _fitted(guesses, samples)
+        return sorted([guess for guess in slacks if not slacks[guess]], key=length)
 
-    def is_ever_greatest(value: Expr) -> bool:
-        if not samples:
-            return reached[value] != FALSE
-        return any(
-            holds_at_point(reached[value], (), at) and evaluate([value], (), at)[0] == most
-            for at, most in samples
-        )
+    def tops() -> Iterator[Expr]:
+        bound = _least_of(scope, _term_bounds(scope, expr)) or 0
+        yield from fitting([*values, bound, *_guesses(domain, scope, expr)])
+        if not domain.where:
+            yield functools.reduce(functools.partial(maximum, scope), values)
+            return
+        pairs = list(itertools.permutations(values[:MAX_GUESSED_BOUNDS], 2))
+        yield from fitting(apply(op, a, b) for op in (MIN, MAX) for a, b in pairs)
+        yield from fitting(branch(simplest(domain.sizes.scope, reached[a]), a, b) for a, b in pairs)
 
-    values = sorted(
-        filter(is_ever_greatest, reached),
-        key=lambda v: (length(v), -v if isinstance(v, int) else 0),
-    )
-    for top in itertools.islice(filter(fits, _tops(domain, values, reached)), MAX_GUESSED_BOUNDS):
+    for top in itertools.islice(tops(), MAX_GUESSED_BOUNDS):
         is_reached = disjunction([conjunction([reached[v], Comparison(v - top)]) for v in values])
         if is_proved(domain, Comparison(top - expr)) and is_proved(domain, is_reached):
             return top
     return None
 
 
-def _tops(domain: Domain, values: list[Expr], reached: dict[Expr, Claim]) -> Iterator[Expr]:
-    """Guesses, the plainest first. A map that packs the indices ends at their count."""
-    yield from (value for value in values if not divisions(value))
-    with contextlib.suppress(UndecidedError):
-        yield domain.count - 1
-    yield from filter(divisions, values)
-    pairs = list(itertools.permutations(values[:MAX_GUESSED_BOUNDS], 2))
-    yield from (apply(op, a, b) for op in (MIN, MAX) for a, b in pairs)
-    yield from (branch(simplest(domain.sizes.scope, reached[a]), a, b) for a, b in pairs)
+def _values_at_points(domain: Domain, scope: Scope, expr: Expr) -> dict[Expr, Claim]:
+    """The values at a few points, each with the sizes at which its point is in the domain."""
+    inside: Claim = TRUE
+    if domain.where:
+        inside, scope = domain.membership(), domain.sizes.scope  # a point may lie outside
+    claims: dict[Expr, list[Claim]] = {}
+    for point in {tuple(each.values()): each for each in _points(domain, scope, expr)}.values():
+        with contextlib.suppress(IndexAlgError):  # it may lie outside a table
+            value = simplify_one(scope, substitute([expr], point)[0])
+            claims.setdefault(value, []).append(substituted_claim(inside, point))
+    return {value: disjunction(each) for value, each in claims.items()}
 
 
-def corners_of(domain: Domain, expr: Expr) -> Iterator[dict[Atom, Expr]]:
-    """Each index at or beside one of its bounds, given the indices that were chosen before it."""
-    scope, comparisons = domain.sizes.scope, comparisons_of(domain.where)
-    has_alternatives = len(comparisons) < len(domain.where)
+def _greatest_at_samples(
+    domain: Domain, expr: Expr, reached: Mapping[Expr, Claim]
+) -> tuple[dict[Expr, Claim], _Samples]:
+    """Those of `reached` that are the greatest at some sample, and no samples if they miss one."""
+    listed, samples = sampled_greatest(domain, expr), []
+    best: dict[Expr, Claim] = {}
+    for sizes in domain.sample_sizes([expr], MAX_SAMPLED_SIZES):
+        at = {
+            formula: value
+            for formula, is_inside in reached.items()
+            if (value := _value_at(formula, sizes)) is not None
+            and _value_at(branch(is_inside, 1, 0), sizes)
+        }
+        if at and all(evaluate(domain.extents, (), sizes)):
+            samples.append((sizes, most := max(at.values())))
+            best |= {formula: reached[formula] for formula in at if at[formula] == most}
+    return best, samples if all(each in samples for each in listed) else []
+
+
+def _points(domain: Domain, scope: Scope, expr: Expr) -> Iterator[_Point]:
+    """Each index at a bound or a turn, given the indices that were chosen before it."""
+    used = positions(uses_of_all([expr, *exprs_of(domain.where)]))
+    choices = {k: _bounds_on(domain, k) for k in used}
+    for k, turn in _turns(domain, expr):
+        first, last = domain.starts[k], domain.stops[k] - 1
+        (value,) = defined_everywhere([turn], scope)
+        choices[k].append(minimum(scope, maximum(scope, value, first), last))
+    is_tied = any(map(has_indices, itertools.chain(*choices.values())))
+    for order in itertools.islice(
+        itertools.permutations(used), MAX_CORNER_ORDERS if is_tied else 1
+    ):
+        points = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
+        for done, k in enumerate(order):
+            ready = [v for v in choices[k] if set(order[:done]).issuperset(positions(uses(v)))]
+            points = [
+                point | {index_atom(k): substitute([value], point)[0]}
+                for value in dict.fromkeys(ready)
+                for point in points
+            ][:MAX_CORNERS]
+        yield from points
+
+
+def _bounds_on(domain: Domain, k: int) -> list[Expr]:
+    """The ends of index `k`, and those that each condition gives it."""
+    first, last = domain.starts[k], domain.stops[k] - 1
+    comparisons = comparisons_of(domain.where)
+    has_gaps = len(comparisons) < len(domain.where) or any(map(divisions, exprs_of(domain.where)))
     comparisons += [
         Comparison(sign * e) for e, relation in comparisons if relation == "==" for sign in (1, -1)
     ]
-    used = positions(uses_of_all([expr, *exprs_of(domain.where)]))
-    has_gaps = has_alternatives or any(map(divisions, exprs_of(domain.where)))
-    for order in itertools.islice(itertools.permutations(used), MAX_CORNER_ORDERS):
-        corners = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
-        for done, k in enumerate(order):
-            start, last = domain.starts[k], domain.stops[k] - 1
-            bounds = [bound_on(scope, each, index(k)) for each in comparisons]
-            chosen, ends = set(order[:done]), [start, last]
-            ends += [b.value for b in bounds if b and chosen.issuperset(positions(uses(b.value)))]
-            ends += [start + 1, last - 1] if has_gaps else []
-            corners = [
-                corner | {index_atom(k): substitute([end], corner)[0]}
-                for corner in corners
-                for end in dict.fromkeys(ends)
-            ][:MAX_CORNERS]
-        yield from corners
+    bounds = [bound_on(domain.sizes.scope, each, index(k)) for each in comparisons]
+    ends = [last, first, *[bound.value for bound in bounds if bound]]
+    return [*ends, first + 1, last - 1] if has_gaps else ends
+
+
+def _turns(domain: Domain, expr: Expr) -> Iterator[tuple[int, Expr]]:
+    """An index, and a value for it that may depend on the others.
+
+    That is its second value, either side of where a piece ends, or just before the last or the
+    first wrap of a digit.
+    """
+    scope = domain.scope()
+    for atom in filter(is_piecewise, atoms_of([expr])):
+        strides, base = linear(atom.args[0] - atom.args[1])
+        if len(strides) == 1:
+            ((term, stride),) = strides.items()
+            turn = floordiv(scope, -base, stride)
+            yield from (*_solved(term.form, turn), *_solved(term.form, turn + 1))
+    for source, places in DigitMap.within([expr], scope).cuts().items():
+        least, most = scope.bounds(source)
+        if least is None or most is None:
+            continue
+        for place in places:
+            for wrap in (floordiv(scope, most + 1, place), floordiv(scope, least, place) + 1):
+                yield from _solved(source, wrap * place - 1)
+    if not domain.where:  # a condition has its own
+        yield from ((k, domain.starts[k] + 1) for k in positions(uses(expr)))
+
+
+def _solved(expr: Expr, wanted: Expr) -> Iterator[tuple[int, Expr]]:
+    """An index, and a value for it at which `expr` may be `wanted`."""
+    for atom, stride in linear(expr)[0].items():
+        own = wanted - (expr - atom.form)
+        if stride == 1 and atom.op == INDEX:
+            yield atom.position, own
+        elif stride == 1 and atom.op in (DIV, MOD):
+            yield from _solved(atom.args[0], own * atom.args[1] if atom.op == DIV else own)
+
+
+# Static expressions
 
 
 def where_greatest(points: StaticDomain, expr: Expr) -> Point | None:
@@ -277,3 +363,90 @@ def _best_periods(points: StaticDomain, expr: Expr) -> StaticDomain:
 def _ceiling(points: StaticDomain, expr: Expr) -> Any:
     scope = points.scope()
     return min(scope.interval(expr)[1], scope.interval(simplify_one(scope, expr))[1])
+
+
+# Bounds that need not be reached
+
+
+class Bounder:
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.scope = domain.scope()
+        self._ends: dict[Expr, Bounds] = {}
+        self._conditioned = uses_of_all(exprs_of(domain.where)) & ~USES_SIZES
+
+    def ends(self, expr: Expr) -> Bounds:
+        """A least and a greatest value that hold `expr`, and that it may or may not reach."""
+        if not is_irregular(expr) and not uses(expr) & self._conditioned:
+            return self.scope.bounds(expr)
+        if expr not in self._ends:
+            self._ends[expr] = self._of_irregular(expr)
+        return self._ends[expr]
+
+    def box_of(self, parts: Sequence[Expr]) -> Domain | None:
+        """A box that holds the values of `parts`."""
+        starts, stops = [], []
+        for least, most in map(self.ends, parts):
+            if least is None or most is None:
+                return None
+            starts.append(least)
+            stops.append(most + 1)
+        return self.domain.with_box(starts, stops)
+
+    def _of_irregular(self, expr: Expr) -> Bounds:
+        if (points := self.domain.listable([expr], MAX_TABULATED)) is not None:
+            (values,) = points.values(defined_everywhere([expr], self.scope))
+            return (int(values.min()), int(values.max())) if len(values) else (0, 0)
+        strides, base = linear(expr)
+        groups = _independent_parts(strides, self._conditioned)
+        factor = common_factor(strides.values())
+        if len(groups) > 1:
+            return self._added(groups, base)
+        if factor != 1 and self.scope.proves(factor - 1):
+            least, most = self.ends(cofactor(expr - base, factor))
+            return _scaled(least, factor, base), _scaled(most, factor, base)
+        (inner,), parts = by_outermost_parts([expr])
+        keeps_conditions = sum(bool(uses(part) & self._conditioned) for part in parts) <= 1
+        if (
+            keeps_conditions
+            and not all(map(is_index, parts))
+            and (box := self.box_of(parts)) is not None
+        ):
+            return Bounder(box).ends(inner)
+        least = self._most(-expr)
+        return None if least is None else -least, self._most(expr)
+
+    def _added(self, groups: Sequence[Expr], base: Expr) -> Bounds:
+        least: Expr | None = base
+        most: Expr | None = base
+        for first, last in map(self.ends, groups):
+            least = None if least is None else _scaled(first, 1, least)
+            most = None if most is None else _scaled(last, 1, most)
+        return least, most
+
+    def _most(self, expr: Expr) -> Expr | None:
+        domain = self.domain
+        if (domain.where or not domain.sizes) and (exact := _greatest(domain, expr)) is not None:
+            return exact
+        samples = sampled_greatest(domain, expr)
+        slacks = _fitted(_guesses(domain, self.scope, expr), samples) if samples else {}
+        closest = sorted(slacks, key=lambda guess: (slacks[guess], length(guess)))
+        for guess in closest[:MAX_GUESSED_BOUNDS]:
+            if shows(self.scope, Comparison(guess - expr)):
+                return guess
+        (inner,), parts = by_parts([expr], digit_choices([expr])[-1])
+        if not all(map(is_index, parts)) and (box := self.box_of(parts)) is not None:
+            return Bounder(box).ends(inner)[1]
+        return self.scope.bound(expr, 1)
+
+
+def _scaled(end: Expr | None, factor: Expr, base: Expr) -> Expr | None:
+    return None if end is None else factor * end + base
+
+
+def _independent_parts(strides: Mapping[Atom, Expr], conditioned: int) -> list[Expr]:
+    """Parts of a sum that share no index, and that no condition ties together."""
+    terms = [stride * atom.form for atom, stride in strides.items()]
+    masks = [atom.uses & ~USES_SIZES for atom in strides]
+    tied = [mask | conditioned if mask & conditioned else mask for mask in masks]
+    return [sum([terms[k] for k in group]) for group in independent_groups(tied)]

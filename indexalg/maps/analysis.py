@@ -27,12 +27,12 @@ from indexalg.inversion.padding import may_be_padded, padding_requirements, roun
 from indexalg.inversion.solver import Solution
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.equivalence import find_difference
-from indexalg.iterators.shape_rule import ShapeRule, check_not_negative, output_spans, tight_shape
+from indexalg.iterators.shape_rule import ShapeRule
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula
-from indexalg.maps.ragged_shapes import exact_spans_of_injective
 from indexalg.maps.refusals import Refusals
+from indexalg.maps.shapes import check_not_negative, output_spans, tight_shape
 from indexalg.maps.words import Words
 from indexalg.regions import as_slices, image, preimage, read_region
 
@@ -136,7 +136,7 @@ class Analysis:
     @lazy
     def box(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
         """The start and the stop of each output, by the shape rule."""
-        spans = output_spans(self.outputs, self.shape_rule, exact_spans_of_injective)
+        spans = output_spans(self.outputs, self.shape_rule)
         starts, stops = zip(*spans) if spans else ((), ())
         return starts, stops
 

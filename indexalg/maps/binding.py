@@ -26,7 +26,7 @@ from indexalg.expr.printing import clause_text, expr_text, point_text, sizes_tex
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
 from indexalg.expr.tracing import trace_condition
-from indexalg.iterators.bounding import Bounder
+from indexalg.iterators.extremes import Bounder
 from indexalg.maps.analysis import Analysis
 
 

@@ -152,16 +152,16 @@ def claims(draw):
 
 @settings(max_examples=max(150, settings().max_examples))
 @given(claims(), st.booleans())
-def test_prove_agrees_with_enumeration_and_with_z3(problem, hides_z3):
+def test_prove_agrees_with_enumeration_and_with_z3(decided, problem, hides_z3):
     claim, ranges, bindings, assume = problem
-    with pytest.MonkeyPatch.context() as patch:
+    point = "undecided"
+    with pytest.MonkeyPatch.context() as patch, decided.at_least(0.95):
         if hides_z3:
             patch.setitem(sys.modules, "z3", None)
-        try:
-            point = ia.find_counterexample(claim, ranges, assume=assume)
-        except ia.UndecidedError:
-            assert assume, "a small static claim is always decided"
-            return
+        point = ia.find_counterexample(claim, ranges, assume=assume)
+    if point == "undecided":
+        assert assume, "a small static claim is always decided"
+        return
     if point is not None:
         check_counterexample(point, claim, ranges, assume)
         return
@@ -176,16 +176,16 @@ def test_prove_agrees_with_enumeration_and_with_z3(problem, hides_z3):
 
 
 @given(claims())
-def test_a_simplified_claim_is_equal(problem):
+def test_a_simplified_claim_is_equal(decided, problem):
     claim, ranges, bindings, assume = problem
-    try:
+    with decided.at_least(0.95):
         result = ia.simplify(claim, ranges, assume=assume)
-    except ia.UndecidedError:
-        return
-    symbols = sorted(result.free_symbols, key=str)
-    holds = sympy.lambdify(symbols, result, "math")
-    for at in (at for sizes in bindings for at in nested_points(ranges, sizes)):
-        assert bool(holds(*[at[symbol.name] for symbol in symbols])) == oracle.value(claim, **at)
+        symbols = sorted(result.free_symbols, key=str)
+        holds = sympy.lambdify(symbols, result, "math")
+        for at in (at for sizes in bindings for at in nested_points(ranges, sizes)):
+            assert bool(holds(*[at[symbol.name] for symbol in symbols])) == oracle.value(
+                claim, **at
+            )
 
 
 @pytest.mark.parametrize(

@@ -274,6 +274,20 @@ def test_a_tight_shape():
     assert [oracle.value(tiles.transformed_shape[1], n=n) for n in (3, 8, 20)] == [3, 8, 8]
 
 
+def test_a_symbolic_tight_shape_is_the_least_past_the_sizes_that_are_sampled():
+    layout = ia.Layout("i -> i + i // 64 % 2 * 5", ["n"], transformed_shape="tight")
+    for n in range(1, 300):
+        most = max(i + i // 64 % 2 * 5 for i in range(n))
+        assert oracle.value(layout.transformed_shape[0], n=n) == most + 1
+
+
+def test_a_shape_that_is_not_proved_to_be_the_least_is_not_called_tight():
+    error = oracle.refusal(
+        ia.Layout, "i, j -> i, j ^ i", ["n", "m"], transformed_shape="tight", kind=ia.UndecidedError
+    )
+    assert "the least extent of axis 1 was not found" in str(error)
+
+
 def test_a_smaller_shape_must_hold_the_image():
     layout = oracle.check_layout("lambda i, j: [8 * i + j]", [3, 5], transformed_shape=[21])
     assert layout.pack(np.ones((3, 5), int)).sum() == 15

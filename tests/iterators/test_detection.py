@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -75,11 +73,11 @@ def test_symbolic_sizes_and_a_free_offset():
 @given(
     layouts(kinds=["blocked", "strided"], max_size=300), st.sampled_from(LEVELS), st.integers(0, 9)
 )
-def test_what_is_granted_on_generated_layouts_is_true(layout, level, bound):
+def test_what_is_granted_on_generated_layouts_is_true(decided, layout, level, bound):
     indices = [str(output) for output in layout.index_map.final_indices]
     ranges = dict(zip(map(str, layout.index_map.initial_indices), layout.shape))
     oracle.check_detection(indices, ranges, "any")
-    with contextlib.suppress(ia.IndexAlgError):
+    with decided.at_least(0.65, ia.IndexAlgError):
         oracle.check_detection(indices, ranges, level, [f"{indices[0]} < {bound}"] if bound else [])
 
 

@@ -1,0 +1,258 @@
+"""The transformed shape of a map: by the shape rule, or as tight as is proved.
+
+Where the rule has no intervals for an output, it asks for the exact ends. Those come from
+`maximize`, or from the inverse, which says whether the far side of a box is reached.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from indexalg.algebra.bitwise import maximum, minimum
+from indexalg.algebra.cases import proves_by_cases
+from indexalg.algebra.deciding import is_proved
+from indexalg.algebra.domain import Domain, from_zero
+from indexalg.algebra.rewriting import readable, shortest, simplify_all
+from indexalg.algebra.sizes import Sizes, Span
+from indexalg.algebra.totality import defined_everywhere
+from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
+from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import Expr, size, size_atom, terms_of, uses_of_all
+from indexalg.expr.printing import expr_text, point_text
+from indexalg.inversion.derivation import derive
+from indexalg.iterators.digit_map import DigitMap
+from indexalg.iterators.extremes import Bounder, maximize, sampled_greatest, where_greatest
+from indexalg.iterators.shape_rule import ShapeRule, interval_spans
+from indexalg.limits import MAX_CORNERS, MAX_QUICKLY_SAMPLED_SIZES
+
+_EMPTY_EXTENT = "an extent of 0"  # no caller's size can have this name
+
+
+def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
+    """The range of each output by the shape rule: its intervals, or else the exact ends."""
+    domain = rule.domain
+    if domain.is_empty:
+        return _spans_when_empty(outputs, domain)
+    known = interval_spans(outputs, rule)
+    spans = _exact_spans(outputs, known, domain) if None in known else cast("list[Span]", known)
+    if not rule.scope.assumed and not domain.where:
+        return spans
+    # At sizes that leave no index, a formula may divide by 0 or take the root of -1.
+    sizes = domain.sizes.scope
+    safe = [defined_everywhere(span, sizes) if uses_of_all(span) else span for span in spans]
+    return _not_below_zero([(start, stop) for start, stop in safe], domain)
+
+
+def _not_below_zero(spans: list[Span], domain: Domain) -> list[Span]:
+    """Where a symbolic extent may be 0, the formula of a stop may fall under its start."""
+    sizes = domain.sizes.scope
+    if not domain.where and all(sizes.proves(extent - 1) for extent in domain.extents):
+        return spans
+    sizes = sizes.assuming([Comparison(extent) for extent in domain.extents])
+    stops = [maximum(sizes, stop, minimum(sizes, start, 0)) for start, stop in spans]
+    return [(minimum(sizes, start, stop), stop) for (start, _), stop in zip(spans, stops)]
+
+
+def _spans_when_empty(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
+    """What the formulas for a symbolic extent give at 0."""
+    stand_in = size_atom(_EMPTY_EXTENT)
+    stops = [a + size(_EMPTY_EXTENT) if a == b else b for a, b in zip(domain.starts, domain.stops)]
+    allowed = Sizes({**domain.sizes.limits, stand_in: (1, None)}, domain.sizes.condition)
+    symbolic = Domain(domain.starts, stops, allowed)
+    rule, sizes = ShapeRule(symbolic), domain.sizes.scope
+    spans: list[Span] = []
+    for output in outputs:
+        formula = rule.span(output)
+        if formula is None:
+            most, is_exact = maximize(symbolic, output)
+            formula = 0, most + 1 if most is not None and is_exact else 0
+        start, stop = simplify_all(sizes, substitute(formula, {stand_in: 0}))
+        stop = maximum(sizes, stop, 0)
+        spans.append((minimum(sizes, start, stop), stop))
+    return spans
+
+
+def _exact_spans(
+    outputs: Sequence[Expr], spans: Sequence[Span | None], domain: Domain
+) -> list[Span]:
+    """`spans`, with the exact range of each output that has none."""
+    if domain.where and is_proved(domain, FALSE):
+        return [span or (0, 0) for span in spans]  # no index is stored
+    if domain.sizes and not domain.where:
+        for wider in _without_caps(outputs, spans, domain):
+            with attempt(1 / 2, is_extra=wider is domain), contextlib.suppress(IndexAlgError):
+                if box := _by_inverse(outputs, spans, wider):
+                    return box
+    return [
+        span or _exact_span(k, output, domain)
+        for k, (output, span) in enumerate(zip(outputs, spans))
+    ]
+
+
+def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
+    if (part := domain.along_axes_of([output])).static([output]):
+        domain = Domain(part.starts, part.stops, where=part.where)  # no size matters to it
+    most, is_exact = maximize(domain, output)
+    least = _least(output, domain) if is_exact else None
+    if most is None or least is None:
+        way_out = "give the sizes as integers, or wrap" if domain.sizes else "wrap"
+        raise UndecidedError(
+            f"intervals do not apply to output {number}, and its exact bounds were not found; "
+            f"{way_out} it in a % that bounds it, or give a Layout its transformed_shape"
+        )
+    return least, most + 1
+
+
+def _least(output: Expr, domain: Domain) -> Expr | None:
+    if domain.where and is_proved(domain, Comparison(output)):
+        return 0  # only a layout has such a domain, and its shape starts at 0
+    negated, is_exact = maximize(domain, -output)
+    if not is_exact and is_proved(domain, Comparison(output)):
+        return 0
+    return None if negated is None else -negated
+
+
+def _without_caps(
+    outputs: Sequence[Expr], spans: Sequence[Span | None], domain: Domain
+) -> Iterator[Domain]:
+    """Caps such as `n < 2**31` lead proofs astray, and what is exact without them is with them."""
+    yield domain
+    sizes = domain.sizes
+    rest = [clause for clause in sizes.condition if not all(map(_is_cap, clause))]
+    if len(rest) < len(sizes.condition):
+        wider = Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest))
+        with contextlib.suppress(IndexAlgError):
+            if interval_spans(outputs, ShapeRule(wider)) == list(spans):
+                yield wider
+
+
+def _is_cap(comparison: Comparison) -> bool:
+    return comparison.relation == ">=" and all(k < 0 for k in terms_of(comparison.expr).values())
+
+
+def _by_inverse(
+    outputs: Sequence[Expr], spans: Sequence[Span | None], domain: Domain
+) -> list[Span] | None:
+    bounder, box = Bounder(domain), []
+    for output, span in zip(outputs, spans):
+        least, most = (span[0], span[1] - 1) if span else bounder.ends(output)
+        if least is None or most is None:
+            return None
+        samples = [] if span else sampled_greatest(domain, output)
+        if any(evaluate([most], (), sizes)[0] != value for sizes, value in samples):
+            return None
+        box.append((least, most + 1))
+    open_axes = [axis for axis, span in enumerate(spans) if span is None]
+    sides = [(axis, end) for axis in open_axes for end in (box[axis][0], box[axis][1] - 1)]
+    return box if _reaches_sides(outputs, domain, box, sides) else None
+
+
+def _reaches_sides(
+    outputs: Sequence[Expr], domain: Domain, box: Sequence[Span], sides: Sequence[tuple[int, Expr]]
+) -> bool:
+    """Whether each side, an axis and one of its ends, is proved to have a corner that is reached.
+
+    It is hard to name the index at which a ragged map is greatest. But `box` holds the image, so
+    the padding of the inverse says whether a cell is reached.
+    """
+    table, cells = DigitMap(outputs, domain.sizes.scope), domain.with_box(*zip(*box))
+    solution = derive(table, ShapeRule(domain), cells, gives_up_early=True).solution
+    if solution is None:
+        return False
+    is_reached = conjunction([each.comparison for each in solution.requirements])
+    ends = [dict.fromkeys((start, stop - 1)) for start, stop in box]
+    corners = list(itertools.islice(itertools.product(*ends), MAX_CORNERS))
+    for axis, end in dict.fromkeys(sides):
+        side = [substituted_claim(is_reached, for_indices(c)) for c in corners if c[axis] == end]
+        if not is_proved(domain, disjunction(side)):
+            return False
+    return True
+
+
+def tight_spans(
+    outputs: Sequence[Expr], rule: ShapeRule, box: Sequence[Sequence[Expr]]
+) -> list[Span]:
+    """The least box that can be shown to hold the image. `box` has the rule's starts and stops."""
+    if rule.domain.is_empty:
+        return [(start, start) for start in box[0]]
+    return [
+        (start, stop)
+        if _is_exact_by_rule(output, rule)
+        else (-_tightest(-output, -start, rule)[0], _tightest(output, stop - 1, rule)[0] + 1)
+        for output, start, stop in zip(outputs, *box)
+    ]
+
+
+def _is_exact_by_rule(output: Expr, rule: ShapeRule) -> bool:
+    return interval_spans([output], rule) == [None]
+
+
+def tight_shape(
+    outputs: Sequence[Expr], rule: ShapeRule, box: Sequence[Sequence[Expr]]
+) -> tuple[Expr, ...]:
+    """The least shape that holds the image. One that is not proved to be the least is refused."""
+    domain = rule.domain
+    if domain.is_empty or (domain.where and is_proved(domain, FALSE)):
+        return (0,) * len(outputs)
+    check_not_negative(outputs, box[0], domain)
+    tops = [
+        (stop - 1, True) if _is_exact_by_rule(output, rule) else _tightest(output, stop - 1, rule)
+        for output, stop in zip(outputs, box[1])
+    ]
+    stops = [top + 1 for top, _ in tops]
+    unsure = [(axis, top) for axis, (top, is_exact) in enumerate(tops) if not is_exact]
+    if unsure and not _reaches_sides(outputs, domain, from_zero(stops), unsure):
+        axis, top = unsure[0]
+        raise UndecidedError(
+            f"the least extent of axis {axis} was not found; {expr_text(top + 1)} holds the "
+            "map, so give transformed_shape with that"
+        )
+    return readable([maximum(domain.sizes.scope, stop, 0) for stop in stops])
+
+
+def _tightest(output: Expr, loose: Expr, rule: ShapeRule) -> tuple[Expr, bool]:
+    """A bound on `output` that is at most `loose`, the shape rule's, and whether it is reached."""
+    domain, ends = rule.domain, rule.ends(output)
+    loose = loose if ends is None or domain.where else ends[1]
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2):  # the work may pass a limit
+        bound, is_exact = maximize(domain, output)
+        if bound is not None:
+            return bound if is_exact else minimum(rule.scope, bound, loose), is_exact
+    return loose, False
+
+
+def check_not_negative(outputs: Sequence[Expr], starts: Sequence[Expr], domain: Domain) -> None:
+    """Refuse unless no output goes below 0, where an array starts."""
+    for number, (output, start) in enumerate(zip(outputs, starts)):
+        if not start or domain.is_empty or domain.sizes.scope.proves(start):
+            continue
+        scope = domain.scope()
+        if scope.proves(start) or proves_by_cases(scope, output):
+            continue
+        if proves_by_cases(scope, shortest(scope, output)):
+            continue
+        if is_proved(domain, Comparison(output)):
+            continue
+        for sizes, box, (bound,) in domain.instances([output], MAX_QUICKLY_SAMPLED_SIZES):
+            point = where_greatest(box, -bound)
+            if point is not None and (value := evaluate([bound], point)[0]) < 0:
+                way_out = (
+                    "add an offset, bound the sizes with assume=" if sizes else "add an offset"
+                )
+                raise IndexAlgError(
+                    f"output {number} goes negative: it is {value} at the index "
+                    f"{point_text(point, sizes)}; {way_out}, or ask for map_ranges"
+                )
+            if point is not None and not sizes:
+                break
+        else:
+            raise UndecidedError(
+                f"output {number} cannot be shown not to go negative; "
+                "bound the sizes with assume=, or ask for map_ranges"
+            )
