@@ -504,7 +504,8 @@ class Layout:
             region: Slices and integers, as they would index the transformed array.
 
         Returns:
-            A list of disjoint tuples of slices, which cover exactly those indices.
+            A list of disjoint tuples of slices, which cover exactly those indices. They are a set,
+                and are not in the order of their cells.
 
         Raises:
             IndexAlgError: A size is unbound, or the region passes the end of an axis.

@@ -202,7 +202,7 @@ def _at_points(domain: Domain, expr: Expr) -> Expr | None:
 
     def tops() -> Iterator[Expr]:
         bound = _least_of(scope, _term_bounds(scope, expr)) or 0
-        yield from fitting([*values, bound, *_guesses(domain, scope, expr)])
+        yield from fitting([bound, *values, *_guesses(domain, scope, expr)])
         if not domain.where:
             yield functools.reduce(functools.partial(maximum, scope), values)
             return
