@@ -104,7 +104,7 @@ def maximize(domain: Domain, expr: Expr) -> Maximum:
 
 def _least_of(scope: Scope, bounds: Iterable[Expr | None]) -> Expr | None:
     known = [bound for bound in bounds if bound is not None]
-    return functools.reduce(functools.partial(minimum, scope), known) if known else None
+    return functools.reduce(functools.partial(minimum, scope), known[::-1]) if known else None
 
 
 # Guessing a bound
