@@ -13,8 +13,14 @@ import numpy as np
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import budgeted
-from indexalg.buffers.geometry import Geometry, row_major, same_strides
-from indexalg.buffers.specs import BufferSpec, Description, spec_of
+from indexalg.buffers.geometry import (
+    BufferSpec,
+    Description,
+    Geometry,
+    row_major,
+    same_strides,
+    spec_of,
+)
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.form import Expr, constant_of, index, size_names, terms_of
 from indexalg.expr.latex import LatexPrinter
@@ -192,31 +198,32 @@ class Buffer(Description[BufferSpec]):
         layout = index_map if isinstance(index_map, Layout) else None
         step = formula_of(index_map if layout is None else layout.index_map, len(old.shape))
         symbols, words = dict(old.symbols), None if layout is None else words_of(layout)
-        with Refusals(step, from_zero(old.shape)), _advising_a_layout(layout):
+        with Refusals(step, from_zero(old.shape)):
             self._check_can_be_transformed()
             step.check_rank(len(old.shape), "the buffer")
             adopt_all(symbols, step.symbols)
             if layout is None:
-                found = Analysis(step, from_zero(old.shape), self._spec.condition, symbols)
+                analysis = Analysis(step, from_zero(old.shape), self._spec.condition, symbols)
             else:
-                found = self._checked_step(layout)
-                adopt_all(symbols, found.symbols)
-            found.check_cells_are_distinct()
-            shape = cells = found.transformed_shape
+                analysis = self._checked_step(layout)
+                adopt_all(symbols, analysis.symbols)
+            with _advising_a_layout(layout is None and bool(analysis.size_names)):
+                analysis.check_cells_are_distinct()
+                shape = cells = analysis.transformed_shape
             if words is not None:
-                shape = words.storage_shape(cells, found.domain.sizes.scope)
+                shape = words.storage_shape(cells, analysis.domain.sizes.scope)
             geometry = Geometry(shape, None, old.offset, step.separators, symbols)
             geometry.check()
-        chain = found
+        chain = analysis
         if first is not None:
             # Each step holds the image of the one before, so this shape holds that of the chain.
-            formula, names = first.formula.then(step), found.axis_names
-            condition = list(dict.fromkeys([*first.condition, *found.condition]))
+            formula, names = first.formula.then(step), analysis.axis_names
+            condition = list(dict.fromkeys([*first.condition, *analysis.condition]))
             chain = Analysis(formula, first.ranges, condition, symbols, cells, names, first.where)
         spec = self._spec._replace(
             geometry=geometry,
             element=self._spec.element if words is None else element_type(words.word),
-            transforms=(*self._spec.transforms, found),
+            transforms=(*self._spec.transforms, analysis),
             chain=chain,
             words=words,
         )
@@ -225,13 +232,13 @@ class Buffer(Description[BufferSpec]):
         )
 
     def _checked_step(self, layout: Layout) -> Analysis:
-        found, words, old = analysis_of(layout), words_of(layout), self._spec.geometry
-        if found.shape != old.shape:
+        analysis, words, old = analysis_of(layout), words_of(layout), self._spec.geometry
+        if analysis.shape != old.shape:
             raise IndexAlgError(
-                f"the layout takes the shape {tuple_text(found.shape)}, "
+                f"the layout takes the shape {tuple_text(analysis.shape)}, "
                 f"but the buffer has {tuple_text(old.shape)}"
             )
-        if found.where and self._spec.transforms:
+        if analysis.where and self._spec.transforms:
             raise IndexAlgError("only the first layout of a buffer can have where=")
         if words is not None and self._spec.element.lanes > 1:
             raise IndexAlgError(f"bits= packs single integers, not the lanes of {self.dtype}")
@@ -239,7 +246,7 @@ class Buffer(Description[BufferSpec]):
             raise IndexAlgError(
                 f"the elem_offset would come to count words; give the buffer the dtype {words.word}"
             )
-        return found
+        return analysis
 
     def _check_can_be_transformed(self) -> None:
         if self._flattened_from is not None:
@@ -355,12 +362,12 @@ class Buffer(Description[BufferSpec]):
 
 
 @contextlib.contextmanager
-def _advising_a_layout(layout: Layout | None) -> Iterator[None]:
-    """A refusal may advise a keyword that only a `Layout` takes."""
+def _advising_a_layout(is_apt: bool) -> Iterator[None]:
+    """The way out of a refusal at some sizes is `assume=`, which only a `Layout` takes."""
     try:
         yield
     except IndexAlgError as error:
-        if layout is None and "assume=" in str(error):
+        if is_apt:
             error.about("to give assume=, pass Layout(map, buffer.shape, assume=...) as the map")
         raise
 

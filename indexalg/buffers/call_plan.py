@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.predicates import follows
+from indexalg.algebra.scope import Scope
 from indexalg.algebra.size_solving import Tiers, equation, plan_sizes
-from indexalg.algebra.sizes import divisor_sizes
-from indexalg.buffers.operand_limits import operand_limits
+from indexalg.algebra.sizes import divisor_sizes, holds_at
+from indexalg.algebra.totality import defined_everywhere
+from indexalg.buffers.geometry import BufferSpec, spec_of
 from indexalg.buffers.scalar import Scalar, ScalarSpec
-from indexalg.buffers.specs import BufferSpec, spec_of
-from indexalg.buffers.transform_checks import transforms_of
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Clause, Comparison, Condition, exprs_of
-from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, size, size_names
+from indexalg.expr.arithmetic import branch_test, for_sizes, substitute
+from indexalg.expr.conditions import Clause, Comparison, Condition, comparisons_of, exprs_of
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    atoms_of,
+    factors_of,
+    has_indices,
+    size,
+    size_atom,
+    size_names,
+    terms_of,
+)
+from indexalg.expr.operators import BRANCHES, POW2
 from indexalg.expr.symbols import Symbols
 
 Specs: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
@@ -56,10 +70,6 @@ class SizeCondition(NamedTuple):
     @classmethod
     def of(cls, reason: str, *clause: Comparison) -> SizeCondition:
         return cls(reason, clause, tuple(size_names(exprs_of([clause]))))
-
-    def holds(self, sizes: Mapping[str, int]) -> bool:
-        values = evaluate(exprs_of([self.clause]), (), sizes)
-        return any(each.test(value) for each, value in zip(self.clause, values))
 
 
 def tiers_of(measures: Sequence[Measure], left_out: frozenset[int] = frozenset()) -> Tiers:
@@ -119,29 +129,53 @@ class CallPlan:
         self.buffers = {k: v for k, v in self.parameters.items() if isinstance(v, BufferSpec)}
         self.outputs = outputs
         self.measures = _measures(self.parameters)
-        self.tiers = tiers_of(self.measures)
-        self.steps = plan_sizes(self.tiers)
+        self.steps = plan_sizes(tiers_of(self.measures))
         self.sizes = tuple([step.name for step in self.steps])
         self.shaping_sizes = frozenset(size_names([*extents, *maps]))
-        self.transforms = [
-            each for item in self.buffers.items() for each in transforms_of(*item, self.sizes)
-        ]
 
         domain = Domain.of((), exprs, symbols, condition, extents)
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
-        self.guards = list(_size_limits(domain, exprs, symbols))
-        self.guards += [SizeCondition.of(why, *clause) for why, clause in operand_limits(exprs)]
+        defined = [SizeCondition.of(why, *clause) for why, clause in _operand_limits(exprs)]
+        self.guards = [*_size_limits(domain, exprs, symbols, defined), *defined]
         requirements = [SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical]
         for clause in domain.sizes.condition:
             requirements.append(SizeCondition.of("the signature assumes", *clause))
         self.requirements = [each for each in requirements if _depends_on_sizes(each)]
+        self.requirements += list(self._limits_of_proofs())
 
     def measures_with(self, name: str) -> list[int]:
         return [k for k, each in enumerate(self.measures) if name in size_names([each.expr])]
 
+    def _limits_of_proofs(self) -> Iterator[SizeCondition]:
+        """A call must keep to the limits under which a layout was proved, unless it is empty."""
+        steps = [(name, step) for name, each in self.buffers.items() for step in each.transforms]
+        clauses = [each.clause for each in (*self.guards, *self.requirements)]
+        checked = Scope({size_atom(n): (None, None) for n in self.sizes}, comparisons_of(clauses))
+        for argument, step in steps:
+            # A size that is not the call's has dropped out of the chain, and may as well be 1.
+            ones = {name: 1 for name in step.size_names if name not in self.sizes}
+            shape = substitute(step.shape, for_sizes(ones))
+            for atom, (least, _) in step.domain.sizes.limits.items():
+                if atom.name in ones or least is None or checked.proves(atom.form - least):
+                    continue
+                is_empty_below = least == 1 and checked.proves(atom.form)
+                if not (is_empty_below and _vanishes(shape, atom.name)) and 0 not in shape:
+                    is_empty = [Comparison(n, "==") for n in shape if not isinstance(n, int)]
+                    reason = f"the layout of {argument} needs"
+                    yield SizeCondition.of(reason, Comparison(atom.form - least), *is_empty)
+
+
+def _vanishes(exprs: Sequence[Expr], name: str) -> bool:
+    """Whether one of them is plainly 0 where that size is."""
+    for expr in exprs:
+        with contextlib.suppress(IndexAlgError):  # it divides by the size
+            if substitute([expr], for_sizes({name: 0})) == (0,):
+                return True
+    return False
+
 
 def _depends_on_sizes(requirement: SizeCondition) -> bool:
-    if not requirement.sizes and not requirement.holds({}):
+    if not requirement.sizes and not holds_at([requirement.clause], {}):
         raise IndexAlgError("a condition in assume= is false whatever the sizes are")
     return bool(requirement.sizes)
 
@@ -160,20 +194,79 @@ def _check_names_are_free(declared: Specs, added: Sequence[str], sizes: Sequence
 
 
 def _size_limits(
-    domain: Domain, exprs: Sequence[Expr], symbols: Symbols
+    domain: Domain, exprs: Sequence[Expr], symbols: Symbols, defined: Sequence[SizeCondition]
 ) -> Iterator[SizeCondition]:
-    divisors = divisor_sizes(exprs)
+    in_divisors = divisor_sizes(exprs)
+    always = comparisons_of([each.clause for each in defined])
+    divisors = [each.expr for each in always if each.relation == "!="]
     for atom, (least, most) in domain.sizes.limits.items():
         symbol = symbols.get(atom.name)
         if symbol is not None and (symbol.is_nonnegative or symbol.is_nonpositive):
             reason = "its sympy symbol declares"
-        elif atom.name in divisors:
-            reason = "a size in a divisor needs"
         else:
-            # The algebra takes a size in an extent as at least 1, but a call may pass no elements.
-            reason = "a size in an extent needs"
-            least = 0 if least == 1 else least
+            reason = f"a size in {'a divisor' if atom.name in in_divisors else 'an extent'} needs"
+            # The algebra takes each extent as at least 1, but a call may pass no elements.
+            least = 0 if least == 1 and not _vanishes(divisors, atom.name) else least
         if least is not None:
             yield SizeCondition.of(reason, Comparison(atom.form - least))
         if most is not None:
             yield SizeCondition.of(reason, Comparison(most - atom.form))
+
+
+def _operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Clause]]:
+    """What gives each operator a value, and the words that lead up to it; inner ones first."""
+    anything = Scope({size_atom(name): (None, None) for name in size_names(exprs)})
+    exemptions = _exemptions(exprs)
+    for atom in atoms_of(exprs):
+        for reason, limit in _limits(atom):
+            if isinstance(limit.expr, int) or has_indices(limit.expr):
+                continue
+            for exemption in exemptions[atom]:
+                if not follows(anything.assuming([each.negated() for each in exemption]), limit):
+                    yield reason, _total((*exemption, limit), anything) if exemption else (limit,)
+
+
+def _total(clause: Clause, scope: Scope) -> Clause:
+    """All of a clause is computed, also its parts from a side that is not taken."""
+    exprs = defined_everywhere(exprs_of([clause]), scope)
+    return tuple([Comparison(expr, each.relation) for expr, each in zip(exprs, clause)])
+
+
+def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
+    if not atom.args:
+        return
+    if atom.operator.divides:
+        yield "a divisor needs", Comparison(atom.args[1], "!=")
+    reason = "a shift needs" if atom.op == POW2 else f"{atom.operator.description} needs"
+    for operand, (least, most) in zip(atom.args, atom.operator.accepts):
+        if isinstance(least, int):
+            yield reason, Comparison(operand - least)
+        if isinstance(most, int):
+            yield reason, Comparison(most - operand)
+
+
+def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[Clause, None]]:
+    """For each place where an atom stands, a clause that holds if the branches do not lead there.
+
+    A test on indices exempts nothing, as it is no condition on a call.
+    """
+    places: dict[Atom, dict[Clause, None]] = collections.defaultdict(dict)
+
+    def reach(expr: Expr, clauses: Iterable[Clause]) -> None:
+        for term in terms_of(expr):
+            for factor in factors_of(term):
+                places[factor].update(dict.fromkeys(clauses))
+
+    for expr in exprs:
+        reach(expr, [()])
+    for atom in reversed(atoms_of(exprs)):
+        own = [()] if () in places[atom] else list(places[atom])
+        places[atom] = dict.fromkeys(own)
+        operands = atom.args
+        if atom.op in BRANCHES and not any(map(has_indices, operands[:2])):
+            test, operands = branch_test(atom), atom.args[:2]
+            reach(atom.args[2], [(*clause, test.negated()) for clause in own])
+            reach(atom.args[3], [(*clause, test) for clause in own])
+        for operand in operands:
+            reach(operand, own)
+    return places

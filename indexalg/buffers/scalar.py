@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.arrays.dtypes import EXTRA_FLOATS, ElementType, element_type
-from indexalg.buffers.specs import Description
+from indexalg.buffers.geometry import Description
 from indexalg.errors import ArgumentError, IndexAlgError
 
 _KINDS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}

@@ -1,8 +1,8 @@
 """A layout's map, inverse and padding as C, Python or Triton, and a signature's check as C.
 
-`routines` says what the three functions compute and on which indices, and `code_trees` turns them
-into sympy trees to share and print. `widths` proves where 32 bits will do. Each language has a
-module. A check starts in `check_source`, and follows the plan that `validate` follows.
+`routines` says what the three functions compute and on which indices, and `widths` proves where 32
+bits will do. `printing` prints them from a table for each language, which stands at the top of
+`c_source` or `python_source`. `check_source` prints the check program that `validate` also runs.
 """
 
 from indexalg.codegen.emitting import LANGUAGES, emit

@@ -90,7 +90,7 @@ def c_name(wish: str) -> str:
 
 
 def function_text(head: str, statements: Sequence[str]) -> str:
-    return "\n".join([head, "{", *[f"    {each}" for each in statements], "}"])
+    return "\n".join([head, "{", *[f"    {each}".rstrip() for each in statements], "}"])
 
 
 def block_comment(lines: Sequence[str]) -> str:

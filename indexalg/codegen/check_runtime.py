@@ -1,8 +1,44 @@
-"""The C that every generated check stands on. Checks in one file share a copy of it."""
+"""DLPack's dtypes, and the C that every generated check stands on. Checks in a file share it."""
 
 from __future__ import annotations
 
 import re
+
+from indexalg.arrays.dtypes import ElementType
+from indexalg.errors import IndexAlgError
+
+_KINDS = {"int": "kDLInt", "uint": "kDLUInt", "float": "kDLFloat", "bfloat": "kDLBfloat"}
+# Older releases of dlpack.h have no names for these codes.
+_CODES = {
+    "complex32": (5, 32, 1),
+    "complex64": (5, 64, 1),
+    "complex128": (5, 128, 1),
+    "bool": (6, 8, 1),
+    "float8_e3m4": (7, 8, 1),
+    "float8_e4m3": (8, 8, 1),
+    "float8_e4m3b11fnuz": (9, 8, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e4m3fnuz": (11, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e5m2fnuz": (13, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
+}
+
+
+def dlpack_dtype(name: str, element: ElementType) -> tuple[object, int, int]:
+    """The code, bits and lanes of one item."""
+    if match := re.fullmatch(r"(u?int|b?float)(8|16|32|64)", element.item):
+        return _KINDS[match[1]], int(match[2]), 1
+    if element.prefix == "torch." and (match := re.fullmatch(r"(u?int)[1-7]", element.item)):
+        return _KINDS[match[1]], 8, 1  # as torch exports them
+    if element.item not in _CODES:
+        raise IndexAlgError(
+            f"{name} has the dtype {element.name}, which a DLTensor cannot show; describe its "
+            "memory as integers such as uint8, or give narrow elements a Layout with bits="
+        )
+    return _CODES[element.item]
+
 
 INCLUDES = """\
 #include <stdarg.h>
@@ -60,10 +96,6 @@ static inline int64_t ia_exact(int64_t a, int64_t b)
 {
     return a == IA_NONE || b == IA_NONE || b == 0 || a % b != 0 ? IA_NONE : a / b;
 }
-
-static inline bool ia_differs(int64_t a, int64_t b) { return a != b || a == IA_NONE; }
-
-static inline int64_t ia_or_one(int64_t a) { return a == IA_NONE ? 1 : a; }
 
 /* What a tensor shows. Its shape is read only once its rank is known to be right. */
 static inline bool ia_has_dtype(const DLTensor *t, int code, int bits, int lanes)

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature, packed_api
 from indexalg.algebra.size_solving import solve_sizes
-from indexalg.buffers.general_path import check_call
-from indexalg.buffers.specs import spec_of
+from indexalg.buffers.geometry import spec_of
 from indexalg.expr.form import size
 from indexalg.testing import layouts
 from tests.oracle import function, value
@@ -187,7 +186,7 @@ def test_one_changed_property_gives_exactly_that_field(data, field):
 
 @settings(max_examples=200)
 @given(st.data())
-def test_the_fast_path_accepts_only_what_the_general_one_does(data):
+def test_the_usual_check_accepts_only_what_the_whole_one_does(data):
     def pairs(options):
         return st.tuples(st.sampled_from(options), st.sampled_from(options))
 
@@ -199,8 +198,8 @@ def test_the_fast_path_accepts_only_what_the_general_one_does(data):
     for rows, columns, step in itertools.product((0, 1, 2, 4), (1, 3), (1, 2, -1)):
         for array in (owner[:rows, ::step][:, :columns], owner[:rows, :columns].copy()):
             args = array, *[2] * (len(signature.parameters) - 1)
-            if (sizes := spec_of(signature).fast_path(args)) is not None:
-                assert check_call(spec_of(signature).plan, args)[1] == sizes
+            if (sizes := spec_of(signature).usual_check(args)) is not None:
+                assert spec_of(signature).whole_check(args)[1] == sizes
                 assert tuple(value(extent, **sizes) for extent in shape) == array.shape
 
 

@@ -340,3 +340,35 @@ def test_a_complex_scalar_is_in_range_where_both_its_parts_are():
 def test_a_size_that_drops_out_of_a_chain_is_no_parameter():
     buffer = Buffer(("m + 1",)).transform_layout("i -> i, k % 1").transform_layout("i, j -> i")
     assert Signature({"x": buffer}).validate(zeros(1)) == {"m": 0}
+
+
+def test_a_signature_tells_its_inputs_and_outputs():
+    x, y, alpha = Buffer(("n // 2",)), Buffer((3,)), Scalar("float32")
+    signature = Signature({"x": x, "alpha": alpha}, {"y": y})
+    assert list(signature.inputs.items()) == [("x", x), ("alpha", alpha)]
+    assert Signature(signature.inputs, signature.outputs) == signature
+    signature.outputs.clear()
+    assert signature.outputs == {"y": y}
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview])
+def test_a_padding_of_0_is_ordinary(wrap):
+    halo = Buffer(("n + 2*P",)).transform_layout("i -> i // 4, i % 4")
+    signature = Signature({"x": Buffer(("n",)), "P": Scalar(), "y": halo})
+    assert signature.validate(wrap(zeros(5)), 0, zeros(2, 4)) == {"P": 0, "n": 5}
+    assert signature.validate(wrap(zeros(0)), 1, zeros(1, 4)) == {"P": 1, "n": 0}
+    assert refusal(signature, zeros(5), -1, zeros(1, 4)).argument == "P"
+    assert of_shapes(("t", "8 // (t + 1)")).validate(wrap(zeros(0, 8))) == {"t": 0}
+    assert of_shapes(("t", "8 // t if t else 1")).validate(wrap(zeros(0, 1))) == {"t": 0}
+
+
+def test_an_allocation_of_no_cells_holds_no_element():
+    first = ia.Layout("i -> 0", ["min(n, 1)"], transformed_shape=["T"])
+    signature = Signature({"n": Scalar(), "x": Buffer(first.shape).transform_layout(first)})
+    assert signature.validate(0, zeros(0)) == {"n": 0, "T": 0}
+    assert "the layout of x needs T >= 1" in str(refusal(signature, 1, zeros(0)))
+
+
+def test_the_wrong_extent_is_blamed_before_what_follows_from_it():
+    error = refusal(of_shapes(("m", "m"), ("m*n",)), zeros(5, 1), zeros(2))
+    assert str(error) == "x.shape[1] is 1, but m = 5 from x.shape[0]"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import indexalg as ia
-from indexalg.buffers.specs import spec_of
+from indexalg.buffers.geometry import spec_of
 from tests.codegen.compiled import WARNINGS
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

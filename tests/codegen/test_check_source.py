@@ -45,6 +45,7 @@ CLASHING += ["DLTensor", "attempt", "bool", "x_copy", "size_t", "va_list", "\u03
 NAMED = Signature(
     {name: Buffer([f"2*{name}"], strides=["s_from"]) for name in CLASHING}, assume="s_from > 0"
 )
+HALO = Signature({"P": Scalar(), "x": Buffer(["n + 2*P"]).transform_layout("i -> i + 1")})
 
 # Each has a signature, its arguments, and then the sizes, or a field and words of the message.
 CASES = [
@@ -102,6 +103,7 @@ CASES = [
     (UNSIGNED, [3, Y], {"n": 3}),
     (UNSIGNED, [2**63 + 3, Y], ("value", "n is a size")),
     (Signature({}), [], {}),
+    (HALO, [0, Tensor((4,))], {"P": 0, "n": 3}),
     (of_x(()), [Tensor(None, ndim=0)], {}),
     (NAMED, [Tensor((2,))] * len(CLASHING), dict.fromkeys([*CLASHING, "s_from"], 1)),
     (NAMED, [Tensor((2 + (n == "\u03bb"),)) for n in CLASHING], ("shape", "\u03bb.shape[0] is 3")),
