@@ -204,11 +204,15 @@ def _search(outputs: Sequence[Expr], points: StaticDomain, listed: int) -> Pair 
         return _by_listing(outputs, points)
     stops = list(map(operator.add, points.starts, points.extents))
     for by_index in (False, True):
-        if found := complete(outputs, Domain(points.starts, stops, where=points.where), by_index):
-            if len(found.outputs) == len(outputs):
+        if completion := complete(
+            outputs, Domain(points.starts, stops, where=points.where), by_index
+        ):
+            if len(completion.outputs) == len(outputs):
                 return None
-            inverse = [fact.value for fact in found.solver.solution().indices]
-            if (pair := _along_lost_digits(outputs, points, found.outputs, inverse)) is not None:
+            inverse = [fact.value for fact in completion.solver.solution().indices]
+            if (
+                pair := _along_lost_digits(outputs, points, completion.outputs, inverse)
+            ) is not None:
                 return pair
     axes = range(len(points.extents))
     parts = [points.corner(listed // 16), points.corner(listed // 16, far=True)]
@@ -306,8 +310,8 @@ def right_inverse(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Sol
 def _from_lost_digits(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solution | None:
     for by_index in (False, True):
         with contextlib.suppress(IndexAlgError), attempt(1 / 3):  # the work may pass a limit
-            found = complete(outputs, domain, by_index, cells.scope())
-            if found and (solution := _with_least_choices(found, outputs, domain, cells)):
+            completed = complete(outputs, domain, by_index, cells.scope())
+            if completed and (solution := _with_least_choices(completed, outputs, domain, cells)):
                 return solution
     return None
 
@@ -329,10 +333,10 @@ def _without_clamps(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> S
 
 
 def _with_least_choices(
-    found: Completion, outputs: Sequence[Expr], domain: Domain, cells: Domain
+    completion: Completion, outputs: Sequence[Expr], domain: Domain, cells: Domain
 ) -> Solution | None:
-    solution, wide = found.solver.solution(), found.solver.state.box
-    lost = [index_atom(k) for k in range(len(outputs), len(found.outputs))]
+    solution, wide = completion.solver.solution(), completion.solver.state.box
+    lost = [index_atom(k) for k in range(len(outputs), len(completion.outputs))]
     comparisons = [normalized(wide, each.comparison) for each in solution.requirements]
     box = cells.scope()
     choices: dict[Atom, Expr] = {}

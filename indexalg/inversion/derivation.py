@@ -120,8 +120,8 @@ def derive(
         return _derive_for_empty(table.outputs, domain, cells)
     if domain.sizes.condition:
         with attempt(1 / 2):
-            if found := _by_multiples(table, rule, cells):
-                return found
+            if derivation := _by_multiples(table, rule, cells):
+                return derivation
     return _derive(table, rule, cells, gives_up_early)
 
 
@@ -209,17 +209,17 @@ def solve_the_rest(
     """A small static map is always decided: if nothing else does it, by listing it."""
     routes, points = _Routes(outputs, reading, domain, cells), domain.static(outputs)
     if points is None or points.size > MAX_TABULATED:
-        found = routes.by_formula(gives_up_early)
-        is_open = found.solution is None and found.collision is None
-        return routes.by_claim(found) if is_open and not gives_up_early else found
-    found = Derivation()
+        derivation = routes.by_formula(gives_up_early)
+        is_open = derivation.solution is None and derivation.collision is None
+        return routes.by_claim(derivation) if is_open and not gives_up_early else derivation
+    derivation = Derivation()
     with contextlib.suppress(IndexAlgError), attempt(2 / 3):  # the work may pass a limit
-        found = routes.by_formula(gives_up_early)
-    if found.solution is not None or found.collision is not None:
-        return found
+        derivation = routes.by_formula(gives_up_early)
+    if derivation.solution is not None or derivation.collision is not None:
+        return derivation
     if (solution := by_whole_table(outputs, domain, reading.box)) is not None:
         return routes.finished(solution)
-    return replace(found, collision=find_collision(outputs, domain, thorough=True))
+    return replace(derivation, collision=find_collision(outputs, domain, thorough=True))
 
 
 class _Routes:

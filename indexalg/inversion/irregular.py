@@ -260,9 +260,9 @@ def solve_piecewise(
     for mine in range(len(cases)):
         selector: list[Comparison] = []
         for theirs in range(mine + 1, len(cases)):
-            found = _threshold(cases[mine], cases[theirs], values)
-            if (found := found or _separating(images[mine], images[theirs], box, cells)) is None:
+            apart = _threshold(cases[mine], cases[theirs], values)
+            if (apart := apart or _separating(images[mine], images[theirs], box, cells)) is None:
                 return None
-            selector += found
+            selector += apart
         selectors.append(conjunction(selector))
     return _chosen(solved, selectors, box)

@@ -7,16 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from indexalg.algebra.domain import Domain
-from indexalg.expr.form import (
-    USES_SIZES,
-    Atom,
-    Expr,
-    is_index,
-    linear,
-    lone_atom,
-    positions,
-    uses,
-)
+from indexalg.expr.form import USES_SIZES, Atom, Expr, is_index, linear, lone_atom, positions, uses
 from indexalg.expr.operators import DIV, INDEX, MOD, OR, XOR
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.symbols import unique_names
@@ -102,12 +93,12 @@ def transformed_names(
             source, rank, suffix = _as_digit(output.atom)
             digits.setdefault(source, []).append((rank, position, suffix))
             wishes.append("")
-    for source, found in digits.items():
-        found.sort(reverse=True)
-        _, top, suffix_if_alone = found[0]
+    for source, ranked in digits.items():
+        ranked.sort(reverse=True)
+        _, top, suffix_if_alone = ranked[0]
         stem = _stem(source, names, domain.extents) or _stem(outputs[top], names)
-        suffixes = _digit_suffixes(len(found)) if len(found) > 1 else [suffix_if_alone]
-        for (_, position, _), suffix in zip(found, suffixes):
+        suffixes = _digit_suffixes(len(ranked)) if len(ranked) > 1 else [suffix_if_alone]
+        for (_, position, _), suffix in zip(ranked, suffixes):
             wishes[position] = stem + suffix
     sizes = domain.sizes.names
     if len({*wishes, *sizes}) == len(wishes) + len(sizes):

@@ -157,9 +157,9 @@ def lift_from_known_bound(state: State, fact: Fact) -> bool:
 def by_square_root(state: State, fact: Fact) -> bool:
     """From `(a*u*u + b*u) // d + t = v`, the row `u` and then `t`."""
     whole, scale = _without_exact_quotients(fact.expr)
-    if (found := _completed_square(whole)) is None:
+    if (square := _completed_square(whole)) is None:
         return False
-    a, row, pivot = found
+    a, row, pivot = square
     in_rows = {pivot: _ROW.form - (row - pivot.form)}
     (rest,) = substitute([whole - a * row * row], in_rows)
     b, rest = by_atom(rest, _ROW)

@@ -210,10 +210,10 @@ def remainders(state: State, fact: Fact) -> bool:
         theirs = remainder_parts(other)
         if theirs is None or theirs[0] != mine[0]:
             continue
-        if found := chinese_remainder(state, (fact.value, mine[1]), (other.value, theirs[1])):
+        if joint := chinese_remainder(state, (fact.value, mine[1]), (other.value, theirs[1])):
             state.stuck.remove(other)
-            state.require_zero(found[2], "agree", fact)
-            state.learn(node(MOD, mine[0], found[1]), found[0], "remainders", [fact, other])
+            state.require_zero(joint[2], "agree", fact)
+            state.learn(node(MOD, mine[0], joint[1]), joint[0], "remainders", [fact, other])
             return True
     return False
 
@@ -274,8 +274,10 @@ def _moduli(state: State, expr: Expr, within: Expr | None) -> list[Expr]:
     ]
     groups += [[a - b] for a, b in itertools.combinations(strides, 2) if a != b]
     groups += [[a + b] for a, b in itertools.combinations(strides, 2) if a != -b]
-    found = dict.fromkeys(common_factor(g if within is None else [*g, within]) for g in groups)
-    return [m for m in found if m != within and state.logical.proves(m - 1) and m != 1][:MAX_MODULI]
+    moduli = dict.fromkeys(common_factor(g if within is None else [*g, within]) for g in groups)
+    return [m for m in moduli if m != within and state.logical.proves(m - 1) and m != 1][
+        :MAX_MODULI
+    ]
 
 
 def reduced(state: State, fact: Fact) -> Iterator[Fact]:
@@ -417,9 +419,9 @@ def more_remainders(state: State, fact: Fact) -> Iterator[Fact]:
         used = [fact]
         second = None if divides(b, parts[1]) else _remainder_value(state, parts[0], b, used)
         if second is not None and (
-            found := chinese_remainder(state, (fact.value, parts[1]), (second, b))
+            joint := chinese_remainder(state, (fact.value, parts[1]), (second, b))
         ):
-            yield Fact(node(MOD, parts[0], found[1]), found[0], "remainders", used)
+            yield Fact(node(MOD, parts[0], joint[1]), joint[0], "remainders", used)
 
 
 def rounded(state: State, fact: Fact) -> Iterator[Fact]:

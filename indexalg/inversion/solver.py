@@ -83,7 +83,7 @@ class Solver:
         longest = 2 * max(map(_length, seen), default=0) + 4
         budget = MAX_DEDUCTIONS
         while budget > 0:
-            before, found = state.steps, sum(atom in state.known for atom in wanted)
+            before, settled = state.steps, sum(atom in state.known for atom in wanted)
             for fact in self._consequences():
                 budget -= 1
                 if (
@@ -96,7 +96,7 @@ class Solver:
                     state.learn(fact.expr, fact.value, fact.rule, fact.used)
                     if self.solve():
                         return True
-                if budget <= 0 or sum(atom in state.known for atom in wanted) > found:
+                if budget <= 0 or sum(atom in state.known for atom in wanted) > settled:
                     break
             is_exhausted = state.steps == before
             solve_bits(state, partially=True)

@@ -157,9 +157,9 @@ class State:
             self._sums_by_terms[fact.expr - linear(fact.expr)[1]] = fact
         terms = expr - linear(expr)[1]
         for sign in (1, -1):
-            if (found := self._sums_by_terms.get(terms * sign)) is not None:
-                used.append(found)
-                return expr + sign * (found.value - found.expr)
+            if (total := self._sums_by_terms.get(terms * sign)) is not None:
+                used.append(total)
+                return expr + sign * (total.value - total.expr)
         return None
 
     def atom_value(self, atom: Atom, used: list[Fact]) -> Expr | None:

@@ -100,12 +100,12 @@ def _tabulate(
     if takes_first:
         firsts = np.unique(columns[: len(keys)], axis=1, return_index=True)[1]
         columns = [column[firsts] for column in columns]
-    found = _Inverse.of(columns[: len(keys)], values)
-    if found is None:
+    inverse = _Inverse.of(columns[: len(keys)], values)
+    if inverse is None:
         return False
     for k, column in zip(unknown, columns[len(keys) :]):
-        state.learn(parts[k], found.of_column(column, marks_gaps=k == unknown[0]), "table", used)
-    for comparison in found.requirements(columns[len(keys)]):
+        state.learn(parts[k], inverse.of_column(column, marks_gaps=k == unknown[0]), "table", used)
+    for comparison in inverse.requirements(columns[len(keys)]):
         state.require(comparison, "table", facts[0])
     return True
 
@@ -151,9 +151,9 @@ class _Inverse:
             or math.prod([2 * (int(k.max()) - int(k.min())) + 1 for k in keys]) >> 62
         ):
             return None
-        found = cls(keys, values)
-        ordered = found._cells[found._order]
-        return None if (ordered[1:] == ordered[:-1]).any() else found
+        inverse = cls(keys, values)
+        ordered = inverse._cells[inverse._order]
+        return None if (ordered[1:] == ordered[:-1]).any() else inverse
 
     def _in_list(self, column: Any) -> Expr:
         cell = row_major_offset(self._position, self._shape)

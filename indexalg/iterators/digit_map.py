@@ -103,6 +103,6 @@ class DigitMap:
         for source in self.sources:
             digits = [row.digit for row in self.digits_of(source)]
             places = [place for digit in digits for place in (digit.place, digit.upper)]
-            if found := [place for place in dict.fromkeys(places) if place and place != 1]:
-                cuts[source] = sorted(found, key=stride_rank)
+            if distinct := [place for place in dict.fromkeys(places) if place and place != 1]:
+                cuts[source] = sorted(distinct, key=stride_rank)
         return cuts

@@ -128,7 +128,7 @@ class _Describer:
     """Writes a detection as marks and splits. A top digit is shifted to start at 0."""
 
     def __init__(self, detection: Detection, question: Question) -> None:
-        self._found = detection
+        self._detection = detection
         self._scope = detection.scope
         self._question = question
         self._result = question.result
@@ -140,7 +140,7 @@ class _Describer:
             split, shift = self._split(row)
             splits.append(split)
             base += row.stride * shift
-        extent, value = self._found.extent(expr), expr - offset
+        extent, value = self._detection.extent(expr), expr - offset
         return IterSum(tuple(splits), self._result(base), self._result(extent), self._result(value))
 
     def _split(self, row: Row) -> tuple[IterSplit, Expr]:
@@ -151,13 +151,13 @@ class _Describer:
         shift: Expr = 0
         if extent is None:
             shift = floordiv(self._scope, offset, place)
-            extent = floordiv(self._scope, self._found.ends(source)[1] - offset, place) + 1
+            extent = floordiv(self._scope, self._detection.ends(source)[1] - offset, place) + 1
         return IterSplit(mark, *map(self._result, (place, extent, row.stride))), shift
 
     def _mark(self, source: Form) -> tuple[IterMark, Expr]:
         """The mark of `source - offset`, where the offset changes no digit but the top one."""
-        scope, digits = self._scope, [row.digit for row in self._found.table.digits_of(source)]
-        least, most = self._found.ends(source)
+        scope, digits = self._scope, [row.digit for row in self._detection.table.digits_of(source)]
+        least, most = self._detection.ends(source)
         block: Expr = 1
         for place in sorted([d.upper or d.place for d in digits], key=stride_rank, reverse=True):
             if not divides(place, block):
@@ -166,7 +166,7 @@ class _Describer:
         offset = block * floordiv(scope, least, block) if has_top else 0
         extent = most + 1 - (offset if has_top else least)
         if not is_index(source):
-            fused = self.sum(source, self._found.table.sources[source].terms, offset)
+            fused = self.sum(source, self._detection.table.sources[source].terms, offset)
             return IterMark(fused, self._result(extent)), offset
         plain = self._index_mark(source, most + 1 - least)
         if not offset:
@@ -183,7 +183,7 @@ class _Describer:
         if isinstance(asked, int) or asked.atom is None or is_index(asked):
             return IterMark(self._result(source), steps)
         whole_index, place = asked.atom.args
-        stop = self._question.as_asked(self._found.ends(source)[1] + 1)
+        stop = self._question.as_asked(self._detection.ends(source)[1] + 1)
         whole = IterMark(*self._question.builder.results([whole_index, stop * place]))
         split = IterSplit(whole, *self._question.builder.results([place, stop, 1]))
         return IterMark(IterSum((split,), 0, steps, self._result(source)), steps)
@@ -224,23 +224,23 @@ def _detect(question: Question, level: str) -> Detection:
         raise IndexAlgError("no index lies in these ranges and meets the conditions")
     for exprs in _readings(question, scope):
         try:
-            found = Detection(exprs, scope, question.names)
+            detection = Detection(exprs, scope, question.names)
             if level in ("surjective", "bijective"):
-                found.check_no_digit_twice()
+                detection.check_no_digit_twice()
             if level in ("injective", "bijective"):
-                found.check_nothing_lost()
+                detection.check_nothing_lost()
         except IndexAlgError as refusal:
             refusals.append(refusal)
             continue
         if level == "bijective":
-            _check_bijective(found, question)
-        return found
+            _check_bijective(detection, question)
+        return detection
     raise refusals[0]
 
 
 def _described(question: Question, level: str) -> IterMap:
-    found = _detect(question, level)
-    describer, table = _Describer(found, question), found.table
+    detection = _detect(question, level)
+    describer, table = _Describer(detection, question), detection.table
     return IterMap(tuple(map(describer.sum, table.outputs, table.terms)))
 
 
@@ -254,7 +254,7 @@ def _has_plain_quotients(question: Question) -> bool:
     return True
 
 
-def _check_bijective(found: Detection, question: Question) -> None:
+def _check_bijective(detection: Detection, question: Question) -> None:
     on_indices = question.domain.where
     if any(len(clause) > 1 or clause[0].relation == "!=" for clause in on_indices):
         raise IndexAlgError("a condition with `or` or `!=` may leave padding")
@@ -265,7 +265,7 @@ def _check_bijective(found: Detection, question: Question) -> None:
         if clause[0].relation == "==" or not box.proves(clause[0].expr)
     ]
     sides = [(expr, -expr) if relation == "==" else (expr,) for ((expr, relation),) in binding]
-    found.check_no_padding([side for pair in sides for side in pair])
+    detection.check_no_padding([side for pair in sides for side in pair])
 
 
 @depth_limited

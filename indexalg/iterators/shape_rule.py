@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from indexalg.algebra.bitwise import maximum, minimum
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.polynomials import exact_quotient
 from indexalg.algebra.rewriting import rewrite
 from indexalg.algebra.sizes import Span
 from indexalg.errors import UndecidedError
@@ -67,12 +68,19 @@ class ShapeRule:
             stop = origin + step * (most - least + 1)
             if len(stops) == 1 and isinstance(gain := stop - stops[0], int):
                 stops[0] = stop if gain > 0 else stops[0]
-            elif not any(scope.proves(other - stop) for other in stops):
+            elif not any(self._is_at_least(other, stop) for other in stops):
                 stops = [other for other in stops if not scope.proves(stop - other)] + [stop]
         stop = stops.pop()
         for other in stops:
             stop = maximum(scope, other, stop)
         return lo, stop
+
+    def _is_at_least(self, stop: Expr, other: Expr) -> bool:
+        """A fused extent is a multiple of the extents of its parts, which spares a proof."""
+        scope, times = self.scope, other and exact_quotient(stop, other)
+        if times and scope.interval(times)[0] >= 1 and scope.interval(other)[0] >= 0:
+            return True
+        return scope.proves(stop - other)
 
     def _ordered(self, first: Expr, second: Expr, scale: Expr) -> Ends:
         """The ends of an interval, after it was multiplied or divided by `scale`."""

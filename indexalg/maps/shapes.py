@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.cases import proves_by_cases
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.domain import Domain, from_zero
 from indexalg.algebra.rewriting import readable, shortest, simplify_all
@@ -233,11 +232,8 @@ def check_not_negative(outputs: Sequence[Expr], starts: Sequence[Expr], domain: 
         if not start or domain.is_empty or domain.sizes.scope.proves(start):
             continue
         scope = domain.scope()
-        if scope.proves(start) or proves_by_cases(scope, output):
-            continue
-        if proves_by_cases(scope, shortest(scope, output)):
-            continue
-        if is_proved(domain, Comparison(output)):
+        forms = dict.fromkeys([output, shortest(scope, output)])
+        if scope.proves(start) or any(is_proved(domain, Comparison(each)) for each in forms):
             continue
         for sizes, box, (bound,) in domain.instances([output], MAX_QUICKLY_SAMPLED_SIZES):
             point = where_greatest(box, -bound)

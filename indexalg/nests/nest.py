@@ -23,7 +23,7 @@ A bound that depends on other loops is kept as a condition, so that loops can be
             for j in range(0, i + 1):       the run, from `first` to before `stop`
                 use(i, j)
 
-An extent may be a formula in the sizes. Only cutting, fusing and listing need integers.
+An extent may be a formula in the sizes. Only counting, cutting, fusing and listing need integers.
 """
 
 from __future__ import annotations
@@ -62,9 +62,9 @@ class Nest(NamedTuple):
     where: tuple[Clause, ...] = ()
 
     @property
-    def size(self) -> Extent:
+    def size(self) -> int:
         """The iterations of the box, whether or not they meet the condition."""
-        return math.prod(self.extents)
+        return int(math.prod(self.extents))
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

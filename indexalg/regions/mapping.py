@@ -150,8 +150,8 @@ def _values(whole: Nest, are_distinct: bool) -> list[Region]:
     check_count(math.prod(map(len, factors)))
     order = np.argsort(axes).tolist()
     products = (sum(parts, ()) for parts in itertools.product(*factors))
-    found = [tuple([region[k] for k in order]) for region in products]
-    return sorted(found, key=lambda region: [each.start for each in region])
+    regions = [tuple([region[k] for k in order]) for region in products]
+    return sorted(regions, key=lambda region: [each.start for each in region])
 
 
 def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:

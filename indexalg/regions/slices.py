@@ -79,14 +79,14 @@ def check_count(count: int) -> None:
 
 def merged(regions: Iterable[Region]) -> list[Region]:
     """Disjoint regions, joined wherever two differ on one axis alone. Neighbours go first."""
-    found = list(regions)
+    union = list(regions)
     for may_skip in (False, True):
         before = math.inf
-        while 1 < len(found) < before:
-            before = len(found)
-            for axis in reversed(range(len(found[0]))):
-                found = _merged_along(found, axis, may_skip)
-    return found
+        while 1 < len(union) < before:
+            before = len(union)
+            for axis in reversed(range(len(union[0]))):
+                union = _merged_along(union, axis, may_skip)
+    return union
 
 
 def _merged_along(regions: Sequence[Region], axis: int, may_skip: bool) -> list[Region]:
