@@ -6,6 +6,7 @@ With no arguments it repacks a file of its own making, and checks the result.
 """
 
 import argparse
+import signal
 import sys
 import tempfile
 import tracemalloc
@@ -18,15 +19,20 @@ import indexalg as ia
 
 def repack_file(source, target, index_map):
     array = np.load(source, mmap_mode="r")
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"{source} is an archive of arrays; save one of them as a .npy file")
     layout = ia.Layout(index_map, array.shape)
-    packed = np.lib.format.open_memmap(target, "w+", array.dtype, layout.transformed_shape)
-    try:
+    if not all(isinstance(extent, int) for extent in layout.transformed_shape):
+        raise ValueError(f"the shape {layout.transformed_shape} has sizes; write numbers for them")
+    # The file gets its name only once it is whole, since one of zeros would pass for a result.
+    with tempfile.TemporaryDirectory(dir=Path(target).parent) as folder:
+        partial = Path(folder, "partial.npy")
+        packed = np.lib.format.open_memmap(partial, "w+", array.dtype, layout.transformed_shape)
         layout.pack(array, out=packed)
-    except BaseException:
-        Path(target).unlink()  # a file of zeros would pass for a result
-        raise
-    packed.flush()
-    print(f"{array.shape} -> {packed.shape}, {packed.nbytes / 1e6:.0f} MB written")
+        packed.flush()
+        print(f"{array.shape} -> {packed.shape}, {packed.nbytes / 1e6:.0f} MB written")
+        del packed  # Windows renames no file that is mapped
+        partial.rename(target)
 
 
 def demonstrate():
@@ -50,9 +56,10 @@ def main():
     options = parser.parse_args()
     if options.target.exists():
         parser.error(f"{options.target} exists already")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # to clean up
     try:
         repack_file(options.source, options.target, options.index_map)
-    except (OSError, ValueError) as error:
+    except (EOFError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 
 

@@ -41,7 +41,7 @@ from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula, read_bindings
 from indexalg.maps.refusals import Refusals
 from indexalg.maps.shapes import tight_spans
-from indexalg.repack.repackers import Repackers
+from indexalg.repack.repacker import Repacker
 
 
 class IndexMap:
@@ -371,7 +371,7 @@ class IndexMap:
                 names = ", ".join(found.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
         with found.refusals(is_budgeted=False):
-            return Repackers(found).repacker.pack(array, pad_value)
+            return Repacker(found).pack(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
         """Compose two maps: first this one, then `other`.

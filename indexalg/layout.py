@@ -9,12 +9,10 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.torch_library import is_compiling
-from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.explanation.explainer import explain, layout_latex
 from indexalg.explanation.steps import Explanation
-from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import has_sizes, size_names
+from indexalg.expr.form import has_sizes
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader, depth_limited
 from indexalg.expr.symbols import Sympy, symbol_for
@@ -35,7 +33,7 @@ from indexalg.maps.formula import read_bindings
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
 from indexalg.maps.refusals import Refusals
 from indexalg.maps.words import Words, read_words
-from indexalg.repack.repackers import Repackers
+from indexalg.repack.repacker import Repacker
 
 
 class Layout:
@@ -55,6 +53,8 @@ class Layout:
         bits: The width of an element, from 1 to 7. The last transformed axis is then packed into
             words, from the lowest bits up.
         word: The integer dtype of those words.
+        codes: What the bits of an integer mean: "unsigned", "signed" for two's complement, or
+            "offset" for the value plus `2**(bits - 1)`. Without it, no value may be negative.
 
     Raises:
         UndecidedError: The "tight" shape was not found, or a given one was not shown to be enough.
@@ -81,6 +81,7 @@ class Layout:
         where: Any = None,
         bits: int | None = None,
         word: Any = "uint8",
+        codes: Literal["unsigned", "signed", "offset"] | None = None,
     ) -> None:
         is_listed = isinstance(shape, (list, tuple)) or _has_length(shape)
         formula = formula_of(index_map, len(shape) if is_listed else None)
@@ -105,8 +106,9 @@ class Layout:
                 axis_names,
                 stored,
             )
-            is_packed = bits is not None or type(word) is not str or word != "uint8"
-            self._words = read_words(bits, word, len(formula.outputs)) if is_packed else None
+            self._words = None
+            if bits is not None or codes is not None or type(word) is not str or word != "uint8":
+                self._words = read_words(bits, word, codes, rank=len(formula.outputs))
             if axis_names is not None:
                 check_axis_names(self._found)
             if allocated is not None:
@@ -157,6 +159,26 @@ class Layout:
         """
         with self._found.refusals():
             return SympyBuilder(self._found.symbols).results(self._found.storage_shape(self._words))
+
+    @property
+    def bits(self) -> int | None:
+        """The width of an element that is packed into words, or `None`.
+
+        >>> nibbles = Layout("i -> i", [8], bits=4, codes="signed")
+        >>> nibbles.bits, nibbles.word, nibbles.codes
+        (4, 'uint8', 'signed')
+        """
+        return None if self._words is None else self._words.bits
+
+    @property
+    def word(self) -> str | None:
+        """The name of the dtype of those words, or `None` without `bits`."""
+        return None if self._words is None else self._words.word
+
+    @property
+    def codes(self) -> str | None:
+        """What the bits of an element mean, or `None` where that was not said."""
+        return None if self._words is None else self._words.codes
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -285,14 +307,14 @@ class Layout:
                 _ = second.transformed_shape
             words = (words_of(other) if isinstance(other, Layout) else None) or self._words
             if self._words not in (None, words):
-                raise IndexAlgError("the two layouts differ in bits= or word=; use convert")
+                raise IndexAlgError("the two layouts differ in bits=, word= or codes=; use convert")
             if words is not None:
-                words = read_words(*words, len(second.formula.outputs))
+                words = read_words(*words, rank=len(second.formula.outputs))
             return layout_of(composed(first, second), words)
 
     @lazy
-    def _repackers(self) -> Repackers:
-        return Repackers(self._found, self._words)
+    def _repacker(self) -> Repacker:
+        return Repacker(self._found, self._words)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
         """Move a logical array into this layout.
@@ -307,8 +329,9 @@ class Layout:
                 of the array's own library; or "auto", which compiles only once that pays.
 
         Returns:
-            `out`, or a new array of `storage_shape`. A tensor gives a tensor. The dtype is kept, or
-                with `bits` is `word`.
+            `out`, or a new array of `storage_shape`. A tensor gives a tensor, a JAX array a JAX
+                array, and a Dask or zarr array a lazy Dask array. The dtype is kept, or with `bits`
+                is `word`.
 
         Raises:
             NotInjectiveError: Two indices share a cell.
@@ -320,11 +343,8 @@ class Layout:
         """
         if is_compiling(array):
             return _compiled(self, "pack", array, None, pad_value, out, engine)
-        ours = self._repackers
         try:
-            if self._found.size_names:
-                ours = ours.for_logical(shape_of(array), "pack")
-            return ours.repacker.pack(array, pad_value, out=out, engine=engine, words=self._words)
+            return self._repacker.pack(array, pad_value, out, engine)
         except IndexAlgError:
             with self._found.refusals():  # entered only on an error, as it would slow a small call
                 raise
@@ -345,8 +365,8 @@ class Layout:
             out: As for `pack`. Its shape also binds the sizes that padding hides in `array`.
             engine: As for `pack`.
             fill_value: What the elements get that `where` leaves out.
-            dtype: Only with `bits`: the result's dtype, by default that of `out`, or `uint8`. A
-                signed one extends the sign.
+            dtype: Only with `bits`: the result's dtype, which must hold what the `codes` mean. By
+                default it is that of `out`, or else `uint8`, or `int8` for negative values.
 
         Returns:
             `out`, or a new array of the logical shape.
@@ -393,23 +413,10 @@ class Layout:
         if is_compiling(array):
             return _compiled(self, what, array, None, fill, out, engine, dtype)
         try:
-            ours = self._for_reading(array, out, what)
-            reader = ours.gatherer if what == "gather" else ours.repacker
-            return reader.unpack(
-                array, fill, out=out, engine=engine, words=self._words, dtype=dtype
-            )
+            return self._repacker.read(what, array, fill, out, engine, dtype)
         except IndexAlgError:
             with self._found.refusals():
                 raise
-
-    def _for_reading(self, array: Any, out: Any, what: str) -> Repackers:
-        if not self._found.size_names:
-            return self._repackers
-        if out is None:
-            return self._repackers.for_packed(shape_of(array), None, what)
-        return self._repackers.for_packed(
-            shape_of(array), shape_of(out), f"{what}, with out first,"
-        )
 
     def convert(
         self, array: Any, to: Layout, pad_value: Any = 0, *, out: Any = None, engine: str = "auto"
@@ -427,7 +434,8 @@ class Layout:
             What `to.pack(self.unpack(array), pad_value)` gives, in `out` if there is one.
 
         Raises:
-            IndexAlgError: The logical shapes differ, or `unpack` or `to.pack` would refuse.
+            IndexAlgError: The logical shapes differ, the same index names come in another order,
+                or `unpack` or `to.pack` would refuse.
 
         >>> rows, columns = Layout("i -> i // 4, i % 4", [6]), Layout("i -> i % 2, i // 2", [6])
         >>> rows.convert([[1, 2, 3, 4], [5, 6, 0, 0]], columns).tolist()
@@ -435,32 +443,10 @@ class Layout:
         """
         if is_compiling(array):
             return _compiled(self, "convert", array, to, pad_value, out, engine)
-        source = self._repackers
         with self._found.refusals(is_budgeted=False):
             if not isinstance(to, Layout):
                 raise IndexAlgError(f"convert needs a Layout to convert to, not {quoted(to)}")
-            target = to._repackers
-            if source.analysis.size_names:
-                wanted = target.analysis.shape
-                is_known = not size_names(wanted) and len(wanted) == len(source.analysis.shape)
-                logical = evaluate(wanted) if is_known else None
-                source = source.for_packed(shape_of(array), logical, "convert")
-            if target.analysis.size_names:
-                target = target.for_logical(evaluate(source.analysis.shape), "convert")
-            ours, theirs = source.analysis.shape, target.analysis.shape
-            if ours != theirs:
-                raise IndexAlgError(
-                    f"the layouts have different logical shapes: {ours} and {theirs}"
-                )
-            return source.repacker.convert(
-                array,
-                target.repacker,
-                pad_value,
-                out=out,
-                engine=engine,
-                words=self._words,
-                to_words=words_of(to),
-            )
+            return self._repacker.convert(array, to._repacker, pad_value, out, engine)
 
     def padding_mask(self) -> Any:
         """Mark the padding of a static layout.
@@ -476,8 +462,7 @@ class Layout:
         [[False, False, False, False], [False, False, True, True]]
         """
         with self._found.refusals(is_budgeted=False):
-            self._found.check_is_static("padding_mask")
-            return self._repackers.repacker.padding_mask()
+            return self._repacker.padding_mask()
 
     def image(self, region: Any) -> list[tuple[slice, ...]]:
         """Find the cells that a region of the logical array reaches.
@@ -561,7 +546,7 @@ def _has_length(shape: Any) -> bool:
 
 
 def _compiled(*call: Any) -> Any:
-    from indexalg.repack.native import dynamo  # it imports torch
+    from indexalg.repack.backends import dynamo  # it imports torch
 
     return dynamo.call(*call)
 

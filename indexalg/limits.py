@@ -83,7 +83,8 @@ BASE_PLAN_EFFORT = 3000  # what a small copy gets of that
 ITEMS_PER_PLAN_EFFORT = 1000  # a larger one gets a term more for each so many items
 MAX_GAP_STEPS = 2000  # in writing the padding as boxes
 MAX_LISTED_FOR_GAPS = 1 << 16  # cells of an irregular piece, to see whether it fills a box
-MAX_BOXES_PER_CHUNK = 256  # of a Dask or a zarr array; each is planned on its own
+MAX_BOXES_PER_CHUNK = 16  # of a Dask or a zarr array; each is planned on its own
+MAX_LISTED_FOR_CHUNKS = 1 << 22  # indices, to find exactly the chunks that each chunk reads
 MAX_OVERLAP_WORK = 10_000  # in numpy's exact test; past it, two arrays are taken to overlap
 
 # The test harness

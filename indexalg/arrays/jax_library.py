@@ -17,9 +17,6 @@ class JaxLibrary(TracingLibrary):
     name = "JAX"
     has_strides = False
 
-    def shared(self, array: Any) -> Any:
-        return array
-
     def device(self, array: Any) -> str:
         return "traced" if self.is_traced(array) else str(next(iter(array.devices())).platform)
 
@@ -34,6 +31,13 @@ class JaxLibrary(TracingLibrary):
 
     def is_traced(self, array: Any) -> bool:
         return isinstance(array, sys.modules["jax"].core.Tracer)
+
+    def returned(self, result: Any, given: Any) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        _check_exists(result.dtype.name)
+        device = next(iter(given.devices())) if given.committed else None
+        return sys.modules["jax"].device_put(result, device)
 
     def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         lax = sys.modules["jax"].lax
@@ -65,7 +69,7 @@ class JaxLibrary(TracingLibrary):
     def cast(self, values: Any, like: Any) -> Any:
         return values.astype(like.dtype)
 
-    def cast_number(self, values: Any, like: Any) -> Any | None:
+    def cast_number(self, name: str, values: Any, like: Any) -> Any | None:
         """`jit` traces a Python number as a weak type, which takes the dtype beside it."""
         numpy = sys.modules["jax"].numpy
         if not values.weak_type or self.coded_bits(like) or like.dtype == bool:
@@ -77,13 +81,12 @@ class JaxLibrary(TracingLibrary):
             is_kept = numpy.isfinite(held) == numpy.isfinite(values)
         else:
             is_kept = (held.astype(values.dtype) == values) & ((held < 0) == (values < 0))
-        self.require(is_kept.all(), f"pad_value: {like.dtype} cannot hold the value")
+        self.require(is_kept.all(), f"{name}: {like.dtype} cannot hold the value")
         return held
 
     def wrapped(self, array: Any, dtype: str) -> Any:
         jax = sys.modules["jax"]
-        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-            raise IndexAlgError(f"JAX has no {dtype} unless jax_enable_x64 is set")
+        _check_exists(dtype)
         if bits := self.coded_bits(array):
             array = jax.lax.bitcast_convert_type(array, f"uint{bits}")
         if coded := CODED.fullmatch(dtype):
@@ -101,6 +104,12 @@ class JaxLibrary(TracingLibrary):
 
     def write(self, target: Any, values: Any) -> Any:
         raise IndexAlgError("out is read-only, as every JAX array is")
+
+
+def _check_exists(dtype: str) -> None:
+    """JAX would cut a 64-bit value short."""
+    if sys.modules["jax"].dtypes.canonicalize_dtype(dtype) != dtype:
+        raise IndexAlgError(f"JAX has no {dtype} unless jax_enable_x64 is set")
 
 
 def _refuse_unless(message: str, flag: Any) -> None:

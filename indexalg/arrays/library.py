@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from indexalg.errors import IndexAlgError
+from indexalg.extras import missing_extra
 
 # ml_dtypes keeps the bare bits of such a value in a byte.
 CODED = re.compile(r"u?int([1-7])|float([46])_e\dm\dfn")
@@ -140,6 +142,15 @@ class Library:
         """An array of this library over the memory of a numpy array."""
         return array
 
+    def returned(self, result: Any, given: Any) -> Any:
+        """The result of a call on its array `given`, in this library if it can hold one."""
+        return result
+
+    def put(self, target: Any, indices: Sequence[Any], values: Any) -> None:
+        """`target[indices] = values`, from numpy's indices, and its own values or their bytes."""
+        for part, part_values in zip(field_views(target), field_views(values)):
+            part[indices] = part_values
+
     def copy(self, array: Any) -> Any:
         return array.copy()
 
@@ -151,6 +162,40 @@ class Library:
 
     def as_int8(self, array: Any) -> Any:
         return array.view(np.int8)
+
+
+class DaskLibrary(Library):
+    """For arrays that lie in chunks, which need not be in memory."""
+
+    name = "Dask"
+    has_strides = False
+
+    def shared(self, array: Any) -> Any:
+        return super().shared(array.compute())  # `np.asarray` would drop the mask of a chunk
+
+    def shape(self, array: Any) -> tuple[int, ...]:
+        if any(map(math.isnan, array.shape)):
+            raise IndexAlgError(
+                "the Dask array has chunks of unknown size; call its compute_chunk_sizes() first"
+            )
+        return tuple(map(int, array.shape))
+
+    def check_storage(self, name: str, array: Any) -> None:
+        self.shape(array)
+        super().shared(getattr(array, "_meta", 0))  # refuses chunks that are known to be masked
+
+
+class ZarrLibrary(DaskLibrary):
+    name = "zarr"
+
+    def shared(self, array: Any) -> Any:
+        return np.asarray(array)
+
+    def check_out(self, array: Any) -> None:
+        if not hasattr(array, "shards"):
+            raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
+        if array.read_only:
+            raise IndexAlgError("out is read-only; open it with mode='r+'")
 
 
 def outermost(array: Any) -> Any:
@@ -216,9 +261,13 @@ class TracingLibrary(Library, ABC):
         """Whether it has these steps for the dtype of `like`."""
         return True
 
-    def cast_number(self, values: Any, like: Any) -> Any | None:
+    def cast_number(self, name: str, values: Any, like: Any) -> Any | None:
         """A Python number that is being traced, in the dtype of `like`. `None` for any other."""
         return None
+
+    def pinned(self, array: Any) -> Any:
+        """`array`, such that a graph which is recorded from here on fails at another shape."""
+        return array
 
     def copyable(self, array: Any) -> Any:
         """The same bits in a dtype that it can copy."""
@@ -229,3 +278,26 @@ class TracingLibrary(Library, ABC):
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return False
+
+
+def field_views(array: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
+    """Views that together hold the fields of each record, and none of the bytes between them.
+
+    In a view such as `records[["x", "y"]]`, those bytes are the other fields.
+    """
+    if not array.dtype.names or array.dtype.hasobject:  # numpy copies objects field by field
+        return [array]
+    edges = np.flatnonzero(np.diff(_used_bytes(array.dtype), prepend=False, append=False))
+    runs = edges.reshape(-1, 2).tolist()
+    return [array.getfield(np.dtype(f"V{stop - start}"), start) for start, stop in runs]
+
+
+def _used_bytes(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    if dtype.subdtype:
+        return np.tile(_used_bytes(dtype.base), math.prod(dtype.shape))
+    if dtype.fields is None:
+        return np.ones(dtype.itemsize, bool)
+    used = np.zeros(dtype.itemsize, bool)
+    for field, offset, *_ in dtype.fields.values():
+        used[offset : offset + field.itemsize] |= _used_bytes(field)
+    return used

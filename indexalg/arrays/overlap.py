@@ -1,10 +1,14 @@
-"""Whether arrays share memory, with each other or with themselves."""
+"""Whether arrays share memory, and copies that keep them apart without holding a file in memory."""
 
 from __future__ import annotations
 
 import os
+import pickle
+import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +19,7 @@ from indexalg.limits import MAX_OVERLAP_WORK
 
 MAPPINGS = Path("/proc/self/maps")  # on Linux, the file and offset behind each range of addresses
 COPY_IS_CHEAPER = 1 << 20  # up to so many bytes, copying an array is faster than reading that
+STAGED_IN_MEMORY = 1 << 23  # bytes; more go to a temporary file
 
 
 def overlaps_itself(array: Any) -> bool:
@@ -48,35 +53,51 @@ def may_overlap(source: Any, target: Any) -> bool:
 
 
 def _share_a_file(first: Any, second: Any) -> bool:
-    """By inode, so it holds for files that were renamed, deleted or never had a name."""
+    """By inode alone, so it holds whatever the name of a file, and through a second mount."""
     lines = MAPPINGS.read_bytes().splitlines()
     ours, theirs = (list(_parts_of_files(_addresses(array), lines)) for array in (first, second))
     return any(
-        file == other_file and _intersect(part, other_part)
-        for file, part in ours
-        for other_file, other_part in theirs
+        file == other_file
+        and _intersect(part, other_part)
+        and _overlap_when_moved(first, second, other_shift - shift)
+        for file, part, shift in ours
+        for other_file, other_part, other_shift in theirs
     )
 
 
-def _parts_of_files(addresses: range, lines: list[bytes]) -> Iterator[tuple[object, range]]:
-    """Each file that is mapped at `addresses`, with the offsets in it that they cover."""
+def _parts_of_files(addresses: range, lines: list[bytes]) -> Iterator[tuple[Any, range, int]]:
+    """Each file that is mapped at `addresses`, the offsets that they cover, and their shift."""
     for line in lines:
         mapped, _, offset, device, inode = line.split()[:5]
         start, stop = [int(end, 16) for end in mapped.split(b"-")]
         first, last = max(start, addresses.start), min(stop, addresses.stop)
         if first < last and device != b"00:00":
             shift = int(offset, 16) - start
-            yield (device, inode), range(first + shift, last + shift)
+            yield inode, range(first + shift, last + shift), shift
 
 
 def _share_a_named_file(first: Any, second: Any) -> bool:
-    """Where the system lists no mappings, only an `np.memmap` tells of its file."""
+    """Where the system lists no mappings, only an `np.memmap` shows that it is apart."""
     one, other = outermost(first), outermost(second)
     if not (isinstance(one, np.memmap) and isinstance(other, np.memmap)):
-        return False
+        return True
     if _are_different_files(one.filename, other.filename):
         return False
-    return _intersect(_span_in_file(first, one), _span_in_file(second, other))
+    shift, other_shift = [each.offset - each.ctypes.data for each in (one, other)]
+    return _overlap_when_moved(first, second, other_shift - shift)
+
+
+def _overlap_when_moved(first: Any, second: Any, distance: int) -> bool:
+    """Cell by cell, as two sets of columns share a span but no byte. Nothing is read."""
+    interface = {
+        "data": (second.ctypes.data + distance, True),
+        "shape": second.shape,
+        "strides": second.strides,
+        "typestr": f"|V{second.itemsize}",
+        "version": 3,
+    }
+    moved = np.asarray(SimpleNamespace(__array_interface__=interface))
+    return bool(np.may_share_memory(first, moved, cast(Any, MAX_OVERLAP_WORK)))
 
 
 def _are_different_files(one: Any, other: Any) -> bool:
@@ -86,14 +107,56 @@ def _are_different_files(one: Any, other: Any) -> bool:
         return False
 
 
-def _span_in_file(array: Any, mapping: Any) -> range:
-    span, shift = _addresses(array), mapping.offset - mapping.ctypes.data
-    return range(span.start + shift, span.stop + shift)
-
-
 def _addresses(array: Any) -> range:
     return byte_span(view_of(array))
 
 
 def _intersect(first: range, second: range) -> bool:
     return max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def apart(source: Any, target: Any) -> Any:
+    """`source`, copied if writing `target` could change it."""
+    if not may_overlap(source, target):
+        return source
+    is_numpy = isinstance(source, np.ndarray)
+    return working_copy(source) if is_numpy else library_of(source).copy(source)
+
+
+def working_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A copy in C order. That of a large `np.memmap` lies in a temporary file."""
+    if array.nbytes <= STAGED_IN_MEMORY or not isinstance(outermost(array), np.memmap):
+        return array.copy()
+    items, count = array.view(f"V{array.itemsize}"), max(1, COPY_IS_CHEAPER // array.itemsize)
+    with tempfile.TemporaryFile() as file:
+        for part in np.nditer(items, ["buffered", "external_loop"], order="C", buffersize=count):
+            file.write(np.asarray(part).tobytes())
+        file.flush()
+        return np.asarray(np.memmap(file, array.dtype, "r+", shape=array.shape))
+
+
+class Spool:
+    """Arrays that wait to be written, each with its place. Any thread may add one."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(STAGED_IN_MEMORY)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._entries: list[tuple[Any, Any]] = []  # an array of objects stays here
+
+    def __enter__(self) -> Spool:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._file.close()
+
+    def __setitem__(self, place: Any, array: np.ndarray[Any, Any]) -> None:
+        with self._lock:
+            self._entries.append((place, array if array.dtype.hasobject else None))
+            if not array.dtype.hasobject:
+                pickle.dump(array, self._file, pickle.HIGHEST_PROTOCOL)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        self._file.seek(0)
+        for place, array in self._entries:
+            yield place, pickle.load(self._file) if array is None else array

@@ -155,6 +155,13 @@ class TorchLibrary(TracingLibrary):
     def adopted(self, array: np.ndarray[Any, Any]) -> Any:
         return sys.modules["torch"].from_numpy(array)
 
+    def put(self, target: Any, indices: Sequence[Any], values: Any) -> None:
+        if isinstance(values, np.ndarray):
+            values = self.from_numpy(values, target)
+        if is_plain(values) and not needs_gradient(values) and not target.requires_grad:
+            target, values = as_integers(target), as_integers(values)
+        target[tuple([on_device(axis, target) for axis in indices])] = values.to(target.device)
+
     def copy(self, array: Any) -> Any:
         return as_integers(array).clone().view(array.dtype)  # torch cannot clone every dtype
 
@@ -221,6 +228,16 @@ class TorchLibrary(TracingLibrary):
             self.copyable(target).copy_(self.copyable(values))
         return target
 
+    def pinned(self, array: Any) -> Any:
+        """`torch.jit.trace` and `make_fx` keep no guard on a shape, but a split checks it."""
+        torch, proxies = sys.modules["torch"], sys.modules.get("torch.fx.experimental.proxy_tensor")
+        by_make_fx = proxies and proxies.get_proxy_mode() and not torch.compiler.is_compiling()
+        if not (torch.jit.is_tracing() or by_make_fx):
+            return array
+        for axis, extent in enumerate(self.shape(array)):
+            (array,) = array.split_with_sizes([extent], axis)
+        return array.permute(list(range(array.ndim)))
+
     def copyable(self, array: Any) -> Any:
         """Torch has next to no operations for some dtypes, so they go as integers."""
         return as_integers(array) if _OPAQUE.fullmatch(_dtype_name(array)) else array
@@ -280,6 +297,10 @@ def _padded(tensor: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:
             before, after = [pad.expand(*shape[:axis], n, *shape[axis + 1 :]) for n in pair]
             tensor = torch.cat([before, tensor, after], axis)
     return tensor
+
+
+def on_device(indices: np.ndarray[Any, Any], like: Any) -> Any:
+    return sys.modules["torch"].tensor(indices, device=like.device)
 
 
 def as_integers(tensor: Any) -> Any:

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.chunked_libraries import DaskLibrary, ZarrLibrary
 from indexalg.arrays.dlpack import from_dlpack
 from indexalg.arrays.jax_library import JaxLibrary
-from indexalg.arrays.library import Library
+from indexalg.arrays.library import DaskLibrary, Library, ZarrLibrary
 from indexalg.arrays.torch_library import TorchLibrary
 from indexalg.errors import IndexAlgError
 
@@ -113,7 +112,7 @@ def as_array(value: Any) -> Any:
     if _has_strides(value) or only_dlpack:
         return shared_array(value)
     try:
-        return np.asarray(value)
+        return library_of(value).shared(value)
     except (TypeError, ValueError) as error:
         raise IndexAlgError(f"cannot read a {type(value).__name__} as an array: {error}") from None
 

@@ -19,10 +19,11 @@ class Elements:
     """Values of a caller's `dtype`, of which `bits`, if given, are stored.
 
     All integers from 0 to `2**width - 1` are among them. For a type of ml_dtypes that has just
-    those `bits`, the integers stand for its bit patterns.
+    those `bits`, the integers stand for its bit patterns. So they do with the `codes` of a layout.
     """
 
-    def __init__(self, dtype: Any, bits: int | None = None) -> None:
+    def __init__(self, dtype: Any, bits: int | None = None, codes: str | None = None) -> None:
+        self._half = self._flip = 0  # a value is its pattern, xor `_flip`, minus `_half`
         self.dtype, self.bits = _read_dtype(dtype), bits
         self._library = library_of_dtype(self.dtype)
         try:
@@ -36,12 +37,19 @@ class Elements:
         if self.width < 1:
             raise IndexAlgError(f"dtype= must hold numbers, 0 and 1 at least, and {self} does not")
         self.width = min(self.width, bits or _WIDEST)
+        if bits and codes in ("signed", "offset"):
+            self._half = 1 << bits - 1
+            self._flip = self._half if codes == "signed" else 0
+            if self.rounded(np.array([self._flip]))[0] != self._flip:
+                raise IndexAlgError(f"dtype= must hold the negative values of {codes} codes")
 
     def __str__(self) -> str:
         return str(self.dtype)
 
     def array(self, values: Any) -> Any:
         """A new array of the caller's kind."""
+        if self._half:
+            return self.cast((values.astype(np.int64) ^ self._flip) - self._half)
         if isinstance(self.dtype, np.dtype) and self._is_coded(np.empty(0, self.dtype)):
             return values.astype(np.uint8).view(self.dtype)
         return self.cast(values)
@@ -61,6 +69,9 @@ class Elements:
     def read(self, given: Any) -> Any:
         """The inverse of `array`, for any dtype."""
         array = as_numpy(given)
+        if self._half:  # a value that no pattern stands for is read as -1
+            shifted = array.astype(np.int64) + self._half
+            return np.where((shifted >= 0) & (shifted < 2 * self._half), shifted ^ self._flip, -1)
         return array.view(np.uint8) if self._is_coded(array) else array
 
     def assorted(self) -> Any:

@@ -33,6 +33,8 @@ def layout_text(found: Analysis, words: Words | None) -> str:
         arguments.append(f"names={found.axis_names}")
     if words is not None:
         arguments.append(f"bits={words.bits}, word={words.word!r}")
+        if words.codes is not None:
+            arguments.append(f"codes={words.codes!r}")
     return f"Layout({', '.join(arguments)})"
 
 
@@ -47,7 +49,8 @@ def pickled(found: Analysis, words: Words | None) -> tuple[object, ...]:
     )
     where = [clause_text(clause, found.formula.names, apart) for clause in found.where]
     if words is not None:
-        return *arguments, found.axis_names, where, apart.tables, *words
+        said = [each for each in words if each is not None]
+        return *arguments, found.axis_names, where, apart.tables, *said
     if where or apart.tables:
         return *arguments, found.axis_names, where, apart.tables
     return arguments if found.axis_names is None else (*arguments, found.axis_names)
@@ -64,6 +67,7 @@ def unpickled(
     tables: Mapping[str, Table] | None = None,
     bits: int | None = None,
     word: str = "uint8",
+    codes: str | None = None,
 ) -> tuple[Analysis, Words | None]:
     reader = Reader(restore_symbols(sizes))
     reader.tables = tables or {}
@@ -72,4 +76,4 @@ def unpickled(
     reader.indices = {name: index(position) for position, name in enumerate(formula.names)}
     stored = reader.conditions(where)
     found = Analysis(formula, ranges, condition, reader.symbols, transformed, names, stored)
-    return found, None if bits is None else Words(bits, word)
+    return found, None if bits is None else Words(bits, word, codes)

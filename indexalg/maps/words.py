@@ -1,4 +1,4 @@
-"""How narrow elements lie in words, and how an array holds its elements."""
+"""How narrow elements lie in words, and what their bits mean."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from indexalg.expr.arithmetic import ceiling_division
 from indexalg.expr.form import Expr
 
 _WORDS = [f"{kind}{width}" for kind in ("uint", "int") for width in (8, 16, 32, 64)]
+_CODES = "unsigned", "signed", "offset"
 
 
 class Words(NamedTuple):
@@ -23,9 +24,14 @@ class Words(NamedTuple):
 
     bits: int
     word: str
+    codes: str | None = None
 
     def storage_shape(self, shape: Sequence[Expr], sizes: Scope) -> tuple[Expr, ...]:
         return *shape[:-1], *readable([simplify_one(sizes, self.count(shape[-1]))])
+
+    @property
+    def is_signed(self) -> bool:
+        return self.codes in ("signed", "offset")
 
     @property
     def width(self) -> int:
@@ -43,7 +49,7 @@ class Words(NamedTuple):
         return ceiling_division(elements * words, held)
 
 
-def read_words(bits: Any, word: Any, rank: int) -> Words | None:
+def read_words(bits: Any, word: Any, codes: Any = None, *, rank: int) -> Words | None:
     """From a caller's arguments, for a map with `rank` outputs."""
     try:
         name = element_type(word).name
@@ -51,34 +57,15 @@ def read_words(bits: Any, word: Any, rank: int) -> Words | None:
         name = ""
     if name not in _WORDS:
         raise IndexAlgError(f"word must be an integer dtype such as 'int32', not {quoted(word)}")
+    if codes is not None and not (isinstance(codes, str) and codes in _CODES):
+        raise IndexAlgError(f"codes must be 'unsigned', 'signed' or 'offset', not {quoted(codes)}")
     if bits is None:
-        if name != "uint8":
-            raise IndexAlgError("word= needs bits=, the width of one element")
+        if name != "uint8" or codes is not None:
+            given = "word" if codes is None else "codes"
+            raise IndexAlgError(f"{given}= needs bits=, the width of one element")
         return None
     if isinstance(bits, bool) or not isinstance(bits, int | np.integer) or not 1 <= bits <= 7:
         raise IndexAlgError(f"bits must be an integer from 1 to 7, not {quoted(bits)}")
     if not rank:
         raise IndexAlgError("bits= packs the last transformed axis, and this map has no outputs")
-    return Words(int(bits), name)
-
-
-class Coding(NamedTuple):
-    """One side of a copy: bytes of packed elements, or else one `item` for each element."""
-
-    bits: int
-    is_packed: bool
-    item: np.dtype[Any]
-
-    @property
-    def mask(self) -> int:
-        return (1 << self.bits) - 1
-
-    @property
-    def sign_bit(self) -> int:
-        """The bit that writing extends, or 0."""
-        return 1 << self.bits - 1 if self.item.kind == "i" else 0
-
-    @property
-    def step(self) -> int:
-        """The bits from one element to its neighbour."""
-        return self.bits if self.is_packed else 8 * self.item.itemsize
+    return Words(int(bits), name, codes and str(codes))

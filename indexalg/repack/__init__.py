@@ -1,5 +1,1 @@
-"""Moving arrays between layouts: a plan of a few loop nests, and the engines that run it."""
-
-from indexalg.repack.repacker import Repacker
-
-__all__ = ["Repacker"]
+"""Moving arrays between layouts: one driver, its back ends, and the plan of a copy."""

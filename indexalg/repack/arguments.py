@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.dtypes import in_dtype_of
-from indexalg.arrays.library import TracingLibrary
+from indexalg.arrays.dtypes import element_type, in_dtype_of
+from indexalg.arrays.library import CODED, TracingLibrary
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.views import (
-    DASK,
-    as_array,
-    dtype_name,
-    library_of,
-    read_only_note,
-    shared_array,
-)
+from indexalg.arrays.views import DASK, dtype_name, library_of, read_only_note, shared_array
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.extras import missing_extra
 from indexalg.nests.listing import Array, Shape
@@ -26,6 +19,8 @@ from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.threads import on_own_thread
 
 ENGINES = ("auto", "numpy", "compiled", "native")
+
+Cast = Callable[[Any], Any]
 
 
 def check_engine(engine: object) -> None:
@@ -37,46 +32,27 @@ def check_engine(engine: object) -> None:
         raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
 
 
-def checked_input(value: Any, shape: Shape, as_it_is: bool = False) -> Any:
-    array = value if as_it_is else as_array(value)
+def check_shape(name: str, array: Any, shape: Shape) -> None:
     if array.shape != shape:
-        raise IndexAlgError(f"the array has shape {tuple(array.shape)}, but must have {shape}")
-    library = library_of(array)
-    library.check_storage("the array", array)
-    return library.resolved(array)
+        raise IndexAlgError(f"{name} has shape {tuple(array.shape)}, but must have {shape}")
 
 
 def is_plain_out(out: Any, shape: Shape, source: Array) -> bool:
-    """A quick test that only passes what `checked_out` would."""
+    """A quick test that only passes what the full checks would."""
     fits = type(out) is np.ndarray and out.shape == shape and out.dtype == source.dtype
     return fits and out.flags.c_contiguous and out.flags.writeable
 
 
-def checked_out(out: Any, shape: Shape, source: Any) -> Any:
-    """`out` as a numpy array or a tensor that can take the items of `source`."""
-    target = checked_place(out, shape, source)
-    if not _have_one_dtype(source, target):
-        raise IndexAlgError(
-            f"out has dtype {dtype_name(target)}, but the array has {dtype_name(source)}; "
-            "cast it first"
-        )
-    return target
-
-
-def checked_place(out: Any, shape: Shape, source: Any) -> Any:
-    """As `checked_out`, but of any dtype."""
+def checked_out(out: Any, source: Any) -> Any:
+    """`out` as a numpy array or a tensor that can be written from `source`."""
     if library_of(out) is DASK:
-        raise IndexAlgError("out cannot be a Dask array; pass engine='native' to get one")
+        raise IndexAlgError("out cannot be a Dask array; pass no out to get one")
     try:
         target = shared_array(out)
     except IndexAlgError as error:
         raise IndexAlgError(f"out: {error}") from None
-    if target.shape != shape:
-        raise IndexAlgError(f"out has shape {tuple(target.shape)}, but must have {shape}")
+    check_device(target, source)
     library = library_of(target)
-    device, wanted = library.device(target), library_of(source).device(source)
-    if device != wanted:
-        raise IndexAlgError(f"out is on {device}, but the array is on {wanted}")
     library.check_out(target)
     if not library.is_writable(target):
         raise IndexAlgError(f"out is read-only{read_only_note(out)}")
@@ -85,79 +61,113 @@ def checked_place(out: Any, shape: Shape, source: Any) -> Any:
     return target
 
 
-def _have_one_dtype(source: Any, target: Any) -> bool:
-    if library_of(source) is library_of(target):
-        return bool(source.dtype == target.dtype)
-    return dtype_name(source) == dtype_name(target)
+def check_device(target: Any, source: Any) -> None:
+    device, wanted = library_of(target).device(target), library_of(source).device(source)
+    if device != wanted:
+        raise IndexAlgError(f"out is on {device}, but the array is on {wanted}")
 
 
-def checked_constant(pad_value: Any, target: Any) -> Any:
-    """`pad_value` as an array of rank 0 in the dtype of `target`."""
-    if type(pad_value) in (int, float) and type(target) is np.ndarray:
-        zero = repr(pad_value) if pad_value == 0 else None  # as keys, 0.0 and -0.0 are equal
-        return _held_number(pad_value, zero, target.dtype)
-    return one_value(checked_values(pad_value, target))
+def have_one_dtype(first: Any, second: Any) -> bool:
+    if isinstance(first.dtype, np.dtype) == isinstance(second.dtype, np.dtype):
+        return bool(first.dtype == second.dtype)
+    return dtype_name(first) == dtype_name(second)
+
+
+def empty_of(dtype: Any, like: Any) -> Any:
+    """An empty array of a caller's dtype, in the library and on the device of `like`."""
+    is_bare = isinstance(dtype, str) and CODED.fullmatch(dtype)
+    kind = element_type(f"ml_dtypes.{dtype}" if is_bare else dtype)
+    if kind.lanes != 1:
+        raise IndexAlgError(f"dtype= takes no lanes, so not {quoted(dtype)}")
+    library = library_of(like)
+    return library.empty((0,), like, library.dtype_named(kind.item, kind.numpy))
+
+
+class Padding(NamedTuple):
+    """What the cells get that no element is moved to, and the parameter that said so.
+
+    `value` is a constant, a function of arrays of indices, or `None` to leave those cells alone.
+    """
+
+    value: Any
+    name: str = "pad_value"
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None and not callable(self.value)
+
+    def constant(self, cast: Cast) -> Any:
+        """As an array of rank 0."""
+        held = cast(self.value)
+        if held.ndim:
+            raise IndexAlgError(
+                f"{self.name} must be one value or a function, but has shape {tuple(held.shape)}"
+            )
+        return held
+
+    def constant_like(self, like: Any) -> Any:
+        return self.constant(functools.partial(self.held, like=like))
+
+    def at(self, indices: tuple[Array, ...], cast: Cast) -> Any:
+        """What the function gives for these cells."""
+        try:
+            results = self.value(*[axis.copy() for axis in indices])
+        except (TypeError, ValueError) as error:
+            raise IndexAlgError(
+                f"{self.name} failed on {len(indices)} arrays of transformed indices: {error}"
+            ) from error
+        held, cells = cast(results), np.broadcast_shapes(*[axis.shape for axis in indices])
+        if tuple(held.shape) not in ((), cells):
+            raise IndexAlgError(
+                f"{self.name} gave shape {tuple(held.shape)} for indices of {cells}"
+            )
+        return held
+
+    def held(self, values: Any, like: Any) -> Any:
+        """A copy of pad values on the host, in the library and the dtype of `like`."""
+        if type(values) in (int, float) and type(like) is np.ndarray:
+            zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
+            return _held_number(self.name, values, zero, like.dtype)
+        return _held(self.name, values, like)
+
+    def held_by(self, library: TracingLibrary, values: Any, like: Any) -> Any:
+        """Pad values of the library of `like`, cast by it, so that gradients and tracers follow."""
+        library.check_storage(self.name, values)
+        if library.device(values) == "meta" != library.device(like):
+            raise IndexAlgError(
+                f"{self.name} is on meta, but the array is on {library.device(like)}"
+            )
+        if values.dtype != like.dtype:
+            if not library.has_values(values):
+                if (number := library.cast_number(self.name, values, like)) is not None:
+                    return number
+                raise self.uncheckable(values, like)
+            on_own_thread(lambda: self.held(values, like))  # where no tracer sees it
+        return library.cast(values, like)
+
+    def uncheckable(self, values: Any, like: Any) -> IndexAlgError:
+        return IndexAlgError(
+            f"{self.name} has dtype {dtype_name(values)}, and values that cannot be checked here; "
+            f"cast it to {dtype_name(like)} first"
+        )
+
+
+ZERO = Padding(0)
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _held_number(number: float, _zero: str | None, dtype: np.dtype[Any]) -> Any:
+def _held_number(name: str, number: float, _zero: str | None, dtype: np.dtype[Any]) -> Any:
     """Checking a number takes longer than packing a small array."""
-    return checked_values(number, np.empty(0, dtype))
+    return _held(name, number, np.empty(0, dtype))
 
 
-def one_value(held: Any) -> Any:
-    if held.ndim:
-        raise IndexAlgError(
-            f"pad_value must be one value or a function, but has shape {tuple(held.shape)}"
-        )
-    return held
-
-
-def checked_results(
-    function: Callable[..., Any], indices: tuple[Array, ...], cast: Callable[[Any], Any]
-) -> Any:
-    """What a `pad_value` function gives for these cells, passed through `cast`."""
-    try:
-        results = function(*[axis.copy() for axis in indices])
-    except (TypeError, ValueError) as error:
-        raise IndexAlgError(
-            f"pad_value failed on {len(indices)} arrays of transformed indices: {error}"
-        ) from error
-    held, cells = cast(results), np.broadcast_shapes(*[axis.shape for axis in indices])
-    if tuple(held.shape) not in ((), cells):
-        raise IndexAlgError(f"pad_value gave shape {tuple(held.shape)} for indices of {cells}")
-    return held
-
-
-def checked_values(values: Any, target: Any) -> Any:
-    """A copy of pad values on the host, in the library and the dtype of `target`."""
+def _held(name: str, values: Any, like: Any) -> Any:
     library = library_of(values)
-    library.check_storage("pad_value", values)
+    library.check_storage(name, values)
     try:
-        return in_dtype_of(target, values)
+        return in_dtype_of(like, values)
     except IndexAlgError as error:
-        if library.is_traced(values) and library is not library_of(target):
-            message = f"pad_value is traced, so the array must be of {library.name} too"
+        if library.is_traced(values) and library is not library_of(like):
+            message = f"{name} is traced, so the array must be of {library.name} too"
             raise IndexAlgError(message) from None
-        raise IndexAlgError(f"pad_value: {error}") from None
-
-
-def checked_own_values(library: TracingLibrary, values: Any, target: Any) -> Any:
-    """Pad values of the library of `target`, cast by it, so that gradients and tracers follow."""
-    library.check_storage("pad_value", values)
-    if library.device(values) == "meta" != library.device(target):
-        raise IndexAlgError(f"pad_value is on meta, but the array is on {library.device(target)}")
-    if values.dtype != target.dtype:
-        if not library.has_values(values):
-            if (number := library.cast_number(values, target)) is not None:
-                return number
-            raise uncheckable_cast(values, target)
-        on_own_thread(lambda: checked_values(values, target))  # where no tracer sees it
-    return library.cast(values, target)
-
-
-def uncheckable_cast(values: Any, target: Any) -> IndexAlgError:
-    return IndexAlgError(
-        f"pad_value has dtype {dtype_name(values)}, and values that cannot be checked here; "
-        f"cast it to {dtype_name(target)} first"
-    )
+        raise IndexAlgError(f"{name}: {error}") from None

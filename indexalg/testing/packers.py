@@ -132,12 +132,13 @@ class Filling(NamedTuple):
     pad_value: Any  # `None` where the padding may hold anything
 
     @classmethod
-    def of(cls, dtype: Any, bits: int | None, pad_value: Any) -> Filling:
-        filling = cls(Elements(dtype, bits), pad_value)
+    def of(cls, dtype: Any, words: Words | None, pad_value: Any) -> Filling:
+        bits, codes = (words.bits, words.codes) if words else (None, None)
+        filling = cls(Elements(dtype, bits, codes), pad_value)
         with contextlib.suppress(TypeError, ValueError, ArithmeticError, RuntimeError):
             if filling.pad.shape == () and (not bits or 0 <= filling.pad < 1 << bits):
                 return filling
-        kind = f"{bits} bits without a sign" if bits else filling.elements
+        kind = f"{bits} bits with {codes or 'unsigned'} codes" if bits else filling.elements
         raise IndexAlgError(f"pad_value= is no value of {kind}: {quoted(pad_value)}")
 
     @property
@@ -209,7 +210,7 @@ class PackerCheck:
             found = elements_of(values)
             is_wrong = differs(found, values) & table.is_stored
             if fill_value is not None:
-                is_wrong |= (found != fill_value) & ~table.is_stored
+                is_wrong |= (found != filling._replace(pad_value=fill_value).pad) & ~table.is_stored
             if (k := first_true(is_wrong)) is not None:
                 has = self._describe(found[k], [elements_of(each)[k] for each in series], series)
                 raise AssertionError(
@@ -219,16 +220,16 @@ class PackerCheck:
     def _stored(self, cells: Any) -> Any:
         """What an unpacker is given."""
         cells, elements = cells.reshape(self._table.transformed_shape), self._filling.elements
-        return (
-            elements.shared(to_words(cells, *self._words)) if self._words else elements.array(cells)
-        )
+        if self._words is None:
+            return elements.array(cells)
+        return elements.shared(to_words(cells, self._words.bits, self._words.word))
 
     def _cells(self, result: Any) -> Any:
         """Of a packer's result."""
         shape = self._table.transformed_shape
         if self._words is None:
             return shaped(self._name, result, shape).ravel()
-        bits, word = self._words
+        bits, word, _ = self._words
         found = shaped(self._name, result, (*shape[:-1], self._words.count(shape[-1])))
         if found.dtype.name != word:
             raise AssertionError(f"{self._name} gives words of {found.dtype}, not of {word}")
@@ -242,9 +243,9 @@ class PackerCheck:
         return cells.ravel()
 
     def _elements(self, result: Any) -> Any:
-        """Of an unpacker's result, which may have extended their signs."""
+        """Of an unpacker's result, which may have extended their signs where no codes are given."""
         found = self._filling.elements.read(shaped(self._name, result, self._table.shape)).ravel()
-        if self._words is None or found.dtype.kind != "i":
+        if self._words is None or self._words.codes or found.dtype.kind != "i":
             return found
         found, count = found.astype(np.int64), 1 << self._words.bits
         return np.where((-count // 2 <= found) & (found < 0), found + count, found)

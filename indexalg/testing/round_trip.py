@@ -80,7 +80,7 @@ def assert_round_trip(
         if given is not None and (is_misplaced or not callable(given)):
             raise IndexAlgError(f"{name}= must be a function, not {quoted(given)}")
     words = words_of(layout)
-    filling = Filling.of(dtype, words.bits if words else None, pad_value)
+    filling = Filling.of(dtype, words, pad_value)
     for chosen in _sizes_to_check(layout, sizes):
         try:
             checker = _Checker(layout, chosen)
@@ -162,7 +162,7 @@ class _Checker:
         mask = shaped("layout.padding_mask", bound.padding_mask(), table.transformed_shape)
         self._check_padding("layout.padding_mask", mask.ravel())
         words = self._words
-        filling = Filling.of("uint8", words.bits, 1) if words else Filling.of("int64", None, -1)
+        filling = Filling.of("int64", words, 1 if words and not words.is_signed else -1)
         series = filling.numbered(len(table.box))
         check = PackerCheck("layout.pack", table, words, filling)
         check.pack(lambda array: bound.pack(array, filling.pad_value), series)

@@ -58,6 +58,13 @@ def test_two_mappings_of_a_file_overlap_where_their_bytes_do(tmp_path, each_syst
     assert not may_overlap(first, np.memmap(tmp_path / "other", "u1", "w+", shape=10_000))
 
 
+def test_other_columns_of_a_file_do_not_overlap(tmp_path, each_system):
+    first = np.memmap(tmp_path / "data", "u1", "w+", shape=(100, 100))
+    for second in (first, np.memmap(tmp_path / "data", "u1", "r+", shape=(100, 100))):
+        assert not may_overlap(first[:, :50], second[:, 50:])
+        assert may_overlap(first[:, :51], second[:, 50:])
+
+
 def test_a_file_is_the_same_under_any_of_its_names(tmp_path, each_system):
     path, link = tmp_path / "data", tmp_path / "link"
     first = np.memmap(path, "u1", "w+", shape=100)

@@ -86,6 +86,13 @@ def test_stored_pickles_with_tables_open():
     assert stored["result"].subs("n", 9) == 1
 
 
+def test_stored_pickles_with_codes_open():
+    stored = pickle.loads((Path(__file__).parents[1] / "data" / "format3.pickle").read_bytes())
+    for codes in ("unsigned", "signed", "offset"):
+        assert stored[codes] == ia.Layout(SPLIT, ["n"], bits=4, word="int16", codes=codes)
+    assert stored["offset"].pack([-8, -7, -1]).view("u2").tolist() == [[0x8710]]
+
+
 def test_inverse_needs_a_bijection_onto_its_ranges():
     assert parse("i -> i + 2").inverse([8]) == parse("y -> y - 2")
     assert parse("i -> -i").inverse(["n"]) == parse("y -> -y")

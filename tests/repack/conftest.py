@@ -1,13 +1,12 @@
 import pytest
 
 from indexalg.nests import listing
-from indexalg.repack import placement, program, transfer
-from indexalg.repack.engines import compiled_engine, numpy_engine, threads
-from indexalg.repack.narrow import by_numpy, narrow_transfer
+from indexalg.repack import placement, repacker
+from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine, schedule, threads
 
 
-def _forget_programs():
-    for cached in (program.copying, program.filling, transfer.transfer, narrow_transfer.program_of):
+def _forget_schedules():
+    for cached in (schedule.copying, schedule.filling, repacker.transfer, narrow_engines.copying):
         cached.cache_clear()
 
 
@@ -15,7 +14,7 @@ def _forget_programs():
 def tiny_blocks():
     """Small arrays take the paths of large ones: plans, many blocks, threads and windows."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfer, "SMALL_CELLS", 0)
+        patch.setattr(repacker, "SMALL_CELLS", 0)
         patch.setattr(numpy_engine, "BLOCK_BYTES", 2048)
         patch.setattr(numpy_engine, "CALL_COST", 20)
         patch.setattr(numpy_engine, "TABLE_ITEMS", 256)
@@ -24,11 +23,11 @@ def tiny_blocks():
         patch.setattr(numpy_engine, "LONG_RUN_BYTES", 128)
         patch.setattr(numpy_engine, "SHARED_RUN_BYTES", 128)
         patch.setattr(numpy_engine, "ROWS_BYTES", 2048)
-        patch.setattr(by_numpy, "TABLE_ENTRIES", 2048)
+        patch.setattr(narrow_engines, "TABLE_ENTRIES", 2048)
         patch.setattr(threads, "BYTES_PER_THREAD", 1024)
         patch.setattr(placement, "WINDOW_CELLS", 1000)
         patch.setattr(listing, "CHUNK_WORDS", 10_000)
         patch.setenv("INDEXALG_NUM_THREADS", "3")
-        _forget_programs()
+        _forget_schedules()
         yield
-    _forget_programs()
+    _forget_schedules()

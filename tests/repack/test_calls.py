@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.repack import program
-from tests.repack.truth import ENGINES, assert_same, random_bytes, scattered
+from indexalg.repack.engines import schedule
+from tests.repack.truth import ENGINES, assert_same, peak_bytes, random_bytes, scattered
 
 SPLIT = "i -> i // 4, i % 4"
 SIZES = [6, 6002]  # by one lookup table, and by a plan
@@ -53,6 +53,34 @@ def test_a_refusal_comes_before_the_first_write(wrong, cause, size):
 def test_convert_needs_one_logical_shape():
     with pytest.raises(ia.IndexAlgError, match="shape"):
         ia.Layout(SPLIT, (6,)).convert(np.zeros((2, 4)), ia.Layout(SPLIT, (7,)))
+
+
+def test_convert_refuses_the_same_index_names_in_another_order():
+    by_n, x = ia.Layout("n, k -> n // 4, k, n % 4", (8, 8)), random_bytes((8, 8), "i4")
+    assert_same(by_n.convert(by_n.pack(x), ia.Layout("k, j -> k, j", (8, 8))), x)
+    for shape in [(8, 8), ("K", "N")]:
+        with pytest.raises(ia.IndexAlgError, match=r"another order, \(n, k\) and \(k, n\)"):
+            by_n.convert(by_n.pack(x), ia.Layout("k, n -> k, n", shape))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "O"])
+@pytest.mark.parametrize("size", [8, 6000])
+def test_a_halo_in_place_reads_the_input_as_it_was(size, dtype):
+    out = np.arange(1, size + 3).astype(dtype)
+    x, halo = out[:size], ia.Layout("i -> i + 1", [size], transformed_shape=[size + 2])
+    halo.pack(x, lambda cell: x[(cell - 1) % size], out=out)
+    assert out.tolist() == [size, *range(1, size + 1), 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [0, 2048], ids=["the same columns", "other columns"])
+def test_a_file_is_not_held_whole_to_be_repacked_within_itself(tmp_path, start):
+    source = np.memmap(tmp_path / "a", "i4", "w+", shape=(2048, 4096))[:, :2048]
+    out = np.memmap(tmp_path / "a", "i4", "r+", shape=(2048, 4096))[:, start : start + 2048]
+    x = source[...] = random_bytes(source.shape, "i4")
+    layout = ia.Layout("i, j -> j, i", x.shape)
+    assert peak_bytes(lambda: layout.pack(source, out=out, engine="numpy")) < x.nbytes / 2
+    assert_same(out, x.T)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -156,10 +184,10 @@ def test_offsets_beyond_32_bits(engine, tmp_path):
 
 def test_auto_compiles_only_after_enough_bytes(monkeypatch):
     pytest.importorskip("llvmlite")  # without it, auto would quietly stay with numpy
-    compiled, real = [], program.compiled_copy
-    monkeypatch.setattr(program, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
+    compiled, real = [], schedule.compiled_copy
+    monkeypatch.setattr(schedule, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
     x = random_bytes((77, 113), "i4")
-    monkeypatch.setattr(program, "BYTES_BEFORE_COMPILING", 3 * x.nbytes)
+    monkeypatch.setattr(schedule, "BYTES_BEFORE_COMPILING", 3 * x.nbytes)
     layout, counts = ia.Layout("i, j -> j, i", x.shape), []
     for _ in range(4):
         assert_same(layout.pack(x), x.T)
@@ -170,8 +198,8 @@ def test_auto_compiles_only_after_enough_bytes(monkeypatch):
 def test_without_the_extra_auto_works_and_compiled_says_how_to_install():
     script = """
 import sys; sys.modules["llvmlite"] = None
-import numpy as np, indexalg as ia, indexalg.repack.program
-indexalg.repack.program.BYTES_BEFORE_COMPILING = 0
+import numpy as np, indexalg as ia, indexalg.repack.engines.schedule
+indexalg.repack.engines.schedule.BYTES_BEFORE_COMPILING = 0
 layout, x = ia.Layout("i, j -> j, i", (99, 99)), np.tri(99)
 print((layout.pack(x) == x.T).all())
 layout.pack(x, engine="compiled")

@@ -1,6 +1,5 @@
 """Dask and zarr arrays."""
 
-import os
 import sys
 
 import numpy as np
@@ -9,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import indexalg as ia
+from indexalg.repack.backends import chunk_routes
 from indexalg.testing import index_maps, layouts
 from tests.repack.truth import assert_same, cells_of, layout_of, random_bytes, scattered
 
@@ -81,13 +81,45 @@ def test_zeros_for_what_has_no_source_read_no_chunk():
         assert read == set(computed(lazy.blocks[key[1:]]).flat) - {0}
 
 
-def test_auto_gives_numpy_and_sizes_are_bound_without_a_read():
-    assert_same(TILES.pack(halved(X)), scattered(TILES, X, 0))
+def test_auto_is_lazy_and_sizes_are_bound_without_a_read():
+    for source in (halved(X), stored(X, (31, 50))):
+        assert_same(computed(TILES.pack(source)), scattered(TILES, X, 0))
+        packed = TILES.pack(source, engine="numpy")
+        assert type(packed) is np.ndarray
+        assert_same(packed, scattered(TILES, X, 0))
     unreadable = halved(X).map_blocks(lambda block: 1 // 0, meta=X[:0, :0])
-    assert ia.Layout("i, j -> j, i", ("m", "n")).pack(unreadable, engine="native").shape == (
-        100,
-        61,
-    )
+    assert ia.Layout("i, j -> j, i", ("m", "n")).pack(unreadable).shape == (100, 61)
+
+
+@pytest.mark.parametrize(
+    ("text", "where"),
+    [
+        ("i, j -> i + j, j", None),
+        ("i, j -> i * (i + 1) // 2 + j", "j <= i"),
+        ("i, j -> (i + 3*j) % 50, j", "i != j or i > 20"),
+    ],
+)
+def test_routes_that_are_bounded_and_not_listed(text, where, monkeypatch):
+    monkeypatch.setattr(chunk_routes, "MAX_LISTED_FOR_CHUNKS", 0)
+    monkeypatch.setattr(chunk_routes, "MAX_BOXES_PER_CHUNK", 0)
+    layout, x = ia.Layout(text, (50, 50), where=where), X[:50, :50]
+    lazy, packed = layout.pack(da.from_array(x, 17), -1), layout.pack(x, -1)
+    assert_same(computed(lazy), packed)
+    assert_same(computed(layout.unpack(halved(packed))), layout.unpack(packed))
+    assert_same(computed(layout.convert(halved(packed), layout, -1)), packed)
+
+
+def test_the_graph_of_a_large_skew_lists_no_index(monkeypatch):
+    monkeypatch.delattr(chunk_routes, "points_of")
+    source = da.ones((40000, 40000), dtype="u1", chunks=10000)
+    lazy = ia.Layout("i, j -> i + j, j", source.shape).pack(source)
+    assert max(len(task.dependencies) for task in lazy.dask.layers[lazy.name].values()) <= 4
+
+
+def test_a_skew_is_one_box_for_each_pair_of_chunks():
+    lazy = ia.Layout("i, j -> i + j, j", (256, 256)).pack(da.ones((256, 256), chunks=64))
+    tasks = [task.func for task in lazy.dask.layers[lazy.name].values()]
+    assert {len(part.boxes) for task in tasks for part in task.parts} == {1}
 
 
 @pytest.mark.parametrize("library", ["torch", "jax.numpy", "dask.array"])
@@ -121,13 +153,6 @@ def test_refusals(tmp_path, monkeypatch):
         (lambda: ia.Layout("i -> i", [9]).pack(flat[flat > 0]), "compute_chunk_sizes"),
         (lambda: turned.pack(flat, engine="native"), "must have"),
         (lambda: turned.pack(square, 0.5, engine="native"), "cannot hold"),
-        (lambda: turned.pack(square, out=zarr.open_array(tmp_path / "x")), "being read"),
-        (lambda: turned.pack(da.from_zarr(square) + 1, out=square), "being read"),
-        (lambda: turned.pack(da.from_zarr(square, inline_array=True), out=square), "being read"),
-        (
-            lambda: turned.pack(zarr.open_array(os.path.relpath(tmp_path / "x")), out=square),
-            "being",
-        ),
         (lambda: turned.pack(square, out=da.from_zarr(square)), "cannot be a Dask array"),
         (lambda: turned.pack(X[:8, :8], out=zarr.open_array(tmp_path / "x", mode="r")), "r\\+"),
         (lambda: turned.pack(square, out=stored(np.zeros((8, 8)), (4, 4))), "dtype"),
@@ -137,58 +162,5 @@ def test_refusals(tmp_path, monkeypatch):
             call()
     monkeypatch.setitem(sys.modules, "dask.array", None)
     with pytest.raises(ia.IndexAlgError, match=r"pip install .*\[dask\]"):
-        turned.pack(square, engine="native")
+        turned.pack(square)
     assert_same(turned.pack(square, out=square)[...], X[:8, :8].T)
-
-
-def test_out_is_known_by_whatever_way_it_is_read(tmp_path):
-    x, turned = X[:8, :8], ia.Layout("i, j -> j, i", (8, 8))
-    on_disk, in_memory = (
-        stored(x, (2, 2), tmp_path / "x"),
-        stored(x, (2, 2), f"memory://{tmp_path}/x"),
-    )
-    blank = da.zeros_like(halved(x))
-    for source, out in [
-        (da.from_zarr(str(tmp_path / "x")), on_disk),
-        (zarr.open_array(tmp_path.as_uri(), path="x"), on_disk),
-        (zarr.open_array(f"memory://{tmp_path}", path="x"), in_memory),
-        (blank.map_blocks(lambda _, read: read[:4, :4], read=on_disk, meta=x[:0, :0]), on_disk),
-    ]:
-        with pytest.raises(ia.IndexAlgError, match="being read"):
-            turned.pack(source, out=out)
-    assert_same(turned.pack(on_disk, out=in_memory)[...], x.T)
-
-
-@pytest.mark.parametrize("scheme", [None, "memory"])
-def test_a_store_in_memory_is_not_written_by_other_processes(tmp_path, scheme):
-    def elsewhere(*_, **__):
-        raise AssertionError
-
-    out = stored(
-        np.zeros(TILES.transformed_shape, "i4"), (4, 2, 8, 32), scheme and f"{scheme}://{tmp_path}"
-    )
-    with pytest.importorskip("dask").config.set(scheduler=elsewhere):
-        TILES.pack(halved(X), out=out)
-    assert_same(out[...], scattered(TILES, X, 0))
-
-
-def test_a_cluster_that_loses_a_worker(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    mark = tmp_path / "died"
-
-    def die_once(block, block_id=None):
-        if block_id == (4, 0) and not mark.exists():
-            mark.touch()
-            os._exit(1)
-        return block
-
-    source = da.from_zarr(stored(X, (8, 50), tmp_path / "x")).map_blocks(die_once, meta=X[:0, :0])
-    out = stored(np.zeros(TILES.transformed_shape, "i4"), (1, 2, 8, 32), tmp_path / "y")
-    options = {"n_workers": 2, "threads_per_worker": 1, "local_directory": str(tmp_path)}
-    with (
-        distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as cluster,
-        distributed.Client(cluster),
-    ):
-        TILES.pack(source, -1, out=out)
-    assert mark.exists()
-    assert_same(out[...], scattered(TILES, X, -1))

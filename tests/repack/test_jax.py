@@ -35,13 +35,14 @@ def test_generated_layouts_under_jit(first, data):
 
 @both
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float8_e4m3fn", "complex64"])
-def test_only_native_gives_a_jax_array(layout, dtype):
+def test_a_jax_array_gives_a_jax_array(layout, dtype):
     x = jnp.asarray(X % 2, dtype)
     expected = scattered(layout, np.asarray(x), 1)
-    assert type(layout.pack(x, 1)) is np.ndarray
-    packed = layout.pack(x, 1, engine="native")
-    assert isinstance(packed, jax.Array)
-    assert_same(np.asarray(packed), expected)
+    assert type(layout.pack(x, 1, engine="numpy")) is np.ndarray
+    for engine in ("auto", "native"):
+        packed = layout.pack(x, 1, engine=engine)
+        assert isinstance(packed, jax.Array)
+        assert_same(np.asarray(packed), expected)
     assert_same(layout.pack(x, 1, out=np.zeros_like(expected), engine="native"), expected)
 
 

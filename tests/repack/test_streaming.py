@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.repack import program
-from indexalg.repack.engines import compiled_engine
+from indexalg.repack.engines import compiled_engine, schedule
 
 pytest.importorskip("llvmlite")
 
@@ -18,9 +17,9 @@ def streamed(monkeypatch):
     monkeypatch.setattr(compiled_engine, "_ROW_BYTES", 128)
     monkeypatch.setattr(compiled_engine, "_LINES_PER_BLOCK", 4)
     monkeypatch.setattr(compiled_engine, "StreamedCopy", lambda *a: made.append(a) or real(*a))
-    program.copying.cache_clear()
+    schedule.copying.cache_clear()
     yield made
-    program.copying.cache_clear()
+    schedule.copying.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])

@@ -224,6 +224,17 @@ def test_a_subclass_of_rank_0_or_without_elements(index_map, shape, pad):
     assert packed.tolist() == scattered(layout, np.ones(shape), -1).tolist()
 
 
+@pytest.mark.parametrize("transform", ["jit.trace", "make_fx", "make_fx, fake"])
+@pytest.mark.parametrize("index_map", ["i, j -> j // 2, i, j % 2", "i, j -> i, j ^ i"])
+def test_a_recorded_graph_fails_at_another_shape(index_map, transform):
+    layout, x = ia.Layout(index_map, ("m", "n")), torch.arange(8)
+    graph = TRANSFORMS[transform](lambda v: layout.pack(v), x.reshape(2, 4))
+    assert graph(x.reshape(2, 4)).tolist() == layout.pack(x.reshape(2, 4)).tolist()
+    for shape in [(4, 2), (1, 8), (8,), (2, 4, 1)]:
+        with pytest.raises((IndexError, RuntimeError)):
+            graph(x.reshape(shape))
+
+
 def test_a_fake_tensor_gives_a_fake_one_and_refusals_still_hold():
     with FakeTensorMode():
         x = torch.empty(5, 6, dtype=torch.int8)

@@ -1,5 +1,7 @@
 """What repacking must give, by a plain scatter that knows nothing of plans."""
 
+import tracemalloc
+
 import numpy as np
 
 import indexalg as ia
@@ -63,7 +65,8 @@ def codes(shape, bits, dtype="u1"):
 
 
 def by_hand(layout, x, bits, word="uint8", pad=0):
-    return in_words(scattered(layout, x.astype(np.int64), pad), bits, word)
+    offset = 1 << bits - 1 if layout.codes == "offset" else 0
+    return in_words(scattered(layout, x.astype(np.int64), pad) + offset, bits, word)
 
 
 def random_bytes(shape, dtype, seed=0):
@@ -71,6 +74,15 @@ def random_bytes(shape, dtype, seed=0):
     dtype = np.dtype(dtype)
     data = np.random.default_rng(seed).bytes(int(np.prod(shape)) * dtype.itemsize)
     return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def assert_same(actual, expected):

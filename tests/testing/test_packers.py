@@ -126,3 +126,15 @@ def test_a_list_of_sizes():
     assert list(dict.fromkeys(seen)) == [8, 4]
     with fails("at n = 6"):
         assert_round_trip(SPLIT, pack=pack, sizes=[{"n": 8}, {"n": 6}])
+
+
+@pytest.mark.parametrize("codes", ["unsigned", "signed", "offset"])
+@pytest.mark.parametrize("bits", [1, 4])
+def test_a_packer_is_held_to_the_codes_of_its_layout(bits, codes):
+    def layout(codes):
+        return ia.Layout("i, j -> j, i + 1", (3, 4), where="i <= j", bits=bits, codes=codes)
+
+    ours, other = layout(codes), layout("signed" if codes == "offset" else "offset")
+    assert_round_trip(ours, pack=lambda x: ours.pack(x), unpack=lambda x: ours.unpack(x))
+    with pytest.raises(AssertionError, match="unpack= is wrong"):
+        assert_round_trip(ours, unpack=lambda x: other.unpack(x))

@@ -1,1 +1,1 @@
-"""What runs the pieces of a plan: numpy, kernels compiled by LLVM, or torch."""
+"""What runs the pieces of a plan on the host: numpy, or kernels compiled by LLVM."""

@@ -177,7 +177,8 @@ def _is_long_transpose(piece: Piece, width: int) -> bool:
     *outer_writes, step = strides_of(piece.target, rank)
     if step != width or width not in outer_reads or any(k % LINE_BYTES for k in outer_writes):
         return False
-    return min(piece.extents[outer_reads.index(width)], piece.extents[-1]) * width >= _ROW_BYTES
+    row: int = min(piece.extents[outer_reads.index(width)], piece.extents[-1])
+    return row * width >= _ROW_BYTES
 
 
 class StreamedCopy:

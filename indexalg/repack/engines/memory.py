@@ -1,8 +1,7 @@
-"""The bytes under a numpy array: where they are, and which of them belong to it."""
+"""The bytes under a numpy array: where they are, and views of them."""
 
 from __future__ import annotations
 
-import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,26 +48,3 @@ class Memory:
         self, item: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Array:
         return np.ndarray(shape, item, self._bytes, self._origin + offset, strides)
-
-
-def field_views(array: Array) -> list[Array]:
-    """Views that together hold the fields of each record, and none of the bytes between them.
-
-    In a view such as `records[["x", "y"]]`, those bytes are the other fields.
-    """
-    if not array.dtype.names or array.dtype.hasobject:  # numpy copies objects field by field
-        return [array]
-    edges = np.flatnonzero(np.diff(_used_bytes(array.dtype), prepend=False, append=False))
-    runs = edges.reshape(-1, 2).tolist()
-    return [array.getfield(np.dtype(f"V{stop - start}"), start) for start, stop in runs]
-
-
-def _used_bytes(dtype: np.dtype[Any]) -> Array:
-    if dtype.subdtype:
-        return np.tile(_used_bytes(dtype.base), math.prod(dtype.shape))
-    if dtype.fields is None:
-        return np.ones(dtype.itemsize, bool)
-    used = np.zeros(dtype.itemsize, bool)
-    for field, offset, *_ in dtype.fields.values():
-        used[offset : offset + field.itemsize] |= _used_bytes(field)
-    return used

@@ -1,7 +1,8 @@
 """Which chunks of one array each chunk of the other is made from.
 
 The preimage of a written chunk is a few boxes of logical indices, and the image of each box names
-the chunks that are read. Where that has no short answer, the indices are listed once instead.
+the chunks that are read. Where that has no short answer, each pair of chunks gets one box: the hull
+of the indices between the two. Those are listed if they are few, and else bounded block by block.
 """
 
 from __future__ import annotations
@@ -21,15 +22,20 @@ from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.bounds import Intervals
+from indexalg.expr.conditions import Clause
 from indexalg.expr.form import Expr, index
-from indexalg.limits import MAX_BOXES_PER_CHUNK
-from indexalg.nests.listing import Array, Shape, grown_block, points_of, values_at
+from indexalg.limits import MAX_BOXES_PER_CHUNK, MAX_LISTED_FOR_CHUNKS
+from indexalg.nests.listing import Array, Shape, blocks_of, grown_block, points_of, values_at
 from indexalg.nests.nest import all_loops, row_major
 from indexalg.regions import Region, image, preimage
 from indexalg.repack.placement import Placement, cell_copy
 
+BLOCKS_PER_CHUNK = 16  # with more, a task gets fewer chunks that it turns out not to need
+
 # For each written chunk and each chunk that it reads, boxes that hold the indices between the two.
 Routes = dict[Shape, dict[Shape, list[Region]]]
+_Hop = tuple[Shape, Shape, Region]  # a written chunk, a read one, and a box of such indices
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,12 @@ def routes(reading: Placement, read: ChunkGrid, writing: Placement, written: Chu
                 chunk: _sources(reading, read, _indices_in(writing, written, written.window(chunk)))
                 for chunk in written.chunks()
             }
-    return _listed(reading, read, writing, written)
+    is_small = math.prod(reading.shape) <= MAX_LISTED_FOR_CHUNKS
+    hulls: Routes = {}
+    for target, source, box in (_listed if is_small else _bounded)(reading, read, writing, written):
+        hull = hulls.setdefault(target, {}).setdefault(source, [box])
+        hull[0] = tuple([range(min(a[0], b[0]), max(a.stop, b.stop)) for a, b in zip(hull[0], box)])
+    return hulls
 
 
 def _domain(placement: Placement) -> Domain:
@@ -161,9 +172,47 @@ def _clipped(box: Region, window: Region) -> Region:
     )
 
 
-def _listed(reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid) -> Routes:
-    """One box for each pair of chunks: the hull of the indices that go from one to the other."""
-    hulls: dict[tuple[int, int], list[list[int]]] = {}
+def _bounded(
+    reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid
+) -> Iterator[_Hop]:
+    """From the intervals of the outputs on each block, so some pairs may have no such index."""
+    shape, chunks = reading.shape, max(math.prod(read.counts), math.prod(written.counts))
+    items = -(-math.prod(shape) // (BLOCKS_PER_CHUNK * chunks))
+    block = [1] * len(shape)
+    while 2 * math.prod(block) <= items:  # about a cube
+        axis = min([k for k in range(len(shape)) if block[k] < shape[k]], key=block.__getitem__)
+        block[axis] = min(2 * block[axis], shape[axis])
+    for starts, sizes in blocks_of(shape, tuple(block)):
+        box = tuple([range(start, start + size) for start, size in zip(starts, sizes)])
+        for source, part in _chunks_near(reading, read, box):
+            for target, between in _chunks_near(writing, written, part):
+                yield target, source, between
+
+
+def _chunks_near(
+    placement: Placement, grid: ChunkGrid, box: Region
+) -> Iterator[tuple[Shape, Region]]:
+    """Each chunk that may hold an index of `box`, with a part of `box` that has all of those."""
+    interval = Intervals.of_indices([(axis[0], axis[-1]) for axis in box]).interval
+
+    def may_hold(clause: Clause) -> bool:
+        spans = [(each, *interval(each.expr)) for each in clause]
+        return any(each.test(at) for each, lo, hi in spans for at in (lo, hi, min(max(lo, 0), hi)))
+
+    if not all(map(may_hold, placement.where)):
+        return
+    cells = []
+    for axis in grid.cut_axes:
+        low, high = interval(placement.outputs[axis])
+        cells.append(range(int(max(low, 0)), int(min(high + 1, placement.array_shape[axis]))))
+    for chunk in grid.touched(tuple(cells)):
+        yield chunk, _clipped(box, grid.window(chunk)) if _is_logical(placement) else box
+
+
+def _listed(
+    reading: Placement, read: ChunkGrid, writing: Placement, written: ChunkGrid
+) -> Iterator[_Hop]:
+    read_chunks, written_chunks = list(read.chunks()), list(written.chunks())
     for points in points_of(cell_copy(reading, writing)):
         targets, sources = _numbers(writing, written, points), _numbers(reading, read, points)
         order = np.lexsort([sources, targets])
@@ -172,15 +221,9 @@ def _listed(reading: Placement, read: ChunkGrid, writing: Placement, written: Ch
         indices = np.stack(values_at([0, *all_loops(len(reading.shape))], points), 1)[order, 1:]
         lows, highs = np.minimum.reduceat(indices, starts), np.maximum.reduceat(indices, starts)
         pairs = zip(targets[starts].tolist(), sources[starts].tolist())
-        for pair, low, high in zip(pairs, lows.tolist(), highs.tolist()):
-            hull = hulls.setdefault(pair, [low, high])
-            hull[:] = list(map(min, hull[0], low)), list(map(max, hull[1], high))
-    found: Routes = {}
-    read_chunks, written_chunks = list(read.chunks()), list(written.chunks())
-    for (target, source), (low, high) in hulls.items():
-        box = tuple([range(first, last + 1) for first, last in zip(low, high)])
-        found.setdefault(written_chunks[target], {})[read_chunks[source]] = [box]
-    return found
+        for (target, source), low, high in zip(pairs, lows.tolist(), highs.tolist()):
+            box = tuple([range(first, last + 1) for first, last in zip(low, high)])
+            yield written_chunks[target], read_chunks[source], box
 
 
 def _numbers(placement: Placement, grid: ChunkGrid, points: Sequence[Array]) -> Array:

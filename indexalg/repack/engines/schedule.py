@@ -18,7 +18,7 @@ from indexalg.repack.plan import Piece, plan
 
 # Numpy loses about as much time on this many bytes as loading LLVM and one kernel takes.
 BYTES_BEFORE_COMPILING = 1 << 29
-MOST_KERNELS = 16  # of one program; its smaller pieces stay with numpy
+MOST_KERNELS = 16  # of one schedule; its smaller pieces stay with numpy
 
 
 Copy = Callable[[Memory, Memory, int], None]
@@ -47,7 +47,7 @@ class PieceCopier:
         return compiled_engine.is_installed()
 
 
-class Program:
+class Schedule:
     """`prepare` is given each piece, and whether it may have a kernel."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Program:
             copier(read, write, threads)
 
 
-def _of_items(pieces: Iterable[Piece], width: int) -> Program:
+def _of_items(pieces: Iterable[Piece], width: int) -> Schedule:
     def prepare(piece: Piece, may_compile: bool) -> PieceCopier:
         by_numpy = numpy_engine.prepare(piece, width)
         is_memcpy = isinstance(by_numpy, RunCopy) and by_numpy.is_contiguous  # no kernel is faster
@@ -71,18 +71,28 @@ def _of_items(pieces: Iterable[Piece], width: int) -> Program:
             return PieceCopier(piece.size * width, by_numpy, None)
         return PieceCopier(piece.size * width, by_numpy, lambda: compiled_copy(piece, width))
 
-    return Program(pieces, prepare)
+    return Schedule(pieces, prepare)
+
+
+def copy_items(
+    source: Array, reading: Placement, target: Array, writing: Placement, engine: str, threads: int
+) -> None:
+    if target.dtype.hasobject:
+        numpy_engine.copy_objects(source, reading, target, writing)
+    elif target.nbytes:
+        schedule = copying(reading, source.strides, writing, target.strides, target.itemsize)
+        schedule.run(source, target, engine, threads)
 
 
 @functools.lru_cache(maxsize=256)
 def copying(
     reading: Placement, read_strides: Shape, writing: Placement, write_strides: Shape, width: int
-) -> Program:
+) -> Schedule:
     return _of_items(plan(whole_copy(reading, read_strides, writing, write_strides)), width)
 
 
 @functools.lru_cache(maxsize=256)
-def filling(placement: Placement, strides: Shape, width: int) -> Program | None:
+def filling(placement: Placement, strides: Shape, width: int) -> Schedule | None:
     """Copies one item to each padding cell. None where the padding is not a few boxes."""
     boxes, shape = padding_boxes(placement), placement.array_shape
     if boxes is None:

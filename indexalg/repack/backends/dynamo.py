@@ -15,10 +15,10 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from indexalg.arrays.torch_library import needs_gradient
 from indexalg.arrays.views import TORCH, dtype_name
 from indexalg.errors import IndexAlgError
+from indexalg.repack.arguments import Padding, empty_of
+from indexalg.repack.backends.graph import pad_number
 from indexalg.repack.engines.threads import on_own_thread
-from indexalg.repack.narrow.fitting import empty_of
-from indexalg.repack.native.traced import pad_number
-from indexalg.repack.transfer import Sketch
+from indexalg.repack.repacker import Sketch
 
 # A graph can hold only plain values, so it names a layout by its `id`.
 _LAYOUTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -100,7 +100,7 @@ def _rehearse(
     steps = _invoke(layout, method, to, Sketch(tuple(array.shape)), pad, out, engine, dtype)
     if steps is None or is_tensor_pad or pad is None or not TORCH.can_take(steps, array):
         return None, None
-    return steps, pad_number(pad, array)
+    return steps, pad_number(Padding(pad), array)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

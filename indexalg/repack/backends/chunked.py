@@ -1,0 +1,298 @@
+"""A call on a Dask or a zarr array, as a layer of Dask's graph with one task for each chunk.
+
+Our own engines move, fold and unfold each chunk.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexalg.algebra.bitwise import settled
+from indexalg.algebra.scope import Scope
+from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy
+from indexalg.arrays.library import DaskLibrary, TracingLibrary
+from indexalg.arrays.views import NUMPY, ZARR, as_array, library_of
+from indexalg.errors import IndexAlgError
+from indexalg.expr.conditions import Comparison, exprs_of, tidied
+from indexalg.maps.words import Words
+from indexalg.nests.listing import Array, Shape
+from indexalg.nests.nest import restated
+from indexalg.regions import Region
+from indexalg.repack import arguments
+from indexalg.repack.arguments import ZERO, Padding
+from indexalg.repack.backends.chunk_routes import (
+    ChunkGrid,
+    extents_of,
+    matching_chunk,
+    on_box,
+    routes,
+)
+from indexalg.repack.backends.host import HOST, HOST_WORDS
+from indexalg.repack.codings import PLAIN, Coding, item_coding, span_of, values_of
+from indexalg.repack.driver import Backend, Call, Functional, Storage
+from indexalg.repack.engines import schedule
+from indexalg.repack.placement import Placement
+
+MOST_GROWTH = 4  # of a chunk that is rounded up to those of `out`; beyond it, Dask rechunks
+
+
+class Chunked(Functional):
+    """It gives a lazy array, or else writes `out` now, a chunk at a time."""
+
+    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
+        if not isinstance(library_of(array), DaskLibrary):
+            is_mapped = isinstance(array, np.ndarray) and not NUMPY.is_private(array)
+            return is_mapped and library_of(out) is ZARR and _has_dask()
+        if out is None:
+            return engine in ("auto", "native")
+        if isinstance(library_of(out), TracingLibrary):
+            return False
+        return engine == "native" or _has_dask()
+
+    def source(self, array: Any) -> Any:
+        return as_dask(as_array(array) if isinstance(array, np.ndarray) else array)
+
+    def target(self, out: Any, source: Any) -> Any:
+        return (
+            _checked_zarr(out, source) if library_of(out) is ZARR else super().target(out, source)
+        )
+
+    def contents(self, out: Any) -> Any:
+        return as_dask(out)
+
+    def store(self, call: Call, result: Any) -> None:
+        if unit := _write_unit(call.out):  # no two tasks may write to one chunk of it
+            result = result.rechunk(_rounded_up(result.chunksize, unit) or unit)
+        may_not_fit = call.codings is not None and not call.codings[1].holds(call.codings[0].values)
+        write_lazy(result, call.source, call.out, may_not_fit or callable(call.pad.value))
+
+    def moved(self, call: Call, before: Any) -> Any:
+        import dask.array as da
+        from dask.highlevelgraph import HighLevelGraph
+        from dask.task_spec import Task, TaskRef
+
+        source, pad, (reading, writing) = call.source, call.pad, call.placements
+        if pad.is_constant:
+            pad = pad._replace(value=pad.constant_like(np.empty(0, source.dtype)))
+        if not writing.is_padded:
+            pad = Padding(None)
+        read = ChunkGrid.of(source.chunks)
+        chunk = matching_chunk(reading, read, writing)
+        chunk = _rounded_up(chunk, _cells_in_unit(call)) or chunk
+        chunks = da.core.normalize_chunks(chunk, writing.array_shape)
+        written, name = ChunkGrid.of(chunks), f"repack-{uuid.uuid4().hex}"
+        kept = [] if before is None else [before.rechunk(chunks)]
+        tasks = {}
+        for target, inputs in _inputs(call, read, written).items():
+            parts, blocks = [part for part, _ in inputs], [block for _, block in inputs]
+            task = ChunkTask(writing, source.dtype, pad, written.window(target), parts, call.engine)
+            held = TaskRef((kept[0].name, *target)) if kept else None
+            tasks[(name, *target)] = Task((name, *target), task, held, *blocks)
+        graph = HighLevelGraph.from_collections(name, tasks, [source, *kept])
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
+
+    def unfolded(self, words: Any, storage: Storage, coding: Coding, like: Any) -> Any:
+        assert storage.words is not None
+        held, period = storage.words.period
+        words = _in_whole_periods(words, period)
+        counts = [count // period * held for count in words.chunks[-1][:-1]]
+        counts.append(storage.placement.array_shape[-1] - sum(counts))
+        codings = coding, item_coding(like, coding.bits)
+        return _regrouped(words, storage.words, codings, counts, like.dtype)
+
+    def narrowed(self, elements: Any, coding: Coding, target: Coding) -> Any:
+        function = functools.partial(_narrowed_chunk, elements.dtype, coding, target)
+        return elements.map_blocks(function, meta=np.empty((0,) * elements.ndim, PLAIN.item))
+
+    def folded(self, values: Any, storage: Storage, coding: Coding) -> Any:
+        assert storage.words is not None
+        values = _in_whole_periods(values, storage.words.period[0])
+        counts = list(map(storage.words.count, values.chunks[-1]))
+        return _regrouped(values, storage.words, (PLAIN, coding), counts, storage.words.word)
+
+
+class ThroughMemory(Backend):
+    """A zarr `out` for an array that is in memory anyway, or where Dask is missing."""
+
+    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
+        return library_of(out) is ZARR
+
+    def target(self, out: Any, source: Any) -> Any:
+        return _checked_zarr(out, source)
+
+    def run(self, call: Call) -> Any:
+        out = call.out
+        result = np.array(out[...]) if call.pad.value is None else np.zeros(out.shape, out.dtype)
+        (HOST_WORDS if call.codings else HOST).run(call._replace(out=result, like=result))
+        Handle(out)[...] = result
+        return out
+
+
+def _has_dask() -> bool:
+    try:
+        importlib.import_module("dask.array")
+    except ImportError:
+        return False
+    return True
+
+
+def _checked_zarr(out: Any, source: Any) -> Any:
+    arguments.check_device(out, source)
+    ZARR.check_out(out)
+    return out
+
+
+def _write_unit(out: Any) -> Shape:
+    """The block that two writers must not share, if there is one."""
+    return tuple(out.shards or out.chunks) if library_of(out) is ZARR else ()
+
+
+def _cells_in_unit(call: Call) -> Shape:
+    """The least block of cells that makes whole words, and whole units of `out`."""
+    unit = _write_unit(call.out) or (1,) * len(call.writing.shape)
+    if call.writing.words is None:
+        return unit
+    held, period = call.writing.words.period
+    return *unit[:-1], math.lcm(unit[-1], period) // period * held
+
+
+def _rounded_up(chunk: Shape, unit: Shape) -> Shape | None:
+    """`chunk` in whole units, unless that would be far larger."""
+    rounded = tuple([max(1, -(-size // step)) * step for size, step in zip(chunk, unit)])
+    return rounded if math.prod(rounded) <= MOST_GROWTH * math.prod(chunk) else None
+
+
+class ReadChunk(NamedTuple):
+    """A chunk that is read, which lies at `window` of its array, and the indices that it gives."""
+
+    reading: Placement
+    window: Region
+    boxes: Sequence[Region]
+
+
+def _inputs(
+    call: Call, read: ChunkGrid, written: ChunkGrid
+) -> dict[Shape, list[tuple[ReadChunk, Any]]]:
+    """The parts of each written chunk, in the order of copying, each with its block."""
+    from dask.task_spec import TaskRef
+
+    source, (reading, writing) = call.source, call.placements
+    inputs: dict[Shape, list[tuple[ReadChunk, Any]]] = {target: [] for target in written.chunks()}
+    if call.has_blanks:  # so the zeros go first
+        zero = ZERO.constant_like(np.empty(0, source.dtype))
+        everywhere = Placement((), reading.shape, ())
+        for target, sources in routes(everywhere, ChunkGrid(()), writing, written).items():
+            inputs[target] += [
+                (ReadChunk(everywhere, (), boxes), zero) for boxes in sources.values()
+            ]
+    for target, sources in routes(reading, read, writing, written).items():
+        for chunk, boxes in sources.items():
+            part = ReadChunk(reading, read.window(chunk), boxes)
+            inputs[target].append((part, TaskRef((source.name, *chunk))))
+    return inputs
+
+
+@dataclass(frozen=True)
+class ChunkTask:
+    """Makes one written chunk from the chunks that it reads."""
+
+    writing: Placement
+    dtype: np.dtype[Any]
+    pad: Padding
+    window: Region
+    parts: Sequence[ReadChunk]
+    engine: str
+
+    def __call__(self, before: Any, *blocks: Any) -> Array:
+        """`before` is what the chunk holds now, if its padding is kept. Each part has a block."""
+        shape = extents_of(self.window)
+        target = np.empty(shape, self.dtype) if before is None else np.array(before, order="C")
+        if self.pad.is_constant:
+            target[...] = self.pad.value
+        for block, part in zip(blocks, self.parts):
+            self._copy(_checked_chunk(block, extents_of(part.window), self.dtype), part, target)
+        if callable(self.pad.value):
+            self._pad_by_function(target)
+        return target
+
+    def _copy(self, source: Array, part: ReadChunk, target: Array) -> None:
+        for box in part.boxes:
+            reading = _within(part.reading, box, part.window)
+            writing = _within(self.writing, box, self.window)
+            schedule.copy_items(source, reading, target, writing, self.engine, 1)  # Dask's thread
+
+    def _pad_by_function(self, target: Array) -> None:
+        is_padding = np.ones(target.shape, bool)
+        for part in self.parts:
+            self._copy(np.broadcast_to(False, extents_of(part.window)), part, is_padding)
+        if is_padding.any():
+            indices = [at + axis.start for at, axis in zip(np.argwhere(is_padding).T, self.window)]
+            cast = functools.partial(self.pad.held, like=target)
+            target[is_padding] = self.pad.at(tuple(indices), cast)
+
+
+def _checked_chunk(chunk: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The engines trust the shape, and a Dask array only claims one."""
+    source = as_array(chunk)
+    arguments.check_shape("a chunk", source, shape)
+    if not isinstance(source, np.ndarray) or source.dtype != dtype:
+        raise IndexAlgError(
+            f"a chunk has dtype {source.dtype}, but its Dask array declares {dtype}"
+        )
+    return source
+
+
+def _within(placement: Placement, box: Region, window: Region) -> Placement:
+    """The placement of a box in one chunk. An index whose cell lies elsewhere is not stored."""
+    shifted = [output - axis.start for output, axis in zip(placement.outputs, window)]
+    outputs, scope = on_box(shifted, box), Scope.of_shape(extents_of(box))
+    where = list(restated(placement.where, on_box(exprs_of(placement.where), box)))
+    for output, axis, extent in zip(outputs, window, placement.array_shape):
+        if len(axis) < extent:
+            where += [
+                (settled(scope, Comparison(gap)),) for gap in (output, len(axis) - 1 - output)
+            ]
+    return Placement(outputs, extents_of(box), extents_of(window), tuple(tidied(where)))
+
+
+def _in_whole_periods(array: Any, period: int) -> Any:
+    """Rechunked, if need be, so that no element or word lies in two chunks."""
+    sizes = array.chunks[-1]
+    if all(sizes) and not any(size % period for size in sizes[:-1]):
+        return array
+    return array.rechunk({-1: max(1, -(-max(sizes) // period)) * period})
+
+
+def _regrouped(
+    array: Any, words: Words, codings: tuple[Coding, Coding], counts: Sequence[int], dtype: Any
+) -> Any:
+    """Folded or unfolded. `counts` are the new lengths of the chunks along the last axis."""
+    function = functools.partial(_regrouped_chunk, words, codings, array.dtype)
+    chunks, meta = (*array.chunks[:-1], tuple(counts)), np.empty((0,) * array.ndim, dtype)
+    return array.map_blocks(function, chunks=chunks, dtype=meta.dtype, meta=meta)
+
+
+def _regrouped_chunk(
+    words: Words, codings: tuple[Coding, Coding], dtype: Any, chunk: Any, block_info: Any = None
+) -> Any:
+    shape = tuple([stop - start for start, stop in block_info[0]["array-location"]])
+    source, like = _checked_chunk(chunk, shape, dtype), np.empty(0, block_info[None]["dtype"])
+    cells = Placement.logical(block_info[None]["chunk-shape"] if codings[0].is_packed else shape)
+    reading, writing = [Storage(cells, words if each.is_packed else None) for each in codings]
+    return HOST_WORDS.run(Call(source, reading, writing, ZERO, None, like, "auto", codings))
+
+
+def _narrowed_chunk(dtype: Any, coding: Coding, target: Coding, chunk: Any) -> Array:
+    values = values_of(_checked_chunk(chunk, np.shape(chunk), dtype), coding)
+    span = span_of(values)
+    if strays := [end for end in (span[0], span[-1]) if end not in target.values]:
+        raise IndexAlgError(f"the array holds {strays[0]}, and {target.what_fits}")
+    return values.astype(PLAIN.item, copy=False)

@@ -1,0 +1,152 @@
+"""Arrays in the host's memory, which our own engines move as items, or as bits in words."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from indexalg.arrays.library import field_views
+from indexalg.arrays.overlap import as_numpy, working_copy
+from indexalg.arrays.views import library_of
+from indexalg.expr.arithmetic import apply
+from indexalg.expr.operators import DIV, MOD
+from indexalg.nests.listing import Array, Shape
+from indexalg.repack.codings import BYTE, PLAIN, Coding, check_fits, pad_values, recoded
+from indexalg.repack.driver import Call, InPlace
+from indexalg.repack.engines import narrow_engines, schedule
+from indexalg.repack.engines.threads import thread_limit
+from indexalg.repack.placement import Placement, whole_copy
+
+
+class Host(InPlace):
+    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
+        return True
+
+    def copy(self, call: Call, target: Any, pad: Any) -> None:
+        source, target = as_numpy(call.source), as_numpy(target)
+        pad = None if pad is None else as_numpy(pad)
+        if call.out is None or not target.dtype.names:
+            _copy_items(call, source, target, pad)
+            return
+        pads = itertools.repeat(None) if pad is None else field_views(pad)
+        for parts in zip(field_views(source), field_views(target), pads):
+            _copy_items(call, *parts)
+
+
+def _copy_items(call: Call, source: Array, target: Array, pad: Array | None) -> None:
+    if not target.nbytes:
+        return
+    (reading, writing), threads, fill = call.placements, thread_limit(target.nbytes), None
+    if pad is not None:
+        if not target.dtype.hasobject:
+            fill = schedule.filling(writing, target.strides, target.itemsize)
+        if fill is None:
+            target[...] = pad
+    schedule.copy_items(source, reading, target, writing, call.engine, threads)
+    if pad is not None and fill is not None:
+        fill.run(pad, target, "numpy", threads)
+
+
+class HostWords(Host):
+    """With words on a side or both. The plan is the usual one, on offsets that count bits."""
+
+    def run(self, call: Call) -> Any:
+        if call.out is None or call.writing.words is None or _is_in_rows(as_numpy(call.out)):
+            return super().run(call)
+        words = as_numpy(call.out)
+        words[...] = super().run(call._replace(out=working_copy(words)))
+        library_of(call.out).note_write(call.out)
+        return call.out
+
+    def held(self, call: Call, values: Any) -> Any:
+        _, target = _codings(call)
+        if target.is_packed:
+            return pad_values(call.pad, values, call.source, target)
+        return as_numpy(super().held(call, values)).view(target.item)
+
+    def prepared(self, call: Call) -> Call:
+        """With a source of bytes if it is packed, and else of integers."""
+        (coding, target), (reading, writing) = _codings(call), call.placements
+        source = as_numpy(call.source)
+        if coding.is_packed and not _is_in_rows(source):
+            per_word, straddling = divmod(8 * source.itemsize, coding.bits)
+            if straddling:
+                source = working_copy(source)
+            else:  # each word becomes a stream of its own
+                reading, source = _word_by_word(reading, per_word), source[..., np.newaxis]
+        source = source.view(coding.item)
+        if target.is_packed:
+            check_fits(source, reading, writing, coding, target)
+        return call._replace(source=source, reading=call.reading._replace(placement=reading))
+
+    def copy(self, call: Call, target: Any, pad: Any) -> None:
+        (read, written), (reading, writing) = _codings(call), call.placements
+        source, target = call.source, as_numpy(target).view(written.item)
+        if not target.size:
+            return
+        if pad is not None:
+            _fill(target, written, pad)
+        if written.is_packed:
+            _clear_tails(target, writing.array_shape[-1] * written.bits)
+        whole = whole_copy(reading, _strides(source, read), writing, _strides(target, written))
+        threads = thread_limit(math.prod(writing.array_shape))
+        narrow_engines.copying(whole, read, written).run(source, target, call.engine, threads)
+
+    def put(self, call: Call, target: Any, indices: tuple[Array, ...], values: Any) -> None:
+        _, written = _codings(call)
+        target = as_numpy(target).view(written.item)
+        if not written.is_packed:
+            target[indices] = values
+            return
+        offsets = np.sum([axis * k for axis, k in zip(indices, _strides(target, written))], axis=0)
+        narrow_engines.scatter(np.broadcast_to(values, offsets.shape), target, offsets, written)
+
+
+HOST, HOST_WORDS = Host(), HostWords()
+
+
+def _codings(call: Call) -> tuple[Coding, Coding]:
+    assert call.codings is not None
+    return call.codings
+
+
+def _is_in_rows(words: Array) -> bool:
+    """Whether each stream of bits is contiguous."""
+    return bool(words.shape[-1] <= 1 or words.strides[-1] == words.itemsize)
+
+
+def _strides(array: Array, coding: Coding) -> Shape:
+    """In bits, along each axis of the cells."""
+    strides = [8 * stride for stride in array.strides]
+    return (*strides[:-1], coding.bits) if coding.is_packed else tuple(strides)
+
+
+def _word_by_word(placement: Placement, per_word: int) -> Placement:
+    """With the last axis split into a word and the place in it."""
+    (*outputs, last), (*extents, count) = placement.outputs, placement.array_shape
+    return placement._replace(
+        outputs=(*outputs, apply(DIV, last, per_word), apply(MOD, last, per_word)),
+        array_shape=(*extents, -(-count // per_word), per_word),
+    )
+
+
+def _fill(target: Array, coding: Coding, pad: Array) -> None:
+    if not coding.is_packed:
+        target[...] = pad
+        return
+    code, bits = recoded(int(pad), PLAIN, coding), coding.bits
+    period = bits // math.gcd(8, bits)  # in bytes
+    eight = sum([code << bits * k for k in range(8)])
+    for k in range(period):
+        target[..., k::period] = eight >> 8 * k & 255
+
+
+def _clear_tails(target: Array, used: int) -> None:
+    """Zero what follows the `used` bits of each row."""
+    whole, spare = divmod(used, 8)
+    if spare:
+        target[..., whole] &= BYTE.type((1 << spare) - 1)
+    target[..., whole + bool(spare) :] = 0

@@ -1,1 +1,0 @@
-"""Repacking by the operations of the library that an array belongs to."""

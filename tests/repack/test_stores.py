@@ -1,0 +1,172 @@
+"""`out=` with Dask and zarr: the result is right, or the call is refused before the first write."""
+
+import os
+import pickle
+import time
+
+import numpy as np
+import pytest
+
+import indexalg as ia
+from indexalg.arrays import chunk_io, overlap
+from tests.repack.truth import assert_same, peak_bytes
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+zarr = pytest.importorskip("zarr")
+
+X = np.arange(1, 32 * 32 + 1, dtype="i4").reshape(32, 32)
+TURNED = ia.Layout("i, j -> j, i", X.shape)
+
+
+def stored(store, values=0, **options):
+    array = zarr.create_array(store, shape=X.shape, chunks=(8, 8), dtype=X.dtype, **options)
+    if np.any(values):
+        array[...] = values
+    return array
+
+
+@pytest.fixture
+def one_task_at_a_time():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def behind_delayed(read):
+    block, starts = dask.delayed(lambda i, j: read()[i : i + 8, j : j + 8].copy()), range(0, 32, 8)
+    return da.block([[da.from_delayed(block(i, j), (8, 8), "i4") for j in starts] for i in starts])
+
+
+READERS = {
+    "itself": lambda path: zarr.open_array(path),
+    "a relative path": lambda path: zarr.open_array(os.path.relpath(path)),
+    "a URL": lambda path: zarr.open_array(path.parent.as_uri(), path=path.name),
+    "from_zarr": lambda path: da.from_zarr(str(path)) + 0,
+    "inline": lambda path: da.from_zarr(zarr.open_array(path), inline_array=True),
+    "delayed": lambda path: behind_delayed(lambda: zarr.open_array(path, mode="r")),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_out_may_be_read_by_the_source(reader, tmp_path, one_task_at_a_time, monkeypatch):
+    monkeypatch.setattr(overlap, "STAGED_IN_MEMORY", 1000)
+    out = stored(tmp_path / "x", X)
+    assert_same(TURNED.pack(READERS[reader](tmp_path / "x"), out=out)[...], X.T)
+
+
+def test_a_numpy_out_may_be_read_by_the_source(one_task_at_a_time):
+    for lazily in (lambda x: behind_delayed(lambda: x), chunk_io.as_dask):
+        out = X.copy()
+        assert_same(TURNED.pack(lazily(out), out=out), X.T)
+
+
+def test_a_source_that_is_shown_to_be_apart_is_not_staged(tmp_path, monkeypatch):
+    monkeypatch.delattr(chunk_io, "Spool")
+    source = stored(tmp_path / "x", X)
+    for each in (source, da.from_zarr(source).rechunk(11) + 0, da.from_array(X, 8)):
+        assert_same(TURNED.pack(each, out=stored({}))[...], X.T)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("source", ["zarr", "dask", "numpy"])
+def test_a_zip_file_keeps_all_that_it_holds(source, tmp_path):
+    x = np.triu(X)  # some chunks hold only the fill value, which zarr would delete
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        sources = {"zarr": stored(store, x, name="x"), "dask": da.from_array(x, 8), "numpy": x}
+        TURNED.pack(sources[source], out=stored(store, 1, name="out"))
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="r") as store:
+        assert_same(zarr.open_array(store, path="x", mode="r")[...], x)
+        assert_same(zarr.open_array(store, path="out", mode="r")[...], x.T)
+
+
+def test_a_late_refusal_writes_nothing(one_task_at_a_time):
+    def last_is_masked(block, block_id=None):
+        return np.ma.masked_equal(block, X[-1, -1]) if block_id == (3, 3) else block
+
+    hidden = da.from_array(X, 8).map_blocks(last_is_masked, meta=X[:0, :0])
+    shifted = ia.Layout("i, j -> i, j + 1", (32, 31))
+    for out in (np.zeros_like(X), stored({})):
+        for engine in ("auto", "numpy"):
+            for source in (hidden, da.ma.masked_equal(da.from_array(X, 8), 5)):
+                with pytest.raises(ia.IndexAlgError, match="mask"):
+                    TURNED.pack(source, out=out, engine=engine)
+                with pytest.raises(ia.IndexAlgError, match="mask"):
+                    dask.compute(TURNED.pack(source, engine=engine))
+        with pytest.raises(ia.IndexAlgError, match="cannot hold"):
+            shifted.pack(da.from_array(X[:, 1:], 8), lambda i, j: (i == 17) / 2, out=out)
+        assert not out[...].any()
+
+
+@pytest.mark.parametrize(("source", "out"), [("memmap", "zarr"), ("zarr", "memmap"), ("zarr",) * 2])
+def test_disk_to_disk_holds_no_whole_copy(source, out, tmp_path, one_task_at_a_time):
+    shape = (4096, 4096)
+    arrays = {
+        "memmap": np.memmap(tmp_path / "a", "f4", "w+", shape=shape),
+        "zarr": zarr.create_array(tmp_path / "b", shape=shape, chunks=(512, 512), dtype="f4"),
+    }
+    arrays[source][5, :] = 1
+    layout = ia.Layout("i, j -> j, i", shape)
+    assert peak_bytes(lambda: layout.pack(arrays[source], out=arrays[out])) < 32e6
+    assert (arrays[out][:, 4:7] == [0, 1, 0]).all()
+
+
+def test_a_task_that_cannot_see_the_folder_fails(tmp_path):
+    sent = pickle.loads(pickle.dumps(chunk_io.Handle(stored(tmp_path / "x", X))))
+    (tmp_path / "x").rename(tmp_path / "y")
+    with pytest.raises(ia.IndexAlgError, match="is not on the machine"):
+        sent[:8, :8]
+
+
+@pytest.fixture(scope="class")
+def client(tmp_path_factory):
+    """One worker process on the loopback address, with a current folder of its own."""
+    distributed = pytest.importorskip("distributed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("worker"))
+        cluster = distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        )
+    with cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.usefixtures("client")
+class TestUnderACluster:
+    @pytest.mark.parametrize("place", ["x", "memory://{}", "{}/x"])
+    def test_a_store_is_read_and_written_wherever_it_lies(self, place, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        array = stored(place.format(tmp_path))
+        TURNED.pack(da.from_array(X, 8), out=array)
+        assert_same(array[...], X.T)
+        assert_same(TURNED.pack(array).compute(), X)
+        assert_same(TURNED.pack(array, out=stored(tmp_path / "y", -1))[...], X)
+
+    def test_a_source_that_the_cluster_holds(self, monkeypatch):
+        monkeypatch.setattr(chunk_io, "FETCHED_BYTES", 1500)
+        source = da.from_array(X, 8).map_blocks(np.copy).persist()
+        for out in (stored({}), np.zeros_like(X)):
+            assert_same(TURNED.pack(source, out=out)[...], X.T)
+
+    def test_a_persisted_source_is_read_before_it_is_overwritten(self, client, tmp_path):
+        array = stored(tmp_path / "x", X)
+        busy = client.submit(time.sleep, 1, pure=False)  # persist returns before a chunk is read
+        TURNED.pack(client.persist(da.from_zarr(array), priority=-1), out=array)
+        assert_same(array[...], X.T)
+        busy.result()
+
+    def test_a_worker_that_is_lost(self, tmp_path):
+        mark = tmp_path / "died"
+
+        def die_once(block, block_id=None):
+            if block_id == (2, 0) and not mark.exists():
+                mark.touch()
+                os._exit(1)
+            return block
+
+        source = da.from_zarr(stored(tmp_path / "x", X)).map_blocks(die_once, meta=X[:0, :0])
+        assert_same(TURNED.pack(source, out=stored(tmp_path / "y"))[...], X.T)
+        assert mark.exists()
