@@ -21,8 +21,7 @@ MAX_WORK = 1_600_000  # steps of any kind in one call; see `budget`
 # Rewriting and proving
 MAX_RESIDUE_TERMS = 4  # of a numerator whose coefficients are reduced; each doubles the choices
 MAX_WINDOWS = 12  # assumed bounds on sums that are tried together; each doubles the work
-MAX_PROOF_STEPS = 300  # eliminations in the proof of one inequality
-MAX_PROOF_DEPTH = 24  # eliminations in a row
+MAX_PROOF_WORK = 1500  # steps in the search behind one inequality that a rewrite rule needs
 MAX_PROOF_SAMPLES = 4  # points at which a goal is tested before a proof is sought
 MAX_PROOF_SAMPLE_TRIES = 16  # to find such points that meet the assumptions
 MAX_MULTIPLES = 16  # indices and sizes that are written as products

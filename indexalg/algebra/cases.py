@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
+from indexalg.algebra.guards import shows
 from indexalg.algebra.rewriting import simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.expr.arithmetic import apply, branch_test, substitute
 from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import Comparison

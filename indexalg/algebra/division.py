@@ -20,7 +20,6 @@ from indexalg.algebra.polynomials import (
     least_residues,
     split_multiples,
 )
-from indexalg.algebra.prover import residue
 from indexalg.budget import spend
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply
@@ -113,6 +112,20 @@ def remainder_of_multiples(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     """`(k*d + r) % d = r % d`."""
     high, low = split_multiples(x, d)
     return floormod(known, low, d) if high else None
+
+
+def residue(known: Knowledge, expr: Expr, modulus: Expr) -> Expr:
+    """`expr`, less what the assumed congruences show to be multiples of `modulus`."""
+    for multiple, period in known.congruences:
+        for pivot, unit in multiple.terms.items():
+            if isinstance(expr, int) or pivot.factors:
+                continue
+            slope = exact_quotient(by_atom(expr, pivot)[0], unit)
+            if slope and exact_quotient(slope * period, modulus) is not None:
+                smaller = expr - slope * multiple
+                if isinstance(smaller, int) or len(smaller.terms) < len(expr.terms):
+                    expr = smaller
+    return expr
 
 
 def quotient_of_assumed_multiple(known: Knowledge, x: Form, d: Expr) -> Expr | None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.rewriting import length, shortest
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import is_shown, shows
+from indexalg.algebra.search import is_shown
+from indexalg.algebra.static_domain import StaticDomain
+from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import is_piecewise, sides_of, sides_with_tests, undefined_where
 from indexalg.expr.conditions import (
@@ -22,6 +24,7 @@ from indexalg.expr.conditions import (
 )
 from indexalg.expr.form import Atom, Expr, atoms_of
 from indexalg.expr.operators import BRANCHES, Operator
+from indexalg.limits import MAX_LISTED_PER_SIZE
 
 
 def plainer(scope: Scope, claim: Claim) -> Claim:
@@ -111,3 +114,18 @@ def with_sides_simplified(scope: Scope, expr: Expr) -> Expr:
         return branch(test, then, otherwise)
 
     return substitute([expr], {}, build)[0]
+
+
+def shows(scope: Scope, *comparisons: Comparison) -> bool:
+    """Whether all of them are shown, with the small effort that a guess deserves."""
+    if any(scope.has_sample_against(each, ()) for each in comparisons):
+        return False
+    return all(follows(scope, each) or _is_shown_or_listed(scope, each) for each in comparisons)
+
+
+def _is_shown_or_listed(scope: Scope, comparison: Comparison) -> bool:
+    points = StaticDomain.of_scope(scope, [comparison.expr])
+    if points is None or points.size > MAX_LISTED_PER_SIZE:
+        return is_shown(scope, comparison)
+    (values,) = points.values(defined_everywhere([comparison.expr], scope))
+    return bool(comparison.test(values).all())

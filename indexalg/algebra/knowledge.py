@@ -10,7 +10,7 @@ from indexalg.algebra.polynomials import content, monomial_factor, multiple_with
 from indexalg.budget import spend
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import Atom, Expr, Form, linear, lone_atom
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear, lone_atom
 from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, SIZE
 from indexalg.limits import MAX_WINDOWS
@@ -32,13 +32,23 @@ class Knowledge(Intervals):
         self.windows: list[tuple[Form, Expr]] = []  # a sum, and the least that it can be
         self.congruences: list[tuple[Form, Expr]] = []  # a sum, and what it is a multiple of
         self.is_impossible = False
-        self.allowance: Iterator[object] | None = None  # steps left to all proofs, if rationed
+        self.allowance: Iterator[object] | None = None  # searches that are left, if rationed
         self.rewritten: dict[tuple[object, Expr, Expr], Expr | None] = {}
         self._narrowed: dict[Atom, Interval] = {}
+        self._symbolic = USES_SIZES  # the `uses` mask of what has a size in its bounds
 
     def proves(self, expr: Expr) -> bool:
         """Whether `expr >= 0` is shown. `False` does not refute it."""
         return bool(self.interval(expr)[0] >= 0)
+
+    def bounds(self, expr: Expr) -> Bounds:
+        """The least and the most that `expr` can be."""
+        lo, hi = self.interval(expr)
+        return lo if isinstance(lo, int) else None, hi if isinstance(hi, int) else None
+
+    def is_static(self, expr: Expr) -> bool:
+        """Whether no size has a say in it, or in the limits of its indices."""
+        return isinstance(expr, int) or not expr.uses & self._symbolic
 
     def interval(self, expr: Expr) -> Interval:
         lo, hi = self.term_by_term(expr)

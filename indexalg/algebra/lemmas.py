@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.linear_systems import projected
 from indexalg.algebra.polynomials import divides, least_residues
-from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.conditions import Claim, Comparison, conjunction, disjunction
 from indexalg.expr.form import Atom, Expr, Form, factors_of, has_indices, product_atom, terms_of
@@ -15,7 +15,7 @@ from indexalg.expr.operators import DIV, INDEX, ISQRT, MAX, MIN, MOD, OR, SIZE, 
 from indexalg.limits import MAX_NEARBY_POINTS, MAX_PRODUCT_FACTS
 
 
-def meaning_of(atom: Atom, scope: Scope) -> Claim:
+def meaning_of(atom: Atom, scope: Knowledge) -> Claim:
     """What holds of an atom on `scope`: its bounds, and how it is tied to its operands."""
     own = atom.form
     bounds = [scope.atom_interval(atom)]
@@ -32,7 +32,7 @@ def meaning_of(atom: Atom, scope: Scope) -> Claim:
     return conjunction([*facts, *_by_operator(atom, scope)])
 
 
-def _by_operator(atom: Atom, scope: Scope) -> Iterator[Claim]:
+def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
     own = atom.form
     if atom.op in (DIV, MOD):
         x, d = atom.args

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.knowledge import Bounds, Knowledge
-from indexalg.algebra.polynomials import multiple_within
-from indexalg.algebra.prover import Prover
+from indexalg.algebra.polynomials import by_atom, multiple_within
+from indexalg.algebra.samples import Samples
+from indexalg.algebra.search import is_shown
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
     USES_SIZES,
@@ -24,6 +25,7 @@ from indexalg.expr.form import (
 from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
 from indexalg.lazy import lazy
+from indexalg.limits import MAX_PROOF_WORK
 
 
 class Scope(Knowledge):
@@ -31,7 +33,6 @@ class Scope(Knowledge):
 
     def __init__(self, limits: Mapping[Atom, Bounds], assumed: Sequence[Comparison] = ()) -> None:
         super().__init__(limits)
-        self._symbolic = 0  # the `uses` mask of what has a size in its bounds
         for atom, (least, most) in limits.items():
             if type(least) is int and type(most) is int:
                 self._intervals[atom] = least, most
@@ -39,7 +40,6 @@ class Scope(Knowledge):
             self._symbolic |= atom.uses
             if type(least) is int and most is None:
                 self._intervals[atom] = least, INFINITY
-        self._symbolic |= USES_SIZES
         for each in assumed:
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
         self._bounds: dict[tuple[Atom, int], Expr | None] = {}
@@ -57,14 +57,11 @@ class Scope(Knowledge):
         return narrower
 
     def ration(self, steps: int) -> None:
-        """Allow this scope and those narrowed from it only so many proof steps between them."""
+        """Allow this scope and those narrowed from it only so many searches between them."""
         self.allowance = itertools.repeat(True, steps)
 
-    def is_static(self, expr: Expr) -> bool:
-        return isinstance(expr, int) or not expr.uses & self._symbolic
-
     def proves(self, expr: Expr) -> bool:
-        """Whether `expr >= 0` is shown by intervals or, where there are sizes, by the prover."""
+        """Whether `expr >= 0` is shown by intervals or, with sizes, by a short search."""
         if isinstance(expr, int):
             return expr >= 0
         lo, hi = self.interval(expr)
@@ -75,7 +72,7 @@ class Scope(Knowledge):
         return self.proves_with_effort(expr)
 
     def proves_with_effort(self, expr: Expr) -> bool:
-        """`proves`, with the prover also on a static expression whose terms are related."""
+        """`proves`, with the search also on a static expression whose terms are related."""
         if isinstance(expr, int):
             return expr >= 0
         if expr not in self._proved:
@@ -90,15 +87,30 @@ class Scope(Knowledge):
                 return True
             if not self.facts and _has_independent_terms(goal):
                 return False
-        return self._prover.proves(goal)
+        if self.interval(goal)[0] >= 0:
+            return True
+        if self.has_sample_against(Comparison(goal), ()):
+            return False
+        if self.allowance is not None and not next(self.allowance, False):
+            return False
+        return self._grows_with_a_size(goal) or is_shown(self, Comparison(goal), MAX_PROOF_WORK)
+
+    def _grows_with_a_size(self, goal: Form) -> bool:
+        """`a*n + b >= 0`, when `a >= 0` and it holds at the least `n`. That lowers the degree."""
+        factors = [f for atom in goal.terms for f in atom.factors if f.uses == USES_SIZES]
+        size = min(factors, key=lambda atom: atom.depth, default=None)
+        if size is None or not isinstance(least := self.atom_interval(size)[0], int):
+            return False
+        slope, rest = by_atom(goal, size)
+        return self.proves(slope) and self.proves(slope * least + rest)
 
     @lazy
-    def _prover(self) -> Prover:
-        return Prover(self)
+    def _samples(self) -> Samples:
+        return Samples(self)
 
     def has_sample_against(self, comparison: Comparison, given: Sequence[Comparison]) -> bool:
         """Whether a quick look suggests that `comparison` does not follow from `given`."""
-        return self._prover.refutes(comparison, given)
+        return self._samples.refutes(comparison, given)
 
     def sign(self, expr: Expr) -> int:
         """1 if `expr >= 0` is shown, -1 if `expr <= 0` is, and 0 otherwise."""
@@ -109,8 +121,7 @@ class Scope(Knowledge):
     def bounds(self, expr: Expr) -> Bounds:
         """The least and the most that `expr` can be, in terms of sizes."""
         if isinstance(expr, int) or not expr.uses & self._symbolic:
-            lo, hi = self.interval(expr)
-            return lo if isinstance(lo, int) else None, hi if isinstance(hi, int) else None
+            return super().bounds(expr)
         return self.bound(expr, -1), self.bound(expr, 1)
 
     def bound(self, expr: Expr, side: int) -> Expr | None:

@@ -12,13 +12,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from indexalg.algebra.knowledge import Knowledge
 from indexalg.algebra.lemmas import meaning_of, product_facts
 from indexalg.algebra.linear_systems import solve_linear, value_at
 from indexalg.algebra.polynomials import split_multiples
-from indexalg.algebra.predicates import follows
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import OutOfBudgetError, spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import substituted_claim
@@ -34,7 +31,6 @@ from indexalg.expr.conditions import (
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear, terms_of, uses, uses_of_all
 from indexalg.expr.operators import DIV, MOD
 from indexalg.limits import (
-    MAX_LISTED_PER_SIZE,
     MAX_QUICK_SEARCH_WORK,
     MAX_SEARCH_DEPTH,
     MAX_SPLIT_VALUES,
@@ -54,7 +50,7 @@ class CaseSearch:
     """
 
     def __init__(
-        self, scope: Scope, work: int, accept: Callable[[Assignment], bool] | None = None
+        self, scope: Knowledge, work: int, accept: Callable[[Assignment], bool] | None = None
     ) -> None:
         self._scope = scope
         self._work = work
@@ -194,7 +190,7 @@ class CaseSearch:
         return []
 
 
-def is_shown(scope: Scope, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) -> bool:
+def is_shown(scope: Knowledge, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) -> bool:
     """Whether the search proves `claim` all over `scope`."""
     return all(CaseSearch(scope, work).rules_out(part.negated()) for part in parts_of(claim, "and"))
 
@@ -285,18 +281,3 @@ def _on_each_side(claim: Claim, atom: Atom) -> list[Claim]:
         conjunction([substituted_claim(claim, {atom: side}), holding])
         for holding, side in sides.items()
     ]
-
-
-def shows(scope: Scope, *comparisons: Comparison) -> bool:
-    """Whether all of them are shown, with the small effort that a guess deserves."""
-    if any(scope.has_sample_against(each, ()) for each in comparisons):
-        return False
-    return all(follows(scope, each) or _is_shown_or_listed(scope, each) for each in comparisons)
-
-
-def _is_shown_or_listed(scope: Scope, comparison: Comparison) -> bool:
-    points = StaticDomain.of_scope(scope, [comparison.expr])
-    if points is None or points.size > MAX_LISTED_PER_SIZE:
-        return is_shown(scope, comparison)
-    (values,) = points.values(defined_everywhere([comparison.expr], scope))
-    return bool(comparison.test(values).all())

@@ -13,10 +13,10 @@ from indexalg.algebra.abstraction import is_irregular
 from indexalg.algebra.cases import find_split
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.guards import shows
 from indexalg.algebra.multiples import multiples_of
 from indexalg.algebra.rewriting import readable, simplify_all
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.smt import z3_hint
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import attempt

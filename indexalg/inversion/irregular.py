@@ -15,11 +15,10 @@ from collections.abc import Sequence
 from indexalg.algebra.abstraction import Abstraction, by_outermost_parts, by_parts, is_irregular
 from indexalg.algebra.cases import Case, FindSplit, find_piece, split_into_cases
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import simplest
+from indexalg.algebra.guards import shows, simplest
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
 from indexalg.expr.branches import merged

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexalg.algebra.domain import Domain
+from indexalg.algebra.guards import shows
 from indexalg.algebra.polynomials import common_factor, divides
 from indexalg.algebra.predicates import follows, normalized
 from indexalg.algebra.rewriting import length, simplify_all, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.sizes import divisor_sizes
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from indexalg.algebra.division import floordiv, floormod
+from indexalg.algebra.guards import shows
 from indexalg.algebra.lemmas import is_always_multiple, meaning_of
 from indexalg.algebra.polynomials import by_atom, cofactor, common_factor, divides, exact_quotient
 from indexalg.algebra.predicates import Bound, bound_on
 from indexalg.algebra.rewriting import flatten
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import apply, substitute

@@ -27,14 +27,13 @@ from indexalg.algebra.cases import find_piece, split_into_cases
 from indexalg.algebra.deciding import is_proved
 from indexalg.algebra.division import floordiv
 from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import pruned, simplest
+from indexalg.algebra.guards import pruned, shows, simplest
 from indexalg.algebra.knowledge import Bounds
 from indexalg.algebra.multiples import multiples_of
 from indexalg.algebra.polynomials import cofactor, common_factor
 from indexalg.algebra.predicates import bound_on
 from indexalg.algebra.rewriting import length, shortest, simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import OutOfBudgetError

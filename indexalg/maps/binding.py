@@ -10,9 +10,9 @@ import sympy
 
 from indexalg.algebra.deciding import find_witness
 from indexalg.algebra.domain import from_zero
+from indexalg.algebra.guards import shows
 from indexalg.algebra.rewriting import simplify_one
 from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import shows
 from indexalg.algebra.sizes import Sizes, Span, divisor_sizes
 from indexalg.algebra.smt import z3_hint
 from indexalg.budget import OutOfBudgetError
