@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from indexalg.algebra.polynomials import content, monomial_factor, multiple_within, scaled_down
 from indexalg.budget import spend
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear, lone_atom
+from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear, lone_atom, monomial
 from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, SIZE
 from indexalg.limits import MAX_WINDOWS
@@ -32,7 +33,6 @@ class Knowledge(Intervals):
         self.windows: list[tuple[Form, Expr]] = []  # a sum, and the least that it can be
         self.congruences: list[tuple[Form, Expr]] = []  # a sum, and what it is a multiple of
         self.is_impossible = False
-        self.allowance: Iterator[object] | None = None  # searches that are left, if rationed
         self.rewritten: dict[tuple[object, Expr, Expr], Expr | None] = {}
         self._narrowed: dict[Atom, Interval] = {}
         self._symbolic = USES_SIZES  # the `uses` mask of what has a size in its bounds
@@ -164,7 +164,7 @@ class Knowledge(Intervals):
         self._unfold(part, -base)
 
     def _unfold(self, part: Form, least: Expr) -> None:
-        """Carry a bound on a digit, a minimum or a maximum over to its operands."""
+        """Carry a bound on a digit, a product, a minimum or a maximum over to its operands."""
         if (atom := lone_atom(part)) is not None:
             if atom.op == DIV and self.interval(atom.args[1])[0] > 0:
                 self._add_fact(atom.args[0] - least * atom.args[1])
@@ -176,6 +176,9 @@ class Knowledge(Intervals):
         elif (atom := lone_atom(-part)) is not None:
             if atom.op == DIV and self.interval(atom.args[1])[0] > 0:
                 self._add_fact((1 - least) * atom.args[1] - 1 - atom.args[0])
+            if atom.factors and min(self.atom_interval(f)[0] for f in atom.factors) > 0:
+                for rest in itertools.combinations(atom.factors, len(atom.factors) - 1):
+                    self._add_fact(-least - monomial(rest))
             if atom.op == MAX:
                 for arg in atom.args:
                     self._add_fact(-least - arg)

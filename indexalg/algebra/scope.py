@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 from indexalg.algebra.division import floordiv
@@ -52,13 +51,7 @@ class Scope(Knowledge):
         return cls({index_atom(position): (0, n - 1) for position, n in enumerate(shape)})
 
     def assuming(self, comparisons: Sequence[Comparison]) -> Scope:
-        narrower = Scope(self.limits, [*self.assumed, *comparisons])
-        narrower.allowance = self.allowance
-        return narrower
-
-    def ration(self, steps: int) -> None:
-        """Allow this scope and those narrowed from it only so many searches between them."""
-        self.allowance = itertools.repeat(True, steps)
+        return Scope(self.limits, [*self.assumed, *comparisons])
 
     def proves(self, expr: Expr) -> bool:
         """Whether `expr >= 0` is shown by intervals or, with sizes, by a short search."""
@@ -90,8 +83,6 @@ class Scope(Knowledge):
         if self.interval(goal)[0] >= 0:
             return True
         if self.has_sample_against(Comparison(goal), ()):
-            return False
-        if self.allowance is not None and not next(self.allowance, False):
             return False
         return self._grows_with_a_size(goal) or is_shown(self, Comparison(goal), MAX_PROOF_WORK)
 

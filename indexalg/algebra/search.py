@@ -132,8 +132,8 @@ class CaseSearch:
         """Claims that together say what `claim` does, and that each rule the candidate out."""
         wrong = [atom for atom in atoms if (atom.args or atom.factors) and _is_wrong(atom, values)]
         for atom in reversed(wrong):  # the outermost first: bounds may do for those within
-            if is_piecewise(atom):
-                return _on_each_side(claim, atom)
+            if is_piecewise(atom) and (sides := _on_each_side(claim, atom)):
+                return sides
         taken = parts_of(claim, "and")
         for part in parts:
             ways = _alternatives(part)
