@@ -24,7 +24,7 @@ from indexalg.expr.form import (
 from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
 from indexalg.lazy import lazy
-from indexalg.limits import MAX_PROOF_WORK
+from indexalg.limits import MAX_NESTED_PROOFS, MAX_PROOF_WORK
 
 
 class Scope(Knowledge):
@@ -43,6 +43,7 @@ class Scope(Knowledge):
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
         self._bounds: dict[tuple[Atom, int], Expr | None] = {}
         self._proved: dict[Form, bool] = {}
+        self._searches = 0
         if assumed:
             self.assume(list(assumed))
 
@@ -84,7 +85,14 @@ class Scope(Knowledge):
             return True
         if self.has_sample_against(Comparison(goal), ()):
             return False
-        return self._grows_with_a_size(goal) or is_shown(self, Comparison(goal), MAX_PROOF_WORK)
+        if self._grows_with_a_size(goal):
+            return True
+        self._searches += 1  # a search asks this scope about its operands, which may start another
+        try:
+            is_nested = self._searches > MAX_NESTED_PROOFS
+            return not is_nested and is_shown(self, Comparison(goal), MAX_PROOF_WORK)
+        finally:
+            self._searches -= 1
 
     def _grows_with_a_size(self, goal: Form) -> bool:
         """`a*n + b >= 0`, when `a >= 0` and it holds at the least `n`. That lowers the degree."""
