@@ -75,6 +75,7 @@ MAX_SAMPLED_SIZES = 60  # choices of the sizes in the search for a counterexampl
 MAX_FIRST_SAMPLED_SIZES = 4  # of those, tried for a collision before any hard rule is
 MAX_QUICKLY_SAMPLED_SIZES = 12  # where each choice takes a search of its own
 MAX_SIZE_CANDIDATES = 2000  # random choices, of which those are the allowed ones
+MAX_SOLVING_CASES = 64  # of strides and slopes that fail together, planned for in a signature
 
 # Planning a copy
 MAX_PIECES = 128  # loop nests in one plan

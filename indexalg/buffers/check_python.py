@@ -27,7 +27,6 @@ from indexalg.arrays.views import (
     stays_in_allocation,
     view_of,
 )
-from indexalg.budget import budgeted
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.check_program import (
     AnyOf,
@@ -228,7 +227,6 @@ class _Source:
 
 
 @depth_limited
-@budgeted
 def whole_check(plan: CallPlan) -> Callable[[Sequence[Any]], CheckedCall]:
     check: Callable[[Sequence[Any]], CheckedCall] = _WholeCheck(plan).compiled()
     return check

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from indexalg.algebra.polynomials import by_atom
 from indexalg.algebra.size_solving import SizeFormula, plan_sizes
 from indexalg.algebra.sizes import Sizes, holds_at
+from indexalg.budget import budgeted
 from indexalg.buffers.call_plan import CallPlan, tiers_of
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import apply, for_indices, for_sizes, substitute, substituted
@@ -33,6 +34,7 @@ from indexalg.expr.form import (
     uses,
 )
 from indexalg.expr.operators import DIV, MOD
+from indexalg.limits import MAX_SOLVING_CASES
 
 Values = tuple[tuple[str, int], ...]
 
@@ -54,6 +56,7 @@ class SolvingRule(NamedTuple):
         return not may_be_unused and not self.given and isinstance(self.formula.denominator, int)
 
 
+@budgeted
 def solving_rules(plan: CallPlan) -> list[SolvingRule]:
     """In the order in which to try them. The first for each size is the plan's own."""
     rules = [SolvingRule(step) for step in plan.steps]
@@ -85,6 +88,7 @@ def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator
         (frozenset(range(len(plan.measures))) - group, ())
     ]
     seen = set(cases)
+    followed: set[SolvingRule] = set()
     for left_out, given in cases:  # the list grows as cases are found
         try:
             sizes = for_sizes(dict(given))
@@ -96,9 +100,14 @@ def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator
         rules = [SolvingRule(step, given) for step in plan_sizes(tiers, certain)]
         yield rules
         for rule in rules:
+            # Joint failures multiply, so past the limit each rule is followed up only once.
+            if rule in followed and len(cases) > MAX_SOLVING_CASES:
+                continue
+            followed.add(rule)
             roots, are_all = _roots(rule.formula.denominator)
             lost = [k for k in rule.sources if plan.measures[k].may_be_unused or not are_all]
-            further = [(left_out | {k}, given) for k in lost]
+            has_spare = len(set(plan.measures_with(rule.formula.name)) - left_out) > 1
+            further = [(left_out | {k}, given) for k in lost if has_spare]
             further += [
                 (left_out, tuple(sorted([*given, root]))) for root in roots if _may_be(plan, *root)
             ]

@@ -372,3 +372,13 @@ def test_an_allocation_of_no_cells_holds_no_element():
 def test_the_wrong_extent_is_blamed_before_what_follows_from_it():
     error = refusal(of_shapes(("m", "m"), ("m*n",)), zeros(5, 1), zeros(2))
     assert str(error) == "x.shape[1] is 1, but m = 5 from x.shape[0]"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", ["a*b*c", "a{}*c"])
+def test_many_arrays_share_strides_that_only_the_last_one_shows(outer):
+    strides = [(outer.format(k), "b*c", "c", 1) for k in range(12)]
+    buffers = {f"x{k}": Buffer((f"n{k}",) * 3 + (2,), strides=s) for k, s in enumerate(strides)}
+    rows = [memoryview(zeros(1, 1, 1, 2))] * 11
+    sizes = Signature(buffers).validate(*rows, zeros(3, 3, 3, 2))
+    assert (sizes["b"], sizes["c"], eval(outer.format(11), sizes)) == (3, 2, 18)
