@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.overlap import Spool, may_overlap
+from indexalg.arrays.overlap import may_overlap, scratch
 from indexalg.arrays.views import ZARR, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.extras import require
@@ -79,11 +79,16 @@ def as_dask(array: Any) -> Any:
     return da.from_array(Handle(array), chunks, name=False, meta=meta)
 
 
+def write_unit(out: Any) -> tuple[int, ...]:
+    """The block that two writers must not share, if there is one."""
+    return tuple(out.shards or out.chunks) if _is_zarr(out) else ()
+
+
 def write_lazy(result: Any, source: Any, out: Any, may_fail: bool) -> None:
     """Compute `result`, which is made from the Dask array `source`, into a zarr or a numpy array.
 
-    `out` is written as the chunks come only if `source` is shown not to read it, and no task
-    `may_fail` by a refusal. Otherwise all of the result is first staged on disk.
+    `out` is written as the chunks come only if `source` is shown not to read it, no task `may_fail`
+    by a refusal, and no two share a unit. Otherwise all of the result is first staged on disk.
     """
     import dask
 
@@ -94,19 +99,24 @@ def write_lazy(result: Any, source: Any, out: Any, may_fail: bool) -> None:
     stays_here = any(map(_is_private, leaves)) or (is_apart and not target.is_shared)
     if stays_here and scheduler not in in_process:
         scheduler = dask.threaded.get
-    if is_apart and not may_fail:
+    is_direct, unit = is_apart and not may_fail, write_unit(out)
+    if any(size % step for sizes, step in zip(result.chunks, unit) for size in sizes[:-1]):
+        if scheduler in in_process:  # its rechunking could hold the whole array in memory
+            is_direct = False
+        elif is_direct:
+            result = result.rechunk(unit)
+    if is_direct:
         result.store(target, lock=False, scheduler=scheduler)
         return
-    with Spool() as spool:
-        if scheduler in in_process:
-            result.store(spool, lock=False, scheduler=scheduler)
-        else:
-            _fetch(result, spool)
-        for window, block in spool:
-            target[window] = block
+    staged = scratch(result.shape, result.dtype)
+    if scheduler in in_process:
+        result.store(Handle(staged), lock=False, scheduler=scheduler)
+    else:
+        _fetch(result, staged)
+    target[...] = staged
 
 
-def _fetch(result: Any, spool: Spool) -> None:
+def _fetch(result: Any, staged: Any) -> None:
     """Compute in other processes, a bounded number of chunks at a time."""
     import dask.array
 
@@ -115,7 +125,7 @@ def _fetch(result: Any, spool: Spool) -> None:
     count = max(1, FETCHED_BYTES // max(1, math.prod(result.chunksize) * result.itemsize))
     for at in range(0, len(blocks), count):
         for window, block in zip(windows[at:], dask.compute(*blocks[at : at + count])):
-            spool[window] = np.asarray(block)
+            staged[window] = block
 
 
 def _leaves(part: Any) -> Iterator[Any]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
-import pickle
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -124,39 +123,23 @@ def apart(source: Any, target: Any) -> Any:
 
 
 def working_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A copy in C order. That of a large `np.memmap` lies in a temporary file."""
-    if array.nbytes <= STAGED_IN_MEMORY or not isinstance(outermost(array), np.memmap):
+    """A copy in C order. That of an `np.memmap` is not held in memory."""
+    if not isinstance(outermost(array), np.memmap):
         return array.copy()
-    items, count = array.view(f"V{array.itemsize}"), max(1, COPY_IS_CHEAPER // array.itemsize)
+    copy = scratch(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An array of zeros. A large one lies in a temporary file, which goes when the array does."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes <= STAGED_IN_MEMORY or dtype.hasobject:
+        return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
-        for part in np.nditer(items, ["buffered", "external_loop"], order="C", buffersize=count):
-            file.write(np.asarray(part).tobytes())
+        # Written out, since a sparse file on a full disk would kill the process later.
+        zeros = bytes(1 << 20)
+        for _ in range(0, nbytes, len(zeros)):
+            file.write(zeros)
         file.flush()
-        return np.asarray(np.memmap(file, array.dtype, "r+", shape=array.shape))
-
-
-class Spool:
-    """Arrays that wait to be written, each with its place. Any thread may add one."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(STAGED_IN_MEMORY)  # noqa: SIM115
-        self._lock = threading.Lock()
-        self._entries: list[tuple[Any, Any]] = []  # an array of objects stays here
-
-    def __enter__(self) -> Spool:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._file.close()
-
-    def __setitem__(self, place: Any, array: np.ndarray[Any, Any]) -> None:
-        with self._lock:
-            self._entries.append((place, array if array.dtype.hasobject else None))
-            if not array.dtype.hasobject:
-                pickle.dump(array, self._file, pickle.HIGHEST_PROTOCOL)
-
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        self._file.seek(0)
-        for place, array in self._entries:
-            yield place, pickle.load(self._file) if array is None else array
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

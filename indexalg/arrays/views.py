@@ -32,6 +32,7 @@ _OTHERS: list[tuple[Library, str, str]] = [
     (DASK, "dask.array", "Array"),
     (ZARR, "zarr", "Array"),
 ]
+_COMMONEST = frozenset([np.ndarray, type(None), int, float])  # of arguments that are numpy's
 
 
 def library_of(value: object) -> Library:
@@ -40,7 +41,7 @@ def library_of(value: object) -> Library:
     >>> library_of([1, 2]).name
     'numpy'
     """
-    if type(value) is not np.ndarray:
+    if type(value) not in _COMMONEST:
         for library, module, kind in _OTHERS:
             if isinstance(value, getattr(sys.modules.get(module), kind, ())):
                 return library

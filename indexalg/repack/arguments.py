@@ -98,15 +98,10 @@ class Padding(NamedTuple):
 
     def constant(self, cast: Cast) -> Any:
         """As an array of rank 0."""
-        held = cast(self.value)
-        if held.ndim:
-            raise IndexAlgError(
-                f"{self.name} must be one value or a function, but has shape {tuple(held.shape)}"
-            )
-        return held
+        return one_value(self.name, cast(self.value))
 
     def constant_like(self, like: Any) -> Any:
-        return self.constant(functools.partial(self.held, like=like))
+        return one_value(self.name, self.held(self.value, like))
 
     def at(self, indices: tuple[Array, ...], cast: Cast) -> Any:
         """What the function gives for these cells."""
@@ -124,11 +119,7 @@ class Padding(NamedTuple):
         return held
 
     def held(self, values: Any, like: Any) -> Any:
-        """A copy of pad values on the host, in the library and the dtype of `like`."""
-        if type(values) in (int, float) and type(like) is np.ndarray:
-            zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
-            return _held_number(self.name, values, zero, like.dtype)
-        return _held(self.name, values, like)
+        return held_values(self.name, values, like)
 
     def held_by(self, library: TracingLibrary, values: Any, like: Any) -> Any:
         """Pad values of the library of `like`, cast by it, so that gradients and tracers follow."""
@@ -153,6 +144,22 @@ class Padding(NamedTuple):
 
 
 ZERO = Padding(0)
+
+
+def one_value(name: str, held: Any) -> Any:
+    if held.ndim:
+        raise IndexAlgError(
+            f"{name} must be one value or a function, but has shape {tuple(held.shape)}"
+        )
+    return held
+
+
+def held_values(name: str, values: Any, like: Any) -> Any:
+    """A copy of pad values on the host, in the library and the dtype of `like`."""
+    if type(values) in (int, float) and type(like) is np.ndarray:
+        zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
+        return _held_number(name, values, zero, like.dtype)
+    return _held(name, values, like)
 
 
 @functools.lru_cache(maxsize=64, typed=True)

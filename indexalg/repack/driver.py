@@ -11,12 +11,13 @@ import functools
 import math
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.library import TracingLibrary
-from indexalg.arrays.overlap import Spool, apart, as_numpy
+from indexalg.arrays.overlap import apart, as_numpy, scratch
 from indexalg.arrays.views import as_array, dtype_name, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.words import Words
@@ -60,7 +61,8 @@ class Call(NamedTuple):
     @property
     def has_blanks(self) -> bool:
         """A *blank* is an element that only the result has a cell for. It is written as 0."""
-        return not set(self.reading.placement.where) <= set(self.writing.placement.where)
+        where = self.reading.placement.where
+        return bool(where) and not set(where) <= set(self.writing.placement.where)
 
 
 class Backend(ABC):
@@ -143,7 +145,7 @@ def _result_like(
 
 def allocate(shape: Shape, like: Any) -> Any:
     try:
-        if math.prod([extent or 1 for extent in shape]) * like.itemsize > sys.maxsize:
+        if math.prod(filter(None, shape)) * like.itemsize > sys.maxsize:
             raise ValueError("its bytes cannot be counted")
         return library_of(like).empty(shape, like)
     except ValueError as error:  # numpy also limits the rank
@@ -188,12 +190,20 @@ class InPlace(Backend):
     def _pad_first(self, call: Call) -> None:
         """The function is called before the first write: it may fail, or read what `out` holds."""
         writing, cast = call.writing.placement, functools.partial(self.held, call)
-        with Spool() as spool:
-            for number, indices in enumerate(padding_indices(writing)):
-                spool[number] = as_numpy(call.pad.at(indices, cast))
-            self._move(call, call.out, None)
-            for indices, (_, values) in zip(padding_indices(writing), spool):
-                self.put(call, call.out, indices, values)
+        kept = scratch((writing.padding_count,), as_numpy(cast(0)).dtype)
+
+        def parts() -> Iterator[tuple[tuple[Array, ...], Array]]:
+            at = 0
+            for indices in padding_indices(writing):
+                cells = indices[0].shape if indices else ()
+                yield indices, kept[at : at + math.prod(cells)].reshape(cells)
+                at += math.prod(cells)
+
+        for indices, values in parts():
+            values[...] = as_numpy(call.pad.at(indices, cast))
+        self._move(call, call.out, None)
+        for indices, values in parts():
+            self.put(call, call.out, indices, values)
 
     def _constant(self, call: Call) -> Any:
         """What to fill the padding with, or None. A bad value is refused even without padding."""
@@ -205,9 +215,8 @@ class InPlace(Backend):
 
     def _with_gradients(self, call: Call, values: Any) -> Any:
         library = library_of(values)
-        is_own = isinstance(library, TracingLibrary) and library is library_of(call.like)
-        if is_own and not call.codings:
-            assert isinstance(library, TracingLibrary)
+        is_own = library is library_of(call.like) and not call.codings
+        if is_own and isinstance(library, TracingLibrary):
             return call.pad.held_by(library, values, call.like)
         return self.held(call, values)
 

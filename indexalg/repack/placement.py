@@ -35,8 +35,13 @@ class Placement(NamedTuple):
         return cls(all_loops(len(shape)), shape, shape, where)
 
     @property
+    def padding_count(self) -> int:
+        stored = _count(self.shape, self.where) if self.where else math.prod(self.shape)
+        return math.prod(self.array_shape) - stored
+
+    @property
     def is_padded(self) -> bool:
-        return _count(self.shape, self.where) != math.prod(self.array_shape)
+        return self.padding_count != 0
 
     @property
     def cell(self) -> Expr:

@@ -33,7 +33,7 @@ from indexalg.nests.listing import Array, Shape, points_of, values_at
 from indexalg.nests.nest import restated
 from indexalg.repack import arguments, driver
 from indexalg.repack.arguments import Padding
-from indexalg.repack.backends.chunked import Chunked, ThroughMemory
+from indexalg.repack.backends.chunked import Chunked, ThroughHost
 from indexalg.repack.backends.graph import JaxGraph, TorchGraph
 from indexalg.repack.backends.host import HOST, HOST_WORDS
 from indexalg.repack.backends.steps import steps_between
@@ -45,7 +45,7 @@ _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 SMALL_CELLS = 1 << 12  # up to here one lookup table beats even a plan that is already made
 
 # The first that serves a call gets it, and the last serves any.
-_FOR_BOTH = Chunked(), ThroughMemory(), JaxGraph(), TorchGraph()
+_FOR_BOTH = Chunked(), ThroughHost(), JaxGraph(), TorchGraph()
 _FOR_ITEMS: tuple[Backend, ...] = (*_FOR_BOTH, TorchStrides(), HOST)
 _FOR_WORDS: tuple[Backend, ...] = (*_FOR_BOTH, DeviceWords(), HOST_WORDS)
 
@@ -151,7 +151,7 @@ class Repacker:
             logical = Sketch(evaluate(wanted)) if is_known else None
             source = self._for_packed(array, logical, "convert")
         shape = source._storage.placement.shape
-        target = to._for_logical(Sketch(shape), "convert")
+        target = to._for_logical(Sketch(shape), "convert") if to._analysis.size_names else to
         if shape != (other := target._storage.placement.shape):
             raise IndexAlgError(f"the layouts have different logical shapes: {shape} and {other}")
         return transfer(source._storage, target._storage).run(array, pad_value, out, engine)
@@ -232,7 +232,9 @@ class Transfer:
         if isinstance(array, Sketch):
             return None if self._has_words else steps_between(reading.placement, writing.placement)
         backends = _FOR_WORDS if self._has_words else _FOR_ITEMS
-        backend = next(each for each in backends if each.serves(array, pad_value, out, engine))
+        backend = backends[-1]
+        if type(array) is not np.ndarray or not (out is None or type(out) is np.ndarray):
+            backend = next(each for each in backends if each.serves(array, pad_value, out, engine))
         pad = Padding(pad_value, self._pad_name)
         return driver.run(backend, array, reading, writing, pad, out, engine, dtype)
 
@@ -240,8 +242,8 @@ class Transfer:
         picks, padding = self._tables
         result: Array = array.take(picks, mode="clip")
         if padding.size or type(pad_value) is not int or pad_value:
-            pad = Padding(0 if pad_value is None else pad_value, self._pad_name)
-            held = pad.constant_like(array)
+            name, value = self._pad_name, 0 if pad_value is None else pad_value
+            held = arguments.one_value(name, arguments.held_values(name, value, array))
             if padding.size:
                 result.reshape(-1)[padding] = held
         return result

@@ -61,7 +61,7 @@ def test_a_numpy_out_may_be_read_by_the_source(one_task_at_a_time):
 
 
 def test_a_source_that_is_shown_to_be_apart_is_not_staged(tmp_path, monkeypatch):
-    monkeypatch.delattr(chunk_io, "Spool")
+    monkeypatch.delattr(chunk_io, "scratch")
     source = stored(tmp_path / "x", X)
     for each in (source, da.from_zarr(source).rechunk(11) + 0, da.from_array(X, 8)):
         assert_same(TURNED.pack(each, out=stored({}))[...], X.T)
@@ -110,6 +110,16 @@ def test_disk_to_disk_holds_no_whole_copy(source, out, tmp_path, one_task_at_a_t
     assert (arrays[out][:, 4:7] == [0, 1, 0]).all()
 
 
+def test_chunks_that_all_meet_each_other_are_not_held_whole(tmp_path, one_task_at_a_time):
+    source, out = (
+        zarr.create_array(tmp_path / name, shape=(4096, 4096), chunks=(64, 4096), dtype="f4")
+        for name in "ab"
+    )
+    source[5, :] = 1
+    assert peak_bytes(lambda: ia.Layout("i, j -> j, i", out.shape).pack(source, out=out)) < 32e6
+    assert (out[:, 4:7] == [0, 1, 0]).all()
+
+
 def test_a_task_that_cannot_see_the_folder_fails(tmp_path):
     sent = pickle.loads(pickle.dumps(chunk_io.Handle(stored(tmp_path / "x", X))))
     (tmp_path / "x").rename(tmp_path / "y")
@@ -150,6 +160,10 @@ class TestUnderACluster:
         source = da.from_array(X, 8).map_blocks(np.copy).persist()
         for out in (stored({}), np.zeros_like(X)):
             assert_same(TURNED.pack(source, out=out)[...], X.T)
+
+    def test_chunks_that_cross_those_of_out(self, tmp_path):
+        out = zarr.create_array(tmp_path / "x", shape=X.shape, chunks=(2, 32), dtype=X.dtype)
+        assert_same(TURNED.pack(da.from_array(X, (2, 32)), out=out)[...], X.T)
 
     def test_a_persisted_source_is_read_before_it_is_overwritten(self, client, tmp_path):
         array = stored(tmp_path / "x", X)

@@ -17,8 +17,9 @@ import numpy as np
 
 from indexalg.algebra.bitwise import settled
 from indexalg.algebra.scope import Scope
-from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy
+from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy, write_unit
 from indexalg.arrays.library import DaskLibrary, TracingLibrary
+from indexalg.arrays.overlap import scratch
 from indexalg.arrays.views import NUMPY, ZARR, as_array, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, exprs_of, tidied
@@ -41,7 +42,7 @@ from indexalg.repack.driver import Backend, Call, Functional, Storage
 from indexalg.repack.engines import schedule
 from indexalg.repack.placement import Placement
 
-MOST_GROWTH = 4  # of a chunk that is rounded up to those of `out`; beyond it, Dask rechunks
+MOST_GROWTH = 4  # of a chunk that is rounded up to those of `out`
 
 
 class Chunked(Functional):
@@ -69,8 +70,8 @@ class Chunked(Functional):
         return as_dask(out)
 
     def store(self, call: Call, result: Any) -> None:
-        if unit := _write_unit(call.out):  # no two tasks may write to one chunk of it
-            result = result.rechunk(_rounded_up(result.chunksize, unit) or unit)
+        if rounded := _rounded_up(result.chunksize, write_unit(call.out)):
+            result = result.rechunk(rounded)
         may_not_fit = call.codings is not None and not call.codings[1].holds(call.codings[0].values)
         write_lazy(result, call.source, call.out, may_not_fit or callable(call.pad.value))
 
@@ -119,8 +120,8 @@ class Chunked(Functional):
         return _regrouped(values, storage.words, (PLAIN, coding), counts, storage.words.word)
 
 
-class ThroughMemory(Backend):
-    """A zarr `out` for an array that is in memory anyway, or where Dask is missing."""
+class ThroughHost(Backend):
+    """A zarr `out` for what Dask does not read: the host makes the whole result first."""
 
     def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
         return library_of(out) is ZARR
@@ -129,8 +130,10 @@ class ThroughMemory(Backend):
         return _checked_zarr(out, source)
 
     def run(self, call: Call) -> Any:
-        out = call.out
-        result = np.array(out[...]) if call.pad.value is None else np.zeros(out.shape, out.dtype)
+        out, is_in_memory = call.out, library_of(call.source).is_private(call.source)
+        result = (np.zeros if is_in_memory else scratch)(out.shape, out.dtype)
+        if call.pad.value is None:
+            result[...] = out[...]
         (HOST_WORDS if call.codings else HOST).run(call._replace(out=result, like=result))
         Handle(out)[...] = result
         return out
@@ -150,14 +153,9 @@ def _checked_zarr(out: Any, source: Any) -> Any:
     return out
 
 
-def _write_unit(out: Any) -> Shape:
-    """The block that two writers must not share, if there is one."""
-    return tuple(out.shards or out.chunks) if library_of(out) is ZARR else ()
-
-
 def _cells_in_unit(call: Call) -> Shape:
     """The least block of cells that makes whole words, and whole units of `out`."""
-    unit = _write_unit(call.out) or (1,) * len(call.writing.shape)
+    unit = write_unit(call.out) or (1,) * len(call.writing.shape)
     if call.writing.words is None:
         return unit
     held, period = call.writing.words.period
