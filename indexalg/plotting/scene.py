@@ -146,11 +146,12 @@ class Grid:
 
     def places(self) -> dict[Place, Point]:
         """The coordinates at each row and column; a wrapped vector may leave places empty."""
-        levels, width, places = self.rows + self.columns, span(self.columns), {}
-        for number, values in enumerate(itertools.product(*[level.values for level in levels])):
+        levels: list[Any] = [level.values for level in (*self.rows, *self.columns)]
+        width, places = span(self.columns), {}
+        for number, values in enumerate(itertools.product(*levels)):
             point = [0] * len(self.shape)
             for axis, value in zip(self._axes, values):
-                point[axis] += int(value)
+                point[axis] += value
             if not self._is_wrapped or point[self._axes[0]] in self.shown[self._axes[0]]:
                 places[divmod(number, width)] = tuple(point)
         return places
