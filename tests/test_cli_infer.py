@@ -10,6 +10,9 @@ def nibbles(q):
     assert q.dtype == "uint8"
     return q[::2] | q[1::2] << 4
 
+def centred(q):
+    return nibbles((q + 8).astype("uint8"))
+
 def talkative(x):
     print("packing")
     return x.T
@@ -41,6 +44,15 @@ def test_a_packer_of_words(capsys):
     assert [results[key] for key in ("storage_shape", "bits", "word")] == [[3, 5], 4, "uint8"]
 
 
+def test_codes_go_with_a_packer_and_with_a_formula(capsys):
+    options = "--shape", "6x5", "--bits", "4"
+    for source in (["--infer", "my_packers:centred"], ["i, j -> i // 2, 2*j + i % 2"]):
+        assert "with 4-bit offset codes" in run(capsys, *source, *options, "--codes", "Offset")[1]
+        text = run(capsys, *source, *options, "--codes", "offset", "--json")[1]
+        assert json.loads(text)["codes"] == "offset"
+    assert "codes" not in json.loads(run(capsys, "i, j -> j, i", *options, "--json")[1])
+
+
 def test_what_a_packer_prints_stays_out_of_the_results(capsys):
     _, text, error = run(capsys, "--infer", "my_packers:talkative", "--shape", "6x5", "--json")
     assert json.loads(text)["map"] == "lambda i, j: [j, i]"
@@ -60,6 +72,7 @@ def test_what_a_packer_prints_stays_out_of_the_results(capsys):
         (["--infer", "my_packers:lossy", "--where", "i < j"], 2, "does not go with"),
         (["--infer", "my_packers:lossy", "--tight"], 2, "does not go with"),
         (["i, j -> j, i", "--dtype", "int8"], 2, "needs --infer"),
+        (["i, j -> j, i", "--codes", "signed"], 2, "needs --bits"),
     ],
 )
 def test_a_refusal_is_one_line(capsys, arguments, status, message):

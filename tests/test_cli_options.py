@@ -119,6 +119,7 @@ def test_an_extent_that_names_an_index_is_refused(capsys):
         (["--at", "1,2", "--emit", "c"], "does not go with --at"),
         (["--where", "k < 2"], "the indices, which are i, j"),
         (["--bits", "8"], "from 1 to 7"),
+        (["--bits", "4", "--codes", "gray"], "codes must be"),
     ],
 )
 def test_a_refusal_names_the_cause(capsys, arguments, cause):

@@ -41,6 +41,7 @@ CASES = [
     ("((2,4),3):((1,6),2)", None, "CuTe", (8, 3), lambda i, j: [i % 2 + i // 2 * 6 + 2 * j]),
     ("Sw<2,1,2> o _0 o (_4,_8):(_8,_1)", None, "CuTe", (4, 8), swizzled),
     ("S<2,2,2> o smem_ptr[16b](unset) o (4,8):(8,1)", None, "CuTe", (4, 8), swizzled),
+    ("S<2,4,2> o smem_ptr[64b](unset) o 0 o (4,8):(8,1)", None, "CuTe", (4, 8), swizzled),
     ("6:2", "6", "CuTe", (6,), lambda i: [2 * i]),
     ("sA: (2,3):(3,1)", None, "CuTe", (2, 3), lambda i, j: [3 * i + j]),
     ("layout = (M,N):(N,1)", "2x3", "CuTe", (2, 3), lambda i, j: [3 * i + j]),

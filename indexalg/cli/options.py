@@ -79,6 +79,7 @@ def _add_layout(parser: argparse.ArgumentParser) -> None:
     )
     add("--tight", action="store_true", help="take the least transformed shape that holds the map")
     add("--bits", type=int, help="of an element, from 1 to 7, if the last axis is packed in words")
+    add("--codes", type=str.lower, help="what those bits mean: unsigned, signed or offset")
 
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
@@ -136,6 +137,8 @@ def read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             refuse_options(f"--infer needs MODULE:FUNCTION, not {quoted(options.infer)}")
     elif options.dtype is not None:
         refuse_options("--dtype describes a packer, so it needs --infer")
+    if options.codes is not None and options.bits is None:
+        refuse_options("--codes says what the bits of an element mean, so it needs --bits")
     if options.emit and (options.explain or options.grid or options.at):
         refuse_options(
             "--emit prints only source, so it does not go with --at, --explain or --grid"

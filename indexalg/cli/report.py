@@ -209,7 +209,8 @@ class Report:
         rows["transformed shape"] = tuple_text(analysis.transformed_shape)
         if words := self._words:
             shape = tuple_text(self._storage_shape(words))
-            rows["storage shape"] = f"{shape} of {words.word}, with {words.bits}-bit elements"
+            kind = f"{words.codes} codes" if words.codes else "elements"
+            rows["storage shape"] = f"{shape} of {words.word}, with {words.bits}-bit {kind}"
         if self._copies == 1:
             rows["inverse"] = _short(inverse.formula)
         else:
@@ -238,7 +239,7 @@ class Report:
         results["transformed_shape"] = list(map(int_or_text, analysis.transformed_shape))
         if words := self._words:
             results["storage_shape"] = list(map(int_or_text, self._storage_shape(words)))
-            results |= words._asdict()
+            results |= {key: value for key, value in words._asdict().items() if value}
         if self._copies == 1:
             results["inverse"] = inverse.formula.text
         else:

@@ -168,6 +168,7 @@ def _built(
         assume=[*assume, *options.assume],
         where=[*where, *options.where],
         bits=options.bits,
+        codes=options.codes,
     )
 
 
@@ -259,7 +260,8 @@ def _of_packer(options: Namespace) -> Layout:
         except Exception as error:
             name = quoted(options.infer)
             raise IndexAlgError(f"--infer cannot load {name}: {error!r:.300}") from None
-        return infer(packer, shape, dtype=options.dtype or "int64", bits=options.bits)
+        dtype = options.dtype or "int64"
+        return infer(packer, shape, dtype=dtype, bits=options.bits, codes=options.codes)
 
 
 def read_source(options: Namespace) -> GivenLayout:

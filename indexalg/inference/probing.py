@@ -147,10 +147,12 @@ def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements
     strange = f"the cell {point_at(cell, cells)} holds neither an element nor a constant"
     if (lost := first_true(is_lost)) is None:
         return IndexAlgError(f"the packer does more than move elements: {strange}")
-    hint = "" if elements.bits else "; if it keeps only narrower values, give their dtype= or bits="
+    hint = "if it keeps only narrower values, give their dtype= or bits="
+    if elements.bits:
+        hint = "codes= says which values its bits stand for"
     return IndexAlgError(
         f"the packer changes the element {point_at(lost, shape)}: no cell holds it as it was "
-        f"given, and {strange}{hint}"
+        f"given, and {strange}; {hint}"
     )
 
 
@@ -187,7 +189,12 @@ def _offsets(owners: Any, is_held: Any, shape: Point, cells: Point, what: str) -
 
 
 def infer(
-    packer: Any, shape: Sequence[int], *, dtype: Any = "int64", bits: int | None = None
+    packer: Any,
+    shape: Sequence[int],
+    *,
+    dtype: Any = "int64",
+    bits: int | None = None,
+    codes: str | None = None,
 ) -> Layout:
     """Find the formula of an existing packing function.
 
@@ -197,8 +204,9 @@ def infer(
             row-major position, and -1 on padding.
         shape: The logical shape, as positive integers. Two or more tiles on an axis show the tile.
         dtype: Of the arrays that the function is given. A dtype of torch gives it tensors.
-        bits: The width of an element, if the function packs values from 0 to `2**bits - 1` into
-            words.
+        bits: The width of an element, if the function packs narrow values into words.
+        codes: What those bits mean, as for `Layout`. The function gets the values that they stand
+            for; by default, from 0 to `2**bits - 1`.
 
     Returns:
         A `Layout` that does the same at `shape`, checked on every element. A part that follows no
@@ -220,8 +228,8 @@ def infer(
         raise IndexAlgError(
             f"infer needs a function of an array; {quoted(packer)} is already a formula"
         )
-    extents, words = _static(shape), read_words(bits, "uint8", rank=1)
-    elements = Elements(dtype, words.bits if words else None)
+    extents, words = _static(shape), read_words(bits, "uint8", codes, rank=1)
+    elements = Elements(dtype, words.bits if words else None, codes)
     if callable(packer):
         offsets, cells, word = probe(packer, extents, elements)
     else:
@@ -229,7 +237,7 @@ def infer(
     rank = len(extents)
     names = _NAMES[:rank] if rank <= len(_NAMES) else [f"i{k}" for k in range(rank)]
     index_map = index_map_of(Formula.of(names, recover(offsets, cells)))
-    return Layout(index_map, extents, transformed_shape=cells, bits=bits, word=word)
+    return Layout(index_map, extents, transformed_shape=cells, bits=bits, word=word, codes=codes)
 
 
 def _static(shape: Any) -> Point:

@@ -92,6 +92,20 @@ def test_pack_to_int32_of_compressed_tensors(bits):
     assert layout == ia.Layout("i, j -> i, j", (5, 64), bits=bits, word="int32")
     with pytest.raises(ia.IndexAlgError, match="changes the element"):
         ia.infer(lambda q: pack_to_int32(q, bits), **options)  # it adds an offset
+    layout = ia.infer(lambda q: pack_to_int32(q, bits), **options, codes="offset")
+    q = torch.arange(320).reshape(5, 64).remainder(2 * half).sub(half).to(torch.int8)
+    assert torch.equal(layout.pack(q), pack_to_int32(q, bits))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_a_packer_is_held_to_its_codes(dtype):
+    packers = {"signed": lambda q: by_hand.gptq(q & 15), "offset": lambda q: by_hand.gptq(q + 8)}
+    q = np.random.default_rng(0).integers(-8, 8, (16, 5)).astype(dtype)
+    for codes, other in (("signed", "offset"), ("offset", "signed")):
+        layout = ia.infer(packers[codes], q.shape, dtype=dtype, bits=4, codes=codes)
+        assert np.array_equal(layout.unpack(packers[codes](q)), q)
+        with pytest.raises(ia.IndexAlgError, match="changes the element"):
+            ia.infer(packers[other], q.shape, dtype=dtype, bits=4, codes=codes)
 
 
 def test_to_blocked_of_torchao():
@@ -217,6 +231,8 @@ def test_a_negation_is_no_flip():
         (blocked, SHAPE, {"dtype": "real"}, "no dtype"),
         (blocked, SHAPE, {"dtype": "torch.real"}, "no dtype"),
         (blocked, SHAPE, {"dtype": "U3"}, "must hold numbers"),
+        (blocked, SHAPE, {"codes": "signed"}, "codes= needs bits="),
+        (blocked, SHAPE, {"bits": 4, "codes": "signed", "dtype": "uint8"}, "negative values"),
         (blocked, SHAPE, {"bits": 8}, "bits must be an integer from 1 to 7"),
         (blocked, SHAPE, {"bits": 4, "dtype": float}, "integer words"),
         ("i -> i", [3], {}, "a function, or a table"),
