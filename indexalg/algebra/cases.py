@@ -93,13 +93,3 @@ def split_into_cases(
         else:
             pending[:0] = either_side(case[0], split, case[1])
     return None
-
-
-def proves_by_cases(scope: Scope, expr: Expr) -> bool:
-    """Whether `expr >= 0` is shown, as it stands or in each of its cases."""
-    if scope.proves_with_effort(expr):
-        return True
-    cases = split_into_cases(scope, [expr])
-    if cases is not None and all(case.proves_with_effort(goal) for case, (goal,) in cases):
-        return True
-    return shows(scope, Comparison(expr))

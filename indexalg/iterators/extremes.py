@@ -19,7 +19,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from indexalg.algebra.abstraction import by_outermost_parts, by_parts, is_irregular
 from indexalg.algebra.bitwise import maximum, minimum
@@ -155,8 +155,9 @@ def _fitted(guesses: Iterable[Expr], samples: _Samples) -> dict[Expr, int]:
     """Each guess, moved until it just holds the samples, and by how much it then passes them."""
     slacks = {}
     for guess in dict.fromkeys(guesses):
-        if (values := [_value_at(guess, sizes) for sizes, _ in samples]).count(None) == 0:
-            excesses = [most - cast(int, value) for (_, most), value in zip(samples, values)]
+        values = [(most, _value_at(guess, sizes)) for sizes, most in samples]
+        excesses = [most - value for most, value in values if value is not None]
+        if len(excesses) == len(samples):
             slacks[guess + max(excesses)] = max(excesses) * len(samples) - sum(excesses)
     return slacks
 
@@ -249,17 +250,24 @@ def _greatest_at_samples(
 
 
 def _points(domain: Domain, scope: Scope, expr: Expr) -> Iterator[_Point]:
-    """Each index at a bound or a turn, given the indices that were chosen before it."""
+    """The corners, and then the points that also have indices at turns."""
     used = positions(uses_of_all([expr, *exprs_of(domain.where)]))
     choices = {k: _bounds_on(domain, k) for k in used}
-    for k, turn in _turns(domain, expr):
+    yield from _combined(domain, choices)  # on their own, so that the limit drops none for a turn
+    turns = list(_turns(domain, expr))
+    for k, turn in turns:
         first, last = domain.starts[k], domain.stops[k] - 1
         (value,) = defined_everywhere([turn], scope)
         choices[k].append(minimum(scope, maximum(scope, value, first), last))
+    if turns:
+        yield from _combined(domain, choices)
+
+
+def _combined(domain: Domain, choices: Mapping[int, Sequence[Expr]]) -> Iterator[_Point]:
+    """Each index at one of its `choices`, which may depend on the indices chosen before it."""
     is_tied = any(map(has_indices, itertools.chain(*choices.values())))
-    for order in itertools.islice(
-        itertools.permutations(used), MAX_CORNER_ORDERS if is_tied else 1
-    ):
+    orders = itertools.permutations(choices)
+    for order in itertools.islice(orders, MAX_CORNER_ORDERS if is_tied else 1):
         points = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
         for done, k in enumerate(order):
             ready = [v for v in choices[k] if set(order[:done]).issuperset(positions(uses(v)))]

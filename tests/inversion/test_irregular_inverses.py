@@ -281,6 +281,13 @@ def test_a_symbolic_tight_shape_is_the_least_past_the_sizes_that_are_sampled():
         assert oracle.value(layout.transformed_shape[0], n=n) == most + 1
 
 
+def test_a_tight_shape_is_found_at_a_far_corner_of_many_axes():
+    text = "a, b, c, d, e, f, g -> 2 * (a + b + c + d + e + f) + 3 * (n - 1 - g)"
+    assert str(ia.Layout(text, ["n"] * 7, transformed_shape="tight").transformed_shape) == (
+        "(15*n - 14,)"
+    )
+
+
 def test_a_shape_that_is_not_proved_to_be_the_least_is_not_called_tight():
     error = oracle.refusal(
         ia.Layout, "i, j -> i, j ^ i", ["n", "m"], transformed_shape="tight", kind=ia.UndecidedError
