@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import triton
 from triton._C import libtriton
 from triton.experimental.gluon import language as gl
 
@@ -12,6 +13,10 @@ from indexalg.interop import from_triton, to_triton
 
 BLOCKED = "#ttg.blocked<{sizePerThread = [1, 4], threadsPerWarp = [8, 4], warpsPerCTA = [2, 1], order = [1, 0]}>"  # noqa: E501
 MMA = "#ttg.nvidia_mma<{versionMajor = 2, versionMinor = 0, warpsPerCTA = [2, 2], instrShape = [16, 8]}>"  # noqa: E501
+NEEDS_3_9 = pytest.mark.skipif(
+    [*map(int, triton.__version__.split(".")[:2])] < [3, 9],
+    reason="needs Triton 3.9, and PyPI's torch requires an older one",
+)
 
 
 @pytest.fixture
@@ -119,6 +124,7 @@ def check_shared(rng, builder):
     assert not any((offsets >> bit & 1).any() for bit, basis in enumerate(bases) if not any(basis))
 
 
+@NEEDS_3_9
 @pytest.mark.parametrize("check", [check_distributed, check_shared])
 def test_generated_encodings_agree_with_triton(check, context):
     rng, builder = random.Random(0), libtriton.gluon_ir.GluonOpBuilder(context, "sm_90")
@@ -131,8 +137,8 @@ def test_generated_encodings_agree_with_triton(check, context):
     [
         ("t, v -> t // 4, t % 4 * 2 + v", "linear"),
         ("t, v -> t % 32 // 2, v", "linear"),
-        ("t, v -> t % 32 ^ t // 32, v ^ t // 32", "generic_linear"),
-        ("t, v -> t ^ v * 3, 0", "generic_linear"),
+        pytest.param("t, v -> t % 32 ^ t // 32, v ^ t // 32", "generic_linear", marks=NEEDS_3_9),
+        pytest.param("t, v -> t ^ v * 3, 0", "generic_linear", marks=NEEDS_3_9),
     ],
 )
 def test_triton_parses_what_is_written(text, kind, context, tmp_path):
