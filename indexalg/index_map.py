@@ -17,7 +17,7 @@ from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, 
 from indexalg.expr.form import has_sizes, index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
-from indexalg.expr.printing import TablesApart, clause_text, map_text, sizes_text
+from indexalg.expr.printing import TablesApart, claim_text, map_text, sizes_text
 from indexalg.expr.reader import ExprLike, Range, Reader, depth_limited, make_range, sequence
 from indexalg.expr.symbols import (
     Symbols,
@@ -278,7 +278,7 @@ class IndexMap:
             inverse, padding = as_results(result, found.symbols)
             if padding is sympy.false:
                 return inverse
-            text = textwrap.shorten(clause_text(result.padding, result.formula.names), 300)
+            text = textwrap.shorten(claim_text(result.padding, result.formula.names), 300)
             way_out = "; non_surjective_inverse gives the inverse with this predicate"
             if (example := found.sizes_with_padding(cells)) is None:
                 raise UndecidedError(
@@ -582,6 +582,4 @@ def formula_of(value: Any, rank: int | None = None) -> Formula:
 def as_results(result: Inverse, symbols: Symbols) -> tuple[IndexMap, Sympy]:
     """An inverse and its padding, as a caller gets them."""
     inverse = index_map_of(result.formula)
-    if not result.padding:
-        return inverse, sympy.false
-    return inverse, SympyBuilder(symbols, inverse.initial_indices).any_of(result.padding)
+    return inverse, SympyBuilder(symbols, inverse.initial_indices).claim(result.padding)

@@ -66,7 +66,7 @@ def count_where(
     sizes: Scope, starts: Sequence[Expr], stops: Sequence[Expr], where: Claim
 ) -> Expr | None:
     """How many indices between `starts` and `stops` meet `where`, at each of the `sizes`."""
-    used = positions(uses_of_all([each.expr for each in comparisons_in(where)]))
+    used = positions(uses_of_all(exprs_of([where])))
     others = math.prod([b - a for k, (a, b) in enumerate(zip(starts, stops)) if k not in used])
     limits = [Comparison(e) for k in used for e in (index(k) - starts[k], stops[k] - 1 - index(k))]
     counter = _Counter(sizes)
@@ -242,7 +242,7 @@ def count_by_rows(points: StaticDomain) -> int | None:
     for axis in reversed(positions(uses_of_all(exprs_of(points.where)))):
         own = [each for each in comparisons if uses(each.expr) & index(axis).uses]
         bounds = [bound for each in own if (bound := bound_on(scope, each, index(axis)))]
-        start, rest = points.starts[axis], [(each,) for each in comparisons if each not in own]
+        start, rest = points.starts[axis], [each for each in comparisons if each not in own]
         rows = replace(points.narrowed(axis, start, 1), where=rest)
         if len(bounds) == len(own) and rows.size <= MAX_COUNTED_ROWS:
             least: Expr = start

@@ -27,16 +27,15 @@ from indexalg.expr.conditions import (
     FALSE,
     TRUE,
     Claim,
-    Clause,
     Comparison,
-    as_claim,
+    alternatives_of,
     conjunction,
     exprs_of,
     parts_of,
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Atom, Expr, has_indices, index_atom, needs_check
-from indexalg.expr.printing import clause_text, sizes_text
+from indexalg.expr.printing import claim_text, sizes_text
 from indexalg.limits import (
     MAX_ENUMERATED,
     MAX_LISTED_PART,
@@ -85,8 +84,7 @@ class _Finder:
         self._domain = domain
         self._claim = claim
         self._scope = domain.scope()
-        clauses = [*domain.sizes.condition, *domain.where]
-        self._given = as_claim([clause for clause in clauses if len(clause) != 1])
+        self._given = alternatives_of([*domain.sizes.condition, *domain.where])
         self._search = CaseSearch(self._scope, MAX_SEARCH_WORK, self._accept)
         self._simplified: dict[Claim, Claim] = {}
 
@@ -217,18 +215,18 @@ def check_is_defined(
             raise IndexAlgError(f"at {at}: {error}") from None
 
 
-def check_is_consistent(domain: Domain, assumed: Sequence[Clause], names: Sequence[str]) -> None:
+def check_is_consistent(domain: Domain, assumed: Sequence[Claim], names: Sequence[str]) -> None:
     """Refuse `assumed` conditions that are shown never to hold: anything would follow from them."""
     if not assumed:
         return
     if domain.sizes.condition and _is_shown_empty(domain.with_box((), ())):
         raise domain.sizes.contradiction()
-    on_indices = [clause for clause in assumed if any(map(has_indices, exprs_of([clause])))]
+    on_indices = [claim for claim in assumed if any(map(has_indices, exprs_of([claim])))]
     if on_indices and _is_shown_empty(domain):
         # Ranges that are empty by themselves are no fault of the conditions.
-        own = [clause for clause in domain.where if clause not in on_indices]
+        own = [claim for claim in domain.where if claim not in on_indices]
         if not _is_shown_empty(Domain(domain.starts, domain.stops, domain.sizes, own)):
-            texts = " and ".join([clause_text(clause, names) for clause in assumed])
+            texts = " and ".join([claim_text(claim, names) for claim in assumed])
             raise IndexAlgError(f"no indices in the ranges meet the assumptions {texts}")
 
 
@@ -244,6 +242,6 @@ def check_lookups(domain: Domain, exprs: Sequence[Expr], names: Sequence[str]) -
     """Refuse a position that can fall outside its table, and a root of what can be negative."""
     if domain.where:
         box = domain.with_box(domain.starts, domain.stops)
-        check_lookups(box, [branch(as_claim(domain.where), 1, 0)], names)
+        check_lookups(box, [branch(conjunction(domain.where), 1, 0)], names)
     if needs_check(exprs):
         check_is_defined(domain, exprs, lambda atom: atom.op.needs_check, names)

@@ -21,9 +21,7 @@ from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import (
     Claim,
-    Clause,
     Comparison,
-    as_claim,
     comparisons_of,
     conjunction,
     exprs_of,
@@ -64,7 +62,7 @@ class Domain:
         starts: Sequence[Expr],
         stops: Sequence[Expr],
         sizes: Sizes = NO_SIZES,
-        where: Sequence[Clause] = (),
+        where: Sequence[Claim] = (),
     ) -> None:
         self.starts = tuple(starts)
         self.stops = tuple(stops)
@@ -80,18 +78,18 @@ class Domain:
         ranges: Sequence[Span],
         exprs: Sequence[Expr] = (),
         symbols: Symbols | None = None,
-        condition: Sequence[Clause] = (),
+        condition: Sequence[Claim] = (),
         more_extents: Sequence[Expr] = (),
-        where: Sequence[Clause] = (),
+        where: Sequence[Claim] = (),
     ) -> Domain:
-        """The domain of `exprs`. `condition` is assumed; its clauses on indices join `where`."""
+        """The domain of `exprs`. `condition` is assumed; its claims on indices join `where`."""
         starts, stops = zip(*ranges) if ranges else ((), ())
         used = uses_of_all(starts + stops)
         if not (condition or where or used or has_sizes((*exprs, *more_extents))):
             return cls(starts, stops)
-        on_indices = [clause for clause in condition if any(map(has_indices, exprs_of([clause])))]
+        on_indices = [claim for claim in condition if any(map(has_indices, exprs_of([claim])))]
         where = [*where, *on_indices]
-        on_sizes = [clause for clause in condition if clause not in on_indices]
+        on_sizes = [claim for claim in condition if claim not in on_indices]
         sizes = Sizes.of(ranges, exprs, symbols, on_sizes, where, more_extents)
         if used > USES_SIZES:
             return cls._around(ranges, sizes, where)
@@ -103,7 +101,7 @@ class Domain:
         return cls(starts, stops, sizes, where)
 
     @classmethod
-    def _around(cls, ranges: Sequence[Span], sizes: Sizes, where: Sequence[Clause]) -> Domain:
+    def _around(cls, ranges: Sequence[Span], sizes: Sizes, where: Sequence[Claim]) -> Domain:
         """Ranges that depend on earlier indices, as conditions on a box that holds them."""
         box, own = cls((), (), sizes), []
         for position, (start, stop) in enumerate(ranges):
@@ -114,9 +112,9 @@ class Domain:
                     f"range {position} has no bounds; give the sign of each factor with assume="
                 )
             if has_indices(start):
-                own.append((Comparison(index(position) - start),))
+                own.append(Comparison(index(position) - start))
             if has_indices(stop):
-                own.append((Comparison(stop - 1 - index(position)),))
+                own.append(Comparison(stop - 1 - index(position)))
             last = first if scope.proves(first - last) else last
             box = box.with_box((*box.starts, first), (*box.stops, last))
         return cls(box.starts, box.stops, sizes, [*tidied(own), *where])
@@ -140,7 +138,7 @@ class Domain:
         points = part.static(())
         if points is not None and points.size <= MAX_LISTED_PER_SIZE:
             return repeats * points.count
-        count = count_where(self.sizes.scope, part.starts, part.stops, as_claim(self.where))
+        count = count_where(self.sizes.scope, part.starts, part.stops, conjunction(self.where))
         if count is None and points is not None:
             count = count_by_rows(points)
         if count is not None:
@@ -160,7 +158,7 @@ class Domain:
         """That the indices lie in their ranges and meet the conditions."""
         ends = enumerate(zip(self.starts, self.stops))
         slacks = [slack for k, (a, b) in ends for slack in (index(k) - a, b - 1 - index(k))]
-        return conjunction([*map(Comparison, slacks), as_claim(self.where)])
+        return conjunction([*map(Comparison, slacks), conjunction(self.where)])
 
     def sizes_with_points(self) -> Scope:
         """What holds of the sizes wherever the domain has a point, so that no extent is 0."""

@@ -107,7 +107,7 @@ def _where_filled(domain: Domain, claim: Claim, position: int) -> Span:
     filled = [Comparison(n - 1) for n in others if not sizes.scope.proves(n - 1)]
     if not filled:
         return _from_corners(domain, claim, position)
-    fewer = Sizes(sizes.limits, [*sizes.condition, *[(each,) for each in filled]])
+    fewer = Sizes(sizes.limits, [*sizes.condition, *filled])
     span = _from_corners(Domain(domain.starts, domain.stops, fewer, domain.where), claim, position)
     own = domain.starts[position], domain.stops[position]
     start, stop = (branch(conjunction(filled), *ends) for ends in zip(span, own))

@@ -21,11 +21,9 @@ from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
 from indexalg.expr.conditions import (
     Claim,
-    Clause,
     Condition,
-    as_claim,
-    as_condition,
     comparisons_of,
+    conjunction,
     tidied,
 )
 from indexalg.expr.form import (
@@ -114,8 +112,8 @@ def multiples_of(domain: Domain, of_indices: bool = True) -> Multiples | None:
 
 
 def _has_equation(domain: Domain) -> bool:
-    clauses = [*domain.sizes.condition, *domain.where]
-    return any(each.relation == "==" or divisions(each.expr) for each in comparisons_of(clauses))
+    claims = [*domain.sizes.condition, *domain.where]
+    return any(each.relation == "==" or divisions(each.expr) for each in comparisons_of(claims))
 
 
 def _free_terms(expr: Form) -> Iterator[tuple[Atom, int, Expr]]:
@@ -179,11 +177,11 @@ def _sizes_after(step: Multiple, sizes: Sizes) -> Sizes:
         if not isinstance(modulus, int) and sizes.scope.proves(product - 1):
             least = max(least, 1)
         limits[quotient] = (least if isinstance(least, int) else None), None
-    own = Sizes({whole: sizes.limits[whole]}).clauses()
+    own = Sizes({whole: sizes.limits[whole]}).assumptions()
     return Sizes(limits, _still_open([*own, *sizes.condition], step, Scope(limits)))
 
 
-def _still_open(condition: Sequence[Clause], step: Multiple, scope: Scope) -> Condition:
+def _still_open(condition: Sequence[Claim], step: Multiple, scope: Scope) -> Condition:
     """`condition` after the step, without what now goes without saying."""
-    claim = plainer(scope, substituted_claim(as_claim(condition), step.replacement))
-    return tidied(as_condition(claim))
+    claim = plainer(scope, substituted_claim(conjunction(condition), step.replacement))
+    return tidied([claim])

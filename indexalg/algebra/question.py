@@ -20,7 +20,14 @@ from indexalg.algebra.sizes import Span, sized_divisors
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import branch, for_sizes, substitute
 from indexalg.expr.branches import operands_outside
-from indexalg.expr.conditions import FALSE, TRUE, Clause, Comparison, comparisons_in, comparisons_of
+from indexalg.expr.conditions import (
+    FALSE,
+    TRUE,
+    Claim,
+    Comparison,
+    comparisons_of,
+    exprs_of,
+)
 from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index, size, size_names
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import DIV, MOD, POW2
@@ -71,8 +78,8 @@ class Question:
         start, stop = substitute(span, for_sizes(self.reader.indices))
         return start, stop
 
-    def domain_under(self, condition: Sequence[Clause]) -> Domain:
-        compared = [each.expr for each in comparisons_in(self.claim)]
+    def domain_under(self, condition: Sequence[Claim]) -> Domain:
+        compared = exprs_of([self.claim])
         if sized_divisors(compared):  # as a branch, the claim shows which of them it guards
             compared = [branch(self.claim, 1, 0)]
         exprs = [*self.exprs, *compared]
@@ -92,7 +99,7 @@ class Question:
         def is_doubtful(atom: Atom) -> bool:
             return atom.op not in (DIV, MOD, POW2) or has_indices(atom.args[-1])
 
-        atoms = atoms_of([each.expr for each in comparisons_in(self.claim)])
+        atoms = atoms_of(exprs_of([self.claim]))
         if any(a.args and is_doubtful(a) and operands_outside(a) != FALSE for a in atoms):
             check_is_defined(self.domain, [branch(self.claim, 1, 0)], is_doubtful, self.names)
 

@@ -26,6 +26,7 @@ from indexalg.expr.conditions import (
     Junction,
     comparisons_in,
     conjunction,
+    exprs_of,
     parts_of,
 )
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear, terms_of, uses, uses_of_all
@@ -74,7 +75,7 @@ class CaseSearch:
         if self._accept is not None:
             return [*scope.assumed, *[meaning_of(atom, scope) for atom in scope.limits]]
         # A condition on indices can say something of the sizes, as `i < j < n` does.
-        mask = uses_of_all([each.expr for each in comparisons_in(claim)])
+        mask = uses_of_all(exprs_of([claim]))
         for _ in scope.assumed:
             mask |= uses_of_all([each.expr for each in scope.assumed if uses(each.expr) & mask])
         return [
@@ -196,7 +197,7 @@ def is_shown(scope: Knowledge, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) 
 
 
 def _atoms_in(claim: Claim) -> list[Atom]:
-    return atoms_of([each.expr for each in comparisons_in(claim)])
+    return atoms_of(exprs_of([claim]))
 
 
 def _is_wrong(atom: Atom, values: Assignment) -> bool:

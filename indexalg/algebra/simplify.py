@@ -16,7 +16,7 @@ from indexalg.algebra.sizes import Sizes
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import attempt, budgeted
 from indexalg.expr.branches import is_piecewise
-from indexalg.expr.conditions import Clause, Comparison, as_claim, mapped
+from indexalg.expr.conditions import Claim, Comparison, alternatives_of, mapped
 from indexalg.expr.form import Expr, atoms_of, divisions, node, terms_of
 from indexalg.expr.operators import GROUP
 from indexalg.expr.reader import ExprLike, Reader, depth_limited
@@ -90,27 +90,27 @@ def _domains(question: Question) -> Iterator[Domain]:
     domain = question.domain
     yield domain
     sizes = domain.sizes
-    bounds = [clause for clause in sizes.condition if _is_plain_bound(clause)]
-    others = [clause for clause in (*sizes.condition, *domain.where) if clause not in bounds]
+    bounds = [claim for claim in sizes.condition if _is_plain_bound(claim)]
+    others = [claim for claim in (*sizes.condition, *domain.where) if claim not in bounds]
     most = len(others) if len(others) <= MAX_CONDITIONS_IN_SUBSETS else 1
     for kept in itertools.chain(*[itertools.combinations(others, count) for count in range(most)]):
-        on_sizes = [*bounds, *(clause for clause in kept if clause in sizes.condition)]
-        where = [clause for clause in kept if clause in domain.where]
+        on_sizes = [*bounds, *(claim for claim in kept if claim in sizes.condition)]
+        where = [claim for claim in kept if claim in domain.where]
         yield Domain(domain.starts, domain.stops, Sizes(sizes.limits, on_sizes), where)
 
 
-def _is_plain_bound(clause: Clause) -> bool:
+def _is_plain_bound(claim: Claim) -> bool:
     """Whether it only narrows a size, or keeps a divisor from 0, which never misleads a rule."""
-    if len(clause) > 1:
+    if not isinstance(claim, Comparison):
         return True  # the rules do not read it
-    ((expr, relation),) = clause
+    expr, relation = claim
     return relation == "!=" or (relation == ">=" and len(atoms_of([expr])) == 1)
 
 
 def _simplified_claim(question: Question) -> Sympy:
     domain, claim = question.domain, question.claim
     if not domain.is_empty and not question.scope().is_impossible:
-        given = as_claim([each for each in (*domain.sizes.condition, *domain.where) if each[1:]])
+        given = alternatives_of([*domain.sizes.condition, *domain.where])
         if (multiples := multiples_of(domain)) is not None:
             plain = plainer(scope_of(multiples.domain), multiples.claim(claim))
             back = mapped(plain, lambda each: each._replace(expr=multiples.back([each.expr])[0]))

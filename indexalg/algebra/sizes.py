@@ -17,13 +17,15 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import (
-    Clause,
+    FALSE,
+    Claim,
     Comparison,
     Condition,
-    as_claim,
     comparisons_of,
+    conjunction,
     exprs_of,
     holds,
+    parts_of,
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
@@ -46,7 +48,7 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, SIZE
-from indexalg.expr.printing import clause_text
+from indexalg.expr.printing import claim_text
 from indexalg.expr.symbols import Symbols, Sympy
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SIZE_CANDIDATES
@@ -64,7 +66,7 @@ class Sizes:
     def __init__(
         self,
         limits: Mapping[Atom, Bounds],
-        condition: Sequence[Clause] = (),
+        condition: Sequence[Claim] = (),
         nonempty: Sequence[Comparison] = (),
     ) -> None:
         self.limits = limits
@@ -78,8 +80,8 @@ class Sizes:
         ranges: Sequence[Span],
         exprs: Sequence[Expr],
         symbols: Symbols | None = None,
-        condition: Sequence[Clause] = (),
-        where: Sequence[Clause] = (),
+        condition: Sequence[Claim] = (),
+        where: Sequence[Claim] = (),
         allocated: Sequence[Expr] = (),
     ) -> Sizes:
         """The sizes in `ranges`, `exprs` and an `allocated` shape. `where` is about the indices."""
@@ -92,7 +94,7 @@ class Sizes:
         names = size_names(everything)
         if not names and not condition:
             return NO_SIZES
-        if () in condition:
+        if FALSE in condition:
             raise IndexAlgError("a condition in assume= is false")
         divisors = sized_divisors(everything)
         guarded = _guarded(divisors, everything)
@@ -127,18 +129,18 @@ class Sizes:
         is_negative = Comparison(-1 - expr)  # sizes that cannot be show its opposite too
         return is_shown(self.scope, is_negative) and not is_shown(self.scope, Comparison(expr))
 
-    def clauses(self) -> Condition:
+    def assumptions(self) -> Condition:
         """All that is assumed, the limits included."""
-        clauses: Condition = []
+        claims: Condition = []
         for atom, (least, most) in self.limits.items():
             if least is not None:
-                clauses.append((Comparison(atom.form - least),))
+                claims.append(Comparison(atom.form - least))
             if most is not None:
-                clauses.append((Comparison(most - atom.form),))
-        return list(dict.fromkeys([*clauses, *self.condition, *zip(self.nonempty)]))
+                claims.append(Comparison(most - atom.form))
+        return list(dict.fromkeys([*claims, *self.condition, *self.nonempty]))
 
     def texts(self) -> tuple[str, ...]:
-        return tuple(map(clause_text, self.clauses()))
+        return tuple(map(claim_text, self.assumptions()))
 
     def __bool__(self) -> bool:
         return bool(self.limits)
@@ -154,7 +156,7 @@ class Sizes:
                 return False
             if isinstance(most, int) and values[atom.name] > most:
                 return False
-        return holds_at([*self.condition, *zip(self.nonempty)], values)
+        return holds_at([*self.condition, *self.nonempty], values)
 
     def likeliest(self) -> list[dict[str, int]]:
         """A few values that meet most conditions that people write, so that no search is needed."""
@@ -183,14 +185,14 @@ class Sizes:
             allowed.extend([sizes] if self.allows(sizes) else [])
             return bool(allowed)
 
-        CaseSearch(self.scope, MAX_QUICK_SEARCH_WORK, accept).rules_out(as_claim(self.condition))
+        CaseSearch(self.scope, MAX_QUICK_SEARCH_WORK, accept).rules_out(conjunction(self.condition))
         return allowed
 
 
 NO_SIZES = Sizes({})
 
 
-def holds_at(condition: Sequence[Clause], sizes: Mapping[str, int]) -> bool:
+def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:
     try:
         return bool(holds(condition, evaluate(exprs_of(condition), (), sizes)))
     except IndexAlgError:
@@ -263,7 +265,7 @@ class _Defaults:
         ranges: Sequence[Span],
         allocated: Sequence[Expr],
         divisors: Sequence[Form],
-        where: Sequence[Clause],
+        where: Sequence[Claim],
     ) -> None:
         self._ranges = ranges
         self._extents = [stop - start if start else stop for start, stop in ranges]
@@ -271,7 +273,7 @@ class _Defaults:
         self._divisors = divisors
         self._where = where
 
-    def sizes(self, names: Sequence[str], symbols: Symbols, given: Sequence[Clause]) -> Sizes:
+    def sizes(self, names: Sequence[str], symbols: Symbols, given: Sequence[Claim]) -> Sizes:
         limits: dict[Atom, Bounds] = {size_atom(name): (None, None) for name in names}
         condition, bounded = list(given), list(map(size_atom, self._bounded_names()))
         for atom in limits:
@@ -331,11 +333,11 @@ class _Defaults:
         ]
 
     def _contradicted(
-        self, limits: Mapping[Atom, Bounds], defaulted: Sequence[Atom], condition: Sequence[Clause]
+        self, limits: Mapping[Atom, Bounds], defaulted: Sequence[Atom], condition: Sequence[Claim]
     ) -> list[Atom]:
         """The sizes whose default limits cannot hold together with the conditions."""
-        clauses = [*condition, *self._where]
-        named = size_names(exprs_of(clauses))
+        claims = [*condition, *self._where]
+        named = size_names(exprs_of(claims))
         kept = {atom: limits[atom] for atom in defaulted if atom.name in named}
         if not kept:
             return []
@@ -343,7 +345,7 @@ class _Defaults:
         free = {**limits, **indices, **dict.fromkeys(kept, (None, None))}
 
         def is_impossible(defaults: Mapping[Atom, Bounds]) -> bool:
-            return Scope({**free, **defaults}, comparisons_of(clauses)).is_impossible
+            return Scope({**free, **defaults}, comparisons_of(claims)).is_impossible
 
         if not is_impossible(kept) or is_impossible({}):
             return []
@@ -354,9 +356,7 @@ class _Defaults:
         """With what the limits leave unsaid of the divisors and of the extents."""
         unsure = [d for d in self._divisors if not has_indices(d) and not sizes.is_nonzero(d)]
         if unsure:
-            sizes = Sizes(
-                sizes.limits, [*sizes.condition, *[(Comparison(d, "!="),) for d in unsure]]
-            )
+            sizes = Sizes(sizes.limits, [*sizes.condition, *[Comparison(d, "!=") for d in unsure]])
         for extent in self._extents:
             if uses(extent) != USES_SIZES or sizes.scope.proves(extent - 1):
                 continue
@@ -369,19 +369,20 @@ class _Defaults:
         return sizes
 
 
-def _least_by(size: Atom, clause: Clause) -> float | None:
-    """The least value that `clause` allows `size`, or `None` if that leaves its default alone.
+def _least_by(size: Atom, claim: Claim) -> float | None:
+    """The least value that `claim` allows `size`, or `None` if that leaves its default alone.
 
     `n >= 0` states a bound, and `n < 0 or n > 8` asks for values that the default would rule out.
     """
-    own = [each for each in clause if size_names([each.expr]) == [size.name]]
-    ends = [Scope({}, [each]).atom_interval(size) for each in own]
+    ways = parts_of(claim, "or")
+    own = [each for each in ways if size_names(exprs_of([each])) == [size.name]]
+    ends = [Scope({}, comparisons_of(parts_of(each, "and"))).atom_interval(size) for each in own]
     states_bound = any(isinstance(lo, int) for lo, _ in ends)
-    offers_less = len(clause) > 1 and any(hi < 1 for _, hi in ends)
+    offers_less = len(ways) > 1 and any(hi < 1 for _, hi in ends)
     if not (states_bound or offers_less):
         return None
     least: float = min(lo for lo, _ in ends)
-    return least if len(own) == len(clause) else NEGATIVE_INFINITY
+    return least if len(own) == len(ways) else NEGATIVE_INFINITY
 
 
 def _declared_limits(symbol: Sympy) -> Bounds:
@@ -389,13 +390,13 @@ def _declared_limits(symbol: Sympy) -> Bounds:
     return least, -1 if symbol.is_negative else 0 if symbol.is_nonpositive else None
 
 
-def _declared_conditions(atom: Atom, symbol: Sympy) -> list[Clause]:
-    clauses: list[Clause] = []
+def _declared_conditions(atom: Atom, symbol: Sympy) -> list[Claim]:
+    claims: list[Claim] = []
     if symbol.is_even or symbol.is_odd:
-        clauses.append((Comparison(node(MOD, atom.form, 2) - int(bool(symbol.is_odd)), "=="),))
+        claims.append(Comparison(node(MOD, atom.form, 2) - int(bool(symbol.is_odd)), "=="))
     if symbol.is_nonzero and not symbol.is_positive and not symbol.is_negative:
-        clauses.append((Comparison(atom.form, "!="),))
-    return clauses
+        claims.append(Comparison(atom.form, "!="))
+    return claims
 
 
 def _telling_values(exprs: Sequence[Expr]) -> list[int]:

@@ -21,7 +21,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.budget import affordable, spend
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.branches import is_piecewise, sides_of
-from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction
+from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of
 from indexalg.expr.intervals import Interval, is_finite
 from indexalg.expr.operators import AND, DIV, ISQRT, MOD, OR, XOR
@@ -61,7 +61,7 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
         if end is not None
     ]
     whole = conjunction([claim, *scope.assumed, *limits])
-    exprs = [each.expr for each in comparisons_in(whole)]
+    exprs = exprs_of([whole])
     atoms = atoms_of(exprs)
     if len(atoms) > MAX_SMT_ATOMS:
         return "unknown"

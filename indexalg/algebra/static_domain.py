@@ -14,7 +14,7 @@ import numpy as np
 from indexalg.algebra.scope import Scope
 from indexalg.errors import Point
 from indexalg.expr.arithmetic import branch
-from indexalg.expr.conditions import Clause, as_claim, comparisons_of, exprs_of
+from indexalg.expr.conditions import Claim, comparisons_of, conjunction, exprs_of
 from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
 from indexalg.expr.form import (
     Expr,
@@ -34,7 +34,7 @@ class StaticDomain:
 
     starts: Sequence[int]
     extents: Sequence[int]
-    where: Sequence[Clause] = ()
+    where: Sequence[Claim] = ()
 
     @classmethod
     def of_scope(cls, scope: Scope, exprs: Sequence[Expr]) -> StaticDomain | None:
@@ -48,7 +48,7 @@ class StaticDomain:
             if not isinstance(least, int) or not isinstance(most, int):
                 return None
             starts[position], extents[position] = least, max(most - least + 1, 0)
-        return None if has_sizes(everything) else cls(starts, extents, [(each,) for each in where])
+        return None if has_sizes(everything) else cls(starts, extents, where)
 
     @property
     def size(self) -> int:
@@ -67,7 +67,7 @@ class StaticDomain:
 
     def _membership(self) -> Expr:
         """1 or 0. As in Python, a condition needs a value only where those before it hold."""
-        return branch(as_claim(self.where), 1, 0)
+        return branch(conjunction(self.where), 1, 0)
 
     def scope(self) -> Scope:
         ends = [(start, start + extent - 1) for start, extent in zip(self.starts, self.extents)]

@@ -17,7 +17,14 @@ from indexalg.buffers.geometry import BufferSpec, spec_of
 from indexalg.buffers.scalar import Scalar, ScalarSpec
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch_test, for_sizes, substitute
-from indexalg.expr.conditions import Clause, Comparison, Condition, comparisons_of, exprs_of
+from indexalg.expr.conditions import (
+    Claim,
+    Comparison,
+    Condition,
+    comparisons_of,
+    disjunction,
+    exprs_of,
+)
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -36,6 +43,8 @@ Specs: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
 
 # Sizes are bound from the earliest of these that gives them, and are checked in this order.
 FIELDS = ("value", "shape", "strides", "offset")
+
+_Exemption: TypeAlias = tuple[Comparison, ...]
 
 
 class Measure(NamedTuple):
@@ -64,12 +73,12 @@ class SizeCondition(NamedTuple):
     """A condition on sizes. `reason` reads as the start of a sentence that ends with it."""
 
     reason: str
-    clause: Clause
+    claim: Claim
     sizes: tuple[str, ...]
 
     @classmethod
-    def of(cls, reason: str, *clause: Comparison) -> SizeCondition:
-        return cls(reason, clause, tuple(size_names(exprs_of([clause]))))
+    def of(cls, reason: str, claim: Claim) -> SizeCondition:
+        return cls(reason, claim, tuple(size_names(exprs_of([claim]))))
 
 
 def tiers_of(measures: Sequence[Measure], left_out: frozenset[int] = frozenset()) -> Tiers:
@@ -118,7 +127,7 @@ class CallPlan:
         extents = [*(extent for each in buffers for extent in each.geometry.shape), *logical]
         maps = [output for each in buffers for output in each.map_outputs]
         maps += [expr for each in buffers for expr in exprs_of(each.where)]
-        condition = [*condition, *(clause for each in buffers for clause in each.condition)]
+        condition = [*condition, *(claim for each in buffers for claim in each.condition)]
         measures = _measures(declared)
         exprs = [*(measure.expr for measure in measures), *logical, *maps, *exprs_of(condition)]
 
@@ -135,11 +144,11 @@ class CallPlan:
 
         domain = Domain.of((), exprs, symbols, condition, extents)
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
-        defined = [SizeCondition.of(why, *clause) for why, clause in _operand_limits(exprs)]
+        defined = [SizeCondition.of(why, claim) for why, claim in _operand_limits(exprs)]
         self.guards = [*_size_limits(domain, exprs, symbols, defined), *defined]
         requirements = [SizeCondition.of("a logical extent needs", Comparison(n)) for n in logical]
-        for clause in domain.sizes.condition:
-            requirements.append(SizeCondition.of("the signature assumes", *clause))
+        for claim in domain.sizes.condition:
+            requirements.append(SizeCondition.of("the signature assumes", claim))
         self.requirements = [each for each in requirements if _depends_on_sizes(each)]
         self.requirements += list(self._limits_of_proofs())
 
@@ -149,8 +158,8 @@ class CallPlan:
     def _limits_of_proofs(self) -> Iterator[SizeCondition]:
         """A call must keep to the limits under which a layout was proved, unless it is empty."""
         steps = [(name, step) for name, each in self.buffers.items() for step in each.transforms]
-        clauses = [each.clause for each in (*self.guards, *self.requirements)]
-        checked = Scope({size_atom(n): (None, None) for n in self.sizes}, comparisons_of(clauses))
+        claims = [each.claim for each in (*self.guards, *self.requirements)]
+        checked = Scope({size_atom(n): (None, None) for n in self.sizes}, comparisons_of(claims))
         for argument, step in steps:
             # A size that is not the call's has dropped out of the chain, and may as well be 1.
             ones = {name: 1 for name in step.size_names if name not in self.sizes}
@@ -175,7 +184,7 @@ def _vanishes(exprs: Sequence[Expr], name: str) -> bool:
 
 
 def _depends_on_sizes(requirement: SizeCondition) -> bool:
-    if not requirement.sizes and not holds_at([requirement.clause], {}):
+    if not requirement.sizes and not holds_at([requirement.claim], {}):
         raise IndexAlgError("a condition in assume= is false whatever the sizes are")
     return bool(requirement.sizes)
 
@@ -197,7 +206,7 @@ def _size_limits(
     domain: Domain, exprs: Sequence[Expr], symbols: Symbols, defined: Sequence[SizeCondition]
 ) -> Iterator[SizeCondition]:
     in_divisors = divisor_sizes(exprs)
-    always = comparisons_of([each.clause for each in defined])
+    always = comparisons_of([each.claim for each in defined])
     divisors = [each.expr for each in always if each.relation == "!="]
     for atom, (least, most) in domain.sizes.limits.items():
         symbol = symbols.get(atom.name)
@@ -213,7 +222,7 @@ def _size_limits(
             yield SizeCondition.of(reason, Comparison(most - atom.form))
 
 
-def _operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Clause]]:
+def _operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Claim]]:
     """What gives each operator a value, and the words that lead up to it; inner ones first."""
     anything = Scope({size_atom(name): (None, None) for name in size_names(exprs)})
     exemptions = _exemptions(exprs)
@@ -223,13 +232,14 @@ def _operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Clause]]:
                 continue
             for exemption in exemptions[atom]:
                 if not follows(anything.assuming([each.negated() for each in exemption]), limit):
-                    yield reason, _total((*exemption, limit), anything) if exemption else (limit,)
+                    tests = [*exemption, limit]
+                    yield reason, _total(tests, anything) if exemption else limit
 
 
-def _total(clause: Clause, scope: Scope) -> Clause:
-    """All of a clause is computed, also its parts from a side that is not taken."""
-    exprs = defined_everywhere(exprs_of([clause]), scope)
-    return tuple([Comparison(expr, each.relation) for expr, each in zip(exprs, clause)])
+def _total(tests: Sequence[Comparison], scope: Scope) -> Claim:
+    """That one of `tests` holds. All are computed, also those from a side that is not taken."""
+    exprs = defined_everywhere(exprs_of(tests), scope)
+    return disjunction([Comparison(expr, each.relation) for expr, each in zip(exprs, tests)])
 
 
 def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
@@ -245,17 +255,17 @@ def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
             yield reason, Comparison(most - operand)
 
 
-def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[Clause, None]]:
-    """For each place where an atom stands, a clause that holds if the branches do not lead there.
+def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[_Exemption, None]]:
+    """For each place of an atom, tests of which one holds if the branches do not lead there.
 
     A test on indices exempts nothing, as it is no condition on a call.
     """
-    places: dict[Atom, dict[Clause, None]] = collections.defaultdict(dict)
+    places: dict[Atom, dict[_Exemption, None]] = collections.defaultdict(dict)
 
-    def reach(expr: Expr, clauses: Iterable[Clause]) -> None:
+    def reach(expr: Expr, exemptions: Iterable[_Exemption]) -> None:
         for term in terms_of(expr):
             for factor in factors_of(term):
-                places[factor].update(dict.fromkeys(clauses))
+                places[factor].update(dict.fromkeys(exemptions))
 
     for expr in exprs:
         reach(expr, [()])
@@ -265,8 +275,8 @@ def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[Clause, None]]:
         operands = atom.args
         if atom.op in BRANCHES and not any(map(has_indices, operands[:2])):
             test, operands = branch_test(atom), atom.args[:2]
-            reach(atom.args[2], [(*clause, test.negated()) for clause in own])
-            reach(atom.args[3], [(*clause, test) for clause in own])
+            reach(atom.args[2], [(*tests, test.negated()) for tests in own])
+            reach(atom.args[3], [(*tests, test) for tests in own])
         for operand in operands:
             reach(operand, own)
     return places

@@ -40,10 +40,11 @@ from indexalg.buffers.geometry import BufferSpec
 from indexalg.buffers.solving import SizeChoice, SolvingRule, size_choices, solving_rules
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import apply, for_sizes, substitute
-from indexalg.expr.conditions import Comparison, exprs_of
+from indexalg.expr.branches import as_comparison
+from indexalg.expr.conditions import Claim, Comparison, comparisons_in, exprs_of, parts_of
 from indexalg.expr.form import Expr, index, is_index, positions, size, size_names, uses
 from indexalg.expr.operators import DIV, MOD
-from indexalg.expr.printing import clause_text, expr_text, int_or_text, tuple_text
+from indexalg.expr.printing import claim_text, expr_text, int_or_text, tuple_text
 
 _STAGES = (
     *("ndim", "dtype", "pointers", "value", "shape"),
@@ -310,7 +311,7 @@ class CheckProgram:
             self._known.add(name)
             self._compared.update(rule.sources if len(rule.sources) == 1 else ())
         for guard in self.plan.guards:
-            is_implied = is_copy and field == "shape" and guard.clause == (Comparison(size(name)),)
+            is_implied = is_copy and field == "shape" and guard.claim == Comparison(size(name))
             if name in guard.sizes and self._ready.keys() >= {*guard.sizes} and not is_implied:
                 self._meet(guard)
 
@@ -360,7 +361,7 @@ class CheckProgram:
         """Each size takes its first try that suits; or else the array's own value, or 1."""
         for choice in choices:
             name = choice.name
-            tries = choice.tries if choice.clauses or choice.residuals else ()
+            tries = choice.tries if choice.claims or choice.residuals else ()
             candidates = [(each, met) for each in tries for met in self._suits(choice, each)]
             for value, suits in [*candidates, (choice.tries[0], []), (1, [])]:
                 measures = [
@@ -373,7 +374,7 @@ class CheckProgram:
                 if len(when) == 1 and isinstance(value, int):
                     break  # this one always suits
             self._known.add(name)
-        if bound := [each for each in choices if each.clauses or each.residuals]:
+        if bound := [each for each in choices if each.claims or each.residuals]:
             reads = [name for each in bound for name in each.reads]
             self._add(Search(bound), "value", reads)
             last = max([self._ready[name] for name in reads], key=_STAGES.index)
@@ -384,15 +385,16 @@ class CheckProgram:
 
     def _suits(self, choice: SizeChoice, value: Expr) -> list[list[AnyOf]]:
         """That `value` meets what can be told yet; or nothing, if that is undefined there."""
-        residuals = [((Comparison(expr, "=="),), [k]) for k, expr in choice.residuals]
+        residuals = [(Comparison(expr, "=="), [k]) for k, expr in choice.residuals]
         when: list[AnyOf] = []
-        for clause, measures in [*((each, []) for each in choice.clauses), *residuals]:
-            others = [name for name in size_names(exprs_of([clause])) if name != choice.name]
+        for claim, measures in [*((each, []) for each in choice.claims), *residuals]:
+            others = [name for name in size_names(exprs_of([claim])) if name != choice.name]
+            ways = _alternatives(claim)
             applies = [*self._if_known(others), *self._if_used(measures)]
-            sides = [_at(each.expr, choice.name, value) for each in clause]
+            sides = [_at(each.expr, choice.name, value) for each in ways]
             if not all(sides):
                 return []
-            tests = [Comparison(side, each.relation) for (side,), each in zip(sides, clause)]
+            tests = [Comparison(side, each.relation) for (side,), each in zip(sides, ways)]
             if not any(isinstance(each.expr, int) and each.test(each.expr) for each in tests):
                 when.append([*(test.negated() for (test,) in applies), *tests])
         return [when]
@@ -416,16 +418,18 @@ class CheckProgram:
         self._add(require, message.field, self._known.intersection(names))
 
     def _meet(self, condition: SizeCondition, stage: str = "value") -> None:
-        reason, clause, sizes = condition
-        start, bindings = f"{reason} {clause_text(clause)}, but ", self._bindings(sizes)
+        reason, claim, sizes = condition
+        start, bindings = f"{reason} {claim_text(claim)}, but ", self._bindings(sizes)
 
         def require(tests: AnyOf, *words: str) -> None:
-            message = Message("", "", [start, *words, *bindings], clause_text(clause), sizes=sizes)
+            message = Message("", "", [start, *words, *bindings], claim_text(claim), sizes=sizes)
             self._add(Require(tests, message, self._if_known(sizes)), stage, sizes)
 
-        for side in dict.fromkeys([side for each in clause for side in each.sides()[::2]]):
+        for side in dict.fromkeys(
+            [side for each in comparisons_in(claim) for side in each.sides()[::2]]
+        ):
             require([Fact("fits", value=side)], f"{expr_text(side)} has no 64-bit value, with ")
-        require(clause)
+        require(_alternatives(claim))
 
     # The words of the messages.
 
@@ -466,6 +470,10 @@ class CheckProgram:
 
 def _joined(separator: str, parts: Iterable[Words]) -> Words:
     return [word for part in parts for word in (separator, *part)][1:]
+
+
+def _alternatives(claim: Claim) -> list[Comparison]:
+    return list(map(as_comparison, parts_of(claim, "or")))
 
 
 def _at(expr: Expr, name: str, value: Expr) -> tuple[Expr, ...]:

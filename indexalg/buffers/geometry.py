@@ -25,7 +25,7 @@ from indexalg.algebra.sizes import divisor_sizes
 from indexalg.arrays.dtypes import ElementType
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import Clause
+from indexalg.expr.conditions import Claim
 from indexalg.expr.form import Atom, Expr, has_indices, index, index_atom, size_names
 from indexalg.expr.latex import LatexPrinter, mapping_latex, parenthesized, text_latex
 from indexalg.expr.printing import expr_text, tuple_text
@@ -240,12 +240,12 @@ class BufferSpec(NamedTuple):
     words: Words | None = None  # if the last transform packs bits; `geometry` then counts words
 
     @property
-    def condition(self) -> tuple[Clause, ...]:
+    def condition(self) -> tuple[Claim, ...]:
         """What its layouts assume of the sizes."""
         return () if self.chain is None else tuple(self.chain.condition)
 
     @property
-    def where(self) -> tuple[Clause, ...]:
+    def where(self) -> tuple[Claim, ...]:
         return () if self.chain is None else tuple(self.chain.where)
 
     @property

@@ -22,7 +22,7 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.conditions import Condition
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
-from indexalg.expr.printing import clause_text, in_full
+from indexalg.expr.printing import claim_text, in_full
 from indexalg.expr.reader import Reader, depth_limited
 from indexalg.expr.symbols import (
     Symbols,
@@ -141,7 +141,7 @@ class Signature(Description[SignatureSpec]):
 
     def __repr__(self) -> str:
         outputs = f", {self._outputs!r}" if self._outputs else ""
-        assume = f", assume={list(map(clause_text, self._condition))}" if self._condition else ""
+        assume = f", assume={list(map(claim_text, self._condition))}" if self._condition else ""
         return f"Signature({self._inputs!r}{outputs}{assume})"
 
     def _repr_latex_(self) -> str:
@@ -150,14 +150,14 @@ class Signature(Description[SignatureSpec]):
             role = "out" if name in self._outputs else "in" if name in self._inputs else "size"
             kind = each.latex(printer) if isinstance(each, BufferSpec) else text_latex(each.dtype)
             rows.append(rf"\text{{{role} }} {name_latex(name)} : {kind}")
-        for clause in self._condition:
-            rows.append(r"\text{assuming } " + r" \lor ".join(map(printer.comparison, clause)))
+        for claim in self._condition:
+            rows.append(r"\text{assuming } " + printer.claim(claim))
         rows = rows or [text_latex("no parameters")]
         return rf"$\displaystyle {printer.where(*rows)}$"
 
     def __reduce__(self) -> tuple[object, ...]:
         sizes = [describe_symbol(symbol) for symbol in self._symbols.values()]
-        assume = [clause_text(clause, (), in_full) for clause in self._condition]
+        assume = [claim_text(claim, (), in_full) for claim in self._condition]
         return _unpickle, (self._inputs, self._outputs, assume, sizes)
 
 

@@ -21,7 +21,7 @@ from indexalg.budget import budgeted
 from indexalg.buffers.call_plan import CallPlan, tiers_of
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import apply, for_indices, for_sizes, substitute, substituted
-from indexalg.expr.conditions import Clause, Comparison, exprs_of
+from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction, exprs_of
 from indexalg.expr.form import (
     Expr,
     atoms_of,
@@ -131,7 +131,7 @@ def _roots(denominator: Expr) -> tuple[list[tuple[str, int]], bool]:
 
 
 def _may_be(plan: CallPlan, name: str, value: int) -> bool:
-    return holds_at([each.clause for each in plan.guards if each.sizes == (name,)], {name: value})
+    return holds_at([each.claim for each in plan.guards if each.sizes == (name,)], {name: value})
 
 
 def _merge(rules: list[SolvingRule], case: Sequence[SolvingRule]) -> None:
@@ -156,14 +156,14 @@ class SizeChoice(NamedTuple):
 
     name: str
     tries: tuple[Expr, ...]
-    clauses: tuple[Clause, ...]
+    claims: tuple[Claim, ...]
     residuals: tuple[tuple[int, Expr], ...]  # each must be 0 where that measure is used
     origin: tuple[int, ...]  # the measure that a message says it comes from
 
     @property
     def reads(self) -> list[str]:
         residuals = [expr for _, expr in self.residuals]
-        return [self.name, *size_names([*self.tries, *exprs_of(self.clauses), *residuals])]
+        return [self.name, *size_names([*self.tries, *exprs_of(self.claims), *residuals])]
 
 
 class _Bound(NamedTuple):
@@ -214,10 +214,6 @@ def _roundings(name: str, comparisons: Sequence[Comparison]) -> Iterator[tuple[E
         yield math.prod(symbolic, start=constant), 0
 
 
-def _comparisons(clauses: Sequence[Clause]) -> list[Comparison]:
-    return [each for clause in clauses for each in clause]
-
-
 def _residuals(plan: CallPlan, name: str, k: int) -> Iterator[Expr]:
     """That the measure comes out right, and that an integer is left for each other size in it."""
     expr = plan.measures[k].expr
@@ -230,7 +226,7 @@ def _residuals(plan: CallPlan, name: str, k: int) -> Iterator[Expr]:
 
 def _choice(plan: CallPlan, name: str, numerator: Expr, denominator: Expr) -> SizeChoice:
     conditions = [each for each in (*plan.guards, *plan.requirements) if name in each.sizes]
-    clauses = tuple(dict.fromkeys([each.clause for each in conditions]))
+    claims = tuple(dict.fromkeys([each.claim for each in conditions]))
     tries = [_quotient(numerator, denominator)]
     residuals: list[tuple[int, Expr]] = []
     for k in plan.measures_with(name):
@@ -240,15 +236,15 @@ def _choice(plan: CallPlan, name: str, numerator: Expr, denominator: Expr) -> Si
         if line is None or len(set(size_names([expr])) - plan.shaping_sizes) > 1:
             residuals += [(k, each) for each in _residuals(plan, name, k)]
             tries += [] if line is None else [_quotient(index(k) - line[1], line[0])]
-    if clauses or residuals:
-        bounds = list(_bounds(name, _comparisons(clauses)))
-        roundings = list(_roundings(name, _comparisons(clauses)))
+    if claims or residuals:
+        bounds = list(_bounds(name, comparisons_in(conjunction(claims))))
+        roundings = list(_roundings(name, comparisons_in(conjunction(claims))))
         for start in [*(each.value for each in bounds if not each.is_upper), 1]:
             tries += [start, *(start + apply(MOD, to - start, step) for step, to in roundings)]
         uppers = [each.value for each in bounds if each.is_upper]
         tries += [end for end in uppers if not isinstance(end, int) or end < 1]  # else 1 meets it
     origin = tuple(plan.measures_with(name)[:1])
-    return SizeChoice(name, tuple(dict.fromkeys(tries)), clauses, tuple(residuals), origin)
+    return SizeChoice(name, tuple(dict.fromkeys(tries)), claims, tuple(residuals), origin)
 
 
 def size_choices(plan: CallPlan) -> tuple[SizeChoice, ...]:
@@ -261,7 +257,7 @@ def size_choices(plan: CallPlan) -> tuple[SizeChoice, ...]:
     }
 
     def waits(choice: SizeChoice) -> bool:
-        bounds = _bounds(choice.name, _comparisons(choice.clauses))
+        bounds = _bounds(choice.name, comparisons_in(conjunction(choice.claims)))
         needed = [choice.tries[0], *(each.value for each in bounds if not each.is_upper)]
         return any(name in pending for name in size_names(needed))
 
@@ -279,16 +275,16 @@ def searched_sizes(
     are_used: Sequence[bool],
 ) -> list[int]:
     """A value for each of `choices`. Those that were `chosen` change, if only others suit."""
-    clauses = [clause for each in choices if each.name in chosen for clause in each.clauses]
+    claims = [claim for each in choices if each.name in chosen for claim in each.claims]
     for choice in choices:
         gaps = dict(reversed(choice.residuals))  # the first of each measure is all that it needs
-        clauses += [(Comparison(gap, "=="),) for k, gap in gaps.items() if are_used[k]]
+        claims += [Comparison(gap, "==") for k, gap in gaps.items() if are_used[k]]
     free = [each.name for each in choices if each.name in chosen]
     fixed = for_sizes({name: value for name, value in sizes.items() if name not in free})
     with contextlib.suppress(IndexAlgError):  # a divisor is 0, which the guards go on to refuse
-        clauses = substituted(clauses, {**fixed, **for_indices(values)})
-        clauses = [clause for clause in clauses if size_names(exprs_of([clause]))]
-        allowed = Sizes(dict.fromkeys(map(size_atom, free), (None, None)), clauses)
+        claims = substituted(claims, {**fixed, **for_indices(values)})
+        claims = [claim for claim in claims if size_names(exprs_of([claim]))]
+        allowed = Sizes(dict.fromkeys(map(size_atom, free), (None, None)), claims)
         if not allowed.allows(sizes):
             sizes = {**sizes, **next(allowed.samples([]), {})}
     return [sizes[each.name] for each in choices]

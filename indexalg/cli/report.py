@@ -19,7 +19,6 @@ from indexalg.expr.conditions import (
     TRUE,
     Claim,
     Comparison,
-    as_claim,
     compare,
     conjunction,
     disjunction,
@@ -31,7 +30,6 @@ from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import (
     abbreviated,
     claim_text,
-    clause_text,
     expr_text,
     in_full,
     int_or_text,
@@ -102,7 +100,7 @@ def _proviso(point: tuple[Expr, ...], analysis: Analysis) -> Claim:
     within += [compare(x, "<", extent) for x, extent in zip(point, analysis.shape)]
     if is_proved(sizes, conjunction(within).negated()):
         raise IndexAlgError(f"the index {tuple_text(point)} lies outside the shape")
-    where = as_claim(analysis.where)
+    where = conjunction(analysis.where)
 
     def at_point(each: Comparison) -> Comparison:
         """In `i == 0 or order[i - 1] == 1`, the second part has no value where the first holds."""
@@ -205,7 +203,7 @@ class Report:
         rows: dict[str, str] = {"read as": self._notation} if self._notation else {}
         rows |= {"map": _short(analysis.formula), "logical shape": tuple_text(analysis.shape)}
         if analysis.where:
-            rows["stored where"] = claim_text(as_claim(analysis.where), analysis.formula.names)
+            rows["stored where"] = claim_text(conjunction(analysis.where), analysis.formula.names)
         rows["transformed shape"] = tuple_text(analysis.transformed_shape)
         if words := self._words:
             shape = tuple_text(self._storage_shape(words))
@@ -216,7 +214,7 @@ class Report:
         else:
             rows["copies"] = f"each element is held {self._copies} times"
             rows["right inverse"] = _short(inverse.formula)
-        padding = clause_text(inverse.padding, inverse.formula.names)
+        padding = claim_text(inverse.padding, inverse.formula.names)
         rows["padding"] = "none" if padding == "False" else padding
         rows["share of padding"] = _share(self._padded, analysis.cells.count)
         if analysis.assumptions:
@@ -235,7 +233,9 @@ class Report:
                 "shape": list(map(int_or_text, analysis.shape)),
             }
         if analysis.where:
-            results["where"] = claim_text(as_claim(analysis.where), analysis.formula.names, in_full)
+            results["where"] = claim_text(
+                conjunction(analysis.where), analysis.formula.names, in_full
+            )
         results["transformed_shape"] = list(map(int_or_text, analysis.transformed_shape))
         if words := self._words:
             results["storage_shape"] = list(map(int_or_text, self._storage_shape(words)))
@@ -244,7 +244,7 @@ class Report:
             results["inverse"] = inverse.formula.text
         else:
             results |= {"copies": self._copies, "right_inverse": inverse.formula.text}
-        results["padding"] = clause_text(inverse.padding, inverse.formula.names, in_full)
+        results["padding"] = claim_text(inverse.padding, inverse.formula.names, in_full)
         results["padding_count"] = int_or_text(self._padded)
         if analysis.assumptions:
             results["assumptions"] = list(analysis.assumptions)

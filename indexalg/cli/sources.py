@@ -21,7 +21,7 @@ from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.form import has_indices, size_names
 from indexalg.expr.from_text import clean, limited
-from indexalg.expr.printing import clause_text, in_full, int_or_text, tuple_text
+from indexalg.expr.printing import claim_text, in_full, int_or_text, tuple_text
 from indexalg.expr.reader import Reader
 from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference import infer
@@ -200,8 +200,8 @@ def _of_pasted(pasted: Layout, options: Namespace, shape: str | None = None) -> 
         pasted.index_map,
         list(map(int_or_text, analysis.shape)),
         options,
-        [clause_text(clause, (), in_full) for clause in analysis.condition],
-        [clause_text(clause, analysis.formula.names, in_full) for clause in analysis.where],
+        [claim_text(claim, (), in_full) for claim in analysis.condition],
+        [claim_text(claim, analysis.formula.names, in_full) for claim in analysis.where],
         list(map(int_or_text, analysis.transformed_shape)) if is_allocated else None,
     )
 

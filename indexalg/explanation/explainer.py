@@ -24,7 +24,7 @@ from indexalg.explanation.steps import (
     within,
     words,
 )
-from indexalg.expr.conditions import Clause, Comparison
+from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_in
 from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, node
 from indexalg.expr.latex import mapping_latex
 from indexalg.expr.operators import DIV, INDEX, MOD
@@ -82,17 +82,17 @@ def _mapping(formula: Formula, show: Notation) -> Phrase:
     )
 
 
-def _assuming(phrase: Phrase, condition: Sequence[Clause], show: Notation) -> Phrase:
+def _assuming(phrase: Phrase, condition: Sequence[Claim], show: Notation) -> Phrase:
     if not condition:
         return phrase
-    return say("{}, assuming {}", phrase, joined(map(show.any_of, condition), words("; ")))
+    return say("{}, assuming {}", phrase, joined(map(show.claim, condition), words("; ")))
 
 
 def _layout_title(analysis: Analysis, show: Notation) -> Phrase:
     title = say(
         "{} on the shape {}", _mapping(analysis.formula, show), show.row(analysis.domain.stops)
     )
-    return _assuming(title, analysis.domain.sizes.clauses(), show)
+    return _assuming(title, analysis.domain.sizes.assumptions(), show)
 
 
 def layout_latex(analysis: Analysis) -> str:
@@ -251,7 +251,11 @@ class _Explainer:
         solution = self._derivation.solution
         indices = () if solution is None or is_supplied else solution.indices
         requirements = (
-            [Requirement(each.negated(), "round trip") for each in inverse.padding]
+            [
+                Requirement(each.negated(), "round trip")
+                for each in comparisons_in(inverse.padding)
+                if each != FALSE
+            ]
             if solution is None
             else solution.requirements
         )
@@ -305,7 +309,7 @@ class _Explainer:
     def _where(self, comparison: Comparison) -> Phrase:
         if isinstance(comparison.expr, int):
             return say("every cell")
-        return self._transformed.comparison(comparison)
+        return self._transformed.claim(comparison)
 
     def _why_padding(self, reason: str, fact: Fact | None) -> Phrase:
         show, domain = self._logical, self._analysis.domain

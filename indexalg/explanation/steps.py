@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from indexalg.expr.conditions import Clause, Comparison
+from indexalg.expr.conditions import Claim
 from indexalg.expr.form import Expr
 from indexalg.expr.latex import LatexPrinter, name_latex, parenthesized, text_latex
-from indexalg.expr.printing import clause_text, expr_text, tuple_text
+from indexalg.expr.printing import claim_text, expr_text, tuple_text
 
 _WIDEST_RESULT = 48  # characters; the reason for a longer result goes on the next line
 _WIDEST_IN_LATEX = 64
@@ -80,11 +80,8 @@ class Notation:
     def row(self, exprs: Sequence[Expr]) -> Phrase:
         return Phrase(tuple_text(exprs, self.names), parenthesized(self.printer.listed(exprs)))
 
-    def comparison(self, comparison: Comparison) -> Phrase:
-        return Phrase(clause_text((comparison,), self.names), self.printer.comparison(comparison))
-
-    def any_of(self, clause: Clause) -> Phrase:
-        return joined(map(self.comparison, clause), words(" or "))
+    def claim(self, claim: Claim) -> Phrase:
+        return Phrase(claim_text(claim, self.names), self.printer.claim(claim))
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,11 +10,10 @@ from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import (
     Claim,
-    Clause,
     Comparison,
     Condition,
     compare,
-    comparisons_in,
+    exprs_of,
     mapped,
 )
 from indexalg.expr.form import (
@@ -267,14 +266,11 @@ def row_major_offset(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     return offset
 
 
-def substituted(condition: Iterable[Clause], replacements: Mapping[Atom, Expr]) -> Condition:
-    def replaced(each: Comparison) -> Comparison:
-        return Comparison(substitute([each.expr], replacements)[0], each.relation)
-
-    return [tuple(map(replaced, clause)) for clause in condition]
+def substituted(condition: Iterable[Claim], replacements: Mapping[Atom, Expr]) -> Condition:
+    return [substituted_claim(claim, replacements) for claim in condition]
 
 
 def substituted_claim(claim: Claim, replacements: Mapping[Atom, Expr]) -> Claim:
-    exprs = [each.expr for each in comparisons_in(claim)]
+    exprs = exprs_of([claim])
     new = dict(zip(exprs, substitute(exprs, replacements)))
     return mapped(claim, lambda each: Comparison(new[each.expr], each.relation))

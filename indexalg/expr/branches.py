@@ -154,6 +154,11 @@ def where_true(expr: Expr) -> Claim:
     return disjunction(map(conjunction, sides))
 
 
+def as_comparison(claim: Claim) -> Comparison:
+    """For what takes only comparisons: `and` and `or` become a branch."""
+    return claim if isinstance(claim, Comparison) else Comparison(branch(claim, 0, -1))
+
+
 def with_branches_joined(expr: Expr) -> Expr:
     """The branches of a sum that have one test, as one branch."""
     strides = linear(expr)[0]

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from indexalg.errors import IndexAlgError
 from indexalg.expr.form import Atom, Expr, from_terms, linear
-from indexalg.limits import MAX_TERMS
 
 _TESTS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
@@ -72,8 +68,7 @@ TRUE = Comparison(0)
 FALSE = Comparison(-1)
 
 Claim: TypeAlias = "Comparison | Junction"
-Clause: TypeAlias = tuple[Comparison, ...]  # holds if one of its comparisons does
-Condition: TypeAlias = list[Clause]  # holds if all of its clauses do
+Condition: TypeAlias = "list[Claim]"  # holds if all of its claims do
 
 
 def compare(left: Expr, relation: str, right: Expr) -> Comparison:
@@ -125,46 +120,34 @@ def comparisons_in(claim: Claim) -> list[Comparison]:
     return [each for part in claim.parts for each in comparisons_in(part)]
 
 
-def as_claim(condition: Iterable[Clause]) -> Claim:
-    return conjunction(map(disjunction, condition))
+def tidied(condition: Iterable[Claim]) -> Condition:
+    """One claim for each part of an `and`, each as it prints. If it is plainly false, `[FALSE]`."""
+    whole = mapped(conjunction(condition), lambda each: compare(*each.sides()))
+    return [] if whole == TRUE else list(parts_of(whole, "and"))
 
 
-def as_condition(claim: Claim) -> Condition:
-    if isinstance(claim, Comparison):
-        return [(claim,)]
-    parts = [as_condition(part) for part in claim.parts]
-    if claim.word == "and":
-        return list(itertools.chain(*parts))
-    if math.prod(map(len, parts)) > MAX_TERMS:
-        raise IndexAlgError(f"a condition has more than the limit of {MAX_TERMS} cases")
-    return [sum(clauses, ()) for clauses in itertools.product(*parts)]
+def exprs_of(condition: Iterable[Claim]) -> list[Expr]:
+    return [each.expr for claim in condition for each in comparisons_in(claim)]
 
 
-def tidied(condition: Iterable[Clause]) -> Condition:
-    """Without what is plainly true or false, and with each equation as it prints."""
-    clauses = []
-    for clause in condition:
-        if not any(isinstance(each.expr, int) and each.test(each.expr) for each in clause):
-            unsettled = [
-                compare(*each.sides()) for each in clause if not isinstance(each.expr, int)
-            ]
-            clauses.append(tuple(dict.fromkeys(unsettled)))
-    return list(dict.fromkeys(clauses))
-
-
-def exprs_of(condition: Iterable[Clause]) -> list[Expr]:
-    return [comparison.expr for clause in condition for comparison in clause]
-
-
-def holds(condition: Iterable[Clause], values: Iterable[Any]) -> Any:
+def holds(condition: Iterable[Claim], values: Iterable[Any]) -> Any:
     """Whether `condition` holds, given the values of `exprs_of(condition)`; arrays are taken."""
     remaining = iter(values)
-    clauses = [[each.test(next(remaining)) for each in clause] for clause in condition]
-    return functools.reduce(
-        operator.and_, [functools.reduce(operator.or_, tests, False) for tests in clauses], True
-    )
+
+    def truth(claim: Claim) -> Any:
+        if isinstance(claim, Comparison):
+            return claim.test(next(remaining))
+        join = operator.and_ if claim.word == "and" else operator.or_
+        return functools.reduce(join, map(truth, claim.parts))
+
+    return functools.reduce(operator.and_, map(truth, condition), True)
 
 
-def comparisons_of(condition: Iterable[Clause]) -> list[Comparison]:
+def comparisons_of(condition: Iterable[Claim]) -> list[Comparison]:
     """Those that hold outright, as they have no alternative."""
-    return [clause[0] for clause in condition if len(clause) == 1]
+    return [claim for claim in condition if isinstance(claim, Comparison)]
+
+
+def alternatives_of(condition: Iterable[Claim]) -> Claim:
+    """What `comparisons_of` leaves out."""
+    return conjunction([claim for claim in condition if isinstance(claim, Junction)])

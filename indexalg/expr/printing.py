@@ -19,10 +19,9 @@ from indexalg.expr.conditions import (
     FALSE,
     TRUE,
     Claim,
-    Clause,
     Comparison,
     comparisons_in,
-    disjunction,
+    exprs_of,
 )
 from indexalg.expr.form import (
     Atom,
@@ -332,15 +331,10 @@ def tuple_text(exprs: Iterable[Expr], names: Sequence[str] = ()) -> str:
     return as_tuple([expr_text(expr, names) for expr in exprs])
 
 
-def clause_text(clause: Clause, names: Sequence[str] = (), tables: TableText = abbreviated) -> str:
-    """Python that is true where one of the comparisons is."""
-    return claim_text(disjunction(clause), names, tables)
-
-
 def claim_text(claim: Claim, names: Sequence[str] = (), tables: TableText = abbreviated) -> str:
     if claim in (TRUE, FALSE):
         return str(claim == TRUE)
-    return Printer(names, [each.expr for each in comparisons_in(claim)], tables).claim(claim)
+    return Printer(names, exprs_of([claim]), tables).claim(claim)
 
 
 def map_text(

@@ -13,7 +13,7 @@ import sympy
 
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import within_limits
-from indexalg.expr.conditions import Claim, Condition, as_condition, tidied
+from indexalg.expr.conditions import Claim, Condition, tidied
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
@@ -113,9 +113,9 @@ class Reader:
         if isinstance(values, tuple | list) and not values:
             return []
         if isinstance(values, bool | np.bool_ | str | sympy.Basic):
-            return tidied(as_condition(self.claim(values)))
+            return tidied([self.claim(values)])
         items = sorted(values, key=str) if isinstance(values, Set) else sequence(values, what)
-        return [clause for item in items for clause in self.conditions(item, what)]
+        return [claim for item in items for claim in self.conditions(item, what)]
 
     @depth_limited
     def claim(self, value: Any) -> Claim:

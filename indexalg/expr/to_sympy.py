@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import sympy
 
-from indexalg.expr.conditions import Claim, Clause, Comparison
+from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, linear
 from indexalg.expr.nodes import NODES, Entries, Lookup, Pow, Search
 from indexalg.expr.operators import GROUP, INDEX, SIZE
@@ -82,16 +82,7 @@ class SympyBuilder:
     def results(self, exprs: Iterable[Expr]) -> tuple[Sympy, ...]:
         return tuple([expr if isinstance(expr, int) else self._sum(expr) for expr in exprs])
 
-    def any_of(self, clause: Clause) -> Sympy:
-        relations = []
-        distinct = dict.fromkeys(clause) if len(clause) > 1 else clause
-        for each in distinct:
-            if not isinstance(each.expr, int):
-                relations.append(self._relation(each))
-            elif each.test(each.expr):
-                return sympy.true
-        if len(relations) < 2:
-            return relations[0] if relations else sympy.false
+    def _any_of(self, relations: list[Sympy]) -> Sympy:
         if all(atom.depth <= _MAX_ORDERED_DEPTH for atom in self._built):
             if len(set(map(_tree_size, relations))) == len(relations):
                 relations.sort(key=_tree_size)
@@ -104,7 +95,10 @@ class SympyBuilder:
 
     def claim(self, claim: Claim) -> Sympy:
         if isinstance(claim, Comparison):
-            return self.any_of((claim,))
+            is_constant = isinstance(claim.expr, int)
+            return sympy.S(claim.test(claim.expr)) if is_constant else self._relation(claim)
+        if claim.word == "or" and all(isinstance(part, Comparison) for part in claim.parts):
+            return self._any_of(list(map(self.claim, claim.parts)))
         kind, operator = (sympy.And, " & ") if claim.word == "and" else (sympy.Or, " | ")
         result = kind(*map(self.claim, claim.parts))
         return _broadcasting(result, operator) if isinstance(result, kind) else result

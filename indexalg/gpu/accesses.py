@@ -13,7 +13,7 @@ import numpy as np
 
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import branch, row_major_offset
-from indexalg.expr.conditions import as_claim
+from indexalg.expr.conditions import conjunction
 from indexalg.expr.evaluate import evaluate, evaluate_arrays
 from indexalg.expr.form import Expr, index
 from indexalg.expr.reader import integer_at_least
@@ -193,7 +193,7 @@ def _offsets_in(memory: Layout, held: Held, caller: str) -> Any:
     analysis = read_memory(memory, caller)
     with analysis.refusals():
         held.check_is_within(evaluate(analysis.shape))
-        if (is_missing := held.values(branch(as_claim(analysis.where), 1, 0)) == 0).any():
+        if (is_missing := held.values(branch(conjunction(analysis.where), 1, 0)) == 0).any():
             raise IndexAlgError(f"{held.first(is_missing)}, which where= does not store")
         return held.values(offset_formula(analysis))
 

@@ -116,7 +116,7 @@ def _extents(
         cause = f"this dimension has the extent {expr_text(total)}, which is {relation} "
         raise scanner.refusal(cause + expr_text(known), group.position)
     extents = [given.get(axis, quotient) for axis in group.axes]
-    return extents, [(Comparison(rest, "=="),)] if rest else []
+    return extents, [Comparison(rest, "==")] if rest else []
 
 
 def _digits(number: Expr, extents: list[Expr]) -> list[Expr]:
@@ -170,5 +170,5 @@ def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike)
     outputs = [fuse([digits[a] for a in g.axes], [extents[a] for a in g.axes[1:]]) for g in right]
     formula = Formula.of([_index_name(group) for group in left], outputs, (), reader.symbols)
     builder = SympyBuilder(reader.symbols)
-    assume = [builder.any_of(clause) for clause in assumed]
+    assume = list(map(builder.claim, assumed))
     return Layout(index_map_of(formula), builder.results(totals), assume=assume)

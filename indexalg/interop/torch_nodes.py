@@ -15,7 +15,7 @@ from sympy.core.function import Application
 
 from indexalg.errors import IndexAlgError
 from indexalg.expr.branches import whole_branch
-from indexalg.expr.conditions import Claim, Comparison, comparisons_in
+from indexalg.expr.conditions import Claim, Comparison, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of
 from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.operators import AND, BRANCHES, DIV, MAX, MIN, MOD, OR, POW2, SIZE, XOR, Kind
@@ -163,6 +163,6 @@ def to_torch(expr: Any) -> Sympy:
         form = reader.expr(expr)
         return _ToTorch(reader.symbols, _sides([form])).expr(form)
     claim = reader.claim(expr)
-    compared = [each.expr for each in comparisons_in(claim)]
+    compared = exprs_of([claim])
     skippable = _sides(compared) if isinstance(claim, Comparison) else compared
     return _ToTorch(reader.symbols, skippable).claim(claim)

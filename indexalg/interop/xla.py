@@ -142,8 +142,8 @@ def _read_interval(scanner: Scanner) -> tuple[int, int]:
 
 def _between(expr: Expr, least: int, greatest: int) -> Condition:
     if least == greatest:
-        return [(compare(expr, "==", least),)]
-    return [(compare(expr, ">=", least),), (compare(expr, "<=", greatest),)]
+        return [compare(expr, "==", least)]
+    return [compare(expr, ">=", least), compare(expr, "<=", greatest)]
 
 
 def _read_domain(
@@ -165,7 +165,7 @@ def _read_domain(
             raise scanner.refusal("an index starts at 0 or above; shift this one", position)
         else:
             extents[atom.position] = max(greatest + 1, 0)
-            where += [(compare(expr, ">=", least),)] if least else []
+            where += [compare(expr, ">=", least)] if least else []
     if missing := [name for position, name in enumerate(names) if position not in extents]:
         raise scanner.refusal(f"the domain gives no range for {missing[0]}")
     return [extents[position] for position in range(len(names))], tidied(where)

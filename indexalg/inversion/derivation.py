@@ -23,7 +23,7 @@ from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.branches import is_piecewise, sides_with_tests, with_branches_joined
-from indexalg.expr.conditions import FALSE, Clause, Comparison, comparisons_of
+from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_of, disjunction
 from indexalg.expr.form import Expr, atoms_of, divisions, has_indices, index, lone_atom
 from indexalg.expr.operators import INDEX, Operator
 from indexalg.expr.printing import expr_text, sizes_text
@@ -104,8 +104,8 @@ def inverse_of(solution: Solution) -> tuple[Expr, ...]:
     return readable([fact.value for fact in solution.indices])
 
 
-def padding_of(requirements: Sequence[Requirement]) -> Clause:
-    return tuple([requirement.comparison.negated() for requirement in requirements])
+def padding_of(requirements: Sequence[Requirement]) -> Claim:
+    return disjunction([requirement.comparison.negated() for requirement in requirements])
 
 
 def derive(

@@ -21,7 +21,7 @@ from indexalg.algebra.rewriting import readable, simplify_one
 from indexalg.algebra.scope import Scope
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
-from indexalg.expr.branches import merged
+from indexalg.expr.branches import as_comparison, merged
 from indexalg.expr.conditions import (
     TRUE,
     Claim,
@@ -124,9 +124,9 @@ def _by_own_map(state: State, fact: Fact, way: Abstraction, bounder: Bounder) ->
             slacks = step.value - domain.starts[k], domain.stops[k] - 1 - step.value
             state.implied += [(len(state.requirements), Comparison(slack)) for slack in slacks]
         return True
-    on_cells = [(each.comparison,) for each in solution.requirements]
-    for (comparison,) in substituted(on_cells, for_indices(each.value for each in outer)):
-        state.require(comparison, "case", fact)
+    on_cells = [each.comparison for each in solution.requirements]
+    for claim in substituted(on_cells, for_indices(each.value for each in outer)):
+        state.require(as_comparison(claim), "case", fact)
     return True
 
 
@@ -155,7 +155,7 @@ def _in_outer_terms(
         rule, used = (
             ("restate", [outer[output_number(step)]]) if is_given(step) else (step.rule, used)
         )
-        case = comparisons_of(substituted([(each,) for each in step.case], to_parts))
+        case = comparisons_of(substituted(step.case, to_parts))
         return Fact(expr, value, rule, used).in_case(case)
 
     steps = rebuilt(results, rebuild)
@@ -187,7 +187,7 @@ def _separating(
         for comparison in others:
             if follows(scope, normalized(scope, comparison.negated())):
                 return [comparison.negated() if negate else comparison]
-    both = [(comparison,) for comparison in mine + theirs]
+    both = mine + theirs
     exprs = exprs_of(both)
     part = cells.listable(exprs, MAX_ENUMERATED) if exprs else None
     if part is not None and not holds(both, part.values(defined_everywhere(exprs, box))).any():

@@ -18,9 +18,9 @@ from indexalg.algebra.sizes import divisor_sizes
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.errors import UndecidedError
-from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
-from indexalg.expr.branches import is_piecewise
-from indexalg.expr.conditions import Comparison, disjunction
+from indexalg.expr.arithmetic import for_indices, substitute, substituted
+from indexalg.expr.branches import as_comparison, is_piecewise
+from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
     USES_SIZES,
     Expr,
@@ -60,10 +60,8 @@ def round_trip_requirements(
 def where_requirements(inverse: Sequence[Expr], domain: Domain, box: Scope) -> list[Requirement]:
     """That the index of a cell meets each condition of the domain."""
     requirements = []
-    for clause in substituted(domain.where, for_indices(inverse)):
-        expr, relation = (
-            clause[0] if len(clause) == 1 else Comparison(branch(disjunction(clause), 0, -1))
-        )
+    for claim in substituted(domain.where, for_indices(inverse)):
+        expr, relation = as_comparison(claim)
         requirements.append(Requirement(Comparison(simplify_one(box, expr), relation), "where"))
     return requirements
 

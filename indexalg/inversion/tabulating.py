@@ -14,7 +14,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.static_domain import StaticDomain
 from indexalg.algebra.totality import defined_everywhere
 from indexalg.expr.arithmetic import apply, row_major_offset, substituted
-from indexalg.expr.conditions import Comparison
+from indexalg.expr.conditions import Comparison, comparisons_of
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import Expr, has_sizes, index, index_atom, lone_atom, uses
 from indexalg.expr.intervals import is_finite
@@ -117,8 +117,8 @@ def _points_of(scope: Scope, parts: Sequence[Expr]) -> StaticDomain | None:
         return None
     marks = {atom: index(MAX_RANK + k) for k, part in enumerate(parts) if (atom := lone_atom(part))}
     back = {index_atom(MAX_RANK + k): index(k) for k in range(len(parts))}
-    marked = substituted([(each,) for each in scope.assumed], marks)
-    where = [c for c in marked if not uses(c[0].expr) & (2 << MAX_RANK) - 1]
+    marked = substituted(scope.assumed, marks)
+    where = [each for each in comparisons_of(marked) if not uses(each.expr) & (2 << MAX_RANK) - 1]
     return StaticDomain(
         [a for a, _ in ends], [b - a + 1 for a, b in ends], substituted(where, back)
     )

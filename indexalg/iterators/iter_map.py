@@ -17,7 +17,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import substitute
-from indexalg.expr.conditions import Comparison
+from indexalg.expr.conditions import Comparison, comparisons_of
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -255,16 +255,12 @@ def _has_plain_quotients(question: Question) -> bool:
 
 
 def _check_bijective(detection: Detection, question: Question) -> None:
-    on_indices = question.domain.where
-    if any(len(clause) > 1 or clause[0].relation == "!=" for clause in on_indices):
+    tests = [each for each in comparisons_of(question.domain.where) if each.relation != "!="]
+    if len(tests) < len(question.domain.where):
         raise IndexAlgError("a condition with `or` or `!=` may leave padding")
     box = question.unrestricted
-    binding = [
-        clause
-        for clause in on_indices
-        if clause[0].relation == "==" or not box.proves(clause[0].expr)
-    ]
-    sides = [(expr, -expr) if relation == "==" else (expr,) for ((expr, relation),) in binding]
+    binding = [each for each in tests if each.relation == "==" or not box.proves(each.expr)]
+    sides = [(expr, -expr) if relation == "==" else (expr,) for expr, relation in binding]
     detection.check_no_padding([side for pair in sides for side in pair])
 
 

@@ -14,9 +14,9 @@ from indexalg.algebra.rewriting import shortest, simplify_one, with_low_bits_apa
 from indexalg.algebra.scope import Scope
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Clause, Comparison, as_claim, exprs_of
-from indexalg.expr.form import USES_SIZES, Expr, Form, from_linear, index, linear, uses
-from indexalg.expr.printing import clause_text
+from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped
+from indexalg.expr.form import USES_SIZES, Expr, Form, from_linear, index, linear, uses_of_all
+from indexalg.expr.printing import claim_text
 from indexalg.expr.reader import ExprLike, depth_limited, sequence
 from indexalg.expr.symbols import Sympy
 
@@ -91,19 +91,17 @@ class _Divider:
         carry = _carry(scope, base + least, extent)
         return high + carry, low + base - carry * extent, extent
 
-    def clause(self, clause: Clause) -> tuple[Clause, bool]:
-        """An equal clause that is over one side alone, and whether that is the inner one."""
-        scope = self._box
-        plain = [
-            normalized(scope, Comparison(shortest(scope, e), relation)) for e, relation in clause
-        ]
-        for form in (clause, tuple(plain)):
-            mask = 0
-            for expr in exprs_of([form]):
-                mask |= uses(expr)
+    def claim(self, claim: Claim) -> tuple[Claim, bool]:
+        """An equal claim that is over one side alone, and whether that is the inner one."""
+
+        def plain(each: Comparison) -> Comparison:
+            return normalized(self._box, each._replace(expr=shortest(self._box, each.expr)))
+
+        for form in (claim, mapped(claim, plain)):
+            mask = uses_of_all(exprs_of([form]))
             if not self._is_mixed(mask):
                 return form, bool(mask & self._inner)
-        text = clause_text(clause, self._question.names)
+        text = claim_text(claim, self._question.names)
         raise IndexAlgError(f"the condition {text} ties inner iterators to outer ones")
 
 
@@ -165,12 +163,12 @@ def subspace_divide(
     divider, builder = _Divider(question, mask), question.builder
     try:
         parts = _divided(question, mask)
-        clauses = [divider.clause(clause) for clause in question.condition]
+        claims = list(map(divider.claim, question.condition))
     except IndexAlgError as refusal:
         refusal.about(question.subject())
         raise
     outer, low, extents = (builder.results(part[k] for part in parts) for k in range(3))
     predicates = [
-        builder.claim(as_claim(c for c, side in clauses if side == s)) for s in (False, True)
+        builder.claim(conjunction(c for c, side in claims if side == s)) for s in (False, True)
     ]
     return SubspaceDivision(outer, low, extents, *predicates)

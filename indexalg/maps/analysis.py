@@ -15,10 +15,10 @@ from indexalg.algebra.scope import Scope
 from indexalg.algebra.sizes import Span
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import Clause, Comparison, exprs_of
+from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
-from indexalg.expr.printing import clause_text, point_text
+from indexalg.expr.printing import claim_text, point_text
 from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
 from indexalg.inversion.collisions import list_all_for_collision, right_inverse
 from indexalg.inversion.derivation import Derivation, derive, inverse_of, not_injective, padding_of
@@ -39,7 +39,7 @@ from indexalg.regions import as_slices, image, preimage, read_region
 
 class Inverse(NamedTuple):
     formula: Formula
-    padding: Clause  # over the indices of `formula`
+    padding: Claim  # over the indices of `formula`
 
 
 class Analysis:
@@ -53,11 +53,11 @@ class Analysis:
         self,
         formula: Formula,
         ranges: Sequence[Span],
-        condition: Sequence[Clause] = (),
+        condition: Sequence[Claim] = (),
         symbols: Symbols | None = None,
         allocated: tuple[Expr, ...] | None = None,
         axis_names: tuple[str, ...] | None = None,
-        where: Sequence[Clause] = (),
+        where: Sequence[Claim] = (),
     ) -> None:
         if where and not set(formula.names).isdisjoint(sizes := size_names(exprs_of(where))):
             formula = formula.with_names_apart_from(sizes)  # in text, one name cannot be both
@@ -115,7 +115,7 @@ class Analysis:
     def assumptions(self) -> tuple[str, ...]:
         sizes = self.domain.sizes
         unsure = [Comparison(n) for n in self.domain.extents if not sizes.scope.proves(n)]
-        return tuple(dict.fromkeys([*sizes.texts(), *[clause_text((each,)) for each in unsure]]))
+        return tuple(dict.fromkeys([*sizes.texts(), *[claim_text(each) for each in unsure]]))
 
     @lazy
     def shape_rule(self) -> ShapeRule:
@@ -288,7 +288,11 @@ class Analysis:
         spare = self.cells.count - self.domain.count
         if isinstance(spare, int):
             return spare
-        return 0 if self.derivation.solution and not self.inverse.padding else readable([spare])[0]
+        return (
+            0
+            if self.derivation.solution and self.inverse.padding == FALSE
+            else readable([spare])[0]
+        )
 
     def image(self, region: Any) -> list[tuple[slice, ...]]:
         self.check_is_static("image")

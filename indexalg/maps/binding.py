@@ -18,11 +18,11 @@ from indexalg.algebra.smt import z3_hint
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
-from indexalg.expr.conditions import Comparison, Condition, as_condition, disjunction, tidied
+from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.from_text import check_index_names
-from indexalg.expr.printing import clause_text, expr_text, point_text, sizes_text, tuple_text
+from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
 from indexalg.expr.tracing import trace_condition
@@ -73,9 +73,10 @@ def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool =
         if not owners or least == default or (may_narrow and is_narrower):
             continue
         if least is not None:
-            condition.append((Comparison(size.form - least),))
+            condition.append(Comparison(size.form - least))
         elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
-            condition.append((Comparison(-1 - size.form), Comparison(size.form)))  # any integer
+            any_sign = disjunction([Comparison(-1 - size.form), Comparison(size.form)])
+            condition.append(any_sign)
     formula, ranges = found.formula, found.ranges
     return Analysis(
         formula, ranges, condition, found.symbols, found.allocated, found.axis_names, found.where
@@ -96,14 +97,14 @@ def _condition_at(
         if least == 1 and sizes[atom.name] == 0 and atom.name not in divisors:
             has_zero = True
         elif least is not None:
-            required.append((Comparison(atom.form - least),))
+            required.append(Comparison(atom.form - least))
         if most is not None:
-            required.append((Comparison(most - atom.form),))
+            required.append(Comparison(most - atom.form))
     left = substituted(required, for_sizes(sizes))
-    for clause, at_sizes in zip(required, left):
-        if tidied([at_sizes]) == [()]:
+    for claim, at_sizes in zip(required, left):
+        if at_sizes == FALSE:
             given = sizes_text({name: expr_text(value) for name, value in sizes.items()})
-            raise IndexAlgError(f"the layout assumes {clause_text(clause)}, but {given}")
+            raise IndexAlgError(f"the layout assumes {claim_text(claim)}, but {given}")
     return tidied(left), has_zero
 
 
@@ -177,9 +178,9 @@ def check_axis_names(found: Analysis) -> None:
 def read_where(given: Any, names: Sequence[str], symbols: Symbols) -> Condition:
     """A condition on the named indices, or a list of them. Its sizes are added to `symbols`."""
     if isinstance(given, list | tuple):
-        return [clause for each in given for clause in read_where(each, names, symbols)]
+        return [claim for each in given for claim in read_where(each, names, symbols)]
     if callable(given) and not isinstance(given, sympy.Basic):
-        return tidied(as_condition(trace_condition(given, names, symbols)))
+        return tidied([trace_condition(given, names, symbols)])
     reader = Reader(symbols, {name: index(position) for position, name in enumerate(names)})
     condition = reader.conditions(given, "where")
     symbols.update({name: s for name, s in reader.symbols.items() if name not in names})

@@ -36,7 +36,7 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
         raise IndexAlgError("the next layout has where=; give that condition to the first layout")
     symbols = dict(first.symbols)
     adopt_all(symbols, second.symbols)
-    known = {*first.condition, *first.domain.sizes.clauses()}
+    known = {*first.condition, *first.domain.sizes.assumptions()}
     condition = [*first.condition, *[each for each in second.condition if each not in known]]
 
     def with_formula(formula: Formula) -> Analysis:

@@ -11,7 +11,7 @@ from typing import Any
 
 from indexalg.algebra.domain import from_zero
 from indexalg.expr.form import index
-from indexalg.expr.printing import TablesApart, clause_text, expr_text, in_full, int_or_text
+from indexalg.expr.printing import TablesApart, claim_text, expr_text, in_full, int_or_text
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import describe_symbol, restore_symbols
 from indexalg.expr.tables import Table
@@ -25,10 +25,10 @@ def layout_text(found: Analysis, words: Words | None) -> str:
     if (allocated := found.own_allocation) is not None:
         arguments.append(f"transformed_shape={tuple(map(int_or_text, allocated))}")
     if found.condition:
-        arguments.append(f"assume={[clause_text(each, (), in_full) for each in found.condition]}")
+        arguments.append(f"assume={[claim_text(each, (), in_full) for each in found.condition]}")
     if found.where:
         names = found.formula.names
-        arguments.append(f"where={[clause_text(each, names, in_full) for each in found.where]}")
+        arguments.append(f"where={[claim_text(each, names, in_full) for each in found.where]}")
     if found.axis_names is not None:
         arguments.append(f"names={found.axis_names}")
     if words is not None:
@@ -44,10 +44,10 @@ def pickled(found: Analysis, words: Words | None) -> tuple[object, ...]:
     arguments = (
         [expr_text(extent, (), apart) for extent in found.shape],
         None if allocated is None else [expr_text(extent, (), apart) for extent in allocated],
-        [clause_text(clause, (), apart) for clause in found.condition],
+        [claim_text(claim, (), apart) for claim in found.condition],
         [describe_symbol(symbol) for symbol in found.symbols.values()],
     )
-    where = [clause_text(clause, found.formula.names, apart) for clause in found.where]
+    where = [claim_text(claim, found.formula.names, apart) for claim in found.where]
     if words is not None:
         said = [each for each in words if each is not None]
         return *arguments, found.axis_names, where, apart.tables, *said

@@ -20,7 +20,7 @@ from indexalg.algebra.totality import defined_everywhere
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
-from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction
+from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size, size_atom, terms_of, uses_of_all
 from indexalg.expr.printing import expr_text, point_text
@@ -123,7 +123,7 @@ def _without_caps(
     """Caps such as `n < 2**31` lead proofs astray, and what is exact without them is with them."""
     yield domain
     sizes = domain.sizes
-    rest = [clause for clause in sizes.condition if not all(map(_is_cap, clause))]
+    rest = [claim for claim in sizes.condition if not all(map(_is_cap, comparisons_in(claim)))]
     if len(rest) < len(sizes.condition):
         wider = Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest))
         with contextlib.suppress(IndexAlgError):

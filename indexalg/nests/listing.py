@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from indexalg.expr.conditions import Clause, exprs_of, holds
+from indexalg.expr.conditions import FALSE, Claim, exprs_of, holds
 from indexalg.expr.evaluate import evaluate_arrays, open_grid
 from indexalg.expr.form import Expr, atoms_of, index
 from indexalg.nests.nest import Nest, Runs, reordered, row_extents, runs_along
@@ -114,7 +114,7 @@ def values_at(exprs: Sequence[Expr], points: Points) -> list[Array]:
     return [column.astype(np.int64, copy=False).reshape(-1) for column in columns]
 
 
-def meeting(where: Sequence[Clause], points: Points) -> Points:
+def meeting(where: Sequence[Claim], points: Points) -> Points:
     if not where:
         return points
     is_met = holds(where, evaluate_arrays(exprs_of(where), points))
@@ -127,7 +127,7 @@ def points_of(nest: Nest) -> Iterator[Points]:
     items = chunk_items(nest)
     if not nest.where:
         yield from (open_grid(*chunk) for chunk in chunks_of(nest.extents, items))
-    elif nest.size and all(nest.where):
+    elif nest.size and FALSE not in nest.where:
         runs = _best_runs(nest)
         for chunk in chunks_of(row_extents(nest, runs), items):
             for candidates in _spelled_out(runs, open_grid(*chunk), items):
@@ -149,7 +149,7 @@ def _spelled_out(runs: Runs, rows: Points, items: int) -> Iterator[Points]:
 
 def count_of(nest: Nest) -> int:
     """How many iterations meet the condition."""
-    if not nest.where or not nest.size or not all(nest.where):
+    if not nest.where or not nest.size or FALSE in nest.where:
         return 0 if nest.where else nest.size
     tested = reordered(nest, nest.tested_loops)
     runs = _best_runs(tested)

@@ -37,7 +37,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from indexalg.algebra.rewriting import narrowing_bits, simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute
-from indexalg.expr.conditions import Clause, Comparison, exprs_of, tidied
+from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped, tidied
 from indexalg.expr.form import (
     Expr,
     atoms_of,
@@ -59,7 +59,7 @@ class Nest(NamedTuple):
 
     extents: tuple[Extent, ...]
     values: tuple[Expr, ...] = ()
-    where: tuple[Clause, ...] = ()
+    where: tuple[Claim, ...] = ()
 
     @property
     def size(self) -> int:
@@ -107,14 +107,10 @@ class Nest(NamedTuple):
         return least, least + sum(map(abs, reaches))
 
 
-def restated(where: Sequence[Clause], exprs: Sequence[Expr]) -> tuple[Clause, ...]:
-    """`where` on new expressions. If it is plainly false, it has an empty clause."""
-    new = iter(exprs)
-    clauses = [tuple([Comparison(next(new), each.relation) for each in old]) for old in where]
-    return tuple(tidied(clauses))
-
-
-# Expressions in the loops
+def restated(where: Sequence[Claim], exprs: Sequence[Expr]) -> tuple[Claim, ...]:
+    """`where` on new expressions, one for each of `exprs_of(where)`."""
+    new = dict(zip(exprs_of(where), exprs))
+    return tuple(tidied([mapped(conjunction(where), lambda old: old._replace(expr=new[old.expr]))]))
 
 
 def all_loops(rank: int) -> tuple[Expr, ...]:
@@ -237,12 +233,12 @@ def fusable_pair(exprs: Sequence[Expr], extents: Sequence[int]) -> tuple[int, in
 
 
 class Runs(NamedTuple):
-    """A condition as `first <= loop < stop`, and the `rest` of its clauses."""
+    """A condition as `first <= loop < stop`, and the `rest` of its claims."""
 
     loop: int
     first: Expr
     stop: Expr
-    rest: tuple[Clause, ...]
+    rest: tuple[Claim, ...]
 
 
 def runs_along(nest: Nest, loop: int) -> Runs:
@@ -250,10 +246,10 @@ def runs_along(nest: Nest, loop: int) -> Runs:
     first: Expr = 0
     stop: Expr = nest.extents[loop]
     rest = []
-    for clause in nest.where:
-        expr, relation = clause[0] if len(clause) == 1 else (0, "")
+    for claim in nest.where:
+        expr, relation = claim if isinstance(claim, Comparison) else (0, "")
         if relation == "!=" or loop not in steps_of(expr) or not is_linear_in(expr, loop):
-            rest.append(clause)
+            rest.append(claim)
             continue
         for side in (expr, -expr) if relation == "==" else (expr,):
             step = steps_of(side)[loop]

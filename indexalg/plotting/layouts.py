@@ -14,7 +14,7 @@ import numpy as np
 
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import digit, row_major_offset
-from indexalg.expr.conditions import as_claim
+from indexalg.expr.conditions import conjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, index, linear, lone_atom, node, size_names
 from indexalg.expr.operators import DIV, INDEX
@@ -125,7 +125,9 @@ class Placement:
         analysis.check_is_static("a picture")
         formula = analysis.formula
         self.heading = map_text(formula.names, formula.outputs, formula.separators, abbreviated)
-        self._where = claim_text(as_claim(analysis.where), formula.names) if analysis.where else ""
+        self._where = (
+            claim_text(conjunction(analysis.where), formula.names) if analysis.where else ""
+        )
         self.outputs = analysis.outputs
         self.names = formula.names
         self.cell_names = _read_names(axis_names, analysis.cell_names)

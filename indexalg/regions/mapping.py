@@ -32,7 +32,7 @@ from indexalg.algebra.totality import defined_everywhere
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import apply, branch, substitute, substituted
 from indexalg.expr.branches import is_piecewise, sides_of
-from indexalg.expr.conditions import Clause, Comparison, as_claim, exprs_of
+from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Atom,
@@ -95,7 +95,7 @@ def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Re
     if (left := _narrowed(tuple(map(range, extents)), within)) is None:
         return []
     box, unsettled = left
-    if not (where := (*stored, *zip(unsettled))):
+    if not (where := (*stored, *unsettled)):
         return [box]
     return _values(_restricted(Nest(extents, all_loops(len(box)), where), box), are_distinct=True)
 
@@ -111,8 +111,8 @@ def _restricted(nest: Nest, region: Region) -> Nest:
     return nest.reindexed(extents, loops)
 
 
-def _is_met(where: Sequence[Clause]) -> Expr:
-    return branch(as_claim(where), 1, 0)
+def _is_met(where: Sequence[Claim]) -> Expr:
+    return branch(conjunction(where), 1, 0)
 
 
 @functools.lru_cache(maxsize=1024)  # the chunks of an array share their ranges
@@ -414,7 +414,7 @@ def _along(cases: Sequence[Nest], loop: int) -> _Rows | None:
         if abs(step) != 1 or not is_linear_in(case.values[moved[0]], loop):
             return None
         lowest = substitute(case.values, {index_atom(loop): first if step > 0 else stop - 1})
-        columns.append([branch(as_claim(rest), stop - first, 0), *lowest])
+        columns.append([branch(conjunction(rest), stop - first, 0), *lowest])
         axes.add(moved[0])
     return _Rows(row_extents(case, runs), axes.pop(), columns) if len(axes) == 1 else None
 
@@ -425,13 +425,13 @@ def _cases(nest: Nest) -> Iterator[Nest]:
     wraps = _wraps(nest, scope)
     for quotients in itertools.product(*wraps.values()):
         chosen: dict[Atom, Expr] = {}
-        where: list[Clause] = []
+        where: list[Claim] = []
         for atom, quotient in zip(wraps, quotients):
             rest = atom.args[0] - quotient * atom.args[1]
             chosen[atom] = quotient if atom.op == DIV else rest
-            where += [(Comparison(rest),), (Comparison(atom.args[1] - 1 - rest),)]
+            where += [Comparison(rest), Comparison(atom.args[1] - 1 - rest)]
         where += substituted(nest.where, chosen)
-        plain = [tuple([normalized(scope, each) for each in clause]) for clause in where]
+        plain = [mapped(claim, functools.partial(normalized, scope)) for claim in where]
         yield Nest(nest.extents, substitute(nest.values, chosen), tuple(plain))
 
 

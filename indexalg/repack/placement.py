@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexalg.expr.conditions import Clause
+from indexalg.expr.conditions import Claim
 from indexalg.expr.form import Expr
 from indexalg.nests.listing import Array, Shape, chunk_items, count_of, points_of, values_at
 from indexalg.nests.nest import Nest, all_loops, offset_of, row_major
@@ -28,10 +28,10 @@ class Placement(NamedTuple):
     outputs: tuple[Expr, ...]
     shape: Shape
     array_shape: Shape
-    where: tuple[Clause, ...] = ()
+    where: tuple[Claim, ...] = ()
 
     @classmethod
-    def logical(cls, shape: Shape, where: tuple[Clause, ...] = ()) -> Placement:
+    def logical(cls, shape: Shape, where: tuple[Claim, ...] = ()) -> Placement:
         return cls(all_loops(len(shape)), shape, shape, where)
 
     @property
@@ -50,7 +50,7 @@ class Placement(NamedTuple):
 
 
 @functools.lru_cache(maxsize=128)
-def _count(shape: Shape, where: tuple[Clause, ...]) -> int:
+def _count(shape: Shape, where: tuple[Claim, ...]) -> int:
     return count_of(Nest(shape, (), where))
 
 

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from indexalg.algebra.bitwise import settled
 from indexalg.algebra.rewriting import flatten
 from indexalg.expr.arithmetic import branch_test
-from indexalg.expr.conditions import Comparison, tidied
+from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, mapped, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, constant_of, from_terms, index, positions, uses
 from indexalg.expr.operators import BRANCHES, INDEX, MAX, MIN
@@ -94,7 +94,7 @@ def _in_units(offset: Expr) -> tuple[int, Expr]:
 @functools.lru_cache(maxsize=256)
 def _plan(whole: Piece) -> tuple[Piece, ...]:
     whole = _settled(whole)
-    pieces = _refined(whole) if all(whole.where) else ()
+    pieces = _refined(whole) if FALSE not in whole.where else ()
     if not pieces:
         return ()
     largest = max(pieces, key=lambda piece: piece.size)
@@ -117,7 +117,7 @@ def _refined(whole: Piece) -> tuple[Piece, ...]:
         piece = pending.pop()
         if parts := next(_ways_to_cut(piece), None):
             effort -= len(parts) * _term_count(piece)
-            pending += [part for part in map(_settled, parts) if all(part.where)]
+            pending += [part for part in map(_settled, parts) if FALSE not in part.where]
         else:
             done.append(piece)
     return (*done, *pending)
@@ -136,7 +136,7 @@ def _settled(piece: Piece) -> Piece:
         flat = flatten(scope, offsets)
         best = [kept if irregular_uses(other) else other for kept, other in zip(offsets, flat)]
         piece = piece.with_exprs(best)
-        where = [tuple([settled(scope, each) for each in clause]) for clause in piece.where]
+        where = [mapped(claim, functools.partial(settled, scope)) for claim in piece.where]
         piece = piece._replace(where=tuple(tidied(where)))
     return fused(piece)
 
@@ -159,8 +159,8 @@ def _ways_to_cut(piece: Piece) -> Iterator[list[Piece]]:
 
 
 def _tests(piece: Piece) -> Iterator[Comparison]:
-    for clause in piece.where:
-        yield from clause
+    for claim in piece.where:
+        yield from comparisons_in(claim)
     for atom in atoms_of(piece.exprs):
         if atom.op in BRANCHES:
             yield branch_test(atom)

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.sizes import holds_at
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Clause, exprs_of
+from indexalg.expr.conditions import Claim, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, index_atom, linear, positions, size_names
 from indexalg.expr.operators import DIV, MOD
@@ -67,9 +67,9 @@ def _places(analysis: Analysis) -> list[_Place]:
     return [place for place in dict.fromkeys(places) if place.value != 1]
 
 
-def _fixes(clause: Clause, sizes: Trial, name: str) -> list[int]:
-    """Changes to one size that may make `clause` hold; the least increase comes first."""
-    exprs = exprs_of([clause])
+def _fixes(claim: Claim, sizes: Trial, name: str) -> list[int]:
+    """Changes to one size that may make `claim` hold; the least increase comes first."""
+    exprs = exprs_of([claim])
     steps = set(range(-2, MAX_TRIED_TILES))
     for expr in exprs:
         now = _value(expr, sizes)
@@ -208,18 +208,18 @@ class _Trials:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
         condition = self._analysis.domain.sizes.condition
         for _ in range(MAX_TRIAL_REPAIRS):
-            broken = [clause for clause in condition if not holds_at([clause], sizes)]
+            broken = [claim for claim in condition if not holds_at([claim], sizes)]
             if not broken:
                 break
             sizes = next(self._repairs(broken[0], sizes), sizes)
         return sizes
 
-    def _repairs(self, clause: Clause, sizes: Trial) -> Iterator[Trial]:
-        named = size_names(exprs_of([clause]))
+    def _repairs(self, claim: Claim, sizes: Trial) -> Iterator[Trial]:
+        named = size_names(exprs_of([claim]))
         for name in sorted(named, key=self._by_freedom.index):
-            for step in _fixes(clause, sizes, name):
+            for step in _fixes(claim, sizes, name):
                 changed = {**sizes, name: sizes[name] + step}
-                if changed[name] >= min(sizes[name], 1) and holds_at([clause], changed):
+                if changed[name] >= min(sizes[name], 1) and holds_at([claim], changed):
                     yield changed
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import indexalg as ia
@@ -69,3 +70,14 @@ def test_the_count_of_a_causal_mask_is_short(shape, where):
     for n in (*range(1, 12), 65):
         points = itertools.product(*[range(eval(extent, {"n": n})) for extent in shape])
         assert eval(str(count), {"n": n}) == sum(eval(where, {"i": i, "j": j}) for i, j in points)
+
+
+@pytest.mark.parametrize("count", [2, 6, 20])
+def test_where_takes_a_union_of_intervals(count):
+    where = " or ".join(f"{10 * k} <= i < {10 * k + 4}" for k in range(count))
+    stored = [i for i in range(10 * count) if eval(where, {"i": i})]
+    layout = ia.Layout("i -> i", [10 * count], where=where)
+    assert layout.count == len(stored) and eval(repr(layout), {"Layout": ia.Layout}) == layout
+    assert np.flatnonzero(~layout.padding_mask()).tolist() == stored
+    assert np.flatnonzero(layout.pack(np.ones(10 * count))).tolist() == stored
+    assert [y for y in range(stored[-1] + 1) if not layout.padding.subs("i", y)] == stored

@@ -8,7 +8,7 @@ from bisect import bisect
 from typing import NamedTuple
 
 import indexalg as ia
-from indexalg.expr.printing import clause_text
+from indexalg.expr.printing import claim_text
 from indexalg.layout import analysis_of
 
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror"]
@@ -57,7 +57,7 @@ def expectations(case):
     else:
         names = analysis_of(layout).inverse.formula.names
         text = (
-            f"lambda {', '.join(names)}: {clause_text(analysis_of(layout).inverse.padding, names)}"
+            f"lambda {', '.join(names)}: {claim_text(analysis_of(layout).inverse.padding, names)}"
         )
         predicate = eval(text, known)
         padding = {cell: (cell not in taken and predicate(*cell),) for cell in [*cells, *taken]}

@@ -4,7 +4,7 @@ import pytest
 import z3
 
 import indexalg as ia
-from indexalg.expr.printing import clause_text, in_full
+from indexalg.expr.printing import claim_text, in_full
 from indexalg.layout import analysis_of
 from tests import oracle
 from tests.z3_integers import decide, lift, read, variables
@@ -71,7 +71,7 @@ def _prove(text, layout):
     back = backward(*y.values())
     is_taken = z3.And(inside(back, layout.shape), same(forward(*back), y.values()))
     parts = [
-        lift(read(clause_text((c,), list(y), in_full), y))
+        lift(read(claim_text((c,), list(y), in_full), y))
         for c in analysis_of(layout).inverse.padding
     ]
     box = inside(y.values(), layout.transformed_shape)

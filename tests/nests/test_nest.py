@@ -13,8 +13,8 @@ from indexalg.nests import listing
 from indexalg.nests.nest import Nest, cut_loop, each_value, fused, in_periods, reordered, runs_along
 
 I, J = index(0), index(1)
-IS_EVEN = (Comparison(apply(MOD, I, 2), "=="),)
-TRIANGLE = Nest((10, 7), (apply(DIV, I, 4), 7 * I + J), ((Comparison(I - J),), IS_EVEN))
+IS_EVEN = Comparison(apply(MOD, I, 2), "==")
+TRIANGLE = Nest((10, 7), (apply(DIV, I, 4), 7 * I + J), (Comparison(I - J), IS_EVEN))
 TRUTH = [(i // 4, 7 * i + j) for i in range(0, 10, 2) for j in range(min(i + 1, 7))]
 
 

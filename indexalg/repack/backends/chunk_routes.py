@@ -23,7 +23,7 @@ from indexalg.algebra.scope import Scope
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.bounds import Intervals
-from indexalg.expr.conditions import Clause
+from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Expr, index
 from indexalg.limits import MAX_BOXES_PER_CHUNK, MAX_LISTED_FOR_CHUNKS
 from indexalg.nests.listing import Array, Shape, blocks_of, grown_block, points_of, values_at
@@ -195,9 +195,11 @@ def _chunks_near(
     """Each chunk that may hold an index of `box`, with a part of `box` that has all of those."""
     interval = Intervals.of_indices([(axis[0], axis[-1]) for axis in box]).interval
 
-    def may_hold(clause: Clause) -> bool:
-        spans = [(each, *interval(each.expr)) for each in clause]
-        return any(each.test(at) for each, lo, hi in spans for at in (lo, hi, min(max(lo, 0), hi)))
+    def may_hold(claim: Claim) -> bool:
+        if not isinstance(claim, Comparison):
+            return (all if claim.word == "and" else any)(map(may_hold, claim.parts))
+        least, most = interval(claim.expr)
+        return any(map(claim.test, (least, most, min(max(least, 0), most))))
 
     if not all(map(may_hold, placement.where)):
         return

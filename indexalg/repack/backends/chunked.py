@@ -255,9 +255,7 @@ def _within(placement: Placement, box: Region, window: Region) -> Placement:
     where = list(restated(placement.where, on_box(exprs_of(placement.where), box)))
     for output, axis, extent in zip(outputs, window, placement.array_shape):
         if len(axis) < extent:
-            where += [
-                (settled(scope, Comparison(gap)),) for gap in (output, len(axis) - 1 - output)
-            ]
+            where += [settled(scope, Comparison(gap)) for gap in (output, len(axis) - 1 - output)]
     return Placement(outputs, extents_of(box), extents_of(window), tuple(tidied(where)))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from indexalg.expr.conditions import Clause
+from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom
 from indexalg.expr.operators import (
     AND,
@@ -67,8 +68,8 @@ def kernel_source(piece: Piece, levels: Sequence[Shape], move: TileMover) -> str
                 function.choose(MIN, starts[loop], extent - size) if extent % size else starts[loop]
             )
             function.values[index_atom(loop)] = start
-        for clause in piece.where:
-            loops.enter_context(function.only_if(clause))
+        for claim in piece.where:
+            loops.enter_context(function.only_if(claim))
         read = function.pointer("%read", function.evaluate(piece.source))
         move(function, read, function.pointer("%write", function.evaluate(piece.target)))
     return function.text()
@@ -104,12 +105,15 @@ class Function:
     def select(self, test: str, then: Value, otherwise: Value) -> str:
         return self.emit(f"select i1 {test}, i64 {then}, i64 {otherwise}")
 
+    def truth(self, claim: Claim) -> str:
+        if isinstance(claim, Comparison):
+            return self.op(f"icmp {_RELATIONS[claim.relation]}", self.evaluate(claim.expr), 0)
+        parts = map(self.truth, claim.parts)
+        return functools.reduce(lambda a, b: self.emit(f"{claim.word} i1 {a}, {b}"), parts)
+
     @contextmanager
-    def only_if(self, clause: Clause) -> Iterator[None]:
-        holds = "false"
-        for expr, relation in clause:
-            test = self.op(f"icmp {_RELATIONS[relation]}", self.evaluate(expr), 0)
-            holds = self.emit(f"or i1 {holds}, {test}")
+    def only_if(self, claim: Claim) -> Iterator[None]:
+        holds = self.truth(claim)
         name = f"if{len(self.lines)}"
         self.lines += [f"br i1 {holds}, label %{name}, label %{name}.exit", f"{name}:"]
         yield
