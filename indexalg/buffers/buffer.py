@@ -22,6 +22,7 @@ from indexalg.buffers.geometry import (
     spec_of,
 )
 from indexalg.errors import IndexAlgError, quoted
+from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, constant_of, index, size_names, terms_of
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
@@ -35,6 +36,8 @@ from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
 from indexalg.maps.refusals import Refusals
+
+_FORMAT = 3  # of a pickle
 
 
 class Buffer(Description[BufferSpec]):
@@ -64,6 +67,7 @@ class Buffer(Description[BufferSpec]):
     ((6,), 'int8', Buffer((2, 3), 'bool'))
     """
 
+    _is_of_old_format = False
     _transformed_from: Buffer | None = None
     _transformed_by: IndexMap | Layout | None = None
     _flattened_from: Buffer | None = None
@@ -207,6 +211,8 @@ class Buffer(Description[BufferSpec]):
             else:
                 analysis = self._checked_step(layout)
                 adopt_all(symbols, analysis.symbols)
+            if self._is_of_old_format and (positive := _with_positive_sizes(analysis)):
+                analysis, layout = positive, layout_of(positive, words)
             with _advising_a_layout(layout is None and bool(analysis.size_names)):
                 analysis.check_cells_are_distinct()
                 shape = cells = analysis.transformed_shape
@@ -228,7 +234,10 @@ class Buffer(Description[BufferSpec]):
             words=words,
         )
         return _buffer_of(
-            spec, _transformed_from=self, _transformed_by=layout or index_map_of(step)
+            spec,
+            _transformed_from=self,
+            _transformed_by=layout or index_map_of(step),
+            _is_of_old_format=self._is_of_old_format,
         )
 
     def _checked_step(self, layout: Layout) -> Analysis:
@@ -358,7 +367,7 @@ class Buffer(Description[BufferSpec]):
             return Buffer.transform_layout, (self._transformed_from, self._transformed_by)
         sizes = [describe_symbol(symbol) for symbol in self._spec.geometry.symbols.values()]
         shape = tuple(map(int_or_text, self._spec.geometry.shape))
-        return _unpickle, (shape, self.dtype, self._keywords(), sizes)
+        return _unpickle, (shape, self.dtype, self._keywords(), sizes, _FORMAT)
 
 
 @contextlib.contextmanager
@@ -378,11 +387,23 @@ def _buffer_of(spec: BufferSpec, **origin: object) -> Buffer:
     return buffer
 
 
-def _unpickle(shape: Any, dtype: str, keywords: dict[str, Any], sizes: Any) -> Buffer:
+def _unpickle(
+    shape: Any, dtype: str, keywords: dict[str, Any], sizes: Any, version: int = 2
+) -> Buffer:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     spec = spec_of(Buffer(shape, dtype, **keywords))
     geometry = dataclasses.replace(spec.geometry, symbols=restore_symbols(sizes))
-    return _buffer_of(spec._replace(geometry=geometry))
+    return _buffer_of(spec._replace(geometry=geometry), _is_of_old_format=version < _FORMAT)
+
+
+def _with_positive_sizes(analysis: Analysis) -> Analysis | None:
+    """Before format 3 a size in an extent was at least 1, and a stored transform may need that."""
+    with contextlib.suppress(IndexAlgError):
+        analysis.check_cells_are_distinct()
+        return None
+    limits = analysis.domain.sizes.limits
+    positive = [Comparison(size.form - 1) for size, (least, _) in limits.items() if least == 0]
+    return analysis.assuming(positive)
 
 
 def _integer(value: Any, what: str) -> int:

@@ -171,7 +171,8 @@ class CallPlan:
                 if not (is_empty_below and _vanishes(shape, atom.name)) and 0 not in shape:
                     is_empty = [Comparison(n, "==") for n in shape if not isinstance(n, int)]
                     reason = f"the layout of {argument} needs"
-                    yield SizeCondition.of(reason, Comparison(atom.form - least), *is_empty)
+                    is_covered = disjunction([Comparison(atom.form - least), *is_empty])
+                    yield SizeCondition.of(reason, is_covered)
 
 
 def _vanishes(exprs: Sequence[Expr], name: str) -> bool:

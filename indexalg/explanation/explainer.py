@@ -132,7 +132,7 @@ def _add_facts(
         if is_given(fact):
             reason = say("output {}", output_number(fact))
         if fact.case:
-            where = joined(map(logical.comparison, fact.case), words(" and "))
+            where = joined(map(logical.claim, fact.case), words(" and "))
             reason = say("{}, where {}", reason, where)
         elif is_given(fact) and is_index(fact.expr):
             reason = say("{} passes it through", reason)

@@ -71,6 +71,11 @@ class Analysis:
         if formula.supplied is not None:
             adopt_all(self.symbols, formula.supplied.symbols)
 
+    def assuming(self, more: Sequence[Claim]) -> Analysis:
+        condition = [*self.condition, *more]
+        rest = self.symbols, self.allocated, self.axis_names, self.where
+        return Analysis(self.formula, self.ranges, condition, *rest)
+
     def refusals(self, is_budgeted: bool = True) -> Refusals:
         return Refusals(self.formula, self.ranges, None, is_budgeted)
 

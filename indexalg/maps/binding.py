@@ -64,7 +64,7 @@ def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool =
 
     Defaults follow from the shape, but the caller did not write a derived shape.
     """
-    condition = list(found.condition)
+    condition: Condition = []
     for size, (default, _) in found.domain.sizes.limits.items():
         owners = [part.domain.sizes for part in parts if size in part.domain.sizes.limits]
         bounds = [sizes.limits[size][0] for sizes in owners]
@@ -77,10 +77,7 @@ def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool =
         elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
             any_sign = disjunction([Comparison(-1 - size.form), Comparison(size.form)])
             condition.append(any_sign)
-    formula, ranges = found.formula, found.ranges
-    return Analysis(
-        formula, ranges, condition, found.symbols, found.allocated, found.axis_names, found.where
-    )
+    return found.assuming(condition) if condition else found
 
 
 def _condition_at(

@@ -37,7 +37,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from indexalg.algebra.rewriting import narrowing_bits, simplify_all
 from indexalg.algebra.scope import Scope
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute
-from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped, tidied
+from indexalg.expr.conditions import Claim, Comparison, exprs_of, mapped, tidied
 from indexalg.expr.form import (
     Expr,
     atoms_of,
@@ -110,7 +110,7 @@ class Nest(NamedTuple):
 def restated(where: Sequence[Claim], exprs: Sequence[Expr]) -> tuple[Claim, ...]:
     """`where` on new expressions, one for each of `exprs_of(where)`."""
     new = dict(zip(exprs_of(where), exprs))
-    return tuple(tidied([mapped(conjunction(where), lambda old: old._replace(expr=new[old.expr]))]))
+    return tuple(tidied([mapped(c, lambda old: old._replace(expr=new[old.expr])) for c in where]))
 
 
 def all_loops(rank: int) -> tuple[Expr, ...]:

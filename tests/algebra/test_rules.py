@@ -20,7 +20,7 @@ READER = Reader(indices={name: index(k) for k, name in enumerate(NAMES)})
 
 
 def scope_of(facts):
-    return Scope({}, [clause[0] for clause in READER.conditions(facts)])
+    return Scope({}, READER.conditions(facts))
 
 
 def assert_holds(claim, facts):
@@ -257,7 +257,7 @@ def test_a_change_of_form_keeps_the_value(transform, text):
     ],
 )
 def test_comparisons(text, facts, expected):
-    ((comparison,),) = READER.conditions(text)
+    (comparison,) = READER.conditions(text)
     result = predicates.normalized(scope_of(facts), comparison)
     assert_holds(f"({text}) == ({expr_text(result.expr, NAMES)} {result.relation} 0)", facts)
     assert [(result,)] == READER.conditions(expected)

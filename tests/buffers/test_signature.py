@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -382,3 +383,12 @@ def test_many_arrays_share_strides_that_only_the_last_one_shows(outer):
     rows = [memoryview(zeros(1, 1, 1, 2))] * 11
     sizes = Signature(buffers).validate(*rows, zeros(3, 3, 3, 2))
     assert (sizes["b"], sizes["c"], eval(outer.format(11), sizes)) == (3, 2, 18)
+
+
+def test_a_stored_transform_that_needs_a_size_of_at_least_1_still_opens():
+    """It is `Buffer(("m + 2",))`, transformed by `i -> m*i` and then tiled by 4."""
+    path = Path(__file__).parents[1] / "data" / "format2_positive_sizes.pickle"
+    stored = pickle.loads(path.read_bytes())
+    for signature in (stored, pickle.loads(pickle.dumps(stored))):
+        assert signature.validate(zeros(2, 4), 2) == {"m": 2}
+        assert "m >= 1" in str(refusal(signature, zeros(0, 4), 0))
