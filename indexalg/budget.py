@@ -12,11 +12,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from indexalg.errors import UndecidedError
-from indexalg.limits import MAX_WORK
+from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.limits import MAX_DEPTH, MAX_WORK
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_C = TypeVar("_C", bound="Call")
 
 
 class _Work(threading.local):
@@ -30,16 +31,36 @@ class OutOfBudgetError(UndecidedError):
     """Whatever more is tried within the same call raises this again."""
 
 
-def open_budget() -> bool:
-    """Whether a budget was started, to be closed later. A call within another shares that one's."""
-    if _WORK.left is not None:
-        return False
-    _WORK.left = MAX_WORK
-    return True
+class Call:
+    """The context of one public call. It has a budget, and says what each refusal is about.
+
+    A call within another shares that one's budget. One that moves an array has none, as its work is
+    in proportion to that array.
+    """
+
+    _is_budgeted = True
+
+    def subject(self) -> str | None:
+        return None
+
+    def __enter__(self: _C) -> _C:
+        self._has_opened = self._is_budgeted and _WORK.left is None
+        if self._has_opened:
+            _WORK.left = MAX_WORK
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._has_opened:
+            _WORK.left = None
+        if isinstance(error, RecursionError):
+            raise _too_deep() from None
+        if isinstance(error, IndexAlgError) and error.subject is None and (about := self.subject()):
+            error.subject = about
+            error.add_line(about)
 
 
-def close_budget() -> None:
-    _WORK.left = None
+def _too_deep() -> IndexAlgError:
+    return IndexAlgError(f"the expression is nested too deeply to follow; the limit is {MAX_DEPTH}")
 
 
 def spend(units: int) -> None:
@@ -58,16 +79,27 @@ def affordable(units: int) -> int:
 
 
 def budgeted(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Make each call of `function` a `Call`."""
+
     @functools.wraps(function)
     def within_budget(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        is_opened = open_budget()
-        try:
+        with Call():
             return function(*args, **kwargs)
-        finally:
-            if is_opened:
-                close_budget()
 
     return within_budget
+
+
+def depth_limited(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For one that needs no budget: only refuse input that is nested too deeply for the stack."""
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except RecursionError:
+            raise _too_deep() from None
+
+    return guarded
 
 
 @contextlib.contextmanager

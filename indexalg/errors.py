@@ -21,9 +21,11 @@ class IndexAlgError(ValueError):
       shape: [6]
     """
 
-    def about(self, subject: str) -> None:
-        """For the library's own use: add a line that says which map and shape were refused."""
-        self.args = (f"{self}\n  {subject}",)
+    subject: str | None = None  # the map and the shape, or the claim, once the message gives them
+
+    def add_line(self, line: str) -> None:
+        """For the library's own use: say what was refused, or the way out."""
+        self.args = (f"{self}\n  {line}",)
 
 
 class NotInjectiveError(IndexAlgError):

@@ -12,13 +12,13 @@ import sympy
 
 from indexalg.algebra.sizes import Span
 from indexalg.arrays.views import shape_of
-from indexalg.budget import budgeted
+from indexalg.budget import budgeted, depth_limited
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
 from indexalg.expr.form import has_sizes, index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
 from indexalg.expr.printing import TablesApart, claim_text, map_text, sizes_text
-from indexalg.expr.reader import ExprLike, Range, Reader, depth_limited, make_range, sequence
+from indexalg.expr.reader import ExprLike, Range, Reader, make_range, sequence
 from indexalg.expr.symbols import (
     Symbols,
     Sympy,
@@ -118,7 +118,6 @@ class IndexMap:
         return index_map_of(formula, cls)
 
     @classmethod
-    @depth_limited
     @budgeted
     def parse(cls, text: str) -> IndexMap:
         """Read a map from text, which is never evaluated.

@@ -9,12 +9,13 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.torch_library import is_compiling
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.explanation.explainer import explain, layout_latex
 from indexalg.explanation.steps import Explanation
 from indexalg.expr.form import has_sizes
 from indexalg.expr.printing import tuple_text
-from indexalg.expr.reader import ExprLike, Reader, depth_limited
+from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import IndexMap, as_results, formula_of, index_map_of

@@ -8,11 +8,8 @@ from typing import Any
 from indexalg.algebra.deciding import find_witness
 from indexalg.algebra.question import NO_RANGES, Question
 from indexalg.budget import budgeted
-from indexalg.errors import IndexAlgError
-from indexalg.expr.reader import depth_limited
 
 
-@depth_limited
 @budgeted
 def find_counterexample(
     claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()
@@ -35,12 +32,9 @@ def find_counterexample(
     {'io': 2, 'ii': 5, 'n': 21}
     """
     question = Question([], ranges, assume, claim)
-    try:
+    with question:
         question.check_claim_is_defined()
         witness = find_witness(question.domain, question.claim.negated())
-    except IndexAlgError as refusal:
-        refusal.about(question.subject())
-        raise
     return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
 
 

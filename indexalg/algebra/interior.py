@@ -38,11 +38,10 @@ from indexalg.expr.conditions import (
 from indexalg.expr.form import Atom, Expr, has_indices, index_atom, positions, terms_of, uses
 from indexalg.expr.form import index as index_at
 from indexalg.expr.operators import MAX, MIN
-from indexalg.expr.reader import Range, depth_limited, make_range
+from indexalg.expr.reader import Range, make_range
 from indexalg.limits import MAX_CORNERS, MAX_ENUMERATED
 
 
-@depth_limited
 @budgeted
 def interior(claim: Any, ranges: Mapping[Any, Any], index: Any, *, assume: Any = ()) -> Range:
     """Find the part of a loop that needs no guard, to split it into a head, a body and a tail.
@@ -67,14 +66,11 @@ def interior(claim: Any, ranges: Mapping[Any, Any], index: Any, *, assume: Any =
     Range(2, 98)
     """
     question = Question([], ranges, assume, claim)
-    try:
+    with question:
         if (name := question.name(index)) not in question.names:
             raise IndexAlgError(f"the index {name} has no range")
         question.check_claim_is_defined()
         start, stop = _widest(question.domain, question.claim, question.names.index(name))
-    except IndexAlgError as refusal:
-        refusal.about(question.subject())
-        raise
     return make_range(start, stop, question.reader.symbols)
 
 

@@ -40,8 +40,11 @@ NO_RANGES: Mapping[Any, Any] = MappingProxyType({})
 _NO_CLAIM = object()
 
 
-class Question:
-    """Expressions or a claim over named indices, each in its range, under conditions."""
+class Question(Call):
+    """Expressions or a claim over named indices, each in its range, under conditions.
+
+    As a context, it tells each refusal which question it is about.
+    """
 
     def __init__(
         self,

@@ -19,12 +19,11 @@ from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import Claim, Comparison, alternatives_of, mapped
 from indexalg.expr.form import Expr, atoms_of, divisions, node, terms_of
 from indexalg.expr.operators import GROUP
-from indexalg.expr.reader import ExprLike, Reader, depth_limited
+from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import Sympy
 from indexalg.limits import MAX_CONDITIONS_IN_SUBSETS
 
 
-@depth_limited
 @budgeted
 def simplify(expr: ExprLike, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()) -> Sympy:
     """Simplify an index expression or a guard, using the ranges of its indices.

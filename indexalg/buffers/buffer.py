@@ -12,7 +12,7 @@ import numpy as np
 
 from indexalg.algebra.domain import from_zero
 from indexalg.arrays.dtypes import element_type
-from indexalg.budget import budgeted
+from indexalg.budget import budgeted, depth_limited
 from indexalg.buffers.geometry import (
     BufferSpec,
     Description,
@@ -26,7 +26,7 @@ from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, constant_of, index, size_names, terms_of
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
-from indexalg.expr.reader import ExprLike, Reader, depth_limited, integer_at_least, sequence
+from indexalg.expr.reader import ExprLike, Reader, integer_at_least, sequence
 from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import call_on_traced
@@ -72,7 +72,6 @@ class Buffer(Description[BufferSpec]):
     _transformed_by: IndexMap | Layout | None = None
     _flattened_from: Buffer | None = None
 
-    @depth_limited
     @budgeted
     def __init__(
         self,
@@ -176,7 +175,6 @@ class Buffer(Description[BufferSpec]):
         identity = Formula.of([f"i{k}" for k in axes], list(map(index, axes)), self.axis_separators)
         return layout_of(Analysis(identity, from_zero(shape), (), self._spec.geometry.symbols))
 
-    @depth_limited
     @budgeted
     def transform_layout(self, index_map: Any) -> Buffer:
         """Describe the same elements in another layout.
@@ -302,7 +300,6 @@ class Buffer(Description[BufferSpec]):
             return geometry.flatten_arrays(values)
         return call_on_traced(values, geometry.flatten_index)
 
-    @depth_limited
     @budgeted
     def flatten(self) -> Buffer:
         """Describe the same memory as a kernel addresses it, with one axis for each group of axes.
@@ -377,7 +374,7 @@ def _advising_a_layout(is_apt: bool) -> Iterator[None]:
         yield
     except IndexAlgError as error:
         if is_apt:
-            error.about("to give assume=, pass Layout(map, buffer.shape, assume=...) as the map")
+            error.add_line("to give assume=, pass Layout(map, buffer.shape, assume=...) as the map")
         raise
 
 

@@ -27,6 +27,7 @@ from indexalg.arrays.views import (
     stays_in_allocation,
     view_of,
 )
+from indexalg.budget import depth_limited
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.check_program import (
     AnyOf,
@@ -46,7 +47,6 @@ from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Atom, Expr, positions, size_names, uses
 from indexalg.expr.operators import INDEX, ISQRT, POW2
 from indexalg.expr.printing import Printer, as_tuple
-from indexalg.expr.reader import depth_limited
 from indexalg.expr.spelling import Printed, call
 from indexalg.expr.tables import TableOperator
 

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from indexalg.arrays.views import as_int8, restrided
+from indexalg.budget import depth_limited
 from indexalg.buffers.buffer import Buffer
 from indexalg.buffers.call_plan import CallPlan
 from indexalg.buffers.check_python import CheckedCall, in_call_order, usual_check, whole_check
@@ -23,7 +24,7 @@ from indexalg.expr.conditions import Condition
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
 from indexalg.expr.printing import claim_text, in_full
-from indexalg.expr.reader import Reader, depth_limited
+from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import (
     Symbols,
     adopt_all,

@@ -43,7 +43,7 @@ def _print_code(layout: Layout, language: str, name: str) -> None:
             _ = analysis.inverse
     except (NotInjectiveError, UndecidedError) as refusal:
         print(emit(layout, language, name, functions=["forward"]).rstrip())
-        refusal.about(f"printed: only {name}_forward, which needs no inverse")
+        refusal.add_line(f"printed: only {name}_forward, which needs no inverse")
         raise
     print(emit(layout, language, name).rstrip())
 

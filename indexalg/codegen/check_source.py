@@ -51,7 +51,6 @@ from indexalg.expr.operators import (
     Operator,
 )
 from indexalg.expr.printing import Walk, claim_text, expr_text, tuple_text
-from indexalg.expr.reader import depth_limited
 from indexalg.expr.spelling import Dialect, Helper, Printed, Spelling, call, fill
 from indexalg.expr.tables import TableOperator, is_lookup
 
@@ -474,7 +473,6 @@ def _once(label: str, code: str) -> str:
     return f"{guard_lines(label, code)}\n{code}\n#endif"
 
 
-@depth_limited
 @budgeted
 def check_source(signature: Signature, prefix: str) -> str:
     out = _Check(spec_of(signature).plan)

@@ -89,7 +89,7 @@ def _layout_source(layout: Layout, language: str, name: str, chosen: set[str]) -
             try:
                 _ = found.inverse
             except (NotInjectiveError, UndecidedError) as error:
-                error.about("functions=['forward'] needs no inverse")
+                error.add_line("functions=['forward'] needs no inverse")
                 raise
         wanted = routines(found, chosen)
         if words := words_of(layout):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping, Set
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
 
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import within_limits
 from indexalg.expr.conditions import Claim, Condition, tidied
@@ -20,29 +21,8 @@ from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.limits import MAX_DEPTH
 
 ExprLike: TypeAlias = Any  # an int, a numpy integer, a sympy expression or text
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
-
-
-def too_deep() -> IndexAlgError:
-    return IndexAlgError(f"the expression is nested too deeply to follow; the limit is {MAX_DEPTH}")
-
-
-def depth_limited(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Turn running out of stack, on input that is nested too deeply, into a refusal."""
-
-    @functools.wraps(function)
-    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        try:
-            return function(*args, **kwargs)
-        except RecursionError:
-            raise too_deep() from None
-
-    return guarded
 
 
 @functools.lru_cache(maxsize=512)

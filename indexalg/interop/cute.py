@@ -13,7 +13,7 @@ from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, wit
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
-from indexalg.expr.reader import Reader, depth_limited, integer_at_least, sequence
+from indexalg.expr.reader import Reader, integer_at_least, sequence
 from indexalg.expr.symbols import is_name, name_of, unique_names
 from indexalg.index_map import index_map_of
 from indexalg.interop.scanner import Scanner, split
@@ -369,7 +369,6 @@ def _outputs(origin: dict[_Path, Expr], modes: list[list[_Leaf]]) -> list[Expr]:
     return list(outputs.values())
 
 
-@depth_limited
 @budgeted
 def from_cute(
     text: str, swizzle: Sequence[int] | None = None, *, itemsize: int | None = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from indexalg.algebra.domain import Domain
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute, within_limits
 from indexalg.expr.form import (
@@ -24,7 +25,6 @@ from indexalg.expr.form import (
 from indexalg.expr.from_text import limited
 from indexalg.expr.operators import DIV, MOD, Operator
 from indexalg.expr.printing import Walk, expr_text
-from indexalg.expr.reader import depth_limited
 from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of

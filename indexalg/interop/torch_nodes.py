@@ -13,13 +13,14 @@ import numpy as np
 import sympy
 from sympy.core.function import Application
 
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
 from indexalg.expr.branches import whole_branch
 from indexalg.expr.conditions import Claim, Comparison, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of
 from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.operators import AND, BRANCHES, DIV, MAX, MIN, MOD, OR, POW2, SIZE, XOR, Kind
-from indexalg.expr.reader import Reader, depth_limited
+from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.extras import require
 

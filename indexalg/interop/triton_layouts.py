@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexalg.algebra.bit_vectors import exponent_of
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
-from indexalg.expr.reader import Reader, depth_limited, integer_at_least
+from indexalg.expr.reader import Reader, integer_at_least
 from indexalg.gpu.accesses import WARP, Held, held_by
 from indexalg.index_map import index_map_of
 from indexalg.interop.triton_encodings import Bases, bases_of, read_encoding

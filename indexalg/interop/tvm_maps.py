@@ -7,6 +7,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, branch, shift_left, shift_right, within_limits
 from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
@@ -27,7 +28,6 @@ from indexalg.expr.operators import (
     XOR,
 )
 from indexalg.expr.printing import ordered_terms
-from indexalg.expr.reader import depth_limited
 from indexalg.expr.symbols import name_of, unique_names
 from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of

@@ -13,7 +13,7 @@ from indexalg.expr.conditions import Condition, compare, tidied
 from indexalg.expr.form import Expr, index, lone_atom, size
 from indexalg.expr.from_text import check_index_names, limited
 from indexalg.expr.operators import INDEX, MAX, MIN, MOD
-from indexalg.expr.reader import Reader, depth_limited
+from indexalg.expr.reader import Reader
 from indexalg.index_map import index_map_of
 from indexalg.interop.mlir import AffineReader, without_comments
 from indexalg.interop.scanner import Scanner, split
@@ -190,7 +190,6 @@ def _read_indexing_map(scanner: Scanner) -> Layout:
     return layout_of(Analysis(formula, from_zero(shape), where=where))
 
 
-@depth_limited
 @budgeted
 def from_xla(text: str) -> Layout:
     """Read an array's shape or an indexing map of XLA.

@@ -33,7 +33,7 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.operators import DIV, INDEX, MOD
 from indexalg.expr.printing import expr_text, stride_rank
-from indexalg.expr.reader import ExprLike, depth_limited, sequence
+from indexalg.expr.reader import ExprLike, sequence
 from indexalg.expr.symbols import Sympy
 from indexalg.iterators.digit_map import DigitMap, Row
 from indexalg.iterators.digits import Cut, Digit, cuts_of, digit_of, find_cut
@@ -264,7 +264,6 @@ def _check_bijective(detection: Detection, question: Question) -> None:
     detection.check_no_padding([side for pair in sides for side in pair])
 
 
-@depth_limited
 @budgeted
 def detect_iter_map(
     indices: Sequence[ExprLike],
@@ -308,7 +307,7 @@ def detect_iter_map(
             if plain is not None and _has_plain_quotients(plain):
                 with contextlib.suppress(IndexAlgError):
                     return _described(plain, level)
-        refusal.about(f"{question.subject()}\n  level: {level}")
+        refusal.add_line(f"{question.subject()}\n  level: {level}")
         raise
 
 

@@ -17,7 +17,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped
 from indexalg.expr.form import USES_SIZES, Expr, Form, from_linear, index, linear, uses_of_all
 from indexalg.expr.printing import claim_text
-from indexalg.expr.reader import ExprLike, depth_limited, sequence
+from indexalg.expr.reader import ExprLike, sequence
 from indexalg.expr.symbols import Sympy
 
 
@@ -125,7 +125,6 @@ def _carry(scope: Scope, start: Expr, extent: Expr) -> Expr:
     return floordiv(scope, start, extent) if isinstance(extent, int) else 0
 
 
-@depth_limited
 @budgeted
 def subspace_divide(
     indices: Sequence[ExprLike],
@@ -161,12 +160,9 @@ def subspace_divide(
             raise IndexAlgError(f"the inner iterator {name} has no range")
         mask |= index(question.names.index(name)).uses
     divider, builder = _Divider(question, mask), question.builder
-    try:
+    with question:
         parts = _divided(question, mask)
         claims = list(map(divider.claim, question.condition))
-    except IndexAlgError as refusal:
-        refusal.about(question.subject())
-        raise
     outer, low, extents = (builder.results(part[k] for part in parts) for k in range(3))
     predicates = [
         builder.claim(conjunction(c for c, side in claims if side == s)) for s in (False, True)

@@ -260,7 +260,7 @@ def test_comparisons(text, facts, expected):
     (comparison,) = READER.conditions(text)
     result = predicates.normalized(scope_of(facts), comparison)
     assert_holds(f"({text}) == ({expr_text(result.expr, NAMES)} {result.relation} 0)", facts)
-    assert [(result,)] == READER.conditions(expected)
+    assert [result] == READER.conditions(expected)
 
 
 @pytest.mark.parametrize(
