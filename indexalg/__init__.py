@@ -40,9 +40,9 @@ refusal is an `IndexAlgError`. The examples in the calls' help leave out the pre
 
 from indexalg import gpu as gpu
 from indexalg import interop as interop
-from indexalg.algebra.claims import find_counterexample, prove
 from indexalg.algebra.interior import interior
-from indexalg.algebra.simplify import simplify
+from indexalg.algebra.question import find_counterexample, prove
+from indexalg.algebra.simplifier import simplify
 from indexalg.buffers import Buffer, Scalar, Signature, packed_api
 from indexalg.codegen import emit
 from indexalg.errors import (

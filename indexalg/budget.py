@@ -17,7 +17,7 @@ from indexalg.limits import MAX_DEPTH, MAX_WORK
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_C = TypeVar("_C", bound="Call")
+_C = TypeVar("_C", bound="PublicCall")
 
 
 class _Work(threading.local):
@@ -31,7 +31,7 @@ class OutOfBudgetError(UndecidedError):
     """Whatever more is tried within the same call raises this again."""
 
 
-class Call:
+class PublicCall:
     """The context of one public call. It has a budget, and says what each refusal is about.
 
     A call within another shares that one's budget. One that moves an array has none, as its work is
@@ -79,11 +79,11 @@ def affordable(units: int) -> int:
 
 
 def budgeted(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Make each call of `function` a `Call`."""
+    """Make each call of `function` a `PublicCall`."""
 
     @functools.wraps(function)
     def within_budget(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        with Call():
+        with PublicCall():
             return function(*args, **kwargs)
 
     return within_budget

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import sympy
 
-from indexalg.algebra.sizes import Span
+from indexalg.algebra.domain.sizes import Span
 from indexalg.arrays.views import shape_of
 from indexalg.budget import budgeted, depth_limited
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
@@ -36,10 +36,8 @@ from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse
 from indexalg.maps.binding import check_is_box
-from indexalg.maps.comparison import difference_between
-from indexalg.maps.composition import simplified
-from indexalg.maps.formula import Formula, read_bindings
-from indexalg.maps.refusals import Refusals
+from indexalg.maps.composition import difference_between, simplified
+from indexalg.maps.formula import Formula, Refusals, read_bindings
 from indexalg.maps.shapes import tight_spans
 from indexalg.repack.repacker import Repacker
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from indexalg.algebra.domain import from_zero
+from indexalg.algebra.domain.domain import from_zero
 from indexalg.arrays.torch_library import is_compiling
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
@@ -30,9 +30,8 @@ from indexalg.maps.binding import (
     read_where,
 )
 from indexalg.maps.composition import composed, continued
-from indexalg.maps.formula import read_bindings
+from indexalg.maps.formula import Refusals, read_bindings
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
-from indexalg.maps.refusals import Refusals
 from indexalg.maps.words import Words, read_words
 from indexalg.repack.repacker import Repacker
 

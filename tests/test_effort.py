@@ -9,9 +9,9 @@ import pytest
 
 import indexalg as ia
 from indexalg import budget
-from indexalg.algebra import smt
-from indexalg.algebra.linear_systems import projected
-from indexalg.expr import paths
+from indexalg.algebra.prove import smt
+from indexalg.algebra.prove.linear_systems import projected
+from indexalg.expr import operands
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import index
 
@@ -140,8 +140,8 @@ def test_a_sum_of_many_quotients_is_given_back_within_the_budget():
 
 @pytest.mark.slow
 def test_a_row_of_tests_is_worked_out_once(monkeypatch):
-    calls, outcomes = [], vars(paths)["_outcomes"]
-    monkeypatch.setattr(paths, "_outcomes", lambda *given: calls.append(1) or outcomes(*given))
+    calls, outcomes = [], vars(operands)["_outcomes"]
+    monkeypatch.setattr(operands, "_outcomes", lambda *given: calls.append(1) or outcomes(*given))
     layout = ia.Layout(lambda i: [i + 1 if i in range(250) else 0], [251])
     assert layout.transformed_shape == (251,) and len(calls) == 250
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.deciding import find_witness, is_proved
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import plainer, pruned, simplest
-from indexalg.algebra.predicates import bound_on
+from indexalg.algebra.domain.deciding import find_witness, is_proved
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import Sizes, Span
+from indexalg.algebra.prove.guards import plainer, pruned, simplest
+from indexalg.algebra.prove.predicates import bound_on
+from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import Question
-from indexalg.algebra.rewriting import readable, shortest
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Sizes, Span
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.rewriting import readable, shortest
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import branch, substitute, substituted_claim

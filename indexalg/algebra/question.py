@@ -1,4 +1,4 @@
-"""Read the arguments that `simplify`, `prove`, `detect_iter_map` and their like share."""
+"""The arguments that the calls on ranges share, and the public `prove`."""
 
 from __future__ import annotations
 
@@ -11,23 +11,22 @@ from typing import Any
 
 import sympy
 
-from indexalg.algebra.deciding import check_is_consistent, check_is_defined, check_lookups
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.multiples import Multiples, multiples_of
-from indexalg.algebra.rewriting import simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Span, sized_divisors
+from indexalg.algebra.domain.deciding import (
+    check_is_consistent,
+    check_is_defined,
+    check_lookups,
+    find_witness,
+)
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.multiples import Multiples, multiples_of
+from indexalg.algebra.domain.sizes import Span, sized_divisors
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_all
+from indexalg.budget import PublicCall, budgeted
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import branch, for_sizes, substitute
 from indexalg.expr.branches import operands_outside
-from indexalg.expr.conditions import (
-    FALSE,
-    TRUE,
-    Claim,
-    Comparison,
-    comparisons_of,
-    exprs_of,
-)
+from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, comparisons_of, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index, size, size_names
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import DIV, MOD, POW2
@@ -40,7 +39,7 @@ NO_RANGES: Mapping[Any, Any] = MappingProxyType({})
 _NO_CLAIM = object()
 
 
-class Question(Call):
+class Question(PublicCall):
     """Expressions or a claim over named indices, each in its range, under conditions.
 
     As a context, it tells each refusal which question it is about.
@@ -152,3 +151,54 @@ def scope_of(domain: Domain) -> Scope:
     plain = simplify_all(box, [each.expr for each in written])
     known = [*written, *(Comparison(e, each.relation) for e, each in zip(plain, written))]
     return box.assuming(list(dict.fromkeys(known)))
+
+
+@budgeted
+def find_counterexample(
+    claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()
+) -> dict[str, int] | None:
+    """Find values at which a claim is false, such as an index that breaks a bounds check.
+
+    Args:
+        claim: As for `prove`.
+        ranges: As for `prove`.
+        assume: As for `prove`.
+
+    Returns:
+        A dict with an integer for each index and size, by name, or `None` if the claim is proved.
+
+    Raises:
+        UndecidedError: It was neither proved nor refuted.
+        IndexAlgError: The claim is no comparison, or can divide by zero or look outside a table.
+
+    >>> find_counterexample("8*io + ii < n", {"io": "(n + 7) // 8", "ii": 8}, assume="n > 20")
+    {'io': 2, 'ii': 5, 'n': 21}
+    """
+    question = Question([], ranges, assume, claim)
+    with question:
+        question.check_claim_is_defined()
+        witness = find_witness(question.domain, question.claim.negated())
+    return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
+
+
+def prove(claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()) -> bool:
+    """Decide whether a claim, such as a bounds check, holds for all indices and sizes.
+
+    Args:
+        claim: Text or a sympy Boolean: comparisons, joined by `and`, `or` and `not`.
+        ranges: A dict from each index, by name or symbol, to its extent or `Range`, which may
+            depend on the indices before it. Any other name is a size.
+        assume: A condition on the sizes and indices, such as "n % 8 == 0", or a list of them.
+
+    Returns:
+        `True` if it is proved, and `False` if it is refuted; `find_counterexample` says where.
+
+    Raises:
+        UndecidedError: It was neither proved nor refuted. The `smt` extra decides more.
+        IndexAlgError: The claim is no comparison, or can divide by zero or look outside a table.
+
+    >>> tiles = {"io": "(n + 7) // 8", "ii": 8}
+    >>> prove("8*io + ii < n", tiles), prove("8*io + ii < n", tiles, assume="n % 8 == 0")
+    (False, True)
+    """
+    return find_counterexample(claim, ranges, assume=assume) is None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.domain import from_zero
+from indexalg.algebra.domain.domain import from_zero
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import budgeted, depth_limited
 from indexalg.buffers.geometry import (
@@ -34,8 +34,7 @@ from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.layout import Layout, analysis_of, layout_of, words_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.formula import Formula
-from indexalg.maps.refusals import Refusals
+from indexalg.maps.formula import Formula, Refusals
 
 _FORMAT = 3  # of a pickle
 

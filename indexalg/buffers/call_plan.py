@@ -7,12 +7,11 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.predicates import follows
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.size_solving import Tiers, equation, plan_sizes
-from indexalg.algebra.sizes import divisor_sizes, holds_at
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.size_solving import Tiers, equation, plan_sizes
+from indexalg.algebra.domain.sizes import divisor_sizes, holds_at
+from indexalg.algebra.prove.predicates import defined_everywhere, follows
+from indexalg.algebra.prove.scope import Scope
 from indexalg.buffers.geometry import BufferSpec, spec_of
 from indexalg.buffers.scalar import Scalar, ScalarSpec
 from indexalg.errors import IndexAlgError

@@ -16,12 +16,12 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from indexalg.algebra.bitwise import maximum
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.polynomials import common_factor, content, exact_quotient
-from indexalg.algebra.rewriting import readable, shortest
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import divisor_sizes
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import divisor_sizes
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import maximum
+from indexalg.algebra.simplify.polynomials import common_factor, content, exact_quotient
+from indexalg.algebra.simplify.rewriting import readable, shortest
 from indexalg.arrays.dtypes import ElementType
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute

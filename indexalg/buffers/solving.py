@@ -14,9 +14,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from indexalg.algebra.polynomials import by_atom
-from indexalg.algebra.size_solving import SizeFormula, plan_sizes
-from indexalg.algebra.sizes import Sizes, holds_at
+from indexalg.algebra.domain.size_solving import SizeFormula, plan_sizes
+from indexalg.algebra.domain.sizes import Sizes, holds_at
+from indexalg.algebra.simplify.polynomials import by_atom
 from indexalg.budget import budgeted
 from indexalg.buffers.call_plan import CallPlan, tiers_of
 from indexalg.errors import IndexAlgError, UndecidedError

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.deciding import is_proved
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.rewriting import readable, simplify_all
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.deciding import is_proved
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.simplify.division import floordiv, floormod
+from indexalg.algebra.simplify.rewriting import readable, simplify_all
 from indexalg.cli.options import read_tuple
 from indexalg.cli.sources import GivenLayout
 from indexalg.errors import IndexAlgError, NotInjectiveError, quoted

@@ -14,7 +14,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from indexalg.algebra.size_solving import solve_sizes
+from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.cli.options import read_tuple, refuse_options
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute

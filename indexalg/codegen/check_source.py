@@ -14,15 +14,7 @@ from string import ascii_lowercase
 
 from indexalg.budget import budgeted, spend
 from indexalg.buffers.call_plan import FIELDS, CallPlan
-from indexalg.buffers.check_program import (
-    AnyOf,
-    CheckProgram,
-    Fact,
-    Let,
-    Message,
-    Require,
-    Test,
-)
+from indexalg.buffers.check_program import AnyOf, CheckProgram, Fact, Let, Message, Require, Test
 from indexalg.buffers.geometry import spec_of
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.signature import Signature

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import spend
 from indexalg.expr.form import (
     Atom,

@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.rewriting import simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.budget import attempt
 from indexalg.codegen.printing import Namespace
 from indexalg.errors import IndexAlgError

@@ -7,9 +7,9 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from indexalg.algebra.guards import shows
-from indexalg.algebra.multiples import multiples_of
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.prove.guards import shows
+from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import attempt, spend
 from indexalg.codegen.routines import Routine
 from indexalg.errors import IndexAlgError

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from indexalg.algebra.rewriting import readable
+from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.explanation.steps import (

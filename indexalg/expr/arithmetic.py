@@ -8,14 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import (
-    Claim,
-    Comparison,
-    Condition,
-    compare,
-    exprs_of,
-    mapped,
-)
+from indexalg.expr.conditions import Claim, Comparison, Condition, compare, exprs_of, mapped
 from indexalg.expr.form import (
     Atom,
     Expr,

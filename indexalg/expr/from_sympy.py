@@ -9,12 +9,7 @@ from collections.abc import Callable, Mapping
 import sympy
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import (
-    apply,
-    branch,
-    ceiling_division,
-    within_limits,
-)
+from indexalg.expr.arithmetic import apply, branch, ceiling_division, within_limits
 from indexalg.expr.calls import TORCH_CALLS, raised
 from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
 from indexalg.expr.form import Expr, size

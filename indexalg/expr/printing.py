@@ -15,14 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from indexalg.budget import spend
 from indexalg.expr.branches import operands_outside, whole_branch
-from indexalg.expr.conditions import (
-    FALSE,
-    TRUE,
-    Claim,
-    Comparison,
-    comparisons_in,
-    exprs_of,
-)
+from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, comparisons_in, exprs_of
 from indexalg.expr.form import (
     Atom,
     Expr,

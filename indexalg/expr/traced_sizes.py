@@ -18,8 +18,7 @@ from typing import Any
 
 import sympy
 
-from indexalg.expr.operands import Traced, TracedTest
-from indexalg.expr.paths import Tracer
+from indexalg.expr.operands import Traced, TracedTest, Tracer
 
 _TESTS_AND_CALLS = frozenset(
     code

@@ -12,19 +12,14 @@ import numpy as np
 import sympy
 
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import (
-    apply,
-    branch,
-    ceiling_division,
-)
+from indexalg.expr.arithmetic import apply, branch, ceiling_division
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Claim, Comparison, conjunction
 from indexalg.expr.evaluate import at_arrays
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import Binary, check_index_names
-from indexalg.expr.operands import Traced, read_operand
+from indexalg.expr.operands import Items, Traced, Tracer, read_operand
 from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
-from indexalg.expr.paths import Items, Tracer
 from indexalg.expr.printing import claim_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, adopt_all

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.domain import from_zero
+from indexalg.algebra.domain.domain import from_zero
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import apply, digit, row_major_offset
 from indexalg.expr.bit_matrix import BitMatrix, as_formula

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from indexalg.algebra.rewriting import readable, simplify_one
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.errors import Point
 from indexalg.expr.arithmetic import apply, digit, for_indices, row_major_offset, substitute
 from indexalg.expr.evaluate import evaluate_arrays

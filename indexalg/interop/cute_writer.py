@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import sympy
 
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.polynomials import exact_quotient
+from indexalg.algebra.simplify.division import floordiv, floormod
+from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.budget import spend
 from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.arithmetic import apply, substitute

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.polynomials import exact_quotient
+from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Comparison, Condition

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.algebra.domain import Domain
+from indexalg.algebra.domain.domain import Domain
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute, within_limits
@@ -30,8 +30,7 @@ from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.interop.scanner import Scanner
 from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
-from indexalg.maps.formula import Formula
-from indexalg.maps.refusals import Refusals
+from indexalg.maps.formula import Formula, Refusals
 
 _IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
 _ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")

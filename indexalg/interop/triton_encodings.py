@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from indexalg.algebra.bit_vectors import exponent_of
+from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.from_text import limited
 from indexalg.interop.scanner import Scanner

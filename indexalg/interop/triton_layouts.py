@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from indexalg.algebra.bit_vectors import exponent_of
+from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, Point, quoted
 from indexalg.expr.arithmetic import row_major_offset

@@ -31,8 +31,7 @@ from indexalg.expr.printing import ordered_terms
 from indexalg.expr.symbols import name_of, unique_names
 from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of
-from indexalg.maps.formula import Formula
-from indexalg.maps.refusals import Refusals
+from indexalg.maps.formula import Formula, Refusals
 
 _NODES = {
     DIV: "FloorDiv",

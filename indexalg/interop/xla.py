@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from indexalg.algebra.domain import from_zero
+from indexalg.algebra.domain.domain import from_zero
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, ceiling_division, row_major_offset, within_limits

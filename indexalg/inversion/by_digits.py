@@ -10,11 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.polynomials import divides, exact_quotient
-from indexalg.algebra.recombine import recombine
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.division import floordiv, floormod, recombine
+from indexalg.algebra.simplify.polynomials import divides, exact_quotient
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, divisions, index, is_index, linear, lone_atom, node
 from indexalg.expr.operators import DIV, INDEX, MOD

@@ -20,16 +20,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.bitwise import maximum
-from indexalg.algebra.deciding import find_witness
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import pruned
-from indexalg.algebra.linear_systems import projected
-from indexalg.algebra.predicates import bound_on, normalized
-from indexalg.algebra.rewriting import simplify_all, simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.deciding import find_witness
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.guards import pruned
+from indexalg.algebra.prove.linear_systems import projected
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import bound_on, defined_everywhere, normalized
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import maximum
+from indexalg.algebra.simplify.rewriting import simplify_all, simplify_one
 from indexalg.budget import attempt, spend
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import (

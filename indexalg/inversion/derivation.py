@@ -9,16 +9,15 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from indexalg.algebra.abstraction import is_irregular
-from indexalg.algebra.cases import find_split
-from indexalg.algebra.deciding import is_proved
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import shows
-from indexalg.algebra.multiples import multiples_of
-from indexalg.algebra.rewriting import readable, simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.smt import z3_hint
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.deciding import is_proved
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.prove.guards import find_split, shows
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.smt import z3_hint
+from indexalg.algebra.simplify.abstraction import is_irregular
+from indexalg.algebra.simplify.rewriting import readable, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.arithmetic import apply, substitute

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from indexalg.algebra.bit_vectors import ONE, BitVectors
-from indexalg.algebra.bitwise import bit_xor, masked
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.rewriting import simplify_one
+from indexalg.algebra.simplify.bitwise import ONE, BitVectors, bit_xor, masked
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.budget import spend
 from indexalg.expr.arithmetic import bit_runs, digit
 from indexalg.expr.bit_matrix import Elimination, xor_of

@@ -12,14 +12,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from indexalg.algebra.abstraction import Abstraction, by_outermost_parts, by_parts, is_irregular
-from indexalg.algebra.cases import Case, FindSplit, find_piece, split_into_cases
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import shows, simplest
-from indexalg.algebra.predicates import follows, normalized
-from indexalg.algebra.rewriting import readable, simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.guards import (
+    Case,
+    FindSplit,
+    find_piece,
+    shows,
+    simplest,
+    split_into_cases,
+)
+from indexalg.algebra.prove.predicates import defined_everywhere, follows, normalized
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.abstraction import (
+    Abstraction,
+    by_outermost_parts,
+    by_parts,
+    is_irregular,
+)
+from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
 from indexalg.expr.branches import as_comparison, merged
 from indexalg.expr.conditions import (

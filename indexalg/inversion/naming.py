@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from indexalg.algebra.domain import Domain
+from indexalg.algebra.domain.domain import Domain
 from indexalg.expr.form import USES_SIZES, Atom, Expr, is_index, linear, lone_atom, positions, uses
 from indexalg.expr.operators import DIV, INDEX, MOD, OR, XOR
 from indexalg.expr.printing import stride_rank

@@ -8,15 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import shows
-from indexalg.algebra.polynomials import common_factor, divides
-from indexalg.algebra.predicates import follows, normalized
-from indexalg.algebra.rewriting import length, simplify_all, simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import divisor_sizes
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import divisor_sizes
+from indexalg.algebra.prove.guards import shows
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import defined_everywhere, follows, normalized
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.polynomials import common_factor, divides
+from indexalg.algebra.simplify.rewriting import length, simplify_all, simplify_one
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted
 from indexalg.expr.branches import as_comparison, is_piecewise

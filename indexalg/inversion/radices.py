@@ -15,15 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.guards import shows
-from indexalg.algebra.lemmas import is_always_multiple, meaning_of
-from indexalg.algebra.polynomials import by_atom, cofactor, common_factor, divides, exact_quotient
-from indexalg.algebra.predicates import Bound, bound_on
-from indexalg.algebra.rewriting import flatten
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.prove.guards import shows
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import Bound, bound_on, defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.search import is_always_multiple, meaning_of
+from indexalg.algebra.simplify.division import floordiv, floormod
+from indexalg.algebra.simplify.polynomials import (
+    by_atom,
+    cofactor,
+    common_factor,
+    divides,
+    exact_quotient,
+)
+from indexalg.algebra.simplify.rewriting import flatten
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Comparison, parts_of

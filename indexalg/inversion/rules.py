@@ -13,9 +13,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from indexalg.algebra.bitwise import are_disjoint, bit_xor
-from indexalg.algebra.division import floordiv, floormod, period_of
-from indexalg.algebra.polynomials import (
+from indexalg.algebra.simplify.bitwise import are_disjoint, bit_xor
+from indexalg.algebra.simplify.division import floordiv, floormod, period_of, recombine
+from indexalg.algebra.simplify.polynomials import (
     cofactor,
     common_factor,
     divides,
@@ -24,8 +24,7 @@ from indexalg.algebra.polynomials import (
     modular_inverse,
     monomial_factor,
 )
-from indexalg.algebra.recombine import recombine
-from indexalg.algebra.rewriting import flatten, simplify_one
+from indexalg.algebra.simplify.rewriting import flatten, simplify_one
 from indexalg.budget import spend
 from indexalg.expr.form import Atom, Expr, Form, from_linear, has_indices, linear, node
 from indexalg.expr.operators import DIV, MOD, OR, XOR

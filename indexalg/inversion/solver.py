@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.predicates import normalized
-from indexalg.algebra.rewriting import simplify_one
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.predicates import normalized
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.operators import INDEX

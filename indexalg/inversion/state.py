@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.abstraction import outermost
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.polynomials import divides, exact_quotient
-from indexalg.algebra.recombine import recombine
-from indexalg.algebra.rewriting import rewrite
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.abstraction import outermost
+from indexalg.algebra.simplify.division import floordiv, floormod, recombine
+from indexalg.algebra.simplify.polynomials import divides, exact_quotient
+from indexalg.algebra.simplify.rewriting import rewrite
 from indexalg.budget import spend
 from indexalg.errors import UndecidedError
 from indexalg.expr.conditions import Comparison

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.abstraction import Abstraction, by_parts
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.abstraction import Abstraction, by_parts
 from indexalg.expr.arithmetic import apply, row_major_offset, substituted
 from indexalg.expr.conditions import Comparison, comparisons_of
 from indexalg.expr.evaluate import fits_int64

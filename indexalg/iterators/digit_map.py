@@ -28,7 +28,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear
 from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import stride_rank

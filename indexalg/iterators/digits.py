@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from indexalg.algebra.abstraction import is_irregular, outermost
-from indexalg.algebra.polynomials import common_factor, exact_quotient, multiple_within
-from indexalg.algebra.rewriting import shortest, simplify_all, simplify_one
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.abstraction import is_irregular, outermost
+from indexalg.algebra.simplify.polynomials import common_factor, exact_quotient, multiple_within
+from indexalg.algebra.simplify.rewriting import shortest, simplify_all, simplify_one
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.form import (
     USES_SIZES,

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from indexalg.algebra.bit_vectors import BitVectors
-from indexalg.algebra.cases import split_into_cases
-from indexalg.algebra.deciding import Witness, find_witness, first_nonzero, sampled_nonzero
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.rewriting import flatten, rewrite, simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.smt import z3_hint
-from indexalg.algebra.static_domain import StaticDomain
+from indexalg.algebra.domain.deciding import Witness, find_witness, first_nonzero, sampled_nonzero
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.guards import split_into_cases
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.smt import z3_hint
+from indexalg.algebra.simplify.bitwise import BitVectors
+from indexalg.algebra.simplify.rewriting import flatten, rewrite, simplify_all
 from indexalg.budget import OutOfBudgetError, attempt
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import substitute

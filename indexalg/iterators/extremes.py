@@ -21,21 +21,19 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from indexalg.algebra.abstraction import by_outermost_parts, by_parts, is_irregular
-from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.cases import find_piece, split_into_cases
-from indexalg.algebra.deciding import is_proved
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import pruned, shows, simplest
-from indexalg.algebra.knowledge import Bounds
-from indexalg.algebra.multiples import multiples_of
-from indexalg.algebra.polynomials import cofactor, common_factor
-from indexalg.algebra.predicates import bound_on
-from indexalg.algebra.rewriting import length, shortest, simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.deciding import is_proved
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.prove.guards import find_piece, pruned, shows, simplest, split_into_cases
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.abstraction import by_outermost_parts, by_parts, is_irregular
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.knowledge import Bounds
+from indexalg.algebra.simplify.polynomials import cofactor, common_factor
+from indexalg.algebra.simplify.rewriting import length, shortest, simplify_one
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import apply, branch, for_indices, substitute, substituted_claim

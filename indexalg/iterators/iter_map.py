@@ -8,12 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.polynomials import common_factor, divides, exact_quotient, multiple_within
+from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import Question
-from indexalg.algebra.rewriting import shortest, simplify_all, simplify_sizes
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.division import floordiv, floormod
+from indexalg.algebra.simplify.polynomials import (
+    common_factor,
+    divides,
+    exact_quotient,
+    multiple_within,
+)
+from indexalg.algebra.simplify.rewriting import shortest, simplify_all, simplify_sizes
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import substitute

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.polynomials import exact_quotient
-from indexalg.algebra.rewriting import rewrite
-from indexalg.algebra.sizes import Span
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import Span
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.polynomials import exact_quotient
+from indexalg.algebra.simplify.rewriting import rewrite
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, has_indices, linear, lone_atom

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.polynomials import common_factor, exact_quotient, split_multiples
-from indexalg.algebra.predicates import normalized, without_constants
+from indexalg.algebra.prove.predicates import normalized, without_constants
+from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import Question
-from indexalg.algebra.rewriting import shortest, simplify_one, with_low_bits_apart
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.polynomials import common_factor, exact_quotient, split_multiples
+from indexalg.algebra.simplify.rewriting import shortest, simplify_one, with_low_bits_apart
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped

@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from indexalg.algebra.bitwise import minimum
-from indexalg.algebra.deciding import check_is_consistent, check_lookups
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.rewriting import fold_remainders, readable, simplify_sizes
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Span
+from indexalg.algebra.domain.deciding import check_is_consistent, check_lookups
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import Span
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import minimum
+from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
@@ -30,8 +30,7 @@ from indexalg.iterators.equivalence import find_difference
 from indexalg.iterators.shape_rule import ShapeRule
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
-from indexalg.maps.formula import Formula
-from indexalg.maps.refusals import Refusals
+from indexalg.maps.formula import Formula, Refusals
 from indexalg.maps.shapes import check_not_negative, output_spans, tight_shape
 from indexalg.maps.words import Words
 from indexalg.regions import as_slices, image, preimage, read_region

@@ -8,13 +8,13 @@ from typing import Any
 
 import sympy
 
-from indexalg.algebra.deciding import find_witness
-from indexalg.algebra.domain import from_zero
-from indexalg.algebra.guards import shows
-from indexalg.algebra.rewriting import simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Sizes, Span, divisor_sizes
-from indexalg.algebra.smt import z3_hint
+from indexalg.algebra.domain.deciding import find_witness
+from indexalg.algebra.domain.domain import from_zero
+from indexalg.algebra.domain.sizes import Sizes, Span, divisor_sizes
+from indexalg.algebra.prove.guards import shows
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.smt import z3_hint
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted

@@ -1,4 +1,4 @@
-"""A map as written: named indices, outputs and separators."""
+"""A map as written: named indices, outputs and separators. A refusal quotes it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from indexalg.algebra.domain.sizes import Span
+from indexalg.budget import PublicCall
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_indices, for_sizes, substitute, within_limits
 from indexalg.expr.evaluate import at_arrays
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.printing import abbreviated, map_text
+from indexalg.expr.printing import abbreviated, as_tuple, expr_text, map_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import (
     Symbols,
@@ -176,3 +178,31 @@ def read_bindings(bindings: Any, known: Sequence[str], reader: Reader) -> dict[s
             )
         values[name] = reader.expr(value)
     return values
+
+
+class Refusals(PublicCall):
+    """A call on a map. `given` is the shape as the caller passed it, until `ranges` are read."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        ranges: Sequence[Span] | None = None,
+        given: object = None,
+        is_budgeted: bool = True,
+    ) -> None:
+        self.formula = formula
+        self.ranges = ranges
+        self.given: Any = given
+        self._is_budgeted = is_budgeted
+
+    def subject(self) -> str:
+        lines = [f"map: {self.formula.quoted}"]
+        if self.ranges is not None:
+            texts = [
+                f"Range({expr_text(start)}, {expr_text(stop)})" if start else expr_text(stop)
+                for start, stop in self.ranges
+            ]
+            lines.append(f"shape: {as_tuple(texts)}")
+        elif self.given is not None:
+            lines.append(f"shape: {quoted(self.given, 200)}")
+        return "\n  ".join(lines)

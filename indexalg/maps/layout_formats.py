@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from indexalg.algebra.domain import from_zero
+from indexalg.algebra.domain.domain import from_zero
 from indexalg.expr.form import index
 from indexalg.expr.printing import TablesApart, claim_text, expr_text, in_full, int_or_text
 from indexalg.expr.reader import Reader

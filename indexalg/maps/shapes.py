@@ -11,12 +11,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from indexalg.algebra.bitwise import maximum, minimum
-from indexalg.algebra.deciding import is_proved
-from indexalg.algebra.domain import Domain, from_zero
-from indexalg.algebra.rewriting import readable, shortest, simplify_all
-from indexalg.algebra.sizes import Sizes, Span
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.deciding import is_proved
+from indexalg.algebra.domain.domain import Domain, from_zero
+from indexalg.algebra.domain.sizes import Sizes, Span
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim

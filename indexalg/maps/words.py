@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.rewriting import readable, simplify_one
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.arrays.dtypes import element_type
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import ceiling_division

@@ -34,8 +34,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from indexalg.algebra.rewriting import narrowing_bits, simplify_all
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import narrowing_bits, simplify_all
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute
 from indexalg.expr.conditions import Claim, Comparison, exprs_of, mapped, tidied
 from indexalg.expr.form import (

@@ -23,12 +23,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.predicates import normalized
-from indexalg.algebra.rewriting import simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import defined_everywhere, normalized
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import apply, branch, substitute, substituted
 from indexalg.expr.branches import is_piecewise, sides_of

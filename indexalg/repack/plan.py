@@ -16,8 +16,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from indexalg.algebra.bitwise import settled
-from indexalg.algebra.rewriting import flatten
+from indexalg.algebra.simplify.bitwise import settled
+from indexalg.algebra.simplify.rewriting import flatten
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, mapped, tidied
 from indexalg.expr.evaluate import evaluate

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.division import floormod
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.size_solving import solve_sizes
-from indexalg.algebra.sizes import Sizes
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.size_solving import solve_sizes
+from indexalg.algebra.domain.sizes import Sizes
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.division import floormod
 from indexalg.arrays.torch_library import unread
 from indexalg.arrays.views import shape_of
 from indexalg.errors import IndexAlgError

@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.sizes import holds_at
+from indexalg.algebra.domain.sizes import holds_at
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Claim, exprs_of
 from indexalg.expr.evaluate import evaluate

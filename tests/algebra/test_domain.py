@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.algebra import static_domain
-from indexalg.algebra.domain import Domain
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove import points as points_module
 from indexalg.expr.form import index
 from indexalg.expr.reader import Reader
 
@@ -21,7 +21,7 @@ def domain_of(where, stop=7):
 
 @pytest.mark.parametrize("where", ["True", "j <= i", "(i + j) % 2 == 0 or i < 0", "i > 9"])
 def test_the_points_are_those_that_meet_the_condition(where, monkeypatch):
-    monkeypatch.setattr(static_domain, "MAX_POINTS_PER_CHUNK", 10)
+    monkeypatch.setattr(points_module, "MAX_POINTS_PER_CHUNK", 10)
     members = [(i, j) for i, j in BOX if eval(where)]
     domain, expr = domain_of(where), READER.expr("10*i + j")
     points = domain.at({})

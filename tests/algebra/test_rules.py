@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from indexalg.algebra import bitwise, division, predicates, recombine
-from indexalg.algebra.rewriting import flatten, fold_remainders, readable
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove import predicates
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify import bitwise, division
+from indexalg.algebra.simplify.rewriting import flatten, fold_remainders, readable
 from indexalg.expr.form import index, size_names
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import Reader
@@ -186,7 +187,7 @@ def test_one_period(numerator, divisor, facts, period):
     ],
 )
 def test_recombining_digits(text, facts, joined):
-    result = recombine.recombine(scope_of(facts), READER.expr(text))
+    result = division.recombine(scope_of(facts), READER.expr(text))
     assert_equal(text, result, facts)
     assert result == READER.expr(joined)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import indexalg as ia
 from indexalg import Buffer, Scalar, Signature, packed_api
-from indexalg.algebra.size_solving import solve_sizes
+from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.buffers.geometry import spec_of
 from indexalg.expr.form import size
 from indexalg.testing import layouts

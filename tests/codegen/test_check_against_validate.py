@@ -13,7 +13,7 @@ import sympy
 from numpy.lib.stride_tricks import as_strided
 
 import indexalg as ia
-from indexalg.algebra.sizes import Sizes
+from indexalg.algebra.domain.sizes import Sizes
 from tests.codegen.checked_calls import FIELDS, Call, Tensor, run_checks
 
 EXTENTS = ["n", "n", "m", "m", "p", "3", "2*m + 1", "n + m", "n*m", "n*m + p", "(n + 3) // 4"]

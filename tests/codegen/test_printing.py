@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
 from indexalg.codegen.printing import CodePrinter, Language, Module, Namespace
 from indexalg.codegen.python_source import PYTHON
 from indexalg.expr.conditions import compare, conjunction, disjunction

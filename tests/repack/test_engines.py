@@ -7,14 +7,7 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from tests.repack.truth import (
-    ENGINES,
-    KINDS,
-    assert_same,
-    layout_of,
-    random_bytes,
-    scattered,
-)
+from tests.repack.truth import ENGINES, KINDS, assert_same, layout_of, random_bytes, scattered
 
 pytestmark = pytest.mark.usefixtures("tiny_blocks")
 

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.rewriting import simplify_all
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.bounds import Intervals

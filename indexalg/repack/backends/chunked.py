@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.bitwise import settled
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import settled
 from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy, write_unit
 from indexalg.arrays.library import DaskLibrary, TracingLibrary
 from indexalg.arrays.overlap import scratch

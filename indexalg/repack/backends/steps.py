@@ -16,8 +16,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from indexalg.algebra.rewriting import simplify_all
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.arrays.library import ArrayCall
 from indexalg.expr.form import Expr, constant_of, index
 from indexalg.iterators.digit_map import DigitMap, Row, Source

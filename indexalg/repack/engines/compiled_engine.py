@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import atoms_of, constant_of
 from indexalg.expr.tables import TableOperator, tables_in

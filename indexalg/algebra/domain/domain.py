@@ -12,11 +12,11 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.counting import count_by_rows, count_where
-from indexalg.algebra.rewriting import simplify_sizes
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import NO_SIZES, Sizes, Span, is_sum_of_sizes
-from indexalg.algebra.static_domain import StaticDomain
+from indexalg.algebra.domain.counting import count_by_rows, count_where
+from indexalg.algebra.domain.sizes import NO_SIZES, Sizes, Span, is_sum_of_sizes
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.rewriting import simplify_sizes
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import (

@@ -1,6 +1,6 @@
 """Decide whether a claim holds anywhere on a domain, by the cheapest means first.
 
-Those are the rewrite rules and the prover; listing a few points; the search by cases; listing and
+Those are the rewrite rules and intervals; listing a few points; the search by cases; listing and
 sampling many; and z3. A point is returned only once evaluation has confirmed it.
 """
 
@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import plainer
-from indexalg.algebra.multiples import multiples_of
-from indexalg.algebra.search import CaseSearch, is_shown
-from indexalg.algebra.smt import ask_z3, z3_hint
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.prove.guards import plainer
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.search import CaseSearch, is_shown
+from indexalg.algebra.prove.smt import ask_z3, z3_hint
 from indexalg.budget import OutOfBudgetError, attempt
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import branch

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
-from indexalg.algebra.polynomials import content, scaled_down
+from indexalg.algebra.simplify.polynomials import content, scaled_down
 from indexalg.expr.conditions import FALSE, Comparison
 from indexalg.expr.form import Atom, Expr, Form, from_terms
 from indexalg.limits import MAX_INEQUALITIES

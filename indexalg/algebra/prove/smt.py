@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Literal
 
-from indexalg.algebra.bit_vectors import exponent_of
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.budget import affordable, spend
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.branches import is_piecewise, sides_of

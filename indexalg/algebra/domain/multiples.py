@@ -10,31 +10,17 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import plainer
-from indexalg.algebra.polynomials import by_atom, exact_quotient, monomial_factor
-from indexalg.algebra.rewriting import simplify_all, simplify_sizes
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Sizes
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import Sizes
+from indexalg.algebra.prove.guards import plainer
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, monomial_factor
+from indexalg.algebra.simplify.rewriting import simplify_all, simplify_sizes
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
-from indexalg.expr.conditions import (
-    Claim,
-    Condition,
-    comparisons_of,
-    conjunction,
-    tidied,
-)
-from indexalg.expr.form import (
-    Atom,
-    Expr,
-    Form,
-    atoms_of,
-    divisions,
-    has_indices,
-    size_atom,
-)
+from indexalg.expr.conditions import Claim, Condition, comparisons_of, conjunction, tidied
+from indexalg.expr.form import Atom, Expr, Form, atoms_of, divisions, has_indices, size_atom
 from indexalg.expr.operators import DIV, INDEX, SIZE, Operator
 from indexalg.limits import MAX_MULTIPLES
 

@@ -1,22 +1,27 @@
-"""Write a comparison as a person would, and decide whether it follows from others."""
+"""Write a comparison as a person would, see whether it follows, and keep operands in range."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.division import floordiv, floormod, period_of
-from indexalg.algebra.polynomials import (
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.division import floordiv, floormod, period_of
+from indexalg.algebra.simplify.polynomials import (
     by_atom,
     common_factor,
     content,
     scaled_down,
     split_multiples,
 )
-from indexalg.algebra.rewriting import shortest
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.simplify.rewriting import shortest
+from indexalg.expr.arithmetic import apply, branch, substitute
+from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, TRUE, Comparison
 from indexalg.expr.form import USES_SIZES, Expr, Form, atoms_of, divisions, has_indices, linear
-from indexalg.expr.operators import DIV, INDEX, MOD
+from indexalg.expr.intervals import Interval
+from indexalg.expr.operators import DIV, INDEX, MAX, MOD, POW2, Operator
 from indexalg.expr.printing import stride_rank
 
 
@@ -136,3 +141,41 @@ def bound_on(scope: Scope, comparison: Comparison, term: Form) -> Bound | None:
     if scope.proves(slope - 1):
         return Bound(True, floordiv(scope, slope - 1 - rest, slope))
     return Bound(False, floordiv(scope, rest, -slope)) if scope.proves(-1 - slope) else None
+
+
+def defined_everywhere(
+    exprs: Sequence[Expr], box: Scope, logical: Scope | None = None
+) -> tuple[Expr, ...]:
+    """`exprs` with no divisor 0 and no operand out of range on `box`, on either side of a branch.
+
+    `logical` holds wherever the values matter, and may show a divisor of sizes to be positive.
+    """
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        if op.divides:
+            return apply(op, args[0], _nonzero(args[1], box, logical or box))
+        if op == POW2 and not has_indices(args[0]):
+            return apply(op, *args)
+        return apply(op, *[_within(box, arg, ends, op) for arg, ends in zip(args, op.accepts)])
+
+    is_safe = all(operands_outside(atom) == FALSE for atom in atoms_of(exprs) if atom.args)
+    return tuple(exprs) if is_safe else substitute(exprs, {}, build)
+
+
+def _nonzero(divisor: Expr, box: Scope, logical: Scope) -> Expr:
+    nonzero = Comparison(divisor, "!=")
+    if isinstance(divisor, int) or follows(box, nonzero) or nonzero in box.assumed:
+        return divisor
+    if box.proves(divisor) or (not has_indices(divisor) and logical.proves(divisor)):
+        return apply(MAX, divisor, 1)
+    return branch(nonzero, divisor, 1)
+
+
+def _within(box: Scope, operand: Expr, ends: Interval, op: Operator) -> Expr:
+    least, most = ends
+    if isinstance(least, int):
+        operand = maximum(box, operand, least)
+    # A shift that has no bound is left to be refused when it is too large, as any other is.
+    if isinstance(most, int) and (op != POW2 or isinstance(box.interval(operand)[1], int)):
+        operand = minimum(box, operand, most)
+    return operand

@@ -6,14 +6,20 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from indexalg.algebra.domain import Domain
-from indexalg.algebra.guards import claim_length, plainer, pruned, simplest, with_sides_simplified
-from indexalg.algebra.multiples import multiples_of
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.domain.sizes import Sizes
+from indexalg.algebra.prove.guards import (
+    claim_length,
+    plainer,
+    pruned,
+    simplest,
+    with_sides_simplified,
+)
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import NO_RANGES, Question, scope_of
-from indexalg.algebra.rewriting import best_to_read, equal_forms, readable
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.sizes import Sizes
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.simplify.rewriting import best_to_read, equal_forms, readable
 from indexalg.budget import attempt, budgeted
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import Claim, Comparison, alternatives_of, mapped

@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from indexalg.algebra import bitwise
-from indexalg.algebra.bitwise import possible_bits
-from indexalg.algebra.division import floordiv, floormod
-from indexalg.algebra.knowledge import Knowledge
-from indexalg.algebra.polynomials import by_atom, exact_quotient, least_residues
-from indexalg.algebra.recombine import recombine
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.simplify import bitwise
+from indexalg.algebra.simplify.bitwise import possible_bits
+from indexalg.algebra.simplify.division import floordiv, floormod, recombine
+from indexalg.algebra.simplify.knowledge import Knowledge
+from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, least_residues
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.conditions import compare
 from indexalg.expr.form import (
@@ -241,13 +239,13 @@ def with_low_bits_apart(known: Knowledge, expr: Expr) -> Expr:
     return substitute([expr], {}, build)[0]
 
 
-def narrowing_bits(scope: Scope, op: Operator, *args: Expr) -> Expr:
+def narrowing_bits(known: Knowledge, op: Operator, *args: Expr) -> Expr:
     """`x ^ y` and `x | y` change only the digit of `x` that spans the bits of `y`."""
     if op in (XOR, OR):
         for x, y in (args, args[::-1]):
-            bits = possible_bits(scope, y)
+            bits = possible_bits(known, y)
             low, high = bits & -bits, 1 << bits.bit_length()
-            if bits > 0 and possible_bits(scope, x) & ~(high - low):
-                digit = floormod(scope, floordiv(scope, x, low), high // low)
-                return x + low * (rewrite(scope, op, digit, floordiv(scope, y, low)) - digit)
-    return rewrite(scope, op, *args)
+            if bits > 0 and possible_bits(known, x) & ~(high - low):
+                digit = floormod(known, floordiv(known, x, low), high // low)
+                return x + low * (rewrite(known, op, digit, floordiv(known, y, low)) - digit)
+    return rewrite(known, op, *args)

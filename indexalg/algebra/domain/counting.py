@@ -13,15 +13,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.guards import simplest
-from indexalg.algebra.polynomials import in_lowest_terms
-from indexalg.algebra.predicates import bound_on
-from indexalg.algebra.rewriting import simplify_all
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import is_shown
-from indexalg.algebra.static_domain import StaticDomain
-from indexalg.algebra.totality import defined_everywhere
+from indexalg.algebra.prove.guards import simplest
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.polynomials import in_lowest_terms
+from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import merged
 from indexalg.expr.conditions import (

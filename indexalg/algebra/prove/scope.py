@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
-from indexalg.algebra.division import floordiv
-from indexalg.algebra.knowledge import Bounds, Knowledge
-from indexalg.algebra.polynomials import by_atom, multiple_within
-from indexalg.algebra.samples import Samples
-from indexalg.algebra.search import is_shown
+from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.knowledge import Bounds, Knowledge
+from indexalg.algebra.simplify.polynomials import by_atom, multiple_within
+from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
     USES_SIZES,
@@ -24,7 +25,12 @@ from indexalg.expr.form import (
 from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
 from indexalg.lazy import lazy
-from indexalg.limits import MAX_NESTED_PROOFS, MAX_PROOF_WORK
+from indexalg.limits import (
+    MAX_NESTED_PROOFS,
+    MAX_PROOF_SAMPLE_TRIES,
+    MAX_PROOF_SAMPLES,
+    MAX_PROOF_WORK,
+)
 
 
 class Scope(Knowledge):
@@ -217,3 +223,72 @@ def _has_independent_terms(expr: Form) -> bool:
             return False
         seen |= atom.uses
     return True
+
+
+class _Sample:
+    """A point within the limits, chosen as its coordinates are asked for."""
+
+    def __init__(self, knowledge: Knowledge, number: int) -> None:
+        self._knowledge = knowledge
+        self._number = number
+        self._values: dict[Atom, int] = {}
+
+    def value(self, expr: Expr) -> int:
+        if isinstance(expr, int):
+            return expr
+        total, values = expr.const, self._values
+        for atom, coefficient in expr.terms.items():
+            total += coefficient * (values[atom] if atom in values else self._atom(atom))
+        return total
+
+    def _atom(self, atom: Atom) -> int:
+        if atom not in self._values:
+            if atom.factors:
+                value = math.prod(map(self._atom, atom.factors))
+            elif atom.args:
+                value = atom.operator.on_integers(*map(self.value, atom.args))
+            else:
+                value = self._choose(atom)
+            self._values[atom] = value
+        return self._values[atom]
+
+    def _choose(self, atom: Atom) -> int:
+        lo, hi = self._knowledge.atom_interval(atom)
+        least, most = self._knowledge.limits.get(atom, (None, None))
+        noise = hash((atom.digest, self._number)) >> 8
+        if atom.op == INDEX and least is not None and most is not None:
+            lo, hi = max(lo, self.value(least)), min(hi, self.value(most))
+            if lo > hi:
+                raise IndexAlgError("at these sizes the index has no value")
+            return int((lo, hi, lo + noise % (hi - lo + 1))[self._number % 3])
+        step = noise % (1, 97, 5, 97)[self._number % 4]
+        if isinstance(lo, int):
+            return int(min(lo + step, hi))
+        return hi - step if isinstance(hi, int) else step - 50
+
+
+class Samples:
+    """A few points, at which a false goal is seen to fail before any proof is sought."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._samples: list[_Sample] = []
+        for number in range(MAX_PROOF_SAMPLE_TRIES):
+            sample = _Sample(knowledge, number)
+            try:
+                if all(each.test(sample.value(each.expr)) for each in knowledge.assumed):
+                    self._samples.append(sample)
+            except (ZeroDivisionError, IndexAlgError):
+                continue
+            if len(self._samples) == MAX_PROOF_SAMPLES:
+                break
+
+    def refutes(self, goal: Comparison, given: Sequence[Comparison] = ()) -> bool:
+        """Whether a sample suggests that no proof exists. Never used as an answer."""
+        try:
+            return any(
+                not goal.test(sample.value(goal.expr))
+                and all(each.test(sample.value(each.expr)) for each in given)
+                for sample in self._samples
+            )
+        except (ZeroDivisionError, IndexAlgError):
+            return False

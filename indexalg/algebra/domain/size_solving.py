@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.polynomials import by_atom, content, scaled_down
+from indexalg.algebra.simplify.polynomials import by_atom, content, scaled_down
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, factors_of, index, size, size_atom, size_names

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from indexalg.algebra.polynomials import cofactor, common_factor, multiple_within
+from indexalg.algebra.simplify.polynomials import cofactor, common_factor, multiple_within
 from indexalg.expr.arithmetic import apply, branch_test, substitute
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.form import (

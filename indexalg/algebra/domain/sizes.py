@@ -8,10 +8,10 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from indexalg.algebra.knowledge import Bounds
-from indexalg.algebra.rewriting import simplify_one
-from indexalg.algebra.scope import Scope
-from indexalg.algebra.search import CaseSearch, is_shown
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.search import CaseSearch, is_shown
+from indexalg.algebra.simplify.knowledge import Bounds
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute

@@ -7,7 +7,12 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from indexalg.algebra.polynomials import content, monomial_factor, multiple_within, scaled_down
+from indexalg.algebra.simplify.polynomials import (
+    content,
+    monomial_factor,
+    multiple_within,
+    scaled_down,
+)
 from indexalg.budget import spend
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Comparison

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.scope import Scope
+from indexalg.algebra.prove.scope import Scope
 from indexalg.errors import Point
 from indexalg.expr.arithmetic import branch
 from indexalg.expr.conditions import Claim, comparisons_of, conjunction, exprs_of

@@ -1,0 +1,1 @@
+"""The indices and sizes that a question is about, and what is decided or counted over them."""

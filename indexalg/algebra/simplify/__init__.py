@@ -1,0 +1,1 @@
+"""The rewrite rules, by subject, and the knowledge that they may use."""
