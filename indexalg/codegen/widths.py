@@ -16,7 +16,6 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, atoms_of, lone_atom
-from indexalg.expr.intervals import is_finite
 from indexalg.expr.operators import BRANCHES, DIV, ISQRT, MAX, MIN, MOD
 from indexalg.expr.printing import ordered_terms
 
@@ -41,7 +40,7 @@ def _is_proved_to_fit(routine: Routine, bits: int) -> bool:
     most = (1 << bits - 1) - 1
     with contextlib.suppress(IndexAlgError), attempt(0.25, is_extra=True):
         written = multiples_of(routine.domain, of_indices=False)  # `n` as `t*q`, if `t` divides it
-        scope = _with_factors_bounded(written.domain.scope() if written else routine.scope)
+        scope = written.domain.scope() if written else routine.scope
         for value in _extreme_values(routine.scope, routine.values):
             if not _fits_if_operands_do(value):
                 (same,) = written.into([value]) if written else (value,)
@@ -54,19 +53,6 @@ def _is_proved_to_fit(routine: Routine, bits: int) -> bool:
 def _fits_if_operands_do(value: Expr) -> bool:
     atom = lone_atom(value) or lone_atom(-value)
     return atom is not None and atom.op in (DIV, MOD, MIN, MAX, ISQRT, *BRANCHES)
-
-
-def _with_factors_bounded(scope: Scope) -> Scope:
-    """`m*n < 2**31` also bounds `m` and `n`, where both are positive."""
-    bounds = []
-    for product in atoms_of(scope.facts):
-        lows = [scope.atom_interval(factor)[0] for factor in product.factors]
-        if lows and min(lows) > 0 and is_finite(ends := scope.atom_interval(product)):
-            bounds += [
-                Comparison(ends[1] * low // math.prod(lows) - factor.form)
-                for factor, low in zip(product.factors, lows)
-            ]
-    return scope.assuming(bounds)
 
 
 def _extreme_values(scope: Scope, exprs: Sequence[Expr]) -> Iterator[Expr]:

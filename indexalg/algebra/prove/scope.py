@@ -91,7 +91,7 @@ class Scope(Knowledge):
             return True
         if self.has_sample_against(Comparison(goal), ()):
             return False
-        if self._grows_with_a_size(goal):
+        if self._grows_with_a_size(goal) or self._falls_with_a_quotient(goal):
             return True
         self._searches += 1  # a search asks this scope about its operands, which may start another
         try:
@@ -108,6 +108,14 @@ class Scope(Knowledge):
             return False
         slope, rest = by_atom(goal, size)
         return self.proves(slope) and self.proves(slope * least + rest)
+
+    def _falls_with_a_quotient(self, goal: Form) -> bool:
+        """`b - a*(x // d) >= 0`, when `a >= 0`, `d > 0` and it holds without the rounding."""
+        subtracted = [f for atom, k in goal.terms.items() for f in atom.factors if k < 0]
+        if (quotient := next((atom for atom in subtracted if atom.op == DIV), None)) is None:
+            return False
+        (x, d), (slope, rest) = quotient.args, by_atom(goal, quotient)
+        return self.proves(d - 1) and self.proves(-slope) and self.proves(slope * x + rest * d)
 
     @lazy
     def _samples(self) -> Samples:
@@ -189,7 +197,7 @@ class Scope(Knowledge):
         total: Expr = 1
         for factor in atom.factors:
             end = self._atom_bound(factor, side)
-            if end is None or self.atom_interval(factor)[0] < 0 or not self.proves(end):
+            if end is None or not self.proves(factor.form) or not self.proves(end):
                 return None
             total *= end
         return total
