@@ -10,10 +10,10 @@ import timeit
 
 import numpy as np
 
+from indexalg.arrays.views import Memory
 from indexalg.nests.listing import block_count, block_counts
 from indexalg.nests.nest import all_loops, offset_of, row_major, stride_of
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.threads import share, thread_limit
 from indexalg.repack.plan import Piece, in_writing_order
 

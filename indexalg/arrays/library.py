@@ -7,6 +7,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -196,6 +197,20 @@ class ZarrLibrary(DaskLibrary):
             raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
         if array.read_only:
             raise IndexAlgError("out is read-only; open it with mode='r+'")
+
+
+def items_at(
+    address: int, shape: Sequence[int], strides: Sequence[int], width: int, owner: Any
+) -> np.ndarray[Any, Any]:
+    """Raw items of `width` bytes, in a view that keeps `owner` alive. It checks no bounds."""
+    interface = {
+        "data": (address, False),
+        "shape": tuple(shape),
+        "strides": tuple(strides),
+        "typestr": f"|V{width}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def outermost(array: Any) -> Any:

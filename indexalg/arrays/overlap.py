@@ -7,12 +7,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
 
-from indexalg.arrays.library import outermost
+from indexalg.arrays.library import items_at, outermost
 from indexalg.arrays.views import byte_span, library_of, view_of
 from indexalg.limits import MAX_OVERLAP_WORK
 
@@ -88,14 +87,8 @@ def _share_a_named_file(first: Any, second: Any) -> bool:
 
 def _overlap_when_moved(first: Any, second: Any, distance: int) -> bool:
     """Cell by cell, as two sets of columns share a span but no byte. Nothing is read."""
-    interface = {
-        "data": (second.ctypes.data + distance, True),
-        "shape": second.shape,
-        "strides": second.strides,
-        "typestr": f"|V{second.itemsize}",
-        "version": 3,
-    }
-    moved = np.asarray(SimpleNamespace(__array_interface__=interface))
+    address = second.ctypes.data + distance
+    moved = items_at(address, second.shape, second.strides, second.itemsize, None)
     return bool(np.may_share_memory(first, moved, cast(Any, MAX_OVERLAP_WORK)))
 
 

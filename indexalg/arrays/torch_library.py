@@ -12,12 +12,11 @@ import math
 import re
 import sys
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.library import ArrayCall, TracingLibrary
+from indexalg.arrays.library import ArrayCall, TracingLibrary, items_at
 from indexalg.errors import IndexAlgError
 
 NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
@@ -47,15 +46,8 @@ class TorchLibrary(TracingLibrary):
         width, shape = array.itemsize, tuple(array.shape)
         if 0 in shape:  # it may have no address
             return np.empty(shape, f"V{width}")
-        interface = {
-            "data": (array.data_ptr(), False),
-            "shape": shape,
-            "strides": self.strides(array),
-            "typestr": f"|V{width}",
-            "version": 3,
-        }
-        owner = array.untyped_storage()
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        storage = array.untyped_storage()
+        return items_at(array.data_ptr(), shape, self.strides(array), width, storage)
 
     def as_python(self, values: Any) -> Any:
         return values.tolist()

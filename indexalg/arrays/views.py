@@ -15,7 +15,7 @@ import numpy as np
 
 from indexalg.arrays.dlpack import from_dlpack
 from indexalg.arrays.jax_library import JaxLibrary
-from indexalg.arrays.library import DaskLibrary, Library, ZarrLibrary
+from indexalg.arrays.library import DaskLibrary, Library, ZarrLibrary, items_at
 from indexalg.arrays.torch_library import TorchLibrary
 from indexalg.errors import IndexAlgError
 
@@ -242,3 +242,39 @@ def restrided(array: Any, shape: Sequence[int], strides: Sequence[int], lead: in
 
 def as_int8(array: Any) -> Any:
     return library_of(array).as_int8(array)
+
+
+# Between two strided views numpy moves numbers several times as fast as raw bytes.
+_FAST_ITEMS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}
+
+
+def item_dtype(width: int) -> np.dtype[Any]:
+    return np.dtype(_FAST_ITEMS.get(width, f"V{width}"))
+
+
+class Memory:
+    """The bytes under a numpy array, kept alive. Numpy refuses a view that leaves them."""
+
+    __slots__ = ("_bytes", "_origin")
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._bytes, self._origin = array, 0
+        if array.flags.forc:
+            return
+        reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape)]
+        self._origin = -sum([reach for reach in reaches if reach < 0])
+        count = sum(map(abs, reaches)) + array.itemsize
+        self._bytes = items_at(array.ctypes.data - self._origin, [count], [1], 1, array)
+
+    @property
+    def address(self) -> int:
+        return self._bytes.ctypes.data + self._origin
+
+    def all_bytes(self) -> tuple[np.ndarray[Any, Any], int]:
+        """A flat view, and where in it the offset 0 is."""
+        return np.ndarray(self._bytes.nbytes, np.uint8, self._bytes), self._origin
+
+    def view(
+        self, item: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> np.ndarray[Any, Any]:
+        return np.ndarray(shape, item, self._bytes, self._origin + offset, strides)

@@ -9,7 +9,7 @@ from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import index
 from indexalg.expr.operators import DIV, MOD, XOR
 from indexalg.nests.listing import offsets_in
-from indexalg.repack.engines.register_tiles import register_tile, shuffle_network, vectors_of
+from indexalg.repack.engines.kernel_source import register_tile, shuffle_network, vectors_of
 from indexalg.repack.gaps import gaps_between
 from indexalg.repack.plan import Piece, plan
 

@@ -12,15 +12,17 @@ from typing import Any
 
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
+from indexalg.arrays.views import Memory
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import atoms_of, constant_of
 from indexalg.expr.tables import TableOperator, tables_in
 from indexalg.nests.listing import Shape, block_count, count_of, grown_block
 from indexalg.nests.nest import sliced, strides_of
-from indexalg.repack.engines.kernel_source import COMPILED_KINDS, TileMover, kernel_source
-from indexalg.repack.engines.memory import Memory
-from indexalg.repack.engines.register_tiles import (
+from indexalg.repack.engines.kernel_source import (
+    COMPILED_KINDS,
     LINE_BYTES,
+    TileMover,
+    kernel_source,
     lane_count,
     move_items,
     register_tile,

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from indexalg.arrays.views import Memory, item_dtype
 from indexalg.expr.evaluate import open_grid
 from indexalg.expr.form import Expr, constant_of
 from indexalg.nests.listing import (
@@ -30,10 +31,14 @@ from indexalg.nests.listing import (
 from indexalg.nests.nest import all_loops, offset_of, row_major, strides_of
 from indexalg.repack.codings import PLAIN, Coding, Step, recoding, stepped
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.kernel_source import Function
-from indexalg.repack.engines.memory import Memory, item_dtype
+from indexalg.repack.engines.kernel_source import (
+    MOST_VECTORS,
+    VECTOR_BYTES,
+    Function,
+    Registers,
+    Vector,
+)
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
-from indexalg.repack.engines.register_tiles import MOST_VECTORS, VECTOR_BYTES, Registers, Vector
 from indexalg.repack.engines.schedule import PieceCopier, Schedule
 from indexalg.repack.plan import Piece, in_writing_order, plan, slopes_of
 

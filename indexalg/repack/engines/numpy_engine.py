@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.arrays.views import Memory, item_dtype
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.evaluate import open_grid
 from indexalg.expr.form import (
@@ -46,7 +47,6 @@ from indexalg.nests.nest import (
     stride_of,
     strides_of,
 )
-from indexalg.repack.engines.memory import Memory, item_dtype
 from indexalg.repack.engines.threads import share
 from indexalg.repack.placement import Placement, cell_copy
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 
+from indexalg.arrays.views import Memory
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
 from indexalg.nests.listing import Array, Shape
 from indexalg.nests.nest import offset_of, row_major
 from indexalg.repack.engines import compiled_engine, numpy_engine
 from indexalg.repack.engines.compiled_engine import compiled_copy
-from indexalg.repack.engines.memory import Memory
 from indexalg.repack.engines.numpy_engine import RunCopy
 from indexalg.repack.placement import Placement, padding_boxes, whole_copy
 from indexalg.repack.plan import Piece, plan
