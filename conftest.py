@@ -148,3 +148,11 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.line(
             f"Property tests drew {QUICK_SETTINGS['max_examples']} examples each."
         )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _layout_in_doctests(doctest_namespace):
+    """The methods of `Layout` are in base classes, whose modules cannot import it."""
+    from indexalg import Layout
+
+    doctest_namespace["Layout"] = Layout

@@ -37,7 +37,7 @@ from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse
 from indexalg.maps.binding import check_is_box
 from indexalg.maps.composition import difference_between, simplified
-from indexalg.maps.formula import Formula, Refusals, read_bindings
+from indexalg.maps.formula import Formula, Refusals
 from indexalg.maps.shapes import tight_spans
 from indexalg.repack.repacker import Repacker
 
@@ -45,17 +45,20 @@ from indexalg.repack.repacker import Repacker
 class IndexMap:
     """A formula from logical to transformed indices. A `Layout` is such a map on a shape.
 
-    Most maps are made by `parse` or `from_func`. A map is immutable, hashable and picklable, and
-    `==` compares maps as written; `is_equivalent_to` compares their values.
+    A map is immutable, hashable and picklable, and `==` compares maps as written;
+    `is_equivalent_to` compares their values.
 
     Args:
-        initial_indices: The logical indices, as sympy symbols or names.
+        initial_indices: The logical indices, as sympy symbols or names. Given alone, it is the
+            whole map instead: text as for `parse`, or a function as for `from_func`.
         final_indices: An expression for each output. A name that is no index is a size.
 
     Raises:
         IndexAlgError: An index is repeated, or an output is no integer expression.
 
-    >>> m = IndexMap(["i"], ["i // 32", "i % 32"])
+    >>> m = IndexMap("i -> i // 32, i % 32")
+    >>> m == IndexMap(lambda i: divmod(i, 32)) == IndexMap(["i"], ["i // 32", "i % 32"])
+    True
     >>> m(49), m.map_shape([50]), m.map_shape(["n"])
     ((1, 17), (2, 32), ((n + 31)//32, 32))
     """
@@ -64,7 +67,12 @@ class IndexMap:
     _latest: tuple[object, Analysis] | None = None  # a shape and its inverse are asked for together
 
     @depth_limited
-    def __init__(self, initial_indices: Iterable[Sympy], final_indices: Iterable[ExprLike]) -> None:
+    def __init__(
+        self, initial_indices: Any, final_indices: Iterable[ExprLike] | None = None
+    ) -> None:
+        if final_indices is None:
+            self.__dict__["_formula"] = formula_of(initial_indices)
+            return
         given = sequence(initial_indices, "initial_indices")
         symbols: Symbols = {}
         if not all(isinstance(each, sympy.Symbol | str) for each in given):
@@ -426,15 +434,18 @@ class IndexMap:
         """
         with Refusals(self._formula):
             reader = Reader(self._formula.symbols)
-            values = read_bindings(sizes, size_names(self._formula.all_outputs), reader)
+            values = reader.bindings(sizes, size_names(self._formula.all_outputs))
             return index_map_of(self._formula.with_sizes(values, reader.symbols))
 
-    def is_equivalent_to(self, other: Any, shape: Sequence[ExprLike] | None = None) -> bool:
+    def is_equivalent_to(
+        self, other: Any, shape: Sequence[ExprLike] | None = None, *, assume: Any = ()
+    ) -> bool:
         """Decide whether two maps have the same values, however they are written.
 
         Args:
             other: An `IndexMap`, a function or text.
             shape: Where to compare them; by default, on all indices from 0 up.
+            assume: A condition on the sizes and indices, such as "n % 4 == 0", or a list of them.
 
         Returns:
             `True` if they are proved equal, and `False` if they differ in a value or in rank.
@@ -450,14 +461,17 @@ class IndexMap:
         theirs = formula_of(other, len(mine.names))
         if (len(mine.names), len(mine.outputs)) != (len(theirs.names), len(theirs.outputs)):
             return False
-        return self.find_difference(index_map_of(theirs), shape) is None
+        return self.find_difference(index_map_of(theirs), shape, assume=assume) is None
 
-    def find_difference(self, other: Any, shape: Sequence[ExprLike] | None) -> Point | None:
+    def find_difference(
+        self, other: Any, shape: Sequence[ExprLike] | None, *, assume: Any = ()
+    ) -> Point | None:
         """Find an index at which two maps differ.
 
         Args:
             other: An `IndexMap`, a function or text, with as many indices and outputs.
             shape: Where to look, or `None` for all indices from 0 up.
+            assume: A condition on the sizes and indices, such as "n % 4 == 0", or a list of them.
 
         Returns:
             The index as a tuple, or `None` if the maps are proved equal. With symbolic sizes, they
@@ -483,7 +497,10 @@ class IndexMap:
             ranges: list[Span] = [(0, size(f"extent of {name}")) for name in mine.names]
             if shape is not None:
                 ranges = self._read_ranges(refusals, reader)
-            return difference_between(mine, theirs, ranges, reader.symbols)
+            sizes = size_names([*itertools.chain(*ranges), *theirs.outputs])  # these come first
+            reader.indices = {n: index(k) for k, n in enumerate(mine.names) if n not in sizes}
+            condition = reader.conditions(assume)
+            return difference_between(mine, theirs, ranges, reader.symbols, condition)
 
     def _read_ranges(self, refusals: Refusals, reader: Reader) -> list[Span]:
         ranges = [reader.range(each) for each in sequence(refusals.given, "a shape")]
@@ -565,9 +582,11 @@ def index_map_of(formula: Formula, kind: type[IndexMap] = IndexMap) -> IndexMap:
 
 
 def formula_of(value: Any, rank: int | None = None) -> Formula:
-    """The formula of an `IndexMap`, a function or text. `rank` serves a function of `*args`."""
+    """The formula of a map, a layout, a function or text. `rank` serves a function of `*args`."""
     if isinstance(value, str):
         value = IndexMap.parse(value)
+    elif isinstance(own := getattr(value, "index_map", None), IndexMap):
+        value = own
     elif not isinstance(value, IndexMap):
         if not callable(value):
             raise IndexAlgError(f"a map is an IndexMap, a function or text, not {quoted(value)}")

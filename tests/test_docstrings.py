@@ -30,7 +30,7 @@ MEMBERS = {
     f"{kind.__name__}.{name}": getattr(kind, name)
     for kind in CLASSES
     if kind not in ERRORS + NODES
-    for name in vars(kind)
+    for name in dir(kind)
     if not name.startswith("_")
 }
 CALLS = [

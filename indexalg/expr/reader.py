@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,12 +13,12 @@ import sympy
 
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import within_limits
+from indexalg.expr.arithmetic import for_sizes, substitute, within_limits
 from indexalg.expr.conditions import Claim, Condition, tidied
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
-from indexalg.expr.symbols import Symbols, Sympy, symbol_for
+from indexalg.expr.symbols import Symbols, Sympy, adopt, name_of, symbol_for
 from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
 
@@ -145,6 +145,22 @@ class Reader:
             )
         return 0, self.extent(value)
 
+    def bindings(self, values: Any, known: Sequence[str] | None = None) -> dict[str, Expr]:
+        """The values that a caller gives to sizes, by name or by symbol."""
+        if not isinstance(values, Mapping):
+            raise IndexAlgError(
+                f"sizes are bound with a dict such as {{'t': 16}}, not {quoted(values)}"
+            )
+        bound = {}
+        for key, value in values.items():
+            name = adopt(self.symbols, key) if isinstance(key, sympy.Symbol) else name_of(str(key))
+            if known is not None and name not in known:
+                raise IndexAlgError(
+                    f"there is no size {name!r}; the sizes are: {', '.join(known) or 'none'}"
+                )
+            bound[name] = self.expr(value)
+        return bound
+
     def results(self, exprs: Iterable[Expr]) -> tuple[Sympy, ...]:
         """`exprs`, which hold no index, in the caller's own symbols."""
         return SympyBuilder(self.symbols).results(exprs)
@@ -206,6 +222,25 @@ class Range:
     def extent(self) -> Sympy:
         """How many values there are: `stop - start`."""
         return SympyBuilder(self._symbols).result(self._stop - self._start)
+
+    def subs(self, sizes: Mapping[Any, ExprLike]) -> Range:
+        """Give values to sizes, all at once.
+
+        Args:
+            sizes: A dict from a size's name or sympy symbol to an expression. It may name others.
+
+        Returns:
+            A new `Range`. The other sizes stay symbolic.
+
+        Raises:
+            IndexAlgError: A value is no integer expression, or the extent becomes negative.
+
+        >>> Range("k", "k + n").subs({"k": 2})
+        Range(2, n + 2)
+        """
+        reader = Reader(self._symbols)
+        ends = substitute([self._start, self._stop], for_sizes(reader.bindings(sizes)))
+        return Range(*reader.results(ends))
 
     def _key(self) -> tuple[object, ...]:
         names = size_names([self._start, self._stop])

@@ -13,7 +13,7 @@ from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
-from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
@@ -278,6 +278,24 @@ class Analysis:
                 raise
         if collision := list_all_for_collision(self.outputs, points, cells):
             raise not_injective(collision)
+
+    @property
+    def is_injective(self) -> bool:
+        """Unlike the checks, it also answers for a map that goes negative, and so has no shape."""
+        with self.refusals():
+            starts, stops = self.box if self.allocated is None else ((), ())
+        asked = self
+        if any(starts):
+            moved = [output - start for output, start in zip(self.formula.outputs, starts)]
+            extents = tuple([stop - start for start, stop in zip(starts, stops)])
+            formula = self.formula.with_outputs(moved, (), self.symbols)
+            rest = self.condition, self.symbols, extents, None, self.where
+            asked = Analysis(formula, self.ranges, *rest)
+        try:
+            asked.check_is_injective()
+        except NotInjectiveError:
+            return False
+        return True
 
     def check_cells_are_distinct(self) -> None:
         """As `check_is_injective`, but by a supplied inverse where there is one."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from indexalg.algebra.domain.deciding import check_is_consistent
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.errors import IndexAlgError, Point
-from indexalg.expr.form import index
+from indexalg.expr.arithmetic import branch
+from indexalg.expr.conditions import Claim, conjunction
+from indexalg.expr.form import index, size
 from indexalg.expr.symbols import Symbols, adopt_all
 from indexalg.inversion.derivation import inverse_of
 from indexalg.iterators.digits import as_digits
@@ -55,16 +58,40 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
 
 
 def difference_between(
-    first: Formula, second: Formula, ranges: Sequence[Span], symbols: Symbols
+    first: Formula,
+    second: Formula,
+    ranges: Sequence[Span],
+    symbols: Symbols,
+    condition: Sequence[Claim],
 ) -> Point | None:
     """An index where the two differ, or `None` where they are proved equal."""
+    domain = Domain.of(ranges, first.outputs + second.outputs, symbols, condition)
+    check_is_consistent(domain, condition, first.names)
     for one, other in ((first, second), (second, first)):
         is_identity = other.outputs == tuple(map(index, range(len(ranges))))
         if is_identity and one.stages is not None and _is_round_trip(*one.stages, ranges, symbols):
             return None
-    domain = Domain.of(ranges, first.outputs + second.outputs, symbols)
     difference = find_difference(first.outputs, second.outputs, domain)
     return None if difference is None else difference[0]
+
+
+def are_equivalent(first: Analysis, second: Analysis) -> bool:
+    """Whether the two store the same indices in the same cells, at all sizes that both allow."""
+    shapes = [(*each.shape, *each.transformed_shape) for each in (first, second)]
+    if (len(first.shape), len(shapes[0])) != (len(second.shape), len(shapes[1])):
+        return False
+    symbols = dict(first.symbols)
+    adopt_all(symbols, second.symbols)
+    condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
+    sizes = list(map(size, {*first.size_names, *second.size_names}))
+    box = Domain.of(first.ranges, sizes, symbols, condition)
+    check_is_consistent(box, condition, ())
+    if find_difference(shapes[0], shapes[1], box.with_box((), ())):
+        return False
+    stored = [[branch(conjunction(each.where), 1, 0)] for each in (first, second)]
+    domain = Domain(box.starts, box.stops, box.sizes, first.where)
+    outputs = first.formula.outputs, second.formula.outputs
+    return not find_difference(stored[0], stored[1], box) and not find_difference(*outputs, domain)
 
 
 def _is_round_trip(there: Formula, back: Formula, ranges: Sequence[Span], symbols: Symbols) -> bool:

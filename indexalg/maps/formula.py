@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy
 
 from indexalg.algebra.domain.sizes import Span
 from indexalg.budget import PublicCall
@@ -19,10 +18,8 @@ from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import (
     Symbols,
     Sympy,
-    adopt,
     adopt_all,
     is_name,
-    name_of,
     plain_symbol,
     symbol_for,
     unique_names,
@@ -161,23 +158,6 @@ class Formula(NamedTuple):
             return substitute(self.outputs, for_indices(exprs))
 
         return call_on_traced(values, at_exprs)
-
-
-def read_bindings(bindings: Any, known: Sequence[str], reader: Reader) -> dict[str, Expr]:
-    """The values that a caller gives to sizes, by name or by symbol."""
-    if not isinstance(bindings, Mapping):
-        raise IndexAlgError(
-            f"sizes are bound with a dict such as {{'t': 16}}, not {quoted(bindings)}"
-        )
-    values = {}
-    for key, value in bindings.items():
-        name = adopt(reader.symbols, key) if isinstance(key, sympy.Symbol) else name_of(str(key))
-        if name not in known:
-            raise IndexAlgError(
-                f"there is no size {name!r}; the sizes are: {', '.join(known) or 'none'}"
-            )
-        values[name] = reader.expr(value)
-    return values
 
 
 class Refusals(PublicCall):

@@ -120,3 +120,72 @@ def test_ragged_indices_are_refused():
 def test_an_argument_of_the_wrong_kind_is_our_own_error(call):
     with pytest.raises(ia.IndexAlgError):
         call()
+
+
+def test_a_layout_can_be_made_again_from_what_it_tells():
+    for layout in (
+        ia.Layout("i, j -> j, i // t, i % t", ["n", "n"], where="j <= i or j < 2"),
+        ia.Layout("i -> i // 8, i % 8", [20], names="row, lane", bits=4, word="int32"),
+    ):
+        told = {name: getattr(layout, name) for name in ("names", "where", "bits", "word", "codes")}
+        again = ia.Layout(layout, layout.shape, **told)
+        assert again.is_equivalent_to(layout) and str(again.inverse) == str(layout.inverse)
+
+
+def test_sizes_come_in_the_order_of_emitted_code():
+    layout, code = ia.Layout("i, j -> i*lda + j + B", ["n", "m"], assume="B >= 0"), {}
+    exec(ia.emit(layout, "python", functions=["forward"]), code)
+    values = {"n": 3, "m": 4, "lda": 7, "B": 100}
+    assert code["layout_forward"](2, 3, *map(values.get, layout.sizes)) == (117,)
+    assert layout.bind(**values)(2, 3) == (117,)
+
+
+@pytest.mark.parametrize(
+    "outputs", ["3*i + j", "4*i + j", "i - j", "i - 4*j", "i * j", "i ^ j, j", "(i + j) % 4, j"]
+)
+@pytest.mark.parametrize("where", [None, "j < 3", "j == 0"])
+def test_is_injective_agrees_with_enumeration(outputs, where):
+    points = [{"i": i, "j": j} for i in range(4) for j in range(4)]
+    cells = [eval(outputs, each) for each in points if eval(where or "True", each)]
+    layout = ia.Layout(f"i, j -> {outputs}", (4, 4), where=where)
+    assert layout.is_injective == (len(set(cells)) == len(cells))
+
+
+@pytest.mark.parametrize(
+    ("other", "is_equivalent"),
+    [
+        (ia.Layout("a, b -> a, b >> 2, b & 3", ["n", "n"], where="b < a + 1"), True),
+        (ia.Layout("i, j -> i, min(i, j) // 4, j % 4", ["n", "n"], where="j <= i"), True),
+        (ia.Layout("i, j -> i, j // 4, j % 4", ["n", "n"], where="j < i or j == i"), True),
+        (ia.Layout("i, j -> i, j // 4, j % 4", ["n", "n"]), False),
+        (ia.Layout("i, j -> i, j // 4, 3 - j % 4", ["n", "n"], where="j <= i"), False),
+        (ia.Layout("i, j -> i, j // 4, j % 4", ["m", "m"], where="j <= i"), False),
+        (ia.Layout("i, j -> i, j // 4, j % 4", ["n", "n"], where="j <= i", bits=4), False),
+        (ia.Layout("i, j -> i, j", ["n", "n"], where="j <= i"), False),
+    ],
+)
+def test_two_layouts_are_equivalent_however_they_are_written(other, is_equivalent):
+    layout = ia.Layout("i, j -> i, j // 4, j % 4", ["n", "n"], where="j <= i")
+    assert layout.is_equivalent_to(other) is other.is_equivalent_to(layout) is is_equivalent
+
+
+def test_a_larger_allocation_is_not_equivalent():
+    assert not ia.Layout("i -> i", [6]).is_equivalent_to(
+        ia.Layout("i -> i", [6], transformed_shape=[8])
+    )
+
+
+def test_maps_are_compared_under_conditions():
+    wrapped, plain = ia.IndexMap("i -> i % t"), ia.Layout("i -> i", ["n"])
+    assert not wrapped.is_equivalent_to(plain, ["n"])
+    assert wrapped.is_equivalent_to(plain, ["n"], assume="n <= t")
+    assert wrapped.is_equivalent_to(plain, assume="i < t")
+    assert wrapped.find_difference(plain, [9], assume="t == 8") == (8,)
+
+
+def test_a_range_takes_values_for_its_sizes():
+    spans = ia.IndexMap("i -> i // t + k, i % t").map_ranges(["n"])
+    assert [each.subs({"n": 9, "t": 4, "k": 2}) for each in spans] == [
+        ia.Range(2, 5),
+        ia.Range(0, 4),
+    ]

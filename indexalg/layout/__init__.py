@@ -1,0 +1,247 @@
+"""The `Layout` class: a map together with a logical shape.
+
+Here a layout is made, bound, composed, compared and stored. Its other methods are in base classes,
+one for each job.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Sized
+from typing import Any, Literal
+
+import numpy as np
+
+from indexalg.algebra.domain.domain import from_zero
+from indexalg.arrays.torch_library import is_compiling as is_compiling
+from indexalg.budget import depth_limited
+from indexalg.errors import IndexAlgError
+from indexalg.errors import quoted as quoted
+from indexalg.explanation.explainer import explain as explain
+from indexalg.explanation.explainer import layout_latex as layout_latex
+from indexalg.explanation.steps import Explanation as Explanation
+from indexalg.expr.form import has_sizes
+from indexalg.expr.printing import tuple_text
+from indexalg.expr.reader import ExprLike, Reader
+from indexalg.expr.symbols import Sympy as Sympy
+from indexalg.expr.symbols import symbol_for
+from indexalg.expr.to_sympy import SympyBuilder as SympyBuilder
+from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.index_map import as_results as as_results
+from indexalg.layout.arrays import LayoutArrays
+from indexalg.layout.facts import analysis_of as analysis_of
+from indexalg.layout.facts import words_of as words_of
+from indexalg.lazy import lazy as lazy
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.binding import (
+    bound,
+    check_allocation,
+    check_axis_names,
+    check_is_box,
+    read_axis_names,
+    read_where,
+)
+from indexalg.maps.composition import are_equivalent, composed, continued
+from indexalg.maps.formula import Refusals
+from indexalg.maps.layout_formats import layout_text, pickled, unpickled
+from indexalg.maps.words import Words, read_words
+from indexalg.repack.repacker import Repacker as Repacker
+
+
+class Layout(LayoutArrays):
+    """An index map on a logical shape: what to allocate, the inverse, the padding, and repacking.
+
+    Results are derived when they are first read, so a map that has no inverse is refused only then.
+
+    Args:
+        index_map: A function of the indices, text such as "i -> i // 4, i % 4", or an `IndexMap`.
+        shape: The logical shape. An extent is an integer, or an expression in sizes such as "n".
+        transformed_shape: Another shape to allocate, such as one with a halo, or "tight" for the
+            least. By default it is that of `IndexMap.map_shape`, with whole tiles.
+        assume: A condition on the sizes, such as "n % 4 == 0", or a list of them.
+        names: A name for each transformed axis, for the inverse, pictures and generated code.
+        where: A condition on the indices, such as "j <= i", or a function of them. Only the indices
+            that meet it are stored.
+        bits: The width of an element, from 1 to 7. The last transformed axis is then packed into
+            words, from the lowest bits up.
+        word: The integer dtype of those words.
+        codes: What the bits of an integer mean: "unsigned", "signed" for two's complement, or
+            "offset" for the value plus `2**(bits - 1)`. Without it, no value may be negative.
+
+    Raises:
+        UndecidedError: The "tight" shape was not found, or a given one was not shown to be enough.
+        IndexAlgError: The map cannot be read, a rank does not match, or `transformed_shape` is too
+            small.
+
+    >>> import numpy as np
+    >>> layout = Layout(lambda i: [i // 4, i % 4], [6])
+    >>> layout.transformed_shape, layout.padding, layout.padding_count
+    ((2, 4), i_inner + 4*i_outer >= 6, 2)
+    >>> layout.pack(np.arange(6), pad_value=-1)
+    array([[ 0,  1,  2,  3],
+           [ 4,  5, -1, -1]])
+    """
+
+    def __init__(
+        self,
+        index_map: Any,
+        shape: Sequence[ExprLike],
+        *,
+        transformed_shape: Sequence[ExprLike] | Literal["tight"] | None = None,
+        assume: Any = (),
+        names: Sequence[str] | None = None,
+        where: Any = None,
+        bits: int | None = None,
+        word: Any = "uint8",
+        codes: Literal["unsigned", "signed", "offset"] | None = None,
+    ) -> None:
+        is_listed = isinstance(shape, (list, tuple)) or _has_length(shape)
+        formula = formula_of(index_map, len(shape) if is_listed else None)
+        with Refusals(formula, given=shape):
+            reader = Reader(formula.symbols)
+            extents = reader.shape(shape)
+            formula.check_rank(len(extents), "the shape")
+            if has_sizes(extents):
+                check_is_box(formula.names, from_zero(extents))
+            stored = () if where is None else read_where(where, formula.names, reader.symbols)
+            is_tight = isinstance(transformed_shape, str) and transformed_shape.strip() == "tight"
+            is_given = transformed_shape is not None and not is_tight
+            allocated = reader.shape(transformed_shape) if is_given else None
+            condition = reader.conditions(assume)
+            axis_names = None if names is None else read_axis_names(names)
+            self._analysis = Analysis(
+                formula,
+                from_zero(extents),
+                condition,
+                reader.symbols,
+                allocated,
+                axis_names,
+                stored,
+            )
+            self._words = None
+            if bits is not None or codes is not None or type(word) is not str or word != "uint8":
+                self._words = read_words(bits, word, codes, rank=len(formula.outputs))
+            if axis_names is not None:
+                check_axis_names(self._analysis)
+            if allocated is not None:
+                check_allocation(self._analysis, allocated)
+            elif is_tight:
+                self._analysis.allocated = self._analysis.tight_shape()
+        is_as_given = isinstance(index_map, IndexMap) and self._analysis.formula is formula
+        self._map = index_map if is_as_given else index_map_of(self._analysis.formula)
+
+    def bind(self, /, **sizes: ExprLike) -> Layout:
+        """Give values to sizes.
+
+        Args:
+            **sizes: An expression for each size, by name. The other sizes stay symbolic.
+
+        Returns:
+            A new `Layout`, whose `transformed_shape` is this one's at those sizes.
+
+        Raises:
+            IndexAlgError: There is no such size, or a value breaks one of the `assumptions`. An
+                extent of 0 is allowed.
+
+        >>> Layout("i -> i // t, i % t", ["n"]).bind(n=50, t=32).transformed_shape
+        (2, 32)
+        """
+        analysis = self._analysis
+        with analysis.refusals():
+            reader = Reader(analysis.symbols)
+            values = reader.bindings(sizes, analysis.size_names)
+            return layout_of(bound(analysis, values, reader.symbols), self._words)
+
+    def then(self, other: Any) -> Layout:
+        """Compose two layouts: first this one, then `other` on its transformed shape.
+
+        Args:
+            other: An `IndexMap`, a function or text; or a `Layout` of the transformed shape.
+
+        Returns:
+            One simplified `Layout`, which packs as the two would in turn.
+
+        Raises:
+            IndexAlgError: `other` does not fit the transformed shape, or has other `bits`.
+
+        >>> Layout("i -> i // 4, i % 4", [6]).then("a, b -> 4*a + b")
+        Layout('lambda i: [i]', (6,), transformed_shape=(8,))
+        """
+        first = self._analysis
+        with first.refusals():
+            shape = first.transformed_shape
+            if isinstance(other, Layout):
+                second = analysis_of(other)
+                if second.shape != shape:
+                    raise IndexAlgError(
+                        f"the next layout takes the shape {tuple_text(second.shape)}, "
+                        f"but this one gives {tuple_text(shape)}"
+                    )
+            else:
+                formula = formula_of(other, len(shape))
+                formula.check_rank(len(shape), "the transformed shape")
+                second = continued(first, formula)
+            with second.refusals():
+                _ = second.transformed_shape
+            words = (words_of(other) if isinstance(other, Layout) else None) or self._words
+            if self._words not in (None, words):
+                raise IndexAlgError("the two layouts differ in bits=, word= or codes=; use convert")
+            if words is not None:
+                words = read_words(*words, rank=len(second.formula.outputs))
+            return layout_of(composed(first, second), words)
+
+    def is_equivalent_to(self, other: Layout) -> bool:
+        """Decide whether two layouts store the same indices in the same cells of the same shape.
+
+        Args:
+            other: Another `Layout`. Sizes are matched by name, and meet the assumptions of both.
+
+        Returns:
+            `True` if that is proved, however the two are written. `False` if they differ at some
+                sizes, or in `bits`, `word` or `codes`.
+
+        Raises:
+            UndecidedError: They were neither proved alike nor seen to differ.
+            IndexAlgError: `other` is no layout, or one of the two has no transformed shape.
+
+        >>> tiles = Layout("i -> i // 4, i % 4", [6])
+        >>> tiles.is_equivalent_to(Layout("i -> i >> 2, i & 3", [6]))
+        True
+        """
+        with self._analysis.refusals():
+            theirs = analysis_of(other, "is_equivalent_to")
+            return self._words == words_of(other) and are_equivalent(self._analysis, theirs)
+
+    def _key(self) -> tuple[object, ...]:
+        analysis = self._analysis
+        symbols = [symbol_for(name, analysis.symbols) for name in analysis.size_names]
+        conditions = frozenset(analysis.condition), frozenset(analysis.where)
+        return self._map, analysis.shape, analysis.own_allocation, conditions, self._words, *symbols
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, Layout) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self._map, self._analysis.shape))
+
+    @depth_limited
+    def __repr__(self) -> str:
+        return layout_text(self._analysis, self._words)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickle, (self._map, *pickled(self._analysis, self._words))
+
+
+def _has_length(shape: Any) -> bool:
+    return isinstance(shape, Sized) and np.iterable(shape)  # an array of rank 0 is sized
+
+
+def layout_of(analysis: Analysis, words: Words | None = None) -> Layout:
+    """A layout from parts that are known to fit together."""
+    layout = object.__new__(Layout)
+    layout.__dict__.update(_analysis=analysis, _words=words, _map=index_map_of(analysis.formula))
+    return layout
+
+
+def _unpickle(index_map: IndexMap, *rest: Any) -> Layout:
+    """Stored pickles name this function, so it stays here."""
+    return layout_of(*unpickled(formula_of(index_map), *rest))
