@@ -74,6 +74,12 @@ def test_z3_spends_from_the_budget_of_the_call(text, options, monkeypatch):
     assert sum(resources) < 5 * 600_000
 
 
+def test_a_cap_on_a_size_does_not_lead_the_proof_of_a_bound_astray(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WORK", 100_000)
+    layout = ia.Layout(_ZIGZAG, ["n", "n"], transformed_shape=["2*n*n"], assume="n < 2**15")
+    assert layout.bind(n=3).pack([[1] * 3] * 3).sum() == 9
+
+
 def test_z3_is_stopped_where_it_does_not_count_its_work(monkeypatch):
     import z3
 

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, TypeAlias
 from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import find_piece, pruned, shows, simplest, split_into_cases
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
@@ -42,6 +43,7 @@ from indexalg.expr.conditions import (
     TRUE,
     Claim,
     Comparison,
+    comparisons_in,
     comparisons_of,
     conjunction,
     disjunction,
@@ -53,6 +55,7 @@ from indexalg.expr.form import (
     Atom,
     Expr,
     atoms_of,
+    constant_of,
     divisions,
     has_indices,
     independent_groups,
@@ -62,6 +65,7 @@ from indexalg.expr.form import (
     linear,
     positions,
     size,
+    terms_of,
     uses,
     uses_of_all,
 )
@@ -78,6 +82,7 @@ from indexalg.limits import (
     MAX_PARTS,
     MAX_QUICKLY_SAMPLED_SIZES,
     MAX_SAMPLED_SIZES,
+    MAX_SPLIT_VALUES,
     MAX_TABULATED,
 )
 
@@ -102,6 +107,32 @@ def maximize(domain: Domain, expr: Expr) -> Maximum:
 def _least_of(scope: Scope, bounds: Iterable[Expr | None]) -> Expr | None:
     known = [bound for bound in bounds if bound is not None]
     return functools.reduce(functools.partial(minimum, scope), known[::-1]) if known else None
+
+
+def without_caps(domain: Domain, above: int = 0) -> Domain:
+    """Without the caps on sizes, such as `n < 2**31`, that lie `above` a number.
+
+    They lead proofs astray, and what holds without them holds with them.
+    """
+
+    def is_cap(comparison: Comparison) -> bool:
+        expr, relation = comparison
+        is_falling = all(k < 0 for k in terms_of(expr).values())
+        return relation == ">=" and is_falling and constant_of(expr) > above
+
+    sizes = domain.sizes
+    rest = [claim for claim in sizes.condition if not all(map(is_cap, comparisons_in(claim)))]
+    if len(rest) == len(sizes.condition):
+        return domain
+    return Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest), domain.where)
+
+
+def _without_idle_caps(domain: Domain, expr: Expr) -> Domain:
+    """A cap may matter if it leaves few values, or if the question has a number as large."""
+    exprs = [expr, *domain.stops, *exprs_of(domain.where)]
+    sums = [*exprs, *[operand for atom in atoms_of(exprs) for operand in atom.args]]
+    numbers = [abs(k) for each in sums for k in (constant_of(each), *terms_of(each).values())]
+    return without_caps(domain, max(MAX_SPLIT_VALUES, *numbers))
 
 
 # Guessing a bound
@@ -179,6 +210,7 @@ def _greatest(domain: Domain, expr: Expr) -> Expr | None:
             return top
         point = where_greatest(points, expr)
         return None if point is None else evaluate([expr], point)[0]
+    domain = _without_idle_caps(domain, expr)
     top = _at_points(domain, expr)
     if top is None and (multiples := multiples_of(domain)) is not None:
         top = _at_points(multiples.domain, *multiples.into([expr]))
@@ -436,8 +468,10 @@ class Bounder:
         samples = sampled_greatest(domain, expr)
         slacks = _fitted(_guesses(domain, self.scope, expr), samples) if samples else {}
         closest = sorted(slacks, key=lambda guess: (slacks[guess], length(guess)))
+        wider = _without_idle_caps(domain, expr)
+        scope = self.scope if wider is domain else wider.scope()
         for guess in closest[:MAX_GUESSED_BOUNDS]:
-            if shows(self.scope, Comparison(guess - expr)):
+            if shows(scope, Comparison(guess - expr)):
                 return guess
         (inner,), parts = by_parts([expr], digit_choices([expr])[-1])
         if not all(map(is_index, parts)) and (box := self.box_of(parts)) is not None:

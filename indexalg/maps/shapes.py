@@ -20,13 +20,19 @@ from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
-from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, conjunction, disjunction
+from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, size, size_atom, terms_of, uses_of_all
+from indexalg.expr.form import Expr, size, size_atom, uses_of_all
 from indexalg.expr.printing import expr_text, point_text
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.digit_map import DigitMap
-from indexalg.iterators.extremes import Bounder, maximize, sampled_greatest, where_greatest
+from indexalg.iterators.extremes import (
+    Bounder,
+    maximize,
+    sampled_greatest,
+    where_greatest,
+    without_caps,
+)
 from indexalg.iterators.shape_rule import ShapeRule, interval_spans
 from indexalg.limits import MAX_CORNERS, MAX_QUICKLY_SAMPLED_SIZES
 
@@ -84,7 +90,7 @@ def _exact_spans(
     if domain.where and is_proved(domain, FALSE):
         return [span or (0, 0) for span in spans]  # no index is stored
     if domain.sizes and not domain.where:
-        for wider in _without_caps(outputs, spans, domain):
+        for wider in _wider_domains(outputs, spans, domain):
             with attempt(1 / 2, is_extra=wider is domain), contextlib.suppress(IndexAlgError):
                 if box := _by_inverse(outputs, spans, wider):
                     return box
@@ -117,22 +123,15 @@ def _least(output: Expr, domain: Domain) -> Expr | None:
     return None if negated is None else -negated
 
 
-def _without_caps(
+def _wider_domains(
     outputs: Sequence[Expr], spans: Sequence[Span | None], domain: Domain
 ) -> Iterator[Domain]:
-    """Caps such as `n < 2**31` lead proofs astray, and what is exact without them is with them."""
+    """`domain`, and then the same without caps, if that leaves the rule's intervals as they are."""
     yield domain
-    sizes = domain.sizes
-    rest = [claim for claim in sizes.condition if not all(map(_is_cap, comparisons_in(claim)))]
-    if len(rest) < len(sizes.condition):
-        wider = Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest))
+    if (wider := without_caps(domain)) is not domain:
         with contextlib.suppress(IndexAlgError):
             if interval_spans(outputs, ShapeRule(wider)) == list(spans):
                 yield wider
-
-
-def _is_cap(comparison: Comparison) -> bool:
-    return comparison.relation == ">=" and all(k < 0 for k in terms_of(comparison.expr).values())
 
 
 def _by_inverse(
