@@ -12,25 +12,16 @@ from typing import Any, Literal
 import numpy as np
 
 from indexalg.algebra.domain.domain import from_zero
-from indexalg.arrays.torch_library import is_compiling as is_compiling
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
-from indexalg.errors import quoted as quoted
-from indexalg.explanation.explainer import explain as explain
-from indexalg.explanation.explainer import layout_latex as layout_latex
-from indexalg.explanation.steps import Explanation as Explanation
 from indexalg.expr.form import has_sizes
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Sympy as Sympy
 from indexalg.expr.symbols import symbol_for
-from indexalg.expr.to_sympy import SympyBuilder as SympyBuilder
 from indexalg.index_map import IndexMap, formula_of, index_map_of
-from indexalg.index_map import as_results as as_results
 from indexalg.layout.arrays import LayoutArrays
 from indexalg.layout.facts import analysis_of as analysis_of
 from indexalg.layout.facts import words_of as words_of
-from indexalg.lazy import lazy as lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import (
     bound,
@@ -44,7 +35,6 @@ from indexalg.maps.composition import are_equivalent, composed, continued
 from indexalg.maps.formula import Refusals
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
 from indexalg.maps.words import Words, read_words
-from indexalg.repack.repacker import Repacker as Repacker
 
 
 class Layout(LayoutArrays):
