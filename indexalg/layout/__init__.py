@@ -82,7 +82,7 @@ class Layout(LayoutArrays):
         where: Any = None,
         bits: int | None = None,
         word: Any = "uint8",
-        codes: Literal["unsigned", "signed", "offset"] | None = None,
+        codes: str | None = None,
     ) -> None:
         is_listed = isinstance(shape, (list, tuple)) or _has_length(shape)
         formula = formula_of(index_map, len(shape) if is_listed else None)
