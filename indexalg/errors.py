@@ -22,10 +22,16 @@ class IndexAlgError(ValueError):
     """
 
     subject: str | None = None  # the map and the shape, or the claim, once the message gives them
+    _cause: str | None = None
+
+    @property
+    def cause(self) -> str:
+        """For the library's own use: the message as it was raised, before any line was added."""
+        return self._cause or str(self)
 
     def add_line(self, line: str) -> None:
         """For the library's own use: say what was refused, or the way out."""
-        self.args = (f"{self}\n  {line}",)
+        self._cause, self.args = self.cause, (f"{self}\n  {line}",)
 
 
 class NotInjectiveError(IndexAlgError):

@@ -229,7 +229,7 @@ def explain(analysis: Analysis) -> Explanation:
     except UndecidedError as refusal:  # it was given up on before there was a record of steps
         steps, show = Steps(), Notation(analysis.formula.names, r"\tau")
         unknown = say("still unknown: the inverse and the padding")
-        steps.add("inverse", "undecided", unknown, words(str(refusal).splitlines()[0]))
+        steps.add("inverse", "undecided", unknown, words(refusal.cause))
         return Explanation(_layout_title(analysis, show), steps, show.printer.definitions)
 
 

@@ -207,7 +207,7 @@ def test_an_undecided_map_ends_in_what_is_unknown():
 
 def test_an_undecided_shape_says_so():
     last = explain("i, j -> (i - n) ^ j, j", ["m", 4]).steps[-1]
-    assert last.rule == "undecided" and "negative" in last.reason
+    assert last.rule == "undecided" and "negative" in last.reason and "\n" not in last.reason
 
 
 def test_a_map_that_goes_negative_is_refused():
