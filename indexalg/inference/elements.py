@@ -159,13 +159,13 @@ def to_words(elements: Any, bits: int, word: str) -> Any:
     return packed.view(dtype.newbyteorder("<")).astype(dtype)
 
 
-def differs(found: Any, expected: Any) -> Any:
+def differs(actual: Any, expected: Any) -> Any:
     """As `!=`, except that a NaN equals a NaN."""
-    unequal = found != expected
+    unequal = actual != expected
     return (
         unequal
-        if found.dtype.kind in "iub"
-        else unequal & ((found == found) | (expected == expected))
+        if actual.dtype.kind in "iub"
+        else unequal & ((actual == actual) | (expected == expected))
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -194,7 +194,7 @@ def infer(
     *,
     dtype: Any = "int64",
     bits: int | None = None,
-    codes: str | None = None,
+    codes: Literal["unsigned", "signed", "offset"] | None = None,
 ) -> Layout:
     """Find the formula of an existing packing function.
 

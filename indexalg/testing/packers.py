@@ -183,12 +183,14 @@ class PackerCheck:
             return self._cells(function(filling.elements.array(values.reshape(table.shape))))
 
         for values in series:
-            found = cells_of(values)
-            is_wrong = differs(found, table.packed(values, filling.pad))
+            actual = cells_of(values)
+            is_wrong = differs(actual, table.packed(values, filling.pad))
             if filling.pad_value is None:
                 is_wrong &= table.owners != PADDING
             if (cell := first_true(is_wrong)) is not None:
-                has = self._describe(found[cell], [cells_of(each)[cell] for each in series], series)
+                has = self._describe(
+                    actual[cell], [cells_of(each)[cell] for each in series], series
+                )
                 if table.owners[cell] == PADDING:
                     has += f", not the pad value {filling.pad_value}"
                 raise AssertionError(
@@ -207,12 +209,14 @@ class PackerCheck:
             return self._elements(function(self._stored(table.packed(values, pad))))
 
         for values in series:
-            found = elements_of(values)
-            is_wrong = differs(found, values) & table.is_stored
+            actual = elements_of(values)
+            is_wrong = differs(actual, values) & table.is_stored
             if fill_value is not None:
-                is_wrong |= (found != filling._replace(pad_value=fill_value).pad) & ~table.is_stored
+                is_wrong |= (
+                    actual != filling._replace(pad_value=fill_value).pad
+                ) & ~table.is_stored
             if (k := first_true(is_wrong)) is not None:
-                has = self._describe(found[k], [elements_of(each)[k] for each in series], series)
+                has = self._describe(actual[k], [elements_of(each)[k] for each in series], series)
                 raise AssertionError(
                     f"{self._name} is wrong at {table.describe_index(k)}: it has {has}"
                 )
@@ -230,25 +234,25 @@ class PackerCheck:
         if self._words is None:
             return shaped(self._name, result, shape).ravel()
         bits, word, _ = self._words
-        found = shaped(self._name, result, (*shape[:-1], self._words.count(shape[-1])))
-        if found.dtype.name != word:
-            raise AssertionError(f"{self._name} gives words of {found.dtype}, not of {word}")
-        cells = from_words(found, bits)[..., : shape[-1]]
-        is_dirty = found != to_words(cells, bits, word)
+        actual = shaped(self._name, result, (*shape[:-1], self._words.count(shape[-1])))
+        if actual.dtype.name != word:
+            raise AssertionError(f"{self._name} gives words of {actual.dtype}, not of {word}")
+        cells = from_words(actual, bits)[..., : shape[-1]]
+        is_dirty = actual != to_words(cells, bits, word)
         if self._filling.pad_value is not None and (k := first_true(is_dirty)) is not None:
             raise AssertionError(
-                f"{self._name} is wrong at the word {point_at(k, found.shape)}: "
+                f"{self._name} is wrong at the word {point_at(k, actual.shape)}: "
                 "the bits after its last element are not zeros"
             )
         return cells.ravel()
 
     def _elements(self, result: Any) -> Any:
         """Of an unpacker's result, which may have extended their signs where no codes are given."""
-        found = self._filling.elements.read(shaped(self._name, result, self._table.shape)).ravel()
-        if self._words is None or self._words.codes or found.dtype.kind != "i":
-            return found
-        found, count = found.astype(np.int64), 1 << self._words.bits
-        return np.where((-count // 2 <= found) & (found < 0), found + count, found)
+        actual = self._filling.elements.read(shaped(self._name, result, self._table.shape)).ravel()
+        if self._words is None or self._words.codes or actual.dtype.kind != "i":
+            return actual
+        actual, count = actual.astype(np.int64), 1 << self._words.bits
+        return np.where((-count // 2 <= actual) & (actual < 0), actual + count, actual)
 
     def _describe(self, value: Any, history: Sequence[Any], series: Sequence[Any]) -> str:
         """A wrong value, by what stood in its place for each array of the series."""

@@ -102,12 +102,12 @@ def _sizes_to_check(
                 f"sizes must be a dict such as {{'n': 50}}, or a list of them, not {quoted(sizes)}"
             )
         return [_read_sizes(layout, each) for each in listed]
-    found = analysis_of(layout)
-    if not found.size_names:
+    analysis = analysis_of(layout)
+    if not analysis.size_names:
         return [{}]
-    with found.refusals():
-        _ = found.transformed_shape  # a layout that has none is refused for that reason
-        if not (chosen := choose_sizes(found)):
+    with analysis.refusals():
+        _ = analysis.transformed_shape  # a layout that has none is refused for that reason
+        if not (chosen := choose_sizes(analysis)):
             raise IndexAlgError("no small sizes suit this layout; choose some with sizes=")
     return [*chosen]
 
@@ -222,19 +222,19 @@ class _Checker:
     def _check_forward(self, results: list[Any]) -> None:
         table = self._table
         for k, (cell, result) in enumerate(zip(table.targets.tolist(), results)):
-            if (found := _as_index(result)) != cell:
+            if (actual := _as_index(result)) != cell:
                 raise AssertionError(
                     f"forward= is wrong at the index {as_point(table.indices[k])}, which is in "
-                    f"the cell {tuple(cell)}: it gives {tuple(found)}"
+                    f"the cell {tuple(cell)}: it gives {tuple(actual)}"
                 )
 
     def _check_inverse(self, name: str, results: list[Any]) -> None:
         table = self._table
         for k, (index, result) in enumerate(zip(table.indices.tolist(), results)):
-            if (found := _as_index(result)) != index:
+            if (actual := _as_index(result)) != index:
                 raise AssertionError(
                     f"{name} is wrong at the cell {as_point(table.targets[k])}, which holds the "
-                    f"index {tuple(index)}: it gives {tuple(found)}"
+                    f"index {tuple(index)}: it gives {tuple(actual)}"
                 )
 
     def _check_padding(self, name: str, flags: Any) -> None:
