@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import sympy
 
 from indexalg.algebra.domain.sizes import Span
@@ -18,14 +17,12 @@ from indexalg.expr.form import has_sizes, index, size, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
 from indexalg.expr.printing import TablesApart, claim_text, map_text, sizes_text
-from indexalg.expr.reader import ExprLike, Range, Reader, make_range, sequence
+from indexalg.expr.reader import ExprLike, Range, Reader, is_iterable, make_range, sequence
 from indexalg.expr.symbols import (
     Symbols,
     Sympy,
-    adopt,
     adopt_all,
     describe_symbol,
-    name_of,
     plain_symbol,
     restore_symbol,
     restore_symbols,
@@ -74,15 +71,15 @@ class IndexMap:
             self.__dict__["_formula"] = formula_of(initial_indices)
             return
         given = sequence(initial_indices, "initial_indices")
-        symbols: Symbols = {}
-        if not all(isinstance(each, sympy.Symbol | str) for each in given):
+        reader = Reader()
+        names = [name for each in given if (name := reader.name(each)) is not None]
+        if len(names) < len(given):
             raise IndexAlgError(
                 f"initial_indices must be sympy symbols or names, not {quoted(given)}"
             )
-        names = [name_of(each) if isinstance(each, str) else adopt(symbols, each) for each in given]
         check_index_names(names)
-        reader = Reader(symbols, {name: index(k) for k, name in enumerate(names)})
-        is_one = isinstance(final_indices, str) or not np.iterable(final_indices)
+        reader.indices = {name: index(k) for k, name in enumerate(names)}
+        is_one = isinstance(final_indices, str) or not is_iterable(final_indices)
         items = read_outputs(final_indices if is_one else list(final_indices), reader)
         formula = Formula.of_items(names, items, reader.symbols)
         initial = [

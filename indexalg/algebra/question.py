@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-import sympy
-
 from indexalg.algebra.domain.deciding import (
     check_is_consistent,
     check_is_defined,
@@ -32,7 +30,7 @@ from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import DIV, MOD, POW2
 from indexalg.expr.printing import claim_text, expr_text
 from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Sympy, adopt, name_of, symbol_for
+from indexalg.expr.symbols import Sympy, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 
 NO_RANGES: Mapping[Any, Any] = MappingProxyType({})
@@ -86,8 +84,8 @@ class Question(PublicCall):
             compared = [branch(self.claim, 1, 0)]
         exprs = [*self.exprs, *compared]
         if self._has_claim:  # a counterexample gives each name a value, even one that cancels
-            written = {*self.reader.sizes_read, *self.reader.symbols}.difference(self.names)
-            exprs += map(size, sorted(written))
+            written = {*self.reader.sizes_read, *self.reader.symbols, *self.reader.variables}
+            exprs += map(size, sorted(written.difference(self.names)))
         return Domain.of(self.spans, exprs, self.reader.symbols, condition)
 
     @property
@@ -106,11 +104,11 @@ class Question(PublicCall):
             check_is_defined(self.domain, [branch(self.claim, 1, 0)], is_doubtful, self.names)
 
     def name(self, key: Any) -> str:
-        if isinstance(key, sympy.Symbol):
-            return adopt(self.reader.symbols, key)
-        if not isinstance(key, str):
-            raise IndexAlgError(f"an index is a sympy symbol or its name, not {quoted(key)}")
-        return name_of(key.strip())
+        if (name := self.reader.name(key)) is None:
+            raise IndexAlgError(
+                f"an index is a sympy symbol, a TVM Var or its name, not {quoted(key)}"
+            )
+        return name
 
     def with_multiples(self, of_indices: bool = True) -> Question | None:
         """The same question, with each known multiple as a product. Results are translated back."""

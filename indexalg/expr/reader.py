@@ -18,11 +18,12 @@ from indexalg.expr.conditions import Claim, Condition, tidied
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
+from indexalg.expr.from_tvm import TvmReader, adopt_variable, is_tvm_claim, tvm_kind
 from indexalg.expr.symbols import Symbols, Sympy, adopt, name_of, symbol_for
 from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
 
-ExprLike: TypeAlias = Any  # an int, a numpy integer, a sympy expression or text
+ExprLike: TypeAlias = Any  # an int, a numpy integer, text, or an expression of sympy or TVM
 
 
 @functools.lru_cache(maxsize=512)
@@ -31,9 +32,13 @@ def _sizes_only(text: str) -> tuple[Expr, Set[str]]:
     return reader.expr(reader.tree), reader.sizes_read
 
 
+def is_iterable(value: Any) -> bool:
+    return np.iterable(value) and not tvm_kind(value)  # TVM's expressions can be indexed
+
+
 def sequence(values: Any, what: str) -> list[Any]:
     if not isinstance(values, (list, tuple)) and (
-        isinstance(values, str | bytes | Mapping | Set | range) or not np.iterable(values)
+        isinstance(values, str | bytes | Mapping | Set | range) or not is_iterable(values)
     ):
         raise IndexAlgError(f"{what} must be a list or a tuple, not {quoted(values)}")
     try:
@@ -61,7 +66,17 @@ class Reader:
         self.indices = indices or {}
         self.tables: Mapping[str, Table] = {}  # those that the texts of a pickle name
         self.sizes_read: set[str] = set()  # in text, those that cancel too
+        self.variables: dict[str, Any] = {}  # TVM's, by name
         self._multiply = multiply
+
+    def name(self, key: Any) -> str | None:
+        """The name of an index or a size that is given as text, as a symbol or as a `Var`."""
+        if isinstance(key, sympy.Symbol):
+            return adopt(self.symbols, key)
+        if kind := tvm_kind(key):
+            variable = key.var if kind == "IterVar" else key
+            return adopt_variable(self.variables, variable) if kind in ("Var", "IterVar") else None
+        return name_of(key.strip()) if isinstance(key, str) else None
 
     def _text(self, value: str) -> TextReader:
         text = TextReader(limited(value), self.indices, self._multiply, self.tables)
@@ -81,6 +96,8 @@ class Reader:
             return within_limits(int(value))
         if isinstance(value, sympy.Basic):
             return SympyReader(self.symbols, self.indices, self._multiply).expr(value)
+        if tvm_kind(value):
+            return TvmReader(self.variables, self.indices, self._multiply).expr(value)
         if isinstance(value, np.ndarray) and value.ndim == 0:
             return self.expr(value.item())
         if isinstance(value, float | np.floating):
@@ -92,7 +109,7 @@ class Reader:
         """All of `values`, which is one condition or several."""
         if isinstance(values, tuple | list) and not values:
             return []
-        if isinstance(values, bool | np.bool_ | str | sympy.Basic):
+        if isinstance(values, bool | np.bool_ | str | sympy.Basic) or tvm_kind(values):
             return tidied([self.claim(values)])
         items = sorted(values, key=str) if isinstance(values, Set) else sequence(values, what)
         return [claim for item in items for claim in self.conditions(item, what)]
@@ -109,6 +126,8 @@ class Reader:
             return text.claim(text.tree)
         if isinstance(value, sympy.Basic):
             return SympyReader(self.symbols, self.indices).claim(value)
+        if tvm_kind(value):
+            return TvmReader(self.variables, self.indices).claim(value)
         raise IndexAlgError(f"{quoted(value)} is no condition; write it as text or with sympy")
 
     def is_claim(self, value: Any) -> bool:
@@ -116,7 +135,7 @@ class Reader:
         if isinstance(value, str):
             return is_claim(self._text(value).tree)
         is_boolean = isinstance(value, bool | np.bool_ | sympy.logic.boolalg.Boolean)
-        return is_boolean and not isinstance(value, sympy.Symbol)
+        return (is_boolean and not isinstance(value, sympy.Symbol)) or is_tvm_claim(value)
 
     def extent(self, value: ExprLike) -> Expr:
         if type(value) is int and 0 <= value <= sys.maxsize:
@@ -130,11 +149,14 @@ class Reader:
         return tuple(map(self.extent, sequence(values, "a shape")))
 
     def range(self, value: Any) -> tuple[Expr, Expr]:
-        """The start and the stop of a `Range`, a Python `range` or a bare extent."""
+        """The start and the stop of a `Range`, ours or TVM's, a Python `range` or an extent."""
         if type(value) is int:
             return 0, self.extent(value)
         if isinstance(value, Range):
             return self.expr(value.start), self.expr(value.stop)
+        if tvm_kind(value) == "Range":
+            start = self.expr(value.min)
+            return start, start + self.extent(value.extent)
         if isinstance(value, range):
             if value.step != 1:
                 raise IndexAlgError(f"{value} has a step; write the stride into the map")
@@ -153,7 +175,7 @@ class Reader:
             )
         bound = {}
         for key, value in values.items():
-            name = adopt(self.symbols, key) if isinstance(key, sympy.Symbol) else name_of(str(key))
+            name = self.name(key) or str(key)
             if known is not None and name not in known:
                 raise IndexAlgError(
                     f"there is no size {name!r}; the sizes are: {', '.join(known) or 'none'}"

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import sympy
 from sympy.core.function import Application
 
@@ -18,7 +17,6 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.branches import whole_branch
 from indexalg.expr.conditions import Claim, Comparison, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of
-from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.operators import AND, BRANCHES, DIV, MAX, MIN, MOD, OR, POW2, SIZE, XOR, Kind
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
@@ -131,13 +129,6 @@ def _is_plain(x: Sympy) -> bool:
     return x.is_nonnegative or not any(symbol.is_real for symbol in x.free_symbols)
 
 
-def _is_predicate(value: Any) -> bool:
-    if isinstance(value, str):
-        return is_claim(TextReader(limited(value), {}).tree)
-    is_boolean = isinstance(value, bool | np.bool_ | sympy.logic.boolalg.Boolean)
-    return is_boolean and not isinstance(value, sympy.Symbol)
-
-
 def _sides(exprs: Iterable[Expr]) -> list[Expr]:
     return [side for atom in atoms_of(exprs) if atom.op in BRANCHES for side in atom.args[2:]]
 
@@ -160,7 +151,7 @@ def to_torch(expr: Any) -> Sympy:
     PythonMod(k - 1, 4)
     """
     reader = Reader()
-    if not _is_predicate(expr):
+    if not reader.is_claim(expr):
         form = reader.expr(expr)
         return _ToTorch(reader.symbols, _sides([form])).expr(form)
     claim = reader.claim(expr)

@@ -1,148 +1,82 @@
-"""TVM's `IndexMap` objects, in and out."""
+"""TVM's `IndexMap` in and out, and results as its nodes. `expr/from_tvm.py` reads those."""
 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence, Set
+from numbers import Integral
 from typing import Any
+
+import sympy
 
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import apply, branch, shift_left, shift_right, within_limits
-from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
-from indexalg.expr.form import Atom, Expr, index, lone_atom, size
-from indexalg.expr.from_text import Binary
-from indexalg.expr.operators import (
-    AND,
-    BRANCHES,
-    DIV,
-    IF_LESS,
-    INDEX,
-    MAX,
-    MIN,
-    MOD,
-    OR,
-    POW2,
-    SIZE,
-    XOR,
-)
+from indexalg.expr.conditions import Claim, Comparison, exprs_of
+from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, index, lone_atom, terms_of
+from indexalg.expr.from_text import clean, limited
+from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, tvm_kind
+from indexalg.expr.operators import BRANCHES, IF_LESS, INDEX, POW2, SIZE
 from indexalg.expr.printing import ordered_terms
-from indexalg.expr.symbols import name_of, unique_names
+from indexalg.expr.reader import Reader, sequence
+from indexalg.expr.symbols import name_of
 from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.maps.formula import Formula, Refusals
 
-_NODES = {
-    DIV: "FloorDiv",
-    MOD: "FloorMod",
-    XOR: "BitwiseXor",
-    OR: "BitwiseOr",
-    AND: "BitwiseAnd",
-    MIN: "Min",
-    MAX: "Max",
-}
-_BINARY: Mapping[str, Binary] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "LShift": shift_left,
-    "RShift": shift_right,
-    **{node: functools.partial(apply, op) for op, node in _NODES.items()},
-}
-_RELATIONS = {"LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "EQ": "==", "NE": "!="}
-_JUNCTIONS = {
-    "And": conjunction,
-    "BitwiseAnd": conjunction,
-    "Or": disjunction,
-    "BitwiseOr": disjunction,
-}
-_INDEX_TYPES = ("int32", "int64")  # any other wraps around, or is no integer
-_TRUNCATING = {"Div": "truncdiv; use floordiv", "Mod": "truncmod; use floormod"}
+_RELATION_NODES = {relation: node for node, relation in RELATIONS.items()}
 
 
-class _FromTvm:
-    """TVM tells variables apart by identity, and here a size is its name."""
-
-    def __init__(self) -> None:
-        self._sizes: dict[str, Any] = {}
-
-    def formula(self, given: Any) -> Formula:
-        values: dict[Any, Expr] = {var: index(k) for k, var in enumerate(given.initial_indices)}
-        outputs = [self._expr(node, values) for node in given.final_indices]
-        names = [name_of(str(var.name)) for var in given.initial_indices]
-        formula, inverse = Formula.of_items(names, outputs, {}), given.inverse_index_map
-        return formula if inverse is None else formula.with_inverse(self.formula(inverse))
-
-    def _expr(self, node: Any, values: dict[Any, Expr]) -> Expr:
-        kind = type(node).__name__
-        if kind == "IntImm":
-            return int(node.value)
-        if str(node.ty) not in _INDEX_TYPES:
-            raise IndexAlgError(f"{node} has the type {node.ty}; indices are int32 or int64")
-        if node in values:
-            return values[node]
-        if kind in _BINARY:
-            value = _BINARY[kind](self._expr(node.a, values), self._expr(node.b, values))
-        elif kind == "BitwiseNot":
-            value = -1 - self._expr(node.a, values)
-        elif kind == "Select":
-            value = self._branch(node.condition, node.true_value, node.false_value, values)
-        elif kind == "Call" and str(getattr(node.op, "name", "")).endswith(".if_then_else"):
-            test, then, otherwise = node.args
-            value = self._branch(test, then, otherwise, values)
-        elif kind == "Cast" and str(node.value.ty) == "bool":
-            value = branch(self._claim(node.value, values), 1, 0)
-        elif kind == "Cast":
-            value = self._expr(node.value, values)
-        elif kind == "Var":
-            value = self._size(node)
-        else:
-            raise IndexAlgError(
-                f"an IndexMap cannot express TVM's {_TRUNCATING.get(kind, kind)}: {node!s:.200}"
-            )
-        values[node] = within_limits(value)
-        return value
-
-    def _branch(self, test: Any, then: Any, otherwise: Any, values: dict[Any, Expr]) -> Expr:
-        claim = self._claim(test, values)
-        return branch(claim, self._expr(then, values), self._expr(otherwise, values))
-
-    def _claim(self, node: Any, values: dict[Any, Expr]) -> Claim:
-        kind = type(node).__name__
-        if kind == "IntImm":
-            return TRUE if node.value else FALSE
-        if kind in _RELATIONS:
-            return compare(self._expr(node.a, values), _RELATIONS[kind], self._expr(node.b, values))
-        if kind in _JUNCTIONS:
-            return _JUNCTIONS[kind]([self._claim(node.a, values), self._claim(node.b, values)])
-        if kind in ("Not", "BitwiseNot"):
-            return self._claim(node.a, values).negated()
-        raise IndexAlgError(f"an IndexMap cannot express TVM's {kind} as a test: {node!s:.200}")
-
-    def _size(self, var: Any) -> Expr:
-        name = name_of(str(var.name))
-        name = unique_names([name], ())[0]  # TVM's names need not be Python's
-        if not self._sizes.setdefault(name, var).same_as(var):
-            raise IndexAlgError(f"two different TVM variables are named {name!r}; rename one")
-        return size(name)
+def _from_tvm(given: Any, variables: dict[str, Any]) -> Formula:
+    """An index is told by identity, so that several may have one name."""
+    reader = TvmReader(variables, {})
+    reader.values.update({var: index(k) for k, var in enumerate(given.initial_indices)})
+    outputs = [reader.expr(node) for node in given.final_indices]
+    names = [name_of(str(var.name)) for var in given.initial_indices]
+    formula, inverse = Formula.of_items(names, outputs, {}), given.inverse_index_map
+    return formula if inverse is None else formula.with_inverse(_from_tvm(inverse, variables))
 
 
 class _ToTvm:
     """Builds nodes directly, as TVM's operators would fold some and so change the map's shape."""
 
-    def __init__(self, tirx: Any, names: tuple[str, ...], sizes: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        tirx: Any,
+        exprs: Sequence[Expr],
+        variables: Mapping[str, Any],
+        sizes: dict[str, Any],
+        names: Sequence[str] = (),
+    ) -> None:
         self._tirx = tirx
-        self.indices = [tirx.Var(name, "int64") for name in names]
-        self._sizes = sizes
+        self._variables = variables  # the caller's
+        self._sizes = sizes  # those made so far, which a map shares with its inverse
+        types = {str(variable.ty) for variable in variables.values()}
+        self._type = "int32" if types == {"int32"} and _fit_32_bits(exprs) else "int64"
+        self.indices = list(map(self._variable, names))
         self._built: dict[Atom, Any] = {}
+
+    def _variable(self, name: str) -> Any:
+        return (
+            self._variables[name] if name in self._variables else self._tirx.Var(name, self._type)
+        )
+
+    def claim(self, claim: Claim) -> Any:
+        tirx = self._tirx
+        if not isinstance(claim, Comparison):
+            join = tirx.And if claim.word == "and" else tirx.Or
+            return functools.reduce(join, map(self.claim, claim.parts))
+        if isinstance(claim.expr, int):
+            return tirx.const(claim.test(claim.expr), "bool")
+        left, relation, right = claim.sides()
+        return getattr(tirx, _RELATION_NODES[relation])(self.expr(left), self.expr(right))
 
     def expr(self, expr: Expr) -> Any:
         tirx = self._tirx
         if isinstance(expr, int):
             if abs(expr) >= 1 << 63:
                 raise IndexAlgError(f"TVM cannot express {expr}, which does not fit 64 bits")
-            return tirx.IntImm("int64", expr)
+            return tirx.IntImm(self._type, expr)
         if (atom := lone_atom(expr)) is not None and not atom.factors:
             if atom not in self._built:
                 self._built[atom] = self._atom(atom)
@@ -160,27 +94,34 @@ class _ToTvm:
 
     def _atom(self, atom: Atom) -> Any:
         if atom.op == INDEX:
-            return self.indices[atom.position]
+            return self.indices[atom.position].astype(self._type)
         if atom.op == SIZE:
-            return self._sizes.setdefault(atom.name, self._tirx.Var(atom.name, "int64"))
+            return self._sizes.setdefault(atom.name, self._variable(atom.name)).astype(self._type)
         if atom.op == POW2:
             return self._tirx.LShift(self.expr(1), self.expr(atom.args[0]))
         if atom.op in BRANCHES:  # not as a `Select`, which may compute both sides
             left, right, then, otherwise = map(self.expr, atom.args)
             relation = self._tirx.LT if atom.op == IF_LESS else self._tirx.EQ
             return self._tirx.if_then_else(relation(left, right), then, otherwise)
-        if atom.op not in _NODES:
-            raise IndexAlgError(f"TVM's IndexMap cannot express {atom.operator.description}")
-        return getattr(self._tirx, _NODES[atom.operator])(*[self.expr(arg) for arg in atom.args])
+        if atom.op not in NODES:
+            raise IndexAlgError(f"TVM cannot express {atom.operator.description}")
+        return getattr(self._tirx, NODES[atom.operator])(*[self.expr(arg) for arg in atom.args])
 
 
-def _to_tvm(tirx: Any, formula: Formula, sizes: dict[str, Any]) -> Any:
+def _fit_32_bits(exprs: Sequence[Expr]) -> bool:
+    sums = [*exprs, *(operand for atom in atoms_of(exprs) for operand in atom.args)]
+    numbers = [n for each in sums for n in (constant_of(each), *terms_of(each).values())]
+    return all(abs(number) < (1 << 31) - 1 for number in numbers)
+
+
+def _to_tvm(tirx: Any, formula: Formula, variables: dict[str, Any], sizes: dict[str, Any]) -> Any:
     with Refusals(formula):
         if formula.separators:
             raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
-        builder = _ToTvm(tirx, formula.names, sizes)
+        builder = _ToTvm(tirx, formula.outputs, variables, sizes, formula.names)
         outputs = [builder.expr(output) for output in formula.outputs]
-    inverse = None if formula.supplied is None else _to_tvm(tirx, formula.supplied, sizes)
+    supplied = formula.supplied
+    inverse = None if supplied is None else _to_tvm(tirx, supplied, variables, sizes)
     return tirx.IndexMap(builder.indices, outputs, inverse)
 
 
@@ -203,23 +144,56 @@ def from_tvm(index_map: Any) -> IndexMap:
     """
     if not isinstance(index_map, require("tvm", "tvm", "from_tvm").tirx.IndexMap):
         raise IndexAlgError(f"from_tvm needs a tvm.tirx.IndexMap, not {quoted(index_map)}")
-    return index_map_of(_FromTvm().formula(index_map))
+    return index_map_of(_from_tvm(index_map, {}))
 
 
-def to_tvm(index_map: Any) -> Any:
-    """Write a map as an `IndexMap` of TVM.
+def _by_name(variables: Any, reader: Reader) -> dict[str, Any]:
+    named = {}
+    is_keyed = isinstance(variables, Mapping | Set)
+    for each in variables if is_keyed else sequence(variables, "variables"):
+        kind = tvm_kind(each)
+        if not kind or (name := reader.name(each.value if kind == "Cast" else each)) is None:
+            raise IndexAlgError(f"each of variables must be a TVM Var, not {quoted(each)}")
+        named[name] = each if kind == "Cast" else reader.variables[name]
+    return named
+
+
+def _is_map(value: Any) -> bool:
+    if isinstance(value, str):
+        return re.search(r"->|\blambda\b", clean(limited(value))) is not None
+    return not (isinstance(value, Integral | sympy.Basic) or tvm_kind(value))
+
+
+@depth_limited
+def to_tvm(index_map: Any, variables: Any = ()) -> Any:
+    """Write a map, an expression or a claim in TVM's nodes.
 
     Args:
-        index_map: An `IndexMap`, a lambda or text.
+        index_map: An `IndexMap` or a lambda, an expression or a claim, or the text of one.
+        variables: The `Var`s to use, in a list or as the keys of a dict. Each stands for the index
+            or size of its name, and any other name gets a new one. `i.astype("int64")` widens `i`.
 
     Returns:
-        A `tvm.tirx.IndexMap` over `int64`. Each size is a new variable of its name.
+        A `tvm.tirx.IndexMap`, or an expression. It is over `int32` if all of `variables` are and
+            its constants fit, and otherwise over `int64`.
 
     Raises:
-        IndexAlgError: TVM is not installed, or the map has a table, `bisect`, `isqrt`, an axis
-            separator or a constant past 64 bits.
+        IndexAlgError: TVM is not installed, two of `variables` have one name, or there is a table,
+            `bisect`, `isqrt`, an axis separator or a constant past 64 bits.
 
     >>> [int(each) for each in to_tvm("i -> i // 4, i % 4").map_indices([6])]
     [1, 2]
+    >>> from tvm import tirx
+    >>> i = tirx.Var("i", "int32")
+    >>> to_tvm("i // 4", [i]).a.same_as(i)
+    True
     """
-    return _to_tvm(require("tvm", "tvm", "to_tvm").tirx, formula_of(index_map), {})
+    tirx, reader = require("tvm", "tvm", "to_tvm").tirx, Reader()
+    named = _by_name(variables, reader)
+    if _is_map(index_map):
+        return _to_tvm(tirx, formula_of(index_map), named, {})
+    if reader.is_claim(index_map):
+        claim = reader.claim(index_map)
+        return _ToTvm(tirx, exprs_of([claim]), reader.variables | named, {}).claim(claim)
+    expr = reader.expr(index_map)
+    return _ToTvm(tirx, [expr], reader.variables | named, {}).expr(expr)

@@ -22,6 +22,7 @@ from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, 
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, size_names
 from indexalg.expr.from_text import check_index_names
+from indexalg.expr.from_tvm import tvm_kind
 from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
@@ -176,7 +177,7 @@ def read_where(given: Any, names: Sequence[str], symbols: Symbols) -> Condition:
     """A condition on the named indices, or a list of them. Its sizes are added to `symbols`."""
     if isinstance(given, list | tuple):
         return [claim for each in given for claim in read_where(each, names, symbols)]
-    if callable(given) and not isinstance(given, sympy.Basic):
+    if callable(given) and not isinstance(given, sympy.Basic) and not tvm_kind(given):
         return tidied([trace_condition(given, names, symbols)])
     reader = Reader(symbols, {name: index(position) for position, name in enumerate(names)})
     condition = reader.conditions(given, "where")

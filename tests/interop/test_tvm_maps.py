@@ -1,9 +1,11 @@
 """TVM's maps, evaluated by TVM."""
 
+import itertools
 import subprocess
 import sys
 
 import pytest
+import tvm
 from hypothesis import given
 from hypothesis import strategies as st
 from tvm import tirx
@@ -120,3 +122,89 @@ def test_importing_loads_no_other_tool():
     tools = "{'tvm', 'einops', 'xdsl', 'tensor_layouts'}"
     script = f"import sys, indexalg.interop; print({tools} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def variables(names, dtype="int32"):
+    return [tirx.Var(name, dtype) for name in names.split()]
+
+
+def value(expr, point):
+    """By TVM, which finds a constant only if `expr` is over the very `Var`s of `point`."""
+    theirs = tirx.IndexMap(list(point), [expr.astype("int64")], None)
+    return int(theirs.map_indices([tirx.IntImm(str(var.ty), x) for var, x in point.items()])[0])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_pass_simplifies_with_its_own_variables(dtype):
+    i, j, n = variables("i j n", dtype)
+    plain = to_tvm(ia.simplify((16 * i + j) // 4 % 4, {i: 8, j: 16}), [i, j])
+    tvm.ir.assert_structural_equal(plain, j // 4)
+    expr = (n * i + j) // 8 + tirx.Select(j < 8, (n * i + j) % n, -j)
+    ranges = {i: tvm.ir.Range(1, 3), j: tirx.const(8)}
+    result = to_tvm(ia.simplify(expr, ranges, assume=[n % 8 == 0, n > 0]), [*ranges, n])
+    assert str(result.ty) == dtype
+    assert ia.simplify(result) == ia.simplify("i*(n//8) + j")
+    for values in itertools.product((1, 2), (0, 7), (8, 24)):
+        point = dict(zip((i, j, n), values))
+        assert value(result, point) == value(expr, point)
+
+
+def test_a_pass_proves_and_shortens_its_guards():
+    outer, inner, n = variables("blockIdx.x threadIdx.x n")
+    ranges = {outer: tirx.ceildiv(n, 8), inner: 8}
+    guard = tirx.likely(8 * outer + inner < n)
+    assert ia.prove(guard, ranges, assume=n % 8 == 0)
+    witness = ia.find_counterexample(guard, ranges, assume=n != 1)
+    assert 8 * witness["blockIdx_x"] + witness["threadIdx_x"] >= witness["n"] > 1
+    claim = tirx.any(tirx.all(inner >= 0, inner != 3, outer < 2), inner > 6)
+    short = to_tvm(ia.simplify(claim, ranges), ranges)
+    for values in itertools.product(range(4), range(8)):
+        point = dict(zip((outer, inner), values))
+        assert value(short, point) == value(claim, point)
+    assert to_tvm(ia.simplify(inner < 8, ranges)).value == 1
+
+
+def test_they_are_read_wherever_an_expression_is():
+    i, j, n = variables("i j n")
+    expected = ia.Layout("i, j -> i // 4, j * n + i % 4", ["n", 3], where="j <= i")
+    outputs = [i // 4, j * n + i % 4]
+    assert (
+        ia.Layout(
+            ia.IndexMap([i, tirx.IterVar((0, 3), j, 0)], outputs), [n, tirx.const(3)], where=j <= i
+        )
+        == expected
+    )
+    assert ia.IndexMap(lambda i, j: [i // 4, j * n + i % 4]) == expected.index_map
+    assert ia.IndexMap([i], i * n).subs({n: tirx.const(2)}) == ia.IndexMap("i -> 2 * i")
+    assert ia.Range(n, 2 * n) == ia.Range("n", "2 * n")
+    assert ia.detect_iter_map([i * 4 + j], {i: n, j: 4})
+
+
+def test_the_type_of_a_result():
+    (i,), (n,) = variables("i"), variables("n", "int64")
+    tvm.ir.assert_structural_equal(to_tvm("i + 1", [i]), i + 1)
+    tvm.ir.assert_structural_equal(to_tvm("i // n", [i, n]), i // n)
+    assert [str(to_tvm(3, given).ty) for given in ([], [i])] == ["int64", "int32"]
+    assert value(to_tvm("i * 2**40", [i]), {i: 3}) == 3 << 40
+    assert value(to_tvm("i * 2**30", [i.astype("int64")]), {i: 8}) == 1 << 33
+    theirs = to_tvm("i -> i * n", [i, n])
+    assert theirs.initial_indices[0].same_as(i)
+    assert value(theirs.final_indices[0], {i: 3, n: 5}) == 15
+
+
+def test_what_a_pass_may_get_wrong():
+    i, other, n = variables("i i n")
+    for call, message in [
+        (lambda: ia.simplify(i - other), "two different TVM variables"),
+        (lambda: ia.prove(i < 4, {other: 4}), "two different TVM variables"),
+        (lambda: to_tvm("i", [i, other]), "two different TVM variables"),
+        (lambda: to_tvm("i", ["i"]), "must be a TVM Var"),
+        (lambda: to_tvm("i", i), "must be a list"),
+        (lambda: ia.Layout("i -> i", n), "must be a list"),
+        (lambda: ia.simplify(i, {i + 1: 4}), "an index is"),
+        (lambda: ia.simplify(i, {i: 4}, assume=n), "is no condition"),
+        (lambda: ia.simplify(i * 0.5), "float32"),
+        (lambda: ia.simplify(i, {i: i < 2}), "bool"),
+    ]:
+        with pytest.raises(ia.IndexAlgError, match=message):
+            call()
