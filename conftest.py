@@ -152,7 +152,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(autouse=True, scope="session")
 def _layout_in_doctests(doctest_namespace):
-    """The methods of `Layout` are in base classes, whose modules cannot import it."""
+    """Examples use `Layout` also in modules that lie under it, and so cannot import it."""
     from indexalg import Layout
 
     doctest_namespace["Layout"] = Layout

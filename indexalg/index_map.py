@@ -491,6 +491,9 @@ class IndexMap:
                 )
             reader = Reader(mine.symbols)
             adopt_all(reader.symbols, theirs.symbols)
+            for each in (mine, theirs):
+                reader.declare(assume, each.outputs)
+            mine, theirs = mine.with_declarations(reader), theirs.with_declarations(reader)
             ranges: list[Span] = [(0, size(f"extent of {name}")) for name in mine.names]
             if shape is not None:
                 ranges = self._read_ranges(refusals, reader)
@@ -509,11 +512,17 @@ class IndexMap:
 
     def _read(self, refusals: Refusals, assume: Any) -> Analysis:
         reader = Reader(self._formula.symbols)
+        reader.declare(assume, self._formula.outputs)
         ranges = self._read_ranges(refusals, reader)
-        key = ranges, reader.conditions(assume), reader.symbols
+        key = (
+            self._formula.with_declarations(reader),
+            ranges,
+            reader.conditions(assume),
+            reader.symbols,
+        )
         latest = self._latest
         if latest is None or latest[0] != key:
-            latest = self.__dict__["_latest"] = key, Analysis(self._formula, *key)
+            latest = self.__dict__["_latest"] = key, Analysis(*key)
         return latest[1]
 
     def __eq__(self, other: object) -> bool:

@@ -74,6 +74,7 @@ MAX_SAMPLED_POINTS = 64  # corners and scattered points
 MAX_SAMPLED_SIZES = 60  # choices of the sizes in the search for a counterexample
 MAX_FIRST_SAMPLED_SIZES = 4  # of those, tried for a collision before any hard rule is
 MAX_QUICKLY_SAMPLED_SIZES = 12  # where each choice takes a search of its own
+MAX_EXAMPLE_ENTRIES = 1 << 16  # of a declared table in a sample or a counterexample
 MAX_SIZE_CANDIDATES = 2000  # random choices, of which those are the allowed ones
 MAX_SOLVING_CASES = 64  # of strides and slopes that fail together, planned for in a signature
 

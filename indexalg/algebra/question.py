@@ -54,6 +54,7 @@ class Question(PublicCall):
             raise IndexAlgError(f"ranges must map each index to its range, not be {quoted(ranges)}")
         self.multiples: Multiples | None = None
         self.reader = reader = Reader()
+        reader.declare(assume)
         self.names = [self.name(key) for key in ranges]
         check_index_names(self.names)
         self.spans = [reader.range(each) for each in ranges.values()]

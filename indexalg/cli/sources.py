@@ -144,7 +144,7 @@ def _typed_numbers(options: Namespace, subject: str) -> Any:
 def _check_names_indices(conditions: list[str], names: tuple[str, ...]) -> None:
     """Any other name would be taken for a size, and a pasted text does not show its indices."""
     for text in conditions:
-        exprs = exprs_of(read_where(text, names, {}))
+        exprs = exprs_of(read_where(text, names, Reader()))
         if size_names(exprs) and not any(map(has_indices, exprs)):
             raise IndexAlgError(
                 f"--where {quoted(text)} names none of the indices, which are {', '.join(names)}; "

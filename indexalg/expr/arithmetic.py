@@ -28,6 +28,8 @@ from indexalg.limits import MAX_EXPONENT, MAX_INTEGER_BITS, MAX_TERMS
 def apply(op: Operator, *args: Expr) -> Expr:
     """`op` on `args`: folded if they are constants, and with a mask spelled out as digits."""
     first, last = args[0], args[-1]
+    if not op.is_known:
+        return node(op, *args)
     if len(args) > 2:
         if op in BRANCHES:
             return branch(compare(first, BRANCHES[op], args[1]), args[2], last)
@@ -182,7 +184,8 @@ def substitute(
                     value *= values[factor]
                 values[atom] = value
             elif atom.args:
-                values[atom] = build(atom.operator, *[combine(arg, values) for arg in atom.args])
+                op = atom.operator if atom.op.is_known else atom.operator.given(replacements)
+                values[atom] = build(op, *[combine(arg, values) for arg in atom.args])
             else:
                 values[atom] = atom.form
     except IndexAlgError:
@@ -224,7 +227,9 @@ def _on_taken_sides(expr: Expr, values: dict[Atom, Expr], build: Callable[..., E
         elif atom.op in BRANCHES:
             values[atom] = of_branch(atom)
         elif atom.args:
-            values[atom] = _built(atom.operator, list(map(value_of, atom.args)), build)
+            values[atom] = _built(
+                atom.operator.given(values), list(map(value_of, atom.args)), build
+            )
         else:
             values[atom] = atom.form
     return combine(expr, values)
@@ -234,9 +239,13 @@ def _built(op: Operator, operands: list[Expr], build: Callable[..., Expr]) -> Ex
     try:
         return build(op, *operands)
     except IndexAlgError as error:
-        is_outside = op.needs_check and any(
-            isinstance(operand, int) and not least <= operand <= most
-            for operand, (least, most) in zip(operands, op.accepts)
+        is_outside = (
+            op.needs_check
+            and op.is_known
+            and any(
+                isinstance(operand, int) and not least <= operand <= most
+                for operand, (least, most) in zip(operands, op.accepts)
+            )
         )
         if is_outside or (op.divides and operands[1] == 0):
             raise _NoValueError(str(error)) from None

@@ -19,6 +19,7 @@ from indexalg.expr.form import (
     monomial,
     terms_of,
 )
+from indexalg.expr.intervals import Infinite
 from indexalg.expr.operators import BRANCHES, DIV, MAX, MIN, MOD
 
 
@@ -114,15 +115,22 @@ def operands_outside(atom: Atom) -> Claim:
     for operand, (least, most) in zip(atom.args, atom.operator.accepts):
         if isinstance(least, int):
             faults.append(Comparison(least - 1 - operand))
-        if isinstance(most, int):
+        if not isinstance(most, Infinite):
             faults.append(Comparison(operand - most - 1))
     return disjunction(faults)
 
 
 def undefined_where(exprs: Sequence[Expr], is_doubtful: Callable[[Atom], bool]) -> Claim:
-    """Where computing `exprs` meets a doubtful operator with an operand that it does not take.
+    """Where computing `exprs` meets a doubtful operator with an operand that it does not take."""
+    return met_where(
+        exprs, lambda atom: operands_outside(atom) if atom.args and is_doubtful(atom) else FALSE
+    )
 
-    Read from the left, the claim itself can be computed everywhere.
+
+def met_where(exprs: Sequence[Expr], own: Callable[[Atom], Claim]) -> Claim:
+    """Where computing `exprs` meets an atom while its `own` claim holds.
+
+    Read from the left, the result can be computed wherever the operands of those atoms can.
     """
     faults: dict[Atom, Claim] = {}
 
@@ -137,8 +145,7 @@ def undefined_where(exprs: Sequence[Expr], is_doubtful: Callable[[Atom], bool]) 
             either = sides[:1] if sides[0] == sides[1] else taken
             faults[atom] = disjunction([of_sums(atom.args[:2]), *either])
         else:
-            own = operands_outside(atom) if atom.args and is_doubtful(atom) else FALSE
-            faults[atom] = disjunction([of_sums(atom.args), own])
+            faults[atom] = disjunction([of_sums(atom.args), own(atom)])
     return of_sums(exprs)
 
 

@@ -42,7 +42,8 @@ def _run(exprs: Sequence[Expr], point: Sequence[Any], sizes: Mapping[str, Any]) 
             elif atom.factors:
                 values[atom] = math.prod([values[factor] for factor in atom.factors])
             else:
-                values[atom] = atom.operator.evaluate(*[_sum(arg, values) for arg in atom.args])
+                op = atom.operator if atom.op.is_known else atom.operator.given(sizes)
+                values[atom] = op.evaluate(*[_sum(arg, values) for arg in atom.args])
     except (ZeroDivisionError, IndexAlgError) as error:
         if any(atom.op in BRANCHES for atom in atoms):
             # What failed may lie on the side of a branch that is not taken.
@@ -73,7 +74,7 @@ def _on_taken_sides(exprs: Sequence[Expr], sizes: Mapping[str, Any], *point: Any
             elif atom.factors:
                 values[atom] = math.prod([value_of(factor.form) for factor in atom.factors])
             elif atom.args:
-                values[atom] = atom.operator.evaluate(*map(value_of, atom.args))
+                values[atom] = atom.operator.given(sizes).evaluate(*map(value_of, atom.args))
             else:
                 values[atom] = sizes[atom.name] if atom.op == SIZE else point[atom.position]
         return _sum(expr, values)

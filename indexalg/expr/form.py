@@ -65,7 +65,7 @@ class Atom:
         self.factors = factors
         self.name = name
         self.position = position
-        uses = 2 << position if op == INDEX else USES_SIZES if op == SIZE else 0
+        uses = 2 << position if op == INDEX else USES_SIZES if op == SIZE or not op.is_known else 0
         depth = divisions = 0
         needs_check = op.needs_check
         # The digest orders atoms in the same way in every run, which `id` and `hash` do not.
@@ -96,7 +96,9 @@ class Atom:
         if name:
             self.sizes = frozenset([name])
         elif uses & USES_SIZES:
-            self.sizes = frozenset(size_names([*args, *(factor.form for factor in factors)]))
+            self.sizes = frozenset(
+                size_names([*args, *op.held, *(factor.form for factor in factors)])
+            )
         self.form: Form = Form({self: 1}, 0)
 
     @property

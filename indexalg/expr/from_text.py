@@ -31,7 +31,7 @@ from indexalg.expr.conditions import (
 from indexalg.expr.form import Expr, has_indices, index, size
 from indexalg.expr.operators import AND, BIT_LENGTH, DIV, MOD, OR, XOR
 from indexalg.expr.symbols import SEPARATOR_NAME
-from indexalg.expr.tables import Table, table_of
+from indexalg.expr.tables import NO_SUCH_TABLE, Declaration, Table, declared, table_of
 from indexalg.limits import MAX_DEPTH, MAX_RANK, MAX_TEXT_LENGTH
 
 Binary = Callable[[Expr, Expr], Expr]
@@ -53,7 +53,7 @@ _RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=
 _REFUSED: Mapping[type[ast.AST], str] = {
     ast.Attribute: "an attribute is not allowed",
     ast.Compare: "a comparison is no integer; write `1 if ... else 0`",
-    ast.Subscript: "only a table can be looked up; write its entries out, as in (0, 2, 1, 3)[i]",
+    ast.Subscript: NO_SUCH_TABLE,
 }
 _EQUATIONS = {"Eq": "==", "Ne": "!="}  # as sympy prints them
 _JUNCTIONS = {"And": conjunction, "Or": disjunction}
@@ -137,7 +137,7 @@ def is_claim(node: ast.expr) -> bool:
 
 
 class TextReader:
-    """Reads one text. `names` are indices, `tables` come from a pickle, and the rest are sizes."""
+    """Reads one text. `names` are indices, `tables` are tables, and the rest are sizes."""
 
     def __init__(
         self,
@@ -152,6 +152,7 @@ class TextReader:
         self._multiply = multiply
         self.sizes_read: set[str] = set()  # those that cancel too
         self._tables = tables
+        self.names_tables = False  # whether a table may be declared later, as in a map's text
 
     def refusal(self, node: ast.expr, cause: str) -> IndexAlgError:
         column = len(self.text.encode()[: node.col_offset].decode())
@@ -266,7 +267,7 @@ class TextReader:
         claim = self.claim(test, takes_numbers=True)
         return branch(claim, self.expr(then), self.expr(otherwise))
 
-    def _table(self, node: ast.expr) -> Table | None:
+    def _table(self, node: ast.expr, rank: int = 1) -> Table | None:
         def entries(item: ast.expr) -> object:
             if isinstance(item, ast.Tuple | ast.List):
                 return [entries(each) for each in item.elts]
@@ -276,7 +277,11 @@ class TextReader:
 
         if isinstance(node, ast.Tuple | ast.List):
             return table_of(entries(node))
-        return self._tables.get(node.id) if isinstance(node, ast.Name) else None
+        if not isinstance(node, ast.Name) or node.id in self.names:
+            return None
+        if node.id not in self._tables and self.names_tables:
+            return declared(Declaration(node.id, (0,) * rank))
+        return self._tables.get(node.id)
 
     def _lookup(self, node: ast.Subscript) -> Expr | None:
         """`table[a][b]` or `table[a, b]`."""
@@ -285,10 +290,10 @@ class TextReader:
         while isinstance(inner, ast.Subscript):
             position[:0] = inner.slice.elts if isinstance(inner.slice, ast.Tuple) else [inner.slice]
             inner = inner.value
-        if (table := self._table(inner)) is None:
+        if (table := self._table(inner, len(position))) is None:
             return None
-        if len(position) != table.entries.ndim:
-            cause = f"the table has rank {table.entries.ndim}, and the position {len(position)}"
+        if len(position) != len(table.shape):
+            cause = f"the table has rank {len(table.shape)}, and the position {len(position)}"
             raise self.refusal(node, cause)
         return apply(table.lookup, *map(self.expr, position))
 
@@ -392,4 +397,5 @@ def read_map(
         names = [arg.arg for arg in args.posonlyargs + args.args]
     check_index_names(names)
     reader.names = {name: index(position) for position, name in enumerate(names)}
+    reader.names_tables = True
     return names, reader.outputs(body)

@@ -420,7 +420,7 @@ class TableNode(IntegerNode):
 
     @classmethod
     def eval(cls, entries: Sympy, *operands: Sympy) -> Sympy:
-        if all(operand.is_Integer for operand in operands):
+        if not entries.table.declaration and all(operand.is_Integer for operand in operands):
             record = getattr(entries.table, cls.attribute)
             return sympy.Integer(record.on_integers(*map(int, operands)))
         return None

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Kind:
     """What an atom is: an index, a size, a product, or an `Operator` on expressions."""
 
     symbol: str
+    # The operators of a declared table are not known, and hold expressions for its extents.
+    is_known: ClassVar[bool] = True
+    held: ClassVar[Sequence[Any]] = ()
 
     @lazy
     def needs_check(self) -> bool:
@@ -74,7 +77,12 @@ class Operator(Kind):
     @lazy
     def needs_check(self) -> bool:
         """Not so for a shift: its limit is ours, and is only checked on evaluation."""
-        return self is not POW2 and any(ends != EVERYTHING for ends in self.accepts)
+        is_partial = self is not POW2 and any(ends != EVERYTHING for ends in self.accepts)
+        return is_partial or not self.is_known
+
+    def given(self, values: Mapping[Any, Any]) -> Operator:
+        """What one that is not known becomes, where sizes and tables take these values."""
+        return self
 
     def evaluate(self, *operands: Any) -> Any:
         """Python's integers stay exact: numpy would cut them down to 64 bits."""

@@ -61,6 +61,17 @@ def abbreviated(table: Table) -> str:
     return table.abbreviated
 
 
+def table_text(table: Table) -> str:
+    """The call that makes it."""
+    if (declaration := table.declaration) is None:
+        return f"table({table.abbreviated})"
+    name, shape, below, distinct, increasing, dtype = declaration
+    arguments = [repr(name), f"shape={tuple(map(int_or_text, shape))}"]
+    arguments += [] if below is None else [f"below={int_or_text(below)!r}"]
+    arguments += ["distinct=True"] * distinct + ["increasing=True"] * increasing
+    return f"table({', '.join(arguments + [f'dtype={dtype!r}'] * (dtype != 'int32'))})"
+
+
 def stride_rank(stride: Expr) -> tuple[int, int]:
     """Orders strides by how fast they grow with the sizes."""
     if isinstance(stride, int):

@@ -19,8 +19,8 @@ from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.from_tvm import TvmReader, adopt_variable, is_tvm_claim, tvm_kind
-from indexalg.expr.symbols import Symbols, Sympy, adopt, name_of, symbol_for
-from indexalg.expr.tables import Table
+from indexalg.expr.symbols import Symbols, Sympy, adopt, adopt_all, name_of, symbol_for
+from indexalg.expr.tables import Table, declared_in
 from indexalg.expr.to_sympy import SympyBuilder
 
 ExprLike: TypeAlias = Any  # an int, a numpy integer, text, or an expression of sympy or TVM
@@ -53,6 +53,13 @@ def integer_at_least(least: int, value: Any, what: str) -> int:
     return int(value)
 
 
+class NamedTable:
+    """A table as `assume=` carries it, with the caller's own symbols for its sizes."""
+
+    table: Table
+    symbols: Symbols
+
+
 class Reader:
     """Reads the arguments of one call, in which one name is one symbol."""
 
@@ -64,7 +71,7 @@ class Reader:
     ) -> None:
         self.symbols: Symbols = dict(symbols or {})
         self.indices = indices or {}
-        self.tables: Mapping[str, Table] = {}  # those that the texts of a pickle name
+        self.tables: dict[str, Table] = {}  # those that its texts may name
         self.sizes_read: set[str] = set()  # in text, those that cancel too
         self.variables: dict[str, Any] = {}  # TVM's, by name
         self._multiply = multiply
@@ -104,10 +111,28 @@ class Reader:
             raise IndexAlgError(f"{value} is a float, and index arithmetic is on integers")
         raise IndexAlgError(f"{quoted(value)} is no integer, sympy expression or text")
 
+    def declare(self, assume: Any, exprs: Iterable[Expr] = ()) -> None:
+        """Let texts name the tables that `assume` carries, and those that `exprs` hold."""
+        for table in declared_in(exprs).values():
+            if table.declaration and table.declaration.dtype:
+                self._add_table(table)
+        if isinstance(assume, NamedTable):
+            if assume.table.declaration is None:
+                raise IndexAlgError("assume= carries only a table that is declared by its name")
+            self._add_table(assume.table)
+            adopt_all(self.symbols, assume.symbols)
+        elif isinstance(assume, list | tuple | Set):
+            for each in assume:
+                self.declare(each)
+
+    def _add_table(self, table: Table) -> None:
+        if self.tables.setdefault(table.text, table) is not table:
+            raise IndexAlgError(f"two different tables are named {table.text!r}")
+
     @depth_limited
     def conditions(self, values: Any, what: str = "assume") -> Condition:
         """All of `values`, which is one condition or several."""
-        if isinstance(values, tuple | list) and not values:
+        if isinstance(values, NamedTable) or (isinstance(values, tuple | list) and not values):
             return []
         if isinstance(values, bool | np.bool_ | str | sympy.Basic) or tvm_kind(values):
             return tidied([self.claim(values)])

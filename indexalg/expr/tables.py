@@ -1,26 +1,37 @@
-"""Constant tables of integers, and the two operators that each one gives: a lookup and a search."""
+"""Tables of integers, and the two operators that each one gives: a lookup and a search.
+
+A table is *declared* with promises in place of entries, which come at run time. To the algebra its
+entries are then as unknown as a size is. They are given as a size's value is, under its name, and
+that makes it a constant table.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.form import Expr, atoms_of
-from indexalg.expr.intervals import EVERYTHING, Interval
-from indexalg.expr.operators import Kind, Operator
+from indexalg.expr.arithmetic import substitute
+from indexalg.expr.form import Expr, atoms_of, needs_check, node, size_atom, size_names
+from indexalg.expr.intervals import EVERYTHING, INFINITY, Interval
+from indexalg.expr.operators import GROUP, Kind, Operator
 from indexalg.expr.spelling import Helper, enclosing
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_TABLE_AXES, MAX_TABLE_ENTRIES
 
 _SHOWN_WHOLE = 16  # entries; a message shows only the first few of a longer table
 _SHOWN_FIRST = 4
+NO_SUCH_TABLE = (
+    "only a table can be looked up; write its entries out, as in (0, 2, 1, 3)[i], "
+    "or declare it with indexalg.table and pass that in assume="
+)
+_TOO_LONG = f"a table has more entries than the limit of {MAX_TABLE_ENTRIES}"
 _SCANNED = 1 << 12  # entries that are looked through to bound one lookup
 
 # In Python a table is nested tuples and an argument of its helpers, each of which is `$name`.
@@ -65,18 +76,47 @@ class TableOperator(Operator):
 
     table: Table
 
+    @property
+    def is_known(self) -> bool:  # type: ignore[override]
+        return self.table.declaration is None
+
+    @property
+    def held(self) -> Sequence[Expr]:  # type: ignore[override]
+        return self.table.exprs
+
+    def given(self, values: Mapping[Any, Any]) -> Operator:
+        table = self.table if self.is_known else self.table.given(values)
+        return table.lookup if is_lookup(self) else table.search
+
     def __reduce__(self) -> Any:
         return getattr, (self.table, "lookup" if is_lookup(self) else "search")
 
 
-class Table:
-    """Made by `table_of`, so that equal tables are one object. `entries` is read-only."""
+class Declaration(NamedTuple):
+    """Entries lie from 0 to before `below`. Text alone gives only the name, and no `dtype`."""
 
-    def __init__(self, entries: Any, digest: str) -> None:
-        self.entries = entries
+    name: str
+    shape: tuple[Expr, ...]
+    below: Expr | None = None
+    distinct: bool = False
+    increasing: bool = False
+    dtype: str = ""
+
+
+class Table:
+    """Made by `table_of` or `declared`, so that equal tables are one object."""
+
+    def __init__(self, source: Declaration | Any, digest: str) -> None:
+        self.declaration = source if isinstance(source, Declaration) else None
         self.digest = digest
-        self.ends: tuple[int, int] = int(entries.min()), int(entries.max())
-        letters = ascii_lowercase[: entries.ndim]
+        self.shape: tuple[Expr, ...] = source.shape
+        self.exprs = list(self.shape)
+        if self.declaration is None:
+            self.entries = source
+        elif source.below is not None:
+            self.exprs.append(source.below)
+        rank = len(self.shape)
+        letters = ascii_lowercase[:rank]
         subscripts = "$table" + "".join(f"[${letter}]" for letter in letters)
         self.lookup = TableOperator(
             symbol=f"table {digest}",
@@ -84,12 +124,12 @@ class Table:
             on_integers=lambda *position: int(self._at(*position)),
             on_arrays=self._at,
             interval=self._interval,
-            accepts=tuple([(0, extent - 1) for extent in entries.shape]),
+            accepts=tuple([(0, extent - 1) for extent in self.shape]),
             divides=False,
             node="Lookup",
-            text=enclosing(subscripts, entries.ndim),
+            text=enclosing(subscripts, rank),
             latex=enclosing(
-                rf"$table\left[{', '.join(f'${each}' for each in letters)}\right]", entries.ndim
+                rf"$table\left[{', '.join(f'${each}' for each in letters)}\right]", rank
             ),
             python=Helper("lookup", _PYTHON_LOOKUP),
             c=Helper("table", ("return entries[$position];",)),
@@ -99,26 +139,50 @@ class Table:
         )
 
     @lazy
+    def entries(self) -> Any:
+        """Read-only. A declared table has none."""
+        raise IndexAlgError(f"this needs the table's entries; use layout.bind({self.text}=...)")
+
+    @lazy
+    def ends(self) -> tuple[int, int]:
+        return int(self.entries.min()), int(self.entries.max())
+
+    def given(self, values: Mapping[Any, Any]) -> Table:
+        """A declared table, where `values` has its entries or some sizes, by name or by atom."""
+        assert self.declaration is not None
+        name, shape, below = self.declaration[:3]
+        if (own := values.get(name, values.get(size_atom(name)))) is not None:
+            return own if isinstance(own, Table) else table_of(own)
+        if not any(size_atom(each) in values for each in size_names(self.exprs)):
+            return self
+        exprs = substitute(self.exprs, values)
+        below = None if below is None else exprs[-1]
+        return declared(self.declaration._replace(shape=exprs[: len(shape)], below=below))
+
+    @lazy
     def search(self) -> TableOperator:
         """How many entries are at most the operand."""
-        entries = self.entries
-        if entries.ndim > 1 or (entries[1:] < entries[:-1]).any():
+        if self.declaration is None:
+            is_sorted = self.entries.ndim == 1 and (self.entries[1:] >= self.entries[:-1]).all()
+        else:
+            is_sorted = self.declaration.increasing or not self.declaration.dtype
+        if not is_sorted:
             raise IndexAlgError(f"bisect needs one sorted row, not the table {self.abbreviated}")
 
         def count(value: Any) -> int:
             if value < self.ends[0] or value >= self.ends[1]:  # it may be infinite, or enormous
-                return 0 if value < self.ends[0] else len(entries)
-            return int(entries.searchsorted(value, "right"))
+                return 0 if value < self.ends[0] else len(self.entries)
+            return int(self.entries.searchsorted(value, "right"))
 
         def counts(values: Any) -> Any:
-            return entries.searchsorted(values, "right").astype(np.asarray(values).dtype)
+            return self.entries.searchsorted(values, "right").astype(np.asarray(values).dtype)
 
         return TableOperator(
             symbol=f"bisect {self.digest}",
             description="a search in a table (bisect)",
             on_integers=count,
             on_arrays=counts,
-            interval=lambda x: (count(x[0]), count(x[1])),
+            interval=lambda x: (0, INFINITY) if self.declaration else (count(x[0]), count(x[1])),
             accepts=(EVERYTHING,),
             divides=False,
             node="Search",
@@ -144,6 +208,8 @@ class Table:
         return found.astype(object) if any(axis.dtype == object for axis in axes) else found
 
     def _interval(self, *position: Interval) -> Interval:
+        if self.declaration is not None:
+            return 0, INFINITY
         spans = [
             slice(min(max(lo, 0), extent), max(min(hi + 1, extent), 0))
             for (lo, hi), extent in zip(position, self.entries.shape)
@@ -153,23 +219,31 @@ class Table:
 
     @property
     def text(self) -> str:
-        """Nested tuples."""
+        """Nested tuples, or the name of a declared table."""
+        if self.declaration is not None:
+            return self.declaration.name
         return repr(_as_tuples(self.entries.tolist()))
 
     @property
     def abbreviated(self) -> str:
-        if self.entries.size <= _SHOWN_WHOLE:
+        if self.declaration is not None or self.entries.size <= _SHOWN_WHOLE:
             return self.text
         first = ", ".join(map(str, self.entries.flat[:_SHOWN_FIRST]))
         return f"({first}, ... {' by '.join(map(str, self.entries.shape))} entries)"
 
     def __reduce__(self) -> tuple[Callable[..., Table], tuple[Any, ...]]:
+        if self.declaration is not None:
+            return _unpickle_declared, tuple(self.declaration)
         return _unpickle, (self.entries.shape, self.entries.astype("<i8").tobytes())
 
 
 def _unpickle(shape: tuple[int, ...], data: bytes) -> Table:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     return table_of(np.frombuffer(data, "<i8").reshape(shape))
+
+
+def _unpickle_declared(*fields: Any) -> Table:
+    return declared(Declaration(*fields))
 
 
 def _as_tuples(rows: list[Any]) -> tuple[Any, ...]:
@@ -186,12 +260,42 @@ def tables_in(exprs: Iterable[Expr]) -> list[Table]:
     return list(dict.fromkeys([op.table for op in operators if isinstance(op, TableOperator)]))
 
 
-_LIVING: weakref.WeakValueDictionary[str, Table] = weakref.WeakValueDictionary()
+def declared_in(exprs: Iterable[Expr]) -> dict[str, Table]:
+    """The declared tables by name, in order of name."""
+    tables: dict[str, Table] = {}
+    for table in tables_in([expr for expr in exprs if needs_check([expr])]):
+        if table.declaration and tables.setdefault(table.text, table) is not table:
+            raise IndexAlgError(f"two different tables are named {table.text!r}")
+    return dict(sorted(tables.items()))
+
+
+def end_of(op: Kind) -> Expr | None:
+    """The most that a declared table's lookup or search gives, if that has a bound."""
+    if not isinstance(op, TableOperator) or (declaration := op.table.declaration) is None:
+        return None
+    if not is_lookup(op):
+        return declaration.shape[0]
+    return None if declaration.below is None else declaration.below - 1
+
+
+_LIVING: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
+
+
+def declared(declaration: Declaration) -> Table:
+    if (table := _LIVING.get(declaration)) is None:
+        # An atom's digest is the same in every run, and however its operands were ordered.
+        ends = [node(GROUP, each).atom for each in (*declaration.shape, declaration.below or 0)]
+        fields = declaration.name, [end and end.digest for end in ends], *declaration[3:]
+        digest = hashlib.blake2b(repr(fields).encode(), digest_size=16).hexdigest()
+        table = _LIVING.setdefault(declaration, Table(declaration, digest))
+    return table
 
 
 def table_of(values: Any) -> Table:
     """A copy of nested lists, an array or a tensor of integers."""
-    entries = _integer_entries(values)
+    entries = integer_entries(values)
+    if not entries.size:
+        raise IndexAlgError(f"a table has at least one entry, and {quoted(values)} has none")
     entries.flags.writeable = False
     content = hashlib.blake2b(repr(entries.shape).encode(), digest_size=16)
     content.update(entries.data)
@@ -199,10 +303,10 @@ def table_of(values: Any) -> Table:
     return _LIVING.get(digest) or _LIVING.setdefault(digest, Table(entries, digest))
 
 
-def _integer_entries(values: Any) -> Any:
-    too_long = IndexAlgError(f"a table has more entries than the limit of {MAX_TABLE_ENTRIES}")
+def integer_entries(values: Any) -> Any:
+    """A copy, as `int64`."""
     if isinstance(values, range) and values[MAX_TABLE_ENTRIES:]:
-        raise too_long
+        raise IndexAlgError(_TOO_LONG)
     if np.ma.is_masked(values):
         raise IndexAlgError("a table must not have masked entries")
     try:
@@ -210,16 +314,14 @@ def _integer_entries(values: Any) -> Any:
     except (RuntimeError, TypeError, ValueError) as error:
         raise IndexAlgError(f"a table needs rows of one length, of integers: {error}") from None
     if array.size > MAX_TABLE_ENTRIES:
-        raise too_long
-    if not 0 < array.ndim <= MAX_TABLE_AXES or not array.size:
+        raise IndexAlgError(_TOO_LONG)
+    if not 0 < array.ndim <= MAX_TABLE_AXES:
         raise IndexAlgError(
-            f"a table is a list or an array with at least one entry and at most {MAX_TABLE_AXES} "
-            f"axes, not {quoted(values)}"
+            f"a table is a list or an array of at most {MAX_TABLE_AXES} axes, not {quoted(values)}"
         )
     is_exact = array.dtype == object and all(type(entry) is int for entry in array.flat)
-    if (
-        not (is_exact or array.dtype.kind in "iub")
-        or max(-int(array.min()), int(array.max())) >> 63
-    ):
-        raise IndexAlgError(f"a table holds integers of at most 64 bits, not {quoted(values)}")
+    if array.size and array.dtype.kind not in "ib":
+        is_integer = is_exact or array.dtype.kind == "u"
+        if not is_integer or max(-int(array.min()), int(array.max())) >> 63:
+            raise IndexAlgError(f"a table holds integers of at most 64 bits, not {quoted(values)}")
     return np.array(array, np.int64, order="C")

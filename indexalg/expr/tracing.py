@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,6 @@ from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
 from indexalg.expr.printing import claim_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, adopt_all
-from indexalg.expr.tables import Table, table_of
 from indexalg.expr.traced_sizes import may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
@@ -286,10 +285,15 @@ def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
     return _fold(ceiling_division, lambda a, b: -(-a // b), [numerator, divisor])
 
 
-def _applied(op: Operator, values: list[Any]) -> Any:
+def applied(op: Operator, values: list[Any], symbols: Symbols) -> Any:
     if any(isinstance(value, np.ndarray | list | range) for value in values):
         return at_arrays([apply(op, *map(index, range(len(values))))], values)[0]
-    return call_on_traced(values, lambda exprs, _: (apply(op, *exprs),))[0]
+
+    def on_exprs(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
+        adopt_all(reader.symbols, symbols)
+        return (apply(op, *exprs),)
+
+    return call_on_traced(values, on_exprs)[0]
 
 
 def isqrt(value: ExprLike) -> Any:
@@ -307,7 +311,7 @@ def isqrt(value: ExprLike) -> Any:
     >>> isqrt(50), isqrt("8*y + 1")
     (7, isqrt(8*y + 1))
     """
-    return _applied(ISQRT, [value])
+    return applied(ISQRT, [value], {})
 
 
 def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
@@ -340,52 +344,3 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
         return (branch(_read_claim(condition, reader), *exprs[:2]),)
 
     return call_on_traced([then, otherwise, *traced], chosen)[0]
-
-
-class TableLookup:
-    """What `table` gives. `t[i]`, `t[i, j]` and `t[i][j]` look up an entry, and `len` works."""
-
-    def __init__(self, entries: Table, position: tuple[Any, ...] = ()) -> None:
-        self._entries = entries
-        self._position = position
-
-    def __getitem__(self, more: Any) -> Any:
-        position = (*self._position, *(more if isinstance(more, tuple) else (more,)))
-        rank = self._entries.entries.ndim
-        if len(position) > rank:
-            raise IndexAlgError(f"the table has rank {rank}, and the position {len(position)}")
-        if len(position) < rank:
-            return TableLookup(self._entries, position)
-        return _applied(self._entries.lookup, list(position))
-
-    def __len__(self) -> int:
-        return int(self._entries.entries.shape[len(self._position)])
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(len(self)))
-
-    def __repr__(self) -> str:
-        return f"table({self._entries.abbreviated})"
-
-
-def table(values: Any) -> TableLookup:
-    """Make a lookup table that the indices inside a lambda can index, which a list cannot be.
-
-    Args:
-        values: Nested lists, an array or a tensor of integers of at most 64 bits. It is copied.
-
-    Returns:
-        A table to index with `[]`, by indices, expressions or arrays.
-
-    Raises:
-        IndexAlgError: The values are empty, ragged or not integers. So does a lookup that can fall
-            outside the table; a negative position does not wrap.
-
-    >>> order = table([0, 2, 1, 3])
-    >>> order[1], order["i % 4"]
-    (2, (0, 2, 1, 3)[i % 4])
-    >>> from indexalg import Layout
-    >>> print(Layout(lambda i: [order[i]], [4]).pack([10, 11, 12, 13]))
-    [10 12 11 13]
-    """
-    return values if isinstance(values, TableLookup) else TableLookup(table_of(values))

@@ -26,6 +26,7 @@ from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_of, d
 from indexalg.expr.form import Expr, atoms_of, divisions, has_indices, index, lone_atom
 from indexalg.expr.operators import INDEX, Operator
 from indexalg.expr.printing import expr_text, sizes_text
+from indexalg.expr.tables import TableOperator, declared_in
 from indexalg.inversion.by_digits import DigitReading
 from indexalg.inversion.collisions import Collision, decide_collision, find_collision
 from indexalg.inversion.irregular import is_irregular_or_tabled, solve_irregular, solve_piecewise
@@ -78,9 +79,11 @@ class Derivation:
             if self.is_injective
             else "and no two indices that collide"
         )
+        tables = ", ".join(declared_in([fact.expr for fact in self.stuck]))
+        way_out = f"bind {tables} to get one" if tables else "from_func takes an inverse_index_map"
         return UndecidedError(
             f"no formula for {', '.join(unknown)} was found, {verdict}; "
-            "pack and unpack work without one, and from_func takes an inverse_index_map"
+            f"pack and unpack work without one, and {way_out}"
             + ("" if self.is_injective else z3_hint())
             + "".join(line[:_MAX_FACT_LENGTH] for line in lines),
             texts([*self.found, *self.stuck]),
@@ -90,7 +93,9 @@ class Derivation:
 
 def not_injective(collision: Collision) -> NotInjectiveError:
     first, second, sizes, cell = collision
-    when = f" when {sizes_text(sizes)}; rule such sizes out with assume=" if sizes else ""
+    has_tables = not all(isinstance(value, int) for value in sizes.values())
+    way_out = "promise more of the tables" if has_tables else "rule such sizes out with assume="
+    when = f" when {sizes_text(sizes)}; {way_out}" if sizes else ""
     return NotInjectiveError(
         f"the map is not injective: the indices {first} and {second} both land in the cell {cell}"
         f"{when}",
@@ -242,6 +247,8 @@ class _Routes:
         failure = Derivation(found=known, stuck=list(state.stuck), unknown=solver.unknown())
         if collision := find_collision(self._outputs, domain, thorough=False):
             return replace(failure, collision=collision)
+        if any(_is_distinct_lookup(fact.expr) for fact in state.stuck):
+            return failure  # only its entries can undo it
         solution = None
         if domain.where or _has_irregular(state.stuck):
             with attempt(1 / 2):
@@ -306,6 +313,12 @@ class _Routes:
             exact = [*solution.requirements, *where_requirements(values, self._domain, box)]
             requirements = padding_requirements(exact, self._domain, self._cells)
         return Derivation(Solution(tuple(indices), requirements))
+
+
+def _is_distinct_lookup(expr: Expr) -> bool:
+    atom = lone_atom(expr)
+    declaration = atom.op.table.declaration if atom and isinstance(atom.op, TableOperator) else None
+    return declaration is not None and declaration.distinct and not declaration.increasing
 
 
 def _has_irregular(facts: Sequence[Fact]) -> bool:

@@ -47,7 +47,7 @@ from indexalg.expr.form import (
 from indexalg.expr.intervals import INFINITY
 from indexalg.expr.operators import DIV, ISQRT, MOD
 from indexalg.expr.printing import stride_rank
-from indexalg.expr.tables import is_lookup, table_of
+from indexalg.expr.tables import TableOperator, declared_in, is_lookup, table_of
 from indexalg.inversion.rules import remainder_parts
 from indexalg.inversion.state import Fact, State
 from indexalg.limits import MAX_LISTED_PER_SIZE, MAX_RANK, MAX_TABLE_ENTRIES
@@ -259,8 +259,30 @@ def _least_within_a_row(scope: Scope, within: Expr, in_rows: Mapping[Atom, Expr]
     )
 
 
+def _by_promise(state: State, fact: Fact) -> bool:
+    """A declared table is searched as it stands, if it increases and each row ends by the next."""
+    for atom, stride in linear(fact.expr)[0].items():
+        if not isinstance(atom.op, TableOperator) or not is_lookup(atom.op):
+            continue
+        table, row, scope = atom.op.table, atom.args[0], state.logical
+        if not (table.declaration and table.declaration.increasing) or state.knows(row):
+            continue
+        within = Comparison(fact.expr - stride * atom.form)
+        step = 1 if table.declaration.distinct else 0  # the least that the next entry is larger
+        stops = atom.form + step, apply(table.lookup, row + 1)
+        if shows(scope, Comparison(stride - 1), within) and any(
+            shows(scope, Comparison(stride * stop - 1 - fact.expr)) for stop in stops
+        ):
+            value = apply(table.search, floordiv(state.box, fact.value, stride)) - 1
+            state.learn(row, value, "search", [fact])
+            return True
+    return False
+
+
 def by_search(state: State, fact: Fact) -> bool:
     """From `table[u] + t = v`, the row `u`. The fact stays, and then gives `t`."""
+    if declared_in([fact.expr]):
+        return _by_promise(state, fact)
     scope, (strides, base) = state.logical, linear(fact.expr)
     lookups = [atom for atom in strides if is_lookup(atom.op) and len(atom.args) == 1]
     if (

@@ -18,7 +18,7 @@ from indexalg.expr.conditions import Comparison, comparisons_of
 from indexalg.expr.evaluate import fits_int64
 from indexalg.expr.form import Expr, has_sizes, index, index_atom, lone_atom, uses
 from indexalg.expr.intervals import is_finite
-from indexalg.expr.tables import is_lookup, table_of
+from indexalg.expr.tables import declared_in, is_lookup, table_of
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, State
 from indexalg.iterators.digits import digit_choices
@@ -30,7 +30,7 @@ _SMALL = 256  # cells that a table may always have
 
 def invert_lookup(state: State, fact: Fact) -> bool:
     """From `table[u] = v`, where no entry that `u` reaches is repeated, `u`."""
-    if fact.atom is None or not is_lookup(fact.atom.op):
+    if fact.atom is None or not is_lookup(fact.atom.op) or declared_in([fact.expr]):
         return False
     return _tabulate_parts(
         state, [fact], by_parts([fact.expr], [*fact.atom.args]), MAX_TABLE_ENTRIES

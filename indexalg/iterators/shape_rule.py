@@ -18,7 +18,7 @@ from indexalg.errors import UndecidedError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, has_indices, linear, lone_atom
 from indexalg.expr.operators import BIT_LENGTH, DIV, INDEX, ISQRT, MOD, OR, POW2, XOR
-from indexalg.expr.tables import TableOperator, is_lookup
+from indexalg.expr.tables import TableOperator, end_of, is_lookup
 
 Ends = tuple[Expr, Expr]  # the least and the greatest value
 
@@ -114,6 +114,8 @@ class ShapeRule:
         return (first, second) if is_positive else self._ordered(first, second, divisor)
 
     def _other_ends(self, atom: Atom) -> Ends | None:
+        if not atom.op.is_known:
+            return None if (end := end_of(atom.op)) is None else (0, end)
         if isinstance(atom.op, TableOperator) and is_lookup(atom.op):
             return atom.op.table.ends
         if atom.op == ISQRT and (ends := self.ends(atom.args[0])) is not None:

@@ -34,6 +34,7 @@ from indexalg.maps.binding import (
 from indexalg.maps.composition import are_equivalent, composed, continued
 from indexalg.maps.formula import Refusals
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
+from indexalg.maps.table_binding import TableBinding
 from indexalg.maps.words import Words, read_words
 
 
@@ -88,11 +89,13 @@ class Layout(LayoutArrays):
         formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
+            reader.declare(assume, formula.outputs)
+            written, formula = formula, formula.with_declarations(reader)
             extents = reader.shape(shape)
             formula.check_rank(len(extents), "the shape")
             if has_sizes(extents):
                 check_is_box(formula.names, from_zero(extents))
-            stored = () if where is None else read_where(where, formula.names, reader.symbols)
+            stored = () if where is None else read_where(where, formula.names, reader)
             is_tight = isinstance(transformed_shape, str) and transformed_shape.strip() == "tight"
             is_given = transformed_shape is not None and not is_tight
             allocated = reader.shape(transformed_shape) if is_given else None
@@ -116,30 +119,47 @@ class Layout(LayoutArrays):
                 check_allocation(self._analysis, allocated)
             elif is_tight:
                 self._analysis.allocated = self._analysis.tight_shape()
-        is_as_given = isinstance(index_map, IndexMap) and self._analysis.formula is formula
+        is_as_given = isinstance(index_map, IndexMap) and self._analysis.formula is written
         self._map = index_map if is_as_given else index_map_of(self._analysis.formula)
 
     def bind(self, /, **sizes: ExprLike) -> Layout:
-        """Give values to sizes.
+        """Give values to sizes, and entries to declared tables.
 
         Args:
-            **sizes: An expression for each size, by name. The other sizes stay symbolic.
+            **sizes: An expression for each size, by name. The other sizes stay symbolic. A
+                declared table takes nested lists, an array or a CPU tensor of integers, which is
+                copied; its shape gives the sizes in it.
 
         Returns:
             A new `Layout`, whose `transformed_shape` is this one's at those sizes.
 
         Raises:
             IndexAlgError: There is no such size, or a value breaks one of the `assumptions`. An
-                extent of 0 is allowed.
+                extent of 0 is allowed. Or an entry that a stored index reads breaks a promise.
 
         >>> Layout("i -> i // t, i % t", ["n"]).bind(n=50, t=32).transformed_shape
         (2, 32)
         """
-        analysis = self._analysis
+        before = self._binding
+        analysis = self._analysis if before is None else before.declared
         with analysis.refusals():
+            tables = {name: sizes.pop(name) for name in analysis.tables if name in sizes}
             reader = Reader(analysis.symbols)
             values = reader.bindings(sizes, analysis.size_names)
-            return layout_of(bound(analysis, values, reader.symbols), self._words)
+            if before is not None:
+                if again := [
+                    name for name in (*values, *tables) if name in before.sizes | before.tables
+                ]:
+                    raise IndexAlgError(f"{again[0]} is bound already")
+                values, tables = before.sizes | values, before.tables | tables
+            if not tables:
+                return layout_of(bound(analysis, values, reader.symbols), self._words)
+            numbers = {name: value for name, value in values.items() if isinstance(value, int)}
+            if formulas := {name: values[name] for name in values.keys() - numbers.keys()}:
+                analysis = bound(analysis, formulas, reader.symbols)
+            layout = object.__new__(Layout)
+            layout._binding, layout._words = TableBinding(analysis, numbers, tables), self._words
+            return layout
 
     def then(self, other: Any) -> Layout:
         """Compose two layouts: first this one, then `other` on its transformed shape.
@@ -167,7 +187,10 @@ class Layout(LayoutArrays):
                         f"but this one gives {tuple_text(shape)}"
                     )
             else:
-                formula = formula_of(other, len(shape))
+                formula, reader = formula_of(other, len(shape)), Reader(first.symbols)
+                reader.tables = dict(first.tables)
+                reader.declare((), formula.outputs)
+                formula = formula.with_declarations(reader)
                 formula.check_rank(len(shape), "the transformed shape")
                 second = continued(first, formula)
             with second.refusals():

@@ -10,16 +10,25 @@ from indexalg.explanation.steps import Explanation
 from indexalg.expr.conditions import conjunction
 from indexalg.expr.symbols import Sympy
 from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.index_map import IndexMap, as_results
+from indexalg.index_map import IndexMap, as_results, index_map_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
+from indexalg.maps.table_binding import TableBinding
 from indexalg.maps.words import Words
 
 
 class LayoutFacts:
-    _analysis: Analysis
-    _map: IndexMap
     _words: Words | None
+    _binding: TableBinding | None = None  # only from that are the next two worked out
+
+    @lazy
+    def _analysis(self) -> Analysis:
+        assert self._binding is not None
+        return self._binding.analysis
+
+    @lazy
+    def _map(self) -> IndexMap:
+        return index_map_of(self._analysis.formula)
 
     @property
     def index_map(self) -> IndexMap:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.domain.deciding import check_is_consistent, check_lookups
@@ -14,12 +14,13 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
-from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
 from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, index, size_names
+from indexalg.expr.form import Atom, Expr, index, size_names
 from indexalg.expr.printing import claim_text, point_text
 from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
+from indexalg.expr.tables import Table, declared_in
 from indexalg.inversion.collisions import list_all_for_collision, right_inverse
 from indexalg.inversion.derivation import Derivation, derive, inverse_of, not_injective, padding_of
 from indexalg.inversion.naming import transformed_names
@@ -47,6 +48,9 @@ class Analysis:
     `allocated` is a transformed shape in place of the shape rule's, and `axis_names` name its axes.
     Only the indices that meet `where` are stored.
     """
+
+    # The layout with declared tables that this one is an instance of, and the values that it took.
+    origin: tuple[Analysis, Mapping[Atom, Expr]] | None = None
 
     def __init__(
         self,
@@ -91,8 +95,13 @@ class Analysis:
     def size_names(self) -> list[str]:
         return size_names([*self._own_exprs(), *exprs_of(self.condition)])
 
+    @lazy
+    def tables(self) -> dict[str, Table]:
+        """The declared ones, in order of name."""
+        return declared_in([*self._own_exprs(), *exprs_of(self.condition)])
+
     def check_is_static(self, what: str) -> None:
-        if names := self.size_names:
+        if names := [*self.size_names, *self.tables]:
             example = ", ".join(f"{name}=..." for name in names)
             raise IndexAlgError(
                 f"{what} needs a value for {', '.join(names)}; use layout.bind({example})"
@@ -215,6 +224,13 @@ class Analysis:
     @lazy
     def inverse(self) -> Inverse:
         """The inverse and the padding, over the transformed shape."""
+        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+            general, values = self.origin
+            if general.derivation.solution is not None:
+                formula, padding = general.inverse
+                outputs = substitute(formula.outputs, values)
+                formula = formula.with_outputs(outputs, formula.separators, self.symbols)
+                return Inverse(formula, substituted_claim(padding, values))
         return self.inverse_from(self.derivation, self.cells)
 
     def inverse_from(self, derivation: Derivation, cells: Domain) -> Inverse:
@@ -263,6 +279,8 @@ class Analysis:
 
     def check_is_injective(self) -> None:
         """Without an inverse, a static map is listed in full."""
+        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+            return
         try:
             with self.refusals():
                 derivation = self.derivation
@@ -321,7 +339,7 @@ class Analysis:
         indices = read_region(region, evaluate(self.shape))
         with self.refusals():
             _ = self.transformed_shape  # refuses a map whose outputs go negative
-        cells = image(self.outputs, self.domain, indices, self._is_known_to_be_injective())
+        cells = image(self.outputs, self.domain, indices, self.is_known_to_be_injective)
         return list(map(as_slices, cells))
 
     def preimage(self, region: Any) -> list[tuple[slice, ...]]:
@@ -330,11 +348,14 @@ class Analysis:
             cells = read_region(region, evaluate(self.transformed_shape))
         return list(map(as_slices, preimage(self.outputs, self.domain, cells)))
 
-    def _is_known_to_be_injective(self) -> bool:
+    @lazy
+    def is_known_to_be_injective(self) -> bool:
+        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+            return True
         try:
             with self.refusals():
                 return self.derivation.solution is not None or self.derivation.is_injective
-        except UndecidedError:
+        except IndexAlgError:
             return False
 
     def sizes_with_padding(self, cells: Domain) -> tuple[dict[str, int], int] | None:

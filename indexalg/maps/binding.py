@@ -26,6 +26,7 @@ from indexalg.expr.from_tvm import tvm_kind
 from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import Symbols, is_name, name_of
+from indexalg.expr.tables import Table
 from indexalg.expr.tracing import trace_condition
 from indexalg.iterators.extremes import Bounder
 from indexalg.maps.analysis import Analysis
@@ -101,7 +102,10 @@ def _condition_at(
     left = substituted(required, for_sizes(sizes))
     for claim, at_sizes in zip(required, left):
         if at_sizes == FALSE:
-            given = sizes_text({name: expr_text(value) for name, value in sizes.items()})
+            texts = {
+                n: v.abbreviated if isinstance(v, Table) else expr_text(v) for n, v in sizes.items()
+            }
+            given = sizes_text(texts)
             raise IndexAlgError(f"the layout assumes {claim_text(claim)}, but {given}")
     return tidied(left), has_zero
 
@@ -173,15 +177,16 @@ def check_axis_names(found: Analysis) -> None:
         raise IndexAlgError(f"{taken[0]} is the name of a size, so it cannot name an axis too")
 
 
-def read_where(given: Any, names: Sequence[str], symbols: Symbols) -> Condition:
-    """A condition on the named indices, or a list of them. Its sizes are added to `symbols`."""
+def read_where(given: Any, names: Sequence[str], outer: Reader) -> Condition:
+    """A condition on the named indices, or a list of them. Its sizes become those of `outer`."""
     if isinstance(given, list | tuple):
-        return [claim for each in given for claim in read_where(each, names, symbols)]
+        return [claim for each in given for claim in read_where(each, names, outer)]
     if callable(given) and not isinstance(given, sympy.Basic) and not tvm_kind(given):
-        return tidied([trace_condition(given, names, symbols)])
-    reader = Reader(symbols, {name: index(position) for position, name in enumerate(names)})
+        return tidied([trace_condition(given, names, outer.symbols)])
+    reader = Reader(outer.symbols, {name: index(position) for position, name in enumerate(names)})
+    reader.tables = outer.tables
     condition = reader.conditions(given, "where")
-    symbols.update({name: s for name, s in reader.symbols.items() if name not in names})
+    outer.symbols.update({name: s for name, s in reader.symbols.items() if name not in names})
     return condition
 
 

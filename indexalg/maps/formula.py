@@ -24,6 +24,7 @@ from indexalg.expr.symbols import (
     symbol_for,
     unique_names,
 )
+from indexalg.expr.tables import NO_SUCH_TABLE, declared_in
 from indexalg.expr.tracing import call_on_traced
 from indexalg.limits import MAX_RANK
 
@@ -112,6 +113,19 @@ class Formula(NamedTuple):
         made = Formula.of(self.names, outputs, separators, symbols)
         made = made._replace(size_order=self.size_order)
         return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
+
+    def with_declarations(self, reader: Reader) -> Formula:
+        """With the tables that its text only names, as `reader` knows them."""
+        named = declared_in(self.all_outputs)
+        for name, table in named.items():
+            if name not in reader.tables:
+                raise IndexAlgError(f"{name} is not declared: {NO_SUCH_TABLE}")
+            if (rank := len(reader.tables[name].shape)) != len(table.shape):
+                raise IndexAlgError(f"{name} has rank {rank}, and its position {len(table.shape)}")
+        tables: dict[str, Any] = {
+            n: reader.tables[n] for n in named if reader.tables[n] is not named[n]
+        }
+        return self.with_sizes(tables, reader.symbols) if tables else self
 
     def with_names_apart_from(self, sizes: Sequence[str]) -> Formula:
         names = unique_names(self.names, [*sizes, *size_names(self.outputs)])

@@ -11,7 +11,14 @@ from typing import Any
 
 from indexalg.algebra.domain.domain import from_zero
 from indexalg.expr.form import index
-from indexalg.expr.printing import TablesApart, claim_text, expr_text, in_full, int_or_text
+from indexalg.expr.printing import (
+    TablesApart,
+    claim_text,
+    expr_text,
+    in_full,
+    int_or_text,
+    table_text,
+)
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import describe_symbol, restore_symbols
 from indexalg.expr.tables import Table
@@ -24,8 +31,11 @@ def layout_text(found: Analysis, words: Words | None) -> str:
     arguments = [repr(found.formula.text), repr(tuple(map(int_or_text, found.shape)))]
     if (allocated := found.own_allocation) is not None:
         arguments.append(f"transformed_shape={tuple(map(int_or_text, allocated))}")
-    if found.condition:
-        arguments.append(f"assume={[claim_text(each, (), in_full) for each in found.condition]}")
+    if found.condition or found.tables:
+        claims = [repr(claim_text(each, (), in_full)) for each in found.condition]
+        arguments.append(
+            f"assume=[{', '.join([*map(table_text, found.tables.values()), *claims])}]"
+        )
     if found.where:
         names = found.formula.names
         arguments.append(f"where={[claim_text(each, names, in_full) for each in found.where]}")
@@ -70,7 +80,7 @@ def unpickled(
     codes: str | None = None,
 ) -> tuple[Analysis, Words | None]:
     reader = Reader(restore_symbols(sizes))
-    reader.tables = tables or {}
+    reader.tables = dict(tables or {})
     ranges, condition = from_zero(reader.shape(shape)), reader.conditions(assume)
     transformed = None if allocated is None else reader.shape(allocated)
     reader.indices = {name: index(position) for position, name in enumerate(formula.names)}

@@ -20,10 +20,11 @@ from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
-from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction
+from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, size, size_atom, uses_of_all
+from indexalg.expr.form import Atom, Expr, atoms_of, index, size, size_atom, uses_of_all
 from indexalg.expr.printing import expr_text, point_text
+from indexalg.expr.tables import declared_in, end_of
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.extremes import (
@@ -42,6 +43,8 @@ _EMPTY_EXTENT = "an extent of 0"  # no caller's size can have this name
 def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
     """The range of each output by the shape rule: its intervals, or else the exact ends."""
     domain = rule.domain
+    if domain.sizes.tables and declared_in([*outputs, *exprs_of(domain.where)]):
+        return _spans_for_any_entries(outputs, domain)
     if domain.is_empty:
         return _spans_when_empty(outputs, domain)
     known = interval_spans(outputs, rule)
@@ -52,6 +55,23 @@ def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
     sizes = domain.sizes.scope
     safe = [defined_everywhere(span, sizes) if uses_of_all(span) else span for span in spans]
     return _not_below_zero([(start, stop) for start, stop in safe], domain)
+
+
+def _spans_for_any_entries(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
+    """Each lookup in a declared table counts as an index of its own, on the whole box."""
+    stops = list(domain.stops)
+    indices: dict[Atom, Expr] = {}
+    for atom in reversed(atoms_of(outputs)):
+        if not atom.op.is_known and atom in atoms_of(substitute(outputs, indices)):
+            if (end := end_of(atom.op)) is None:
+                raise UndecidedError(
+                    f"the table {next(iter(declared_in([atom.form])))} has no bound; "
+                    "declare it with below=, or give a Layout its transformed_shape"
+                )
+            indices[atom] = index(len(stops))
+            stops.append(end + 1)
+    box = domain.with_box([*domain.starts, *[0] * len(indices)], stops)
+    return output_spans(substitute(outputs, indices), ShapeRule(box))
 
 
 def _not_below_zero(spans: list[Span], domain: Domain) -> list[Span]:

@@ -124,7 +124,7 @@ def checked(i):
         (lambda: ia.IndexMap.from_func(checked), "where i >= 8: "),
         (lambda: ia.IndexMap.from_func(lambda i: [i] if i < 2 else [i, i]), "other axes"),
         (lambda: ia.IndexMap.from_func(lambda i: [math.isqrt(i)]), "indexalg.isqrt"),
-        (lambda: ia.IndexMap.parse("i -> order[i]"), "write its entries out"),
+        (lambda: ia.Layout("i -> order[i]", [4]), "write its entries out"),
         (lambda: ia.IndexMap.parse("i -> (0, i)[i]"), "only constants"),
         (lambda: ia.IndexMap.parse("i -> ((0, 1), (2, 3))[i]"), "rank 2"),
         (lambda: ia.IndexMap.parse("i -> bisect((2, 1), i)"), "sorted"),

@@ -113,7 +113,8 @@ class _Finder:
 
     def _accept(self, values: Mapping[Atom, int]) -> bool:
         point = [values.get(index_atom(k), 0) for k in range(len(self._domain.starts))]
-        return self._confirm(point, {a.name: values.get(a, 0) for a in self._domain.sizes.limits})
+        sizes = self._domain.sizes.from_candidate(values)
+        return sizes is not None and self._confirm(point, sizes)
 
     def by_rules(self, part: Claim) -> bool:
         self._simplified[part] = part

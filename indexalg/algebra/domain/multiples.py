@@ -20,7 +20,16 @@ from indexalg.algebra.simplify.rewriting import simplify_all, simplify_sizes
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
 from indexalg.expr.conditions import Claim, Condition, comparisons_of, conjunction, tidied
-from indexalg.expr.form import Atom, Expr, Form, atoms_of, divisions, has_indices, size_atom
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    divisions,
+    has_indices,
+    size_atom,
+    size_names,
+)
 from indexalg.expr.operators import DIV, INDEX, SIZE, Operator
 from indexalg.limits import MAX_MULTIPLES
 
@@ -87,9 +96,12 @@ class Multiples(NamedTuple):
 def multiples_of(domain: Domain, of_indices: bool = True) -> Multiples | None:
     """`None` where the conditions make nothing a multiple."""
     steps: list[Multiple] = []
+    # A table whose sizes were replaced would be another table.
+    of_tables = size_names([expr for table in domain.sizes.tables.values() for expr in table.exprs])
     while len(steps) < MAX_MULTIPLES and _has_equation(domain):
         scope = domain.scope() if of_indices else domain.sizes.scope
-        step = None if scope.is_impossible else next(_candidates(scope), None)
+        free = (each for each in _candidates(scope) if each.whole.name not in of_tables)
+        step = None if scope.is_impossible else next(free, None)
         if step is None:
             break
         steps.append(step)

@@ -6,8 +6,10 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from indexalg.algebra.prove.linear_systems import value_at
+from indexalg.algebra.prove.promises import drawn, example
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.search import CaseSearch, is_shown
 from indexalg.algebra.simplify.knowledge import Bounds
@@ -50,8 +52,9 @@ from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, SIZE
 from indexalg.expr.printing import claim_text
 from indexalg.expr.symbols import Symbols, Sympy
+from indexalg.expr.tables import NO_SUCH_TABLE, Table, declared_in
 from indexalg.lazy import lazy
-from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SIZE_CANDIDATES
+from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SAMPLED_SIZES, MAX_SIZE_CANDIDATES
 
 Span: TypeAlias = tuple[Expr, Expr]  # a start and a stop
 
@@ -69,6 +72,7 @@ class Sizes:
         condition: Sequence[Claim] = (),
         nonempty: Sequence[Comparison] = (),
     ) -> None:
+        self.tables: Mapping[str, Table] = {}  # declared ones, whose entries are as unknown
         self.limits = limits
         self.condition = condition
         self.nonempty = nonempty
@@ -92,7 +96,10 @@ class Sizes:
             *exprs_of([*condition, *where]),
         ]
         names = size_names(everything)
-        if not names and not condition:
+        tables = _checked_tables(everything, names)
+        allocated = [*allocated, *(expr for table in tables.values() for expr in table.exprs)]
+        everything += allocated if tables else ()
+        if not names and not condition and not tables:
             return NO_SIZES
         if FALSE in condition:
             raise IndexAlgError("a condition in assume= is false")
@@ -113,6 +120,7 @@ class Sizes:
                 sizes = with_nonzero()
         if sizes.condition and sizes.scope.is_impossible:
             raise sizes.contradiction()
+        sizes.tables = tables
         return sizes
 
     def contradiction(self) -> IndexAlgError:
@@ -143,7 +151,7 @@ class Sizes:
         return tuple(map(claim_text, self.assumptions()))
 
     def __bool__(self) -> bool:
-        return bool(self.limits)
+        return bool(self.limits or self.tables)
 
     @lazy
     def scope(self) -> Scope:
@@ -158,31 +166,56 @@ class Sizes:
                 return False
         return holds_at([*self.condition, *self.nonempty], values)
 
+    def allows_so_far(self, values: Mapping[str, int], tables: Mapping[str, Any]) -> bool:
+        """Whether some of the sizes and tables meet each assumption that is about no others."""
+        given = {**values, **tables}
+        claims = [claim for claim, names in self._about if names <= given.keys()]
+        return holds_at(claims, given)
+
+    @lazy
+    def _about(self) -> list[tuple[Claim, set[str]]]:
+        exprs = {claim: exprs_of([claim]) for claim in self.assumptions()}
+        return [(claim, {*size_names(own), *declared_in(own)}) for claim, own in exprs.items()]
+
     def likeliest(self) -> list[dict[str, int]]:
         """A few values that meet most conditions that people write, so that no search is needed."""
         return [dict.fromkeys(self.names, value) for value in (1 << 12, 1, 720_720 << 12)]
 
     def samples(self, exprs: Sequence[Expr]) -> Iterator[dict[str, int]]:
         """Allowed values for the sizes: small ones, then some near the constants in `exprs`."""
-        if not self.names:
+        tables = {**self.tables, **declared_in(exprs)}
+        if not self.names and not tables:
             yield {}
             return
         pool = _telling_values([*exprs, *exprs_of(self.condition)])
-        seen = set()
+        seen, rng = set(), random.Random(0) if tables else None
         for values in _size_candidates(len(self.names), pool):
-            if values not in seen and self.allows(sizes := dict(zip(self.names, values))):
+            sizes: dict[str, Any] = dict(zip(self.names, values))
+            if rng is not None:
+                sizes |= {name: drawn(table, sizes, rng) for name, table in tables.items()}
+                values = (*values, rng.randrange(MAX_SAMPLED_SIZES))  # other entries may follow
+            if values not in seen and None not in sizes.values() and self.allows(sizes):
                 seen.add(values)
                 yield sizes
         if not seen:
             yield from self._by_search()
+
+    def from_candidate(self, values: Mapping[Atom, int]) -> dict[str, Any] | None:
+        """The sizes of a search's candidate, and tables with its entries, if those are allowed."""
+        sizes: dict[str, Any] = {atom.name: values.get(atom, 0) for atom in self.limits}
+        for name, table in self.tables.items():
+            lookups = [atom for atom in values if atom.op is table.lookup]
+            fixed = {tuple([value_at(each, values) for each in a.args]): values[a] for a in lookups}
+            sizes[name] = example(table, sizes, fixed)
+        return sizes if None not in sizes.values() and self.allows(sizes) else None
 
     def _by_search(self) -> list[dict[str, int]]:
         """For conditions that guesses do not meet, such as several equations."""
         allowed: list[dict[str, int]] = []
 
         def accept(values: Mapping[Atom, int]) -> bool:
-            sizes = {atom.name: values.get(atom, 0) for atom in self.limits}
-            allowed.extend([sizes] if self.allows(sizes) else [])
+            sizes = self.from_candidate(values)
+            allowed.extend([] if sizes is None else [sizes])
             return bool(allowed)
 
         CaseSearch(self.scope, MAX_QUICK_SEARCH_WORK, accept).rules_out(conjunction(self.condition))
@@ -197,6 +230,16 @@ def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:
         return bool(holds(condition, evaluate(exprs_of(condition), (), sizes)))
     except IndexAlgError:
         return False  # the condition divides by zero
+
+
+def _checked_tables(exprs: Sequence[Expr], sizes: Sequence[str]) -> dict[str, Table]:
+    tables = declared_in(exprs)
+    for name, table in tables.items():
+        if table.declaration and not table.declaration.dtype:
+            raise IndexAlgError(f"{name} is not declared: {NO_SUCH_TABLE}")
+        if name in sizes:
+            raise IndexAlgError(f"{name} is a table, so it cannot stand alone as a size does")
+    return tables
 
 
 def sized_divisors(exprs: Sequence[Expr]) -> list[Form]:

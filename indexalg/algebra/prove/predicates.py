@@ -20,7 +20,7 @@ from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, TRUE, Comparison
 from indexalg.expr.form import USES_SIZES, Expr, Form, atoms_of, divisions, has_indices, linear
-from indexalg.expr.intervals import Interval
+from indexalg.expr.intervals import Infinite, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MOD, POW2, Operator
 from indexalg.expr.printing import stride_rank
 
@@ -176,6 +176,6 @@ def _within(box: Scope, operand: Expr, ends: Interval, op: Operator) -> Expr:
     if isinstance(least, int):
         operand = maximum(box, operand, least)
     # A shift that has no bound is left to be refused when it is too large, as any other is.
-    if isinstance(most, int) and (op != POW2 or isinstance(box.interval(operand)[1], int)):
+    if not isinstance(most, Infinite) and (op != POW2 or isinstance(box.interval(operand)[1], int)):
         operand = minimum(box, operand, most)
     return operand

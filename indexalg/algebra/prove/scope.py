@@ -24,6 +24,7 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
+from indexalg.expr.tables import end_of
 from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_NESTED_PROOFS,
@@ -176,6 +177,8 @@ class Scope(Knowledge):
             return most if side > 0 else least
         if atom.factors:
             return self._product_bound(atom, side)
+        if not atom.op.is_known:
+            return end_of(atom.op) if side > 0 else 0
         first, last = atom.args[0], atom.args[-1]
         if atom.op == DIV and not has_indices(last) and (sign := self.sign(last)):
             end = self.bound(first, side * sign)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from indexalg.algebra.prove.linear_systems import projected, solve_linear, value_at
+from indexalg.algebra.prove.promises import facts_between, facts_of
 from indexalg.algebra.simplify.knowledge import Knowledge
 from indexalg.algebra.simplify.polynomials import divides, least_residues, split_multiples
 from indexalg.budget import OutOfBudgetError, spend
@@ -20,6 +21,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
 from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import (
+    TRUE,
     Claim,
     Comparison,
     Junction,
@@ -124,7 +126,7 @@ class CaseSearch:
     def _with_meanings(self, claim: Claim) -> tuple[list[Atom], list[Claim]]:
         """The atoms that matter, and the parts of `claim` and of their meanings."""
         atoms: dict[Atom, None] = {}
-        parts, done = list(parts_of(claim, "and")), 0
+        parts, done, is_paired = list(parts_of(claim, "and")), 0, False
         while done < len(parts):
             exprs = [each.expr for part in parts[done:] for each in comparisons_in(part)]
             done = len(parts)
@@ -134,6 +136,9 @@ class CaseSearch:
                     if atom not in self._meanings:
                         self._meanings[atom] = meaning_of(atom, self._scope)
                     parts += parts_of(self._meanings[atom], "and")
+            if done == len(parts) and not is_paired:
+                parts += [each for each in facts_between(atoms, self._scope) if each != TRUE]
+                is_paired = True
         return list(atoms), list(dict.fromkeys(parts))
 
     def _cases(
@@ -320,7 +325,9 @@ def meaning_of(atom: Atom, scope: Knowledge) -> Claim:
 
 def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
     own = atom.form
-    if atom.op in (DIV, MOD):
+    if not atom.op.is_known:
+        yield from facts_of(atom)
+    elif atom.op in (DIV, MOD):
         x, d = atom.args
         rest = x - d * apply(DIV, x, d)
         if atom.op == MOD:

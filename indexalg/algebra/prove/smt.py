@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import math
 import operator
 import threading
@@ -16,6 +17,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Literal
 
+from indexalg.algebra.prove.promises import facts_between, facts_of
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.budget import affordable, spend
@@ -61,6 +63,10 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
         if end is not None
     ]
     whole = conjunction([claim, *scope.assumed, *limits])
+    for _ in range(2):  # a search brings in two lookups
+        unknown = [atom for atom in atoms_of(exprs_of([whole])) if not atom.op.is_known]
+        whole = conjunction([whole, *itertools.chain(*map(facts_of, unknown))])
+    whole = conjunction([whole, *facts_between(unknown, scope)])
     exprs = exprs_of([whole])
     atoms = atoms_of(exprs)
     if len(atoms) > MAX_SMT_ATOMS:
@@ -79,7 +85,7 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
     if verdict != z3.sat:
         return "nowhere" if verdict == z3.unsat else "unknown"
     model = solver.model()
-    return {atom: terms.value(model, atom) for atom in atoms if atom in scope.limits}
+    return {atom: terms.value(model, atom) for atom in atoms}
 
 
 def _check_within_budget(solver: Any) -> Any:
@@ -136,7 +142,7 @@ class _Terms:
         if atom.factors:
             term = functools.reduce(operator.mul, [self._terms[factor] for factor in atom.factors])
         else:
-            term = self._applied(atom) if atom.args else None
+            term = self._applied(atom) if atom.args and atom.op.is_known else None
         self._terms[atom] = self._unknown(atom) if term is None else term
 
     def _unknown(self, atom: Atom) -> Any:

@@ -19,6 +19,7 @@ from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import USES_SIZES, Atom, Expr, Form, linear, lone_atom, monomial
 from indexalg.expr.intervals import EVERYTHING, INFINITY, NEGATIVE_INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, SIZE
+from indexalg.expr.tables import end_of
 from indexalg.limits import MAX_WINDOWS
 
 Bounds: TypeAlias = "tuple[Expr | None, Expr | None]"  # both included; `None` for no bound
@@ -82,6 +83,8 @@ class Knowledge(Intervals):
             least, most = self.limits.get(atom, (None, None))
             lo = NEGATIVE_INFINITY if least is None else self.term_by_term(least)[0]
             hi = INFINITY if most is None else self.term_by_term(most)[1]
+        elif not atom.op.is_known and (end := end_of(atom.op)) is not None:
+            lo, hi = 0, self.term_by_term(end)[1]
         else:
             lo, hi = super()._from_operands(atom)
         if atom in self._narrowed:
