@@ -50,3 +50,10 @@ def decided():
     yield tally
     if tally.asked >= 30:  # the few examples of a quick run say nothing
         assert tally.answered >= tally.floor * tally.asked, f"{tally.answered} of {tally.asked}"
+
+
+@pytest.fixture(params=["with z3", "without z3"])
+def has_z3(request, monkeypatch):
+    if request.param == "without z3":
+        monkeypatch.setitem(sys.modules, "z3", None)
+    return request.param == "with z3"

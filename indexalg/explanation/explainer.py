@@ -223,7 +223,7 @@ def explain(analysis: Analysis) -> Explanation:
         derivation, is_supplied = analysis.derivation, analysis.formula.supplied is not None
         if derivation.collision or not (derivation.solution or is_supplied):
             return _Explainer(analysis).unsolved()
-        return _Explainer(analysis).solved(analysis.inverse, analysis.padding_count, is_supplied)
+        return _Explainer(analysis).solved(analysis.inverse, is_supplied)
     except OutOfBudgetError:
         raise  # the inverse may be known, and only too long to explain
     except UndecidedError as refusal:  # it was given up on before there was a record of steps
@@ -246,7 +246,7 @@ class _Explainer:
         self._logical = Notation(_apart_from(cell_names, self._analysis), r"\tau")
         self._transformed = Notation(cell_names, r"\sigma")
 
-    def solved(self, inverse: Inverse, padding_count: Expr, is_supplied: bool) -> Explanation:
+    def solved(self, inverse: Inverse, is_supplied: bool) -> Explanation:
         self._name_indices(inverse.formula.names)
         solution = self._derivation.solution
         indices = () if solution is None or is_supplied else solution.indices
@@ -264,7 +264,8 @@ class _Explainer:
         reason = say("as supplied, and proved to undo the map" if is_supplied else "")
         self._steps.add("inverse", "inverse", result, reason, [numbers[fact] for fact in indices])
         parts = [self._add_padding(requirement, numbers) for requirement in requirements]
-        self._add_count(padding_count, parts)
+        with contextlib.suppress(UndecidedError):  # how many meet a condition may have no formula
+            self._add_count(self._analysis.padding_count, parts)
         return self._finish()
 
     def unsolved(self) -> Explanation:

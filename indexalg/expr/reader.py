@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import operator
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,11 +55,14 @@ def integer_at_least(least: int, value: Any, what: str) -> int:
     return int(value)
 
 
-class NamedTable:
+class NamedTable(abc.ABC):
     """A table as `assume=` carries it, with the caller's own symbols for its sizes."""
 
-    table: Table
-    symbols: Symbols
+    symbols: Mapping[str, Sympy] = MappingProxyType({})
+
+    @property
+    @abc.abstractmethod
+    def table(self) -> Table: ...
 
 
 class Reader:

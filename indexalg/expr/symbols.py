@@ -51,7 +51,7 @@ def adopt(symbols: Symbols, symbol: Sympy) -> str:
     return name
 
 
-def adopt_all(symbols: Symbols, others: Symbols) -> None:
+def adopt_all(symbols: Symbols, others: Mapping[str, Sympy]) -> None:
     for symbol in others.values():
         adopt(symbols, symbol)
 

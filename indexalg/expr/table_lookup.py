@@ -2,50 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copyreg
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.printing import table_text
-from indexalg.expr.reader import ExprLike, NamedTable, Reader
-from indexalg.expr.symbols import Symbols, is_name, name_of
+from indexalg.expr.printing import expr_text
+from indexalg.expr.reader import ExprLike, Reader
+from indexalg.expr.symbols import is_name, name_of
 from indexalg.expr.tables import Declaration, Table, declared, table_of
-from indexalg.expr.tracing import applied
+from indexalg.expr.tracing import TableLookup
 from indexalg.limits import MAX_TABLE_AXES
 
 _DTYPES = [f"{kind}{width}" for kind in ("int", "uint") for width in (8, 16, 32, 64)]
-
-
-class TableLookup(NamedTable):
-    """What `table` gives. `t[i]`, `t[i, j]` and `t[i][j]` look up an entry, and `len` works."""
-
-    def __init__(self, table: Table, symbols: Symbols, position: tuple[Any, ...] = ()) -> None:
-        self.table = table
-        self.symbols = symbols
-        self._position = position
-
-    def __getitem__(self, more: Any) -> Any:
-        position = (*self._position, *(more if isinstance(more, tuple) else (more,)))
-        rank = len(self.table.shape)
-        if len(position) > rank:
-            raise IndexAlgError(f"the table has rank {rank}, and the position {len(position)}")
-        if len(position) < rank:
-            return TableLookup(self.table, self.symbols, position)
-        return applied(self.table.lookup, list(position), self.symbols)
-
-    def __len__(self) -> int:
-        if not isinstance(extent := self.table.shape[len(self._position)], int):
-            raise IndexAlgError(f"the table {self.table.text} has no constant length")
-        return extent
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(len(self)))
-
-    def __repr__(self) -> str:
-        return table_text(self.table)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return TableLookup, (self.table, self.symbols, self._position)
 
 
 def table(
@@ -116,3 +85,22 @@ def _read_dtype(dtype: Any) -> str:
     if name not in _DTYPES:
         raise IndexAlgError(f"a table needs an integer dtype such as 'int32', not {quoted(dtype)}")
     return name
+
+
+def _stored(table: Table) -> tuple[Callable[..., Table], tuple[Any, ...]]:
+    """A declaration is stored as text, which outlives the classes that hold expressions."""
+    if table.declaration is None:
+        return table.__reduce__()
+    name, shape, below, *promises = table.declaration
+    texts = list(map(expr_text, shape)), None if below is None else expr_text(below)
+    return _unpickle, (name, *texts, *promises)
+
+
+def _unpickle(name: str, shape: list[str], below: str | None, *promises: Any) -> Table:
+    """Stored pickles name this function and hold these arguments, so both stay as they are."""
+    reader = Reader()
+    bound = None if below is None else reader.expr(below)
+    return declared(Declaration(name, reader.shape(shape), bound, *promises))
+
+
+copyreg.pickle(Table, _stored)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any, NamedTuple
@@ -232,18 +232,13 @@ class Table:
         return f"({first}, ... {' by '.join(map(str, self.entries.shape))} entries)"
 
     def __reduce__(self) -> tuple[Callable[..., Table], tuple[Any, ...]]:
-        if self.declaration is not None:
-            return _unpickle_declared, tuple(self.declaration)
+        """Of a constant table. `table_lookup` stores a declared one."""
         return _unpickle, (self.entries.shape, self.entries.astype("<i8").tobytes())
 
 
 def _unpickle(shape: tuple[int, ...], data: bytes) -> Table:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     return table_of(np.frombuffer(data, "<i8").reshape(shape))
-
-
-def _unpickle_declared(*fields: Any) -> Table:
-    return declared(Declaration(*fields))
 
 
 def _as_tuples(rows: list[Any]) -> tuple[Any, ...]:
@@ -267,6 +262,13 @@ def declared_in(exprs: Iterable[Expr]) -> dict[str, Table]:
         if table.declaration and tables.setdefault(table.text, table) is not table:
             raise IndexAlgError(f"two different tables are named {table.text!r}")
     return dict(sorted(tables.items()))
+
+
+def check_is_declared(name: str, table: Table | None, sizes: Container[str]) -> None:
+    if table is None or (table.declaration and not table.declaration.dtype):
+        raise IndexAlgError(f"{name} is not declared: {NO_SUCH_TABLE}")
+    if name in sizes:
+        raise IndexAlgError(f"{name} is a table, so it cannot stand alone as a size does")
 
 
 def end_of(op: Kind) -> Expr | None:

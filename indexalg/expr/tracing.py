@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,10 @@ from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operands import Items, Traced, Tracer, read_operand
 from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
-from indexalg.expr.printing import claim_text
-from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, adopt_all
+from indexalg.expr.printing import claim_text, table_text
+from indexalg.expr.reader import ExprLike, NamedTable, Reader
+from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
+from indexalg.expr.tables import Table
 from indexalg.expr.traced_sizes import may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
@@ -285,7 +286,7 @@ def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
     return _fold(ceiling_division, lambda a, b: -(-a // b), [numerator, divisor])
 
 
-def applied(op: Operator, values: list[Any], symbols: Symbols) -> Any:
+def _applied(op: Operator, values: list[Any], symbols: Mapping[str, Sympy]) -> Any:
     if any(isinstance(value, np.ndarray | list | range) for value in values):
         return at_arrays([apply(op, *map(index, range(len(values))))], values)[0]
 
@@ -311,7 +312,7 @@ def isqrt(value: ExprLike) -> Any:
     >>> isqrt(50), isqrt("8*y + 1")
     (7, isqrt(8*y + 1))
     """
-    return applied(ISQRT, [value], {})
+    return _applied(ISQRT, [value], {})
 
 
 def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
@@ -344,3 +345,39 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
         return (branch(_read_claim(condition, reader), *exprs[:2]),)
 
     return call_on_traced([then, otherwise, *traced], chosen)[0]
+
+
+class TableLookup(NamedTable):
+    """What `table` gives. `t[i]`, `t[i, j]` and `t[i][j]` look up an entry, and `len` works."""
+
+    def __init__(
+        self, table: Table, symbols: Mapping[str, Sympy], position: tuple[Any, ...] = ()
+    ) -> None:
+        # Stored pickles name this class and hold these fields, though not all hold `symbols`.
+        self._entries = table
+        self._position = position
+        self.symbols = symbols
+
+    @property
+    def table(self) -> Table:
+        return self._entries
+
+    def __getitem__(self, more: Any) -> Any:
+        position = (*self._position, *(more if isinstance(more, tuple) else (more,)))
+        rank = len(self.table.shape)
+        if len(position) > rank:
+            raise IndexAlgError(f"the table has rank {rank}, and the position {len(position)}")
+        if len(position) < rank:
+            return TableLookup(self.table, dict(self.symbols), position)
+        return _applied(self.table.lookup, list(position), self.symbols)
+
+    def __len__(self) -> int:
+        if not isinstance(extent := self.table.shape[len(self._position)], int):
+            raise IndexAlgError(f"the table {self.table.text} has no constant length")
+        return extent
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        return table_text(self.table)

@@ -24,7 +24,7 @@ from indexalg.expr.symbols import (
     symbol_for,
     unique_names,
 )
-from indexalg.expr.tables import NO_SUCH_TABLE, declared_in
+from indexalg.expr.tables import check_is_declared, declared_in
 from indexalg.expr.tracing import call_on_traced
 from indexalg.limits import MAX_RANK
 
@@ -118,8 +118,7 @@ class Formula(NamedTuple):
         """With the tables that its text only names, as `reader` knows them."""
         named = declared_in(self.all_outputs)
         for name, table in named.items():
-            if name not in reader.tables:
-                raise IndexAlgError(f"{name} is not declared: {NO_SUCH_TABLE}")
+            check_is_declared(name, reader.tables.get(name), size_names(self.all_outputs))
             if (rank := len(reader.tables[name].shape)) != len(table.shape):
                 raise IndexAlgError(f"{name} has rank {rank}, and its position {len(table.shape)}")
         tables: dict[str, Any] = {

@@ -14,13 +14,6 @@ from tests import oracle, trees
 from tests.z3_integers import decide, lift, read, variables
 
 
-@pytest.fixture(params=["with z3", "without z3"])
-def has_z3(request, monkeypatch):
-    if request.param == "without z3":
-        monkeypatch.setitem(sys.modules, "z3", None)
-    return request.param == "with z3"
-
-
 def nested_points(ranges, sizes):
     """Every point, by name, where a range may depend on the indices before it."""
     found = [dict(sizes)]

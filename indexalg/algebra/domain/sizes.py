@@ -52,7 +52,7 @@ from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, SIZE
 from indexalg.expr.printing import claim_text
 from indexalg.expr.symbols import Symbols, Sympy
-from indexalg.expr.tables import NO_SUCH_TABLE, Table, declared_in
+from indexalg.expr.tables import Table, check_is_declared, declared_in
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SAMPLED_SIZES, MAX_SIZE_CANDIDATES
 
@@ -96,7 +96,9 @@ class Sizes:
             *exprs_of([*condition, *where]),
         ]
         names = size_names(everything)
-        tables = _checked_tables(everything, names)
+        tables = declared_in(everything)
+        for name, table in tables.items():
+            check_is_declared(name, table, names)
         allocated = [*allocated, *(expr for table in tables.values() for expr in table.exprs)]
         everything += allocated if tables else ()
         if not names and not condition and not tables:
@@ -230,16 +232,6 @@ def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:
         return bool(holds(condition, evaluate(exprs_of(condition), (), sizes)))
     except IndexAlgError:
         return False  # the condition divides by zero
-
-
-def _checked_tables(exprs: Sequence[Expr], sizes: Sequence[str]) -> dict[str, Table]:
-    tables = declared_in(exprs)
-    for name, table in tables.items():
-        if table.declaration and not table.declaration.dtype:
-            raise IndexAlgError(f"{name} is not declared: {NO_SUCH_TABLE}")
-        if name in sizes:
-            raise IndexAlgError(f"{name} is a table, so it cannot stand alone as a size does")
-    return tables
 
 
 def sized_divisors(exprs: Sequence[Expr]) -> list[Form]:
