@@ -65,6 +65,8 @@ class Repacker:
 
     def __init__(self, analysis: Analysis, words: Words | None = None) -> None:
         self._analysis, self._words = analysis, words
+        if not analysis.size_names:
+            analysis.check_is_static("this")  # no array's shape gives a table's entries
 
     def _for_logical(self, array: Any, what: str) -> Repacker:
         """With the sizes that a logical array gives. `what` names the call, for a refusal."""
