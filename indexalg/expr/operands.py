@@ -25,6 +25,27 @@ _NO_SINGLE_VALUE = (
     "math.isqrt"
 )
 
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "divmod": divmod,
+    "power": operator.pow,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
 
 def _both_ways(binary: Binary) -> tuple[Callable[[Traced, Any], Traced], ...]:
     def forward(self: Traced, other: Any) -> Traced:
@@ -73,7 +94,6 @@ class Traced:
     """An index, or something computed from one, inside the function being read."""
 
     __slots__ = ("expr", "reader")
-    __array_ufunc__ = None  # so that a numpy integer on the left defers to us
 
     def __init__(self, expr: Expr, reader: Tracer) -> None:
         self.expr = expr
@@ -89,7 +109,21 @@ class Traced:
     __and__, __rand__ = _both_ways(functools.partial(apply, AND))
     __lshift__, __rlshift__ = _both_ways(shift_left)
     __rshift__, __rrshift__ = _both_ways(shift_right)
-    __pow__, __rpow__ = _both_ways(power)
+    _power, __rpow__ = _both_ways(power)
+
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        return self._power(exponent) if modulus is None else self._power(exponent) % modulus
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """A numpy integer on the left of an operator comes here."""
+        if ufunc.__name__ not in _UFUNCS or method != "__call__" or options:
+            self.reader.refuse(f"the function cannot be traced: an index has no {ufunc.__name__}")
+        with self.reader:
+            traced = [Traced(read_operand(each, self.reader), self.reader) for each in operands]
+        return _UFUNCS[ufunc.__name__](*traced)
+
+    def __format__(self, specification: str) -> str:
+        return self.reader.refuse(_NO_SINGLE_VALUE) if specification else repr(self)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return operator.floordiv(self, other), operator.mod(self, other)

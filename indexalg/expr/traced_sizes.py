@@ -26,17 +26,23 @@ _TESTS_AND_CALLS = frozenset(
     if any(word in name for word in ("COMPARE", "CONTAINS", "_IF_", "_NOT", "CALL", "SUBSCR"))
 )
 _PURE_BUILTINS = frozenset(["abs", "divmod", "max", "min"])
-_BINARY = ("add", "sub", "mul", "floordiv", "mod", "divmod", "xor", "or", "and", "lshift", "rshift")
-_OTHERS = ("pow", "rpow", "neg", "abs", "invert", "lt", "le", "gt", "ge", "float")
+_ON_BITS = [
+    f"{side}{name}" for name in ("and", "or", "xor", "lshift", "rshift") for side in ("", "r")
+]
+_BINARY = ("add", "sub", "mul", "floordiv", "mod", "divmod", "pow")
+_OTHERS = ("neg", "abs", "invert", "lt", "le", "gt", "ge", "float")
+_CLAIMS = sympy.Rel, sympy.logic.boolalg.BooleanFunction
 
 Method = tuple[type, str]
 _TESTS: list[Method] = [
     *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
-    (sympy.Rel, "__bool__"),
+    *[(sympy.Integer, f"__{name}__") for name in ("eq", "ne")],
+    *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "bool")],
 ]
 # With these a symbol computes as Python's integers do, but its results are no longer sympy's.
 _ARITHMETIC: list[Method] = [
-    (sympy.Symbol, f"__{name}__") for name in (*_BINARY, *[f"r{b}" for b in _BINARY], *_OTHERS)
+    *[(sympy.Symbol, f"__{name}__") for name in (*_BINARY, *[f"r{b}" for b in _BINARY], *_OTHERS)],
+    *[(kind, f"__{name}__") for kind in (sympy.Symbol, sympy.Add, sympy.Mul) for name in _ON_BITS],
 ]
 
 
@@ -63,21 +69,30 @@ class _Call(threading.local):
 _CALL = _Call()
 
 
+# Code that only passes a call on: sympy's `!=` negates `==`. The tracer adds its `min` and `max`.
+PASSING_ON = {sympy.Basic.__ne__.__code__}
+
+
 def _is_users_code(frame: types.FrameType | None) -> bool:
     """Whether only the traced function, and what it calls outside sympy and us, led to `frame`."""
-    if frame is not None and frame.f_code is sympy.Basic.__ne__.__code__:
-        frame = frame.f_back  # it only negates `==`
     while frame is not None and frame is not _CALL.caller:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in ("sympy", "indexalg"):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in ("sympy", "indexalg") and frame.f_code not in PASSING_ON:
             return False
         frame = frame.f_back
     return frame is not None
 
 
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, Traced) or (
+        isinstance(value, sympy.Basic) and bool(value.free_symbols)
+    )
+
+
 def _traced(value: Any, tracer: Tracer) -> Traced:
     tracer.has_met_sympy = True
     with tracer:
-        if isinstance(value, sympy.Rel):
+        if isinstance(value, _CLAIMS):
             return TracedTest(tracer.claim(value), tracer)
         return Traced(tracer.expr(value), tracer)
 
@@ -89,7 +104,12 @@ def _handing_over(method: Method) -> Callable[..., Any]:
     def operator(self: Any, *others: Any) -> Any:
         tracer = _CALL.tracer
         caller = sys._getframe().f_back  # noqa: SLF001 (Python's only way to the caller)
-        if tracer and _is_users_code(caller) and method in _CALL.methods and self.free_symbols:
+        if (
+            tracer
+            and _is_users_code(caller)
+            and method in _CALL.methods
+            and any(map(_is_symbolic, (self, *others)))
+        ):
             return getattr(_traced(self, tracer), name)(*others)
         if original is not None:
             return original(self, *others)

@@ -24,7 +24,7 @@ from indexalg.expr.printing import claim_text, table_text
 from indexalg.expr.reader import ExprLike, NamedTable, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
-from indexalg.expr.traced_sizes import may_test, with_sizes_traced
+from indexalg.expr.traced_sizes import PASSING_ON, may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
 
@@ -183,6 +183,7 @@ def _in_place_of(builtin: Callable[..., Any], op: Operator) -> Callable[..., Any
             return builtin(*values, **options)
         return _fold(functools.partial(apply, op), builtin, list(values))
 
+    PASSING_ON.add(extreme.__code__)
     return extreme
 
 

@@ -6,6 +6,7 @@ import itertools
 import threading
 import types
 
+import numpy as np
 import pytest
 import sympy
 
@@ -27,6 +28,16 @@ def as_a_truth_value(n):
 def in_a_formula_made_before(n):
     config = {"pitch": 2 * n + 1}
     return lambda i: [i + 1 if config["pitch"] != 7 else i]
+
+
+def beside_a_constant_of_sympy(n):
+    three, is_middle = sympy.Integer(3), (n > 1) & (n < 4)
+    return lambda i: [i + 1 if three == n else i, 1 if three != i else 0, 1 if is_middle else 0]
+
+
+def within_min_and_max(n):
+    pitch = n + 1
+    return lambda i: [max([n, 2]), min(1 if size == 3 else 2 for size in [n]), i + (pitch & 1)]
 
 
 def in_a_method(n):
@@ -91,6 +102,8 @@ def assert_follows(make):
         in_an_attribute,
         as_a_truth_value,
         in_a_formula_made_before,
+        beside_a_constant_of_sympy,
+        within_min_and_max,
         in_a_method,
         in_a_callable_object,
         in_another_module,
@@ -119,6 +132,8 @@ def test_a_hash_of_a_size_is_refused(make):
         lambda i: i / 2,
         lambda i: i * 0.5,
         lambda i: i.bit_length(),
+        lambda i: np.abs(i - 2),
+        lambda i: int(f"{i:03b}"[::-1], 2),
         lambda i: sum(i == k for k in range(300) if i != k),
     ],
 )
