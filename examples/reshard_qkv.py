@@ -1,4 +1,4 @@
-"""Reshard a fused QKV weight with grouped heads from 2 ranks to 4, from zarr to zarr.
+"""Reshard a fused QKV weight with grouped heads from 2 ranks to 4: by slices, and in zarr.
 
 The whole weight holds all the rows of Q, then those of K, then those of V. Each rank holds its
 share of the three, so a shard is three slices of the whole, and of another sharding too.
@@ -39,17 +39,23 @@ def by_hand(weight, ranks):
     return np.concatenate([part.reshape(ranks, -1, HIDDEN) for part in parts], axis=1)
 
 
-def print_sources(old, new):
-    for rank in range(new.transformed_shape[0]):
-        slices = [cells for rows in new.preimage(rank) for cells in old.image(rows)]
-        parts = [f"shard {at.start}[{rows.start}:{rows.stop}]" for at, rows, _ in slices]
-        print(f"new shard {rank} = {', '.join(parts)}")
+def by_copies(shards, old, new):
+    """In memory, with nothing but slices. Each pair could as well be a message between ranks."""
+    resharded = np.empty(new.transformed_shape, shards.dtype)
+    for source, target in old.copies(new):
+        print(f"new[{as_text(target)}] = old[{as_text(source)}]")
+        resharded[target] = shards[source].reshape(resharded[target].shape)
+    return resharded
+
+
+def as_text(region):
+    return ", ".join(f"{s.start}:{s.stop}" + (f":{s.step}" if s.step else "") for s in region)
 
 
 def main():
     old, new = sharded(2), sharded(4)
-    print_sources(old, new)
     weight = np.random.default_rng(0).random(SHAPE, np.float32)
+    assert np.array_equal(by_copies(by_hand(weight, 2), old, new), by_hand(weight, 4))
     chunks = (1, HEAD_SIZE, HIDDEN)  # one head each
     with tempfile.TemporaryDirectory() as folder:
         source = zarr.create_array(Path(folder, "two"), data=by_hand(weight, 2), chunks=chunks)

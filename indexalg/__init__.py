@@ -15,8 +15,8 @@ Where to look next:
     Layouts: `Layout` derives and repacks, `IndexMap` is a formula without a shape, and `infer`
         finds the formula of an existing packer.
     Inside a formula: `ceildiv`, `minimum`, `maximum`, `isqrt`, `where` and `table`.
-    Compiler arithmetic: `simplify`, `prove`, `find_counterexample`, `interior`, `detect_iter_map`
-        and `subspace_divide`.
+    Compiler arithmetic: `simplify`, `prove`, `find_counterexample`, `find_overflow`, `interior`,
+        `detect_iter_map` and `subspace_divide`.
     Kernels: `Buffer`, `Signature` and `packed_api` check arguments, and `emit` writes source.
     `gpu`: vector widths, coalescing, bank conflicts and swizzles.
     `interop`: layouts from and to CuTe, Triton, XLA, MLIR, TVM, einops and PyTorch.
@@ -41,6 +41,7 @@ refusal is an `IndexAlgError`. The examples in the calls' help leave out the pre
 from indexalg import gpu as gpu
 from indexalg import interop as interop
 from indexalg.algebra.interior import interior
+from indexalg.algebra.overflow import find_overflow
 from indexalg.algebra.question import find_counterexample, prove
 from indexalg.algebra.simplifier import simplify
 from indexalg.buffers import Buffer, Scalar, Signature, packed_api
@@ -95,6 +96,7 @@ __all__ = [
     "detect_iter_map",
     "emit",
     "find_counterexample",
+    "find_overflow",
     "infer",
     "interior",
     "isqrt",

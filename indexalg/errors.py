@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 Point = tuple[int, ...]
 
 
@@ -137,6 +139,20 @@ class ArgumentError(IndexAlgError):
 
 class ZeroDivisorError(IndexAlgError, ZeroDivisionError):
     """A sympy node was given the divisor 0."""
+
+
+class BadIndexError(IndexAlgError, IndexError):
+    """A key that numpy would refuse with an `IndexError`."""
+
+
+class BadTypeError(IndexAlgError, TypeError):
+    """A bound, an axis or an extent that numpy would refuse with a `TypeError`."""
+
+
+class AxisError(IndexAlgError, np.exceptions.AxisError):
+    """An axis that the shape does not have."""
+
+    __str__ = ValueError.__str__  # numpy's own would leave out the lines that are added
 
 
 def quoted(value: object, length: int = 100) -> str:

@@ -16,7 +16,7 @@ import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere, normalized
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
+from indexalg.algebra.simplify.polynomials import split_multiples
 from indexalg.algebra.simplify.rewriting import simplify_all, simplify_one
 from indexalg.budget import attempt, spend
 from indexalg.errors import IndexAlgError, Point, UndecidedError
@@ -39,7 +40,7 @@ from indexalg.expr.arithmetic import (
     substituted,
     substituted_claim,
 )
-from indexalg.expr.conditions import Comparison, conjunction, disjunction
+from indexalg.expr.conditions import TRUE, Comparison, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Atom,
@@ -56,7 +57,11 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import DIV, MAX, MIN, MOD, Operator
 from indexalg.expr.printing import stride_rank
 from indexalg.inversion.gf2 import free_bit
-from indexalg.inversion.padding import padding_requirements, round_trip_requirements
+from indexalg.inversion.padding import (
+    padding_requirements,
+    round_trip_requirements,
+    where_requirements,
+)
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement
 from indexalg.inversion.tabulating import by_whole_table
@@ -131,13 +136,22 @@ def _lowest_lost_digit(solver: Solver, source: Form, stop: Expr) -> Expr:
 
 
 class Collision(NamedTuple):
+    """Two indices that reach one cell.
+
+    Attributes:
+        first: An index.
+        second: Another one, or one of the other layout.
+        sizes: The value of each size at which they do, by name.
+        cell: Where they meet.
+    """
+
     first: Point
     second: Point
     sizes: dict[str, int]
     cell: Point
 
 
-def _repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
+def repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
     """The earliest row that repeats an earlier one, and that one."""
     if count < 2:
         return None
@@ -154,14 +168,14 @@ def _repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
 
 
 def _by_listing(outputs: Sequence[Expr], points: StaticDomain) -> Pair | None:
-    rows = _repeated_row(points.values(outputs), points.count)
+    rows = repeated_row(points.values(outputs), points.count)
     return None if rows is None else (points.point(rows[0]), points.point(rows[1]))
 
 
 def _at_random(outputs: Sequence[Expr], points: StaticDomain, count: int) -> Pair | None:
     """Where many indices collide, a few random ones soon do: the birthday bound."""
     drawn, columns = points.sample_values(outputs, count)
-    rows = _repeated_row(columns, drawn.shape[1])
+    rows = repeated_row(columns, drawn.shape[1])
     if rows is None:
         return None
     return tuple(drawn[:, rows[0]].tolist()), tuple(drawn[:, rows[1]].tolist())
@@ -274,18 +288,41 @@ def _repeats(values: Any) -> Any:
     return ordered[1:][ordered[1:] == ordered[:-1]]
 
 
-def decide_collision(outputs: Sequence[Expr], domain: Domain) -> Collision | None:
-    """Put as a claim about two indices: a collision, `None` if there is none, or undecided."""
-    rank = len(domain.starts)
-    second = for_indices([index(rank + k) for k in range(rank)])
-    where = [*domain.where, *substituted(domain.where, second)]
-    pairs = Domain(domain.starts * 2, domain.stops * 2, domain.sizes, where)
-    agree = [Comparison(a - b, "==") for a, b in zip(outputs, substitute(outputs, second))]
-    differ = disjunction([Comparison(index(rank + k) - index(k) - 1) for k in range(rank)])
-    if (witness := find_witness(pairs, conjunction([differ, *agree]))) is None:
+class Access(NamedTuple):
+    outputs: Sequence[Expr]
+    domain: Domain
+
+
+def decide_collision(
+    one: Access, other: Access, differing: Sequence[int] | None = None
+) -> Collision | None:
+    """Put as a claim about an index of each: a collision, `None` if there is none, or undecided.
+
+    With `differing`, the two are one access, and the indices must differ on one of those axes.
+    """
+    first, second, rank = one.domain, other.domain, len(one.domain.starts)
+    moved = for_indices([index(rank + k) for k in range(len(second.starts))])
+    where = [*first.where, *substituted(second.where, moved)]
+    pairs = Domain(first.starts + second.starts, first.stops + second.stops, first.sizes, where)
+    scope, gaps = pairs.scope(), map(operator.sub, one.outputs, substitute(other.outputs, moved))
+    agree = [Comparison(part, "==") for gap in gaps for part in _without_carries(scope, gap)]
+    differ = [Comparison(index(rank + k) - index(k) - 1) for k in differing or ()]
+    claim = conjunction([TRUE if differing is None else disjunction(differ), *agree])
+    if (witness := find_witness(pairs, claim)) is None:
         return None
-    first, last = sorted([witness.point[:rank], witness.point[rank:]])
-    return Collision(first, last, witness.sizes, evaluate(outputs, first, witness.sizes))
+    points = [witness.point[:rank], witness.point[rank:]]
+    mine, theirs = points if differing is None else sorted(points)
+    return Collision(mine, theirs, witness.sizes, evaluate(one.outputs, mine, witness.sizes))
+
+
+def _without_carries(scope: Scope, gap: Expr) -> list[Expr]:
+    """`r*high + low` is 0 only if both parts are, when `-r < low < r`. That spares a product."""
+    strides = [stride for stride in linear(gap)[0].values() if isinstance(stride, Form)]
+    for radix in sorted(strides, key=stride_rank, reverse=True):
+        high, low = split_multiples(cast(Form, gap), radix)
+        if high and scope.proves(radix - 1 - low) and scope.proves(radix - 1 + low):
+            return [*_without_carries(scope, high), *_without_carries(scope, low)]
+    return [gap]
 
 
 # A right inverse
@@ -335,6 +372,8 @@ def _with_least_choices(
     completion: Completion, outputs: Sequence[Expr], domain: Domain, cells: Domain
 ) -> Solution | None:
     solution, wide = completion.solver.solution(), completion.solver.state.box
+    stored = where_requirements([fact.value for fact in solution.indices], domain, wide)
+    solution = solution._replace(requirements=(*solution.requirements, *stored))
     lost = [index_atom(k) for k in range(len(outputs), len(completion.outputs))]
     comparisons = [normalized(wide, each.comparison) for each in solution.requirements]
     box = cells.scope()

@@ -28,7 +28,7 @@ from indexalg.expr.operators import INDEX, Operator
 from indexalg.expr.printing import expr_text, sizes_text
 from indexalg.expr.tables import TableOperator, declared_in
 from indexalg.inversion.by_digits import DigitReading
-from indexalg.inversion.collisions import Collision, decide_collision, find_collision
+from indexalg.inversion.collisions import Access, Collision, decide_collision, find_collision
 from indexalg.inversion.irregular import is_irregular_or_tabled, solve_irregular, solve_piecewise
 from indexalg.inversion.padding import (
     are_plain_edges,
@@ -264,7 +264,8 @@ class _Routes:
     def by_claim(self, failure: Derivation) -> Derivation:
         """Without an inverse, whether the map is injective may still be decided."""
         with contextlib.suppress(UndecidedError), attempt(9 / 10):  # the rest words the refusal
-            collision = decide_collision(self._outputs, self._domain)
+            access = Access(self._outputs, self._domain)
+            collision = decide_collision(access, access, range(len(self._domain.starts)))
             return replace(failure, collision=collision, is_injective=collision is None)
         return failure
 

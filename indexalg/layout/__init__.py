@@ -19,9 +19,12 @@ from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import symbol_for
 from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.layout.accesses import LayoutAccesses
 from indexalg.layout.arrays import LayoutArrays
 from indexalg.layout.facts import analysis_of as analysis_of
+from indexalg.layout.facts import assembled
 from indexalg.layout.facts import words_of as words_of
+from indexalg.layout.views import LayoutViews
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import (
     bound,
@@ -38,7 +41,7 @@ from indexalg.maps.table_binding import TableBinding
 from indexalg.maps.words import Words, read_words
 
 
-class Layout(LayoutArrays):
+class Layout(LayoutArrays, LayoutViews, LayoutAccesses):
     """An index map on a logical shape: what to allocate, the inverse, the padding, and repacking.
 
     Results are derived when they are first read, so a map that has no inverse is refused only then.
@@ -250,9 +253,7 @@ def _has_length(shape: Any) -> bool:
 
 def layout_of(analysis: Analysis, words: Words | None = None) -> Layout:
     """A layout from parts that are known to fit together."""
-    layout = object.__new__(Layout)
-    layout.__dict__.update(_analysis=analysis, _words=words, _map=index_map_of(analysis.formula))
-    return layout
+    return assembled(Layout, analysis, words)
 
 
 def _unpickle(index_map: IndexMap, *rest: Any) -> Layout:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.explanation.explainer import explain, layout_latex
@@ -15,6 +15,8 @@ from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.table_binding import TableBinding
 from indexalg.maps.words import Words
+
+AnyLayout = TypeVar("AnyLayout", bound="LayoutFacts")
 
 
 class LayoutFacts:
@@ -237,6 +239,12 @@ class LayoutFacts:
     def _repr_latex_(self) -> str:
         with self._analysis.refusals():
             return rf"$\displaystyle {layout_latex(self._analysis)}$"
+
+
+def assembled(kind: type[AnyLayout], analysis: Analysis, words: Words | None = None) -> AnyLayout:
+    layout = object.__new__(kind)
+    layout.__dict__.update(_analysis=analysis, _words=words, _map=index_map_of(analysis.formula))
+    return layout
 
 
 def analysis_of(layout: LayoutFacts, caller: str = "this") -> Analysis:

@@ -214,8 +214,8 @@ class Analysis:
     def digit_map(self) -> DigitMap:
         return DigitMap(self.outputs, self.domain.sizes.scope)
 
-    def derive(self, cells: Domain) -> Derivation:
-        return derive(self.digit_map, self.shape_rule, cells)
+    def derive(self, cells: Domain, gives_up_early: bool = False) -> Derivation:
+        return derive(self.digit_map, self.shape_rule, cells, gives_up_early)
 
     @lazy
     def derivation(self) -> Derivation:

@@ -72,7 +72,7 @@ from indexalg.nests.nest import (
 from indexalg.regions.slices import Region, check_count, covering, disjoint, length_of, merged
 
 
-class _TooManyCutsError(Exception):
+class TooManyCutsError(Exception):
     pass
 
 
@@ -82,14 +82,14 @@ def image(
     """The cells that the indices in `region` reach, as disjoint regions."""
     if not all(region):
         return []
-    return _values(_restricted(_nest_of(outputs, domain), region), is_injective)
+    return _values(_restricted(nest_of(outputs, domain), region), is_injective)
 
 
 def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Region]:
     """The indices that reach a cell in `region`, as disjoint regions."""
     if not all(region) or domain.is_empty:
         return []
-    extents, cell, stored = _nest_of(outputs, domain)
+    extents, cell, stored = nest_of(outputs, domain)
     within = [each for pair in zip(cell, region) for each in _within(*pair, extents)]
     if (left := _narrowed(tuple(map(range, extents)), within)) is None:
         return []
@@ -99,7 +99,7 @@ def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Re
     return _values(_restricted(Nest(extents, all_loops(len(box)), where), box), are_distinct=True)
 
 
-def _nest_of(outputs: Sequence[Expr], domain: Domain) -> Nest:
+def nest_of(outputs: Sequence[Expr], domain: Domain) -> Nest:
     nest = Nest(tuple(evaluate(domain.extents)), tuple(outputs), tuple(domain.where))
     return nest.with_exprs(defined_everywhere(nest.exprs, nest.scope()))
 
@@ -168,7 +168,7 @@ def _of_group(nest: Nest, are_distinct: bool) -> list[Region]:
 
 
 def _by_digits(nest: Nest, are_distinct: bool, most_cuts: int) -> list[Region] | None:
-    with contextlib.suppress(_TooManyCutsError):
+    with contextlib.suppress(TooManyCutsError):
         regions = _by_cuts(nest, most_cuts)
         if are_distinct:
             return merged(regions)
@@ -179,14 +179,19 @@ def _by_digits(nest: Nest, are_distinct: bool, most_cuts: int) -> list[Region] |
 
 def _by_cuts(nest: Nest, most_cuts: int) -> list[Region]:
     regions: dict[Region, None] = {}
+    for linear in linear_parts(nest, most_cuts):
+        regions.update(dict.fromkeys(_linear_regions(linear)))
+        if len(regions) > MAX_REGIONS:
+            raise TooManyCutsError
+    return list(regions)
+
+
+def linear_parts(nest: Nest, most_cuts: int) -> Iterator[Nest]:
+    """Boxes with linear values, which together do each iteration that meets the condition once."""
     cuts = iter(range(most_cuts))
     for tested in _linear_nests(Nest(nest.extents, (_is_met(nest.where), *nest.values)), 1, cuts):
         for part in _where_true(tested):
-            for linear in _linear_nests(part, len(part.values), cuts):
-                regions.update(dict.fromkeys(_linear_regions(linear)))
-                if len(regions) > MAX_REGIONS:
-                    raise _TooManyCutsError
-    return list(regions)
+            yield from _linear_nests(part, len(part.values), cuts)
 
 
 def _where_true(nest: Nest) -> Iterator[Nest]:
@@ -243,7 +248,7 @@ def _linear_nests(whole: Nest, goals: int, cuts: Iterator[int]) -> Iterator[Nest
             continue
         for part in _cut(nest, goals, atom):
             if next(cuts, None) is None:
-                raise _TooManyCutsError
+                raise TooManyCutsError
             pending.append(part)
 
 
@@ -307,7 +312,7 @@ def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
 def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
     """Cut the loop that moves `test` most: where it is negative, where not, and in between."""
     if not (steps := steps_of(test)):
-        raise _TooManyCutsError
+        raise TooManyCutsError
     loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop]))
     extent = nest.extents[loop]
     first, last = _turns(_ends(nest, test - steps[loop] * index(loop)), steps[loop], extent)
@@ -345,7 +350,7 @@ def _linear_regions(nest: Nest) -> Iterator[Region]:
         math.prod(map(length_of, itertools.chain(listed, *[runs[1:] for runs in axes])))
         > MAX_REGIONS
     ):
-        raise _TooManyCutsError
+        raise TooManyCutsError
     at_first = substitute(nest.values, {index_atom(loop): 0 for loop in shared})
     lowest = [_ends(nest, goal)[0] for goal in at_first]
     for values in itertools.product(*listed):

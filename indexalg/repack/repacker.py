@@ -146,7 +146,7 @@ class Repacker:
         return reading.run(array, fill, out, engine, dtype)
 
     def convert(self, array: Any, to: Repacker, pad_value: Any, out: Any, engine: str) -> Any:
-        _check_order(self._analysis.formula.names, to._analysis.formula.names)
+        check_index_order(self._analysis.formula.names, to._analysis.formula.names)
         source, wanted = self, to._analysis.shape
         if self._analysis.size_names:
             is_known = not size_names(wanted) and len(wanted) == len(self._analysis.shape)
@@ -197,7 +197,7 @@ def _with_assumed_equations(
     return substitute(formulas, quotients), zeros
 
 
-def _check_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
+def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
     if names != others and sorted(names) == sorted(others):
         raise IndexAlgError(
             f"the layouts take the same indices in another order, ({', '.join(names)}) and "

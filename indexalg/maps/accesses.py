@@ -1,0 +1,270 @@
+"""What a map reaches: how many cells, and whether two indices reach the same one.
+
+The footprint of an injective map is its count. Any other is first made smaller, in three ways that
+keep the number of cells. For a window of 3 by 3 over `n` by `n` indices, in rows of the length `P`:
+
+    P*(y + a) + x + b    absorb a loop into one that it only shifts, so `y + a` has `n + 2` values
+    P*y + x              cut a sum where its low terms never carry, here if `n + 2 <= P`
+    y, x                 take apart what shares no index, and multiply: `(n + 2)**2`
+
+What is left is counted as the cells that a right inverse serves, or as regions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexalg.algebra.domain.deciding import check_is_consistent, is_proved
+from indexalg.algebra.domain.domain import Domain, from_zero
+from indexalg.algebra.prove.guards import shows
+from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.simplify.bitwise import minimum
+from indexalg.algebra.simplify.polynomials import exact_quotient
+from indexalg.algebra.simplify.rewriting import readable
+from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import branch, substitute, substituted
+from indexalg.expr.conditions import Claim, Comparison, conjunction, disjunction, exprs_of, tidied
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import (
+    USES_SIZES,
+    Expr,
+    atoms_of,
+    has_indices,
+    independent_groups,
+    index,
+    index_atom,
+    linear,
+    positions,
+    size,
+    uses,
+    uses_of_all,
+)
+from indexalg.expr.symbols import adopt_all
+from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
+from indexalg.iterators.digits import find_cut
+from indexalg.iterators.extremes import maximize
+from indexalg.limits import MAX_ENUMERATED, MAX_LISTED_FOR_REGION, MAX_TABULATED
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.binding import keeping_sizes
+from indexalg.regions.mapping import image
+from indexalg.regions.slices import length_of
+
+
+def footprint(layout: Analysis) -> Expr:
+    domain = layout.domain
+    if domain.is_empty:
+        return 0
+    known = domain.sizes.scope
+    filled = [Comparison(n - 1) for n in domain.extents if not known.proves(n - 1)]
+    count = _reached(_variant(layout, layout.outputs, domain.extents, domain.where, filled))
+    return readable([_either(known, conjunction(filled), count, 0)])[0]
+
+
+def _either(known: Scope, test: Claim, then: Expr, otherwise: Expr) -> Expr:
+    """A branch, unless one side is shown to be right on the other side too."""
+    for side, elsewhere in ((then, test.negated()), (otherwise, test)):
+        if is_shown(known, disjunction([elsewhere.negated(), Comparison(then - otherwise, "==")])):
+            return side
+    return branch(test, then, otherwise)
+
+
+def _variant(
+    layout: Analysis,
+    outputs: Sequence[Expr],
+    extents: Sequence[Expr],
+    where: Sequence[Claim],
+    assumed: Sequence[Claim] = (),
+) -> Analysis:
+    """Another map at the same sizes. An index that nothing reads keeps one value."""
+    read = positions(uses_of_all([*outputs, *exprs_of(where)]))
+    shape = [extent if k in read else 1 for k, extent in enumerate(extents)]
+    formula = layout.formula.with_outputs(outputs, (), layout.symbols)
+    condition = [*layout.domain.sizes.assumptions(), *assumed]
+    variant = Analysis(formula, from_zero(shape), condition, layout.symbols, where=where)
+    return keeping_sizes(variant, [layout])
+
+
+def _reached(layout: Analysis) -> Expr:
+    """The footprint, where no extent is 0."""
+    domain, known = layout.domain, layout.domain.sizes.scope
+    outputs, where = [each for each in layout.outputs if has_indices(each)], domain.where
+    if not outputs:
+        return minimum(known, domain.count, 1)
+    masks = [*map(uses, outputs), *[uses_of_all(exprs_of([claim])) for claim in where]]
+    if len(groups := independent_groups([mask & ~USES_SIZES for mask in masks])) > 1:
+        parts = [
+            (
+                [outputs[k] for k in group if k < len(outputs)],
+                [c for k, c in enumerate(where, len(outputs)) if k in group],
+            )
+            for group in groups
+        ]
+        return math.prod([_reached(_variant(layout, o, domain.extents, w)) for o, w in parts])
+    shifts = list(_shifts(layout))
+    for shift in shifts:
+        if shows(known, shift.is_gapless(domain)):
+            return _reached(shift.absorbed(layout))
+    for k, output in enumerate(outputs):
+        if cut := find_cut(layout.scope, linear(output)[0]):
+            digits = [*outputs[:k], cut.high, cut.low, *outputs[k + 1 :]]
+            return _reached(_variant(layout, digits, domain.extents, where))
+    with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+        if layout.derive(layout.spanned_cells(False), gives_up_early=True).solution:
+            return domain.count
+    for test in [shift.is_gapless(domain) for shift in shifts]:
+        sides = test, test.negated()
+        if not set(sides) & set(layout.condition) and not shows(known, test.negated()):
+            cases = [_reached(_variant(layout, outputs, domain.extents, where, [s])) for s in sides]
+            return _either(known, test, *cases)
+    return _by_cells(layout)
+
+
+class _Shift(NamedTuple):
+    """A step of the loop `outer` does what `sign * steps` steps of the loop `inner` do."""
+
+    inner: int
+    outer: int
+    sign: int
+    steps: Expr
+
+    def is_gapless(self, domain: Domain) -> Comparison:
+        return Comparison(domain.extents[self.inner] - self.steps)
+
+    def absorbed(self, layout: Analysis) -> Analysis:
+        """With the inner loop run so far that the outer one stays at its lowest end."""
+        extents = list(layout.domain.extents)
+        last = extents[self.outer] - 1
+        extents[self.inner] += self.steps * last
+        lowest = {index_atom(self.outer): 0 if self.sign > 0 else last}
+        where = tidied(substituted(layout.where, lowest))
+        return _variant(layout, substitute(layout.outputs, lowest), extents, where)
+
+
+def _shifts(layout: Analysis) -> Iterator[_Shift]:
+    exprs, known = (*layout.outputs, *exprs_of(layout.where)), layout.domain.sizes.scope
+    sums = [linear(e)[0] for e in (*exprs, *[arg for a in atoms_of(exprs) for arg in a.args])]
+    for inner, outer in itertools.permutations(map(index_atom, positions(uses_of_all(exprs))), 2):
+        strides = next((each for each in sums if inner in each and outer in each), None)
+        steps = strides and exact_quotient(strides[outer], strides[inner])
+        if not steps or not (sign := known.sign(steps)):
+            continue
+        if substitute(exprs, {inner: inner.form + steps * outer.form, outer: 0}) == exprs:
+            yield _Shift(inner.position, outer.position, sign, sign * steps)
+
+
+def _by_cells(layout: Analysis) -> Expr:
+    domain = layout.domain
+    if domain.static(layout.outputs) is not None:
+        with contextlib.suppress(UndecidedError), attempt(1 / 2):
+            regions = image(layout.outputs, domain, tuple(map(range, evaluate(domain.extents))))
+            return sum([math.prod(map(length_of, region)) for region in regions])
+    with contextlib.suppress(UndecidedError):
+        cells = layout.spanned_cells(False)
+        is_reached = layout.right_inverse(cells).padding.negated()
+        return Domain(cells.starts, cells.stops, cells.sizes, tidied([is_reached])).count
+    if (points := domain.listable(layout.outputs, MAX_LISTED_FOR_REGION)) is not None:
+        return len(_distinct_rows(points.values(layout.outputs)))
+    if (length := _unbroken_length(layout)) is not None:
+        return length
+    with contextlib.suppress(UndecidedError):
+        if layout.is_injective:
+            return domain.count
+    raise UndecidedError("no formula was found for how many cells are reached")
+
+
+def _unbroken_length(layout: Analysis) -> Expr | None:
+    """One output that no step of an index moves by more than 1 skips no value between its ends."""
+    domain, (output, *others) = layout.domain, layout.outputs
+    if others or domain.where:
+        return None
+    for k in positions(uses(output)):
+        step = substitute([output], {index_atom(k): index(k) + 1})[0] - output
+        is_short = conjunction([Comparison(1 - step), Comparison(1 + step)])
+        if not is_proved(
+            domain, disjunction([Comparison(index(k) + 1 - domain.stops[k]), is_short])
+        ):
+            return None
+    ends = [
+        end
+        for end, is_exact in (maximize(domain, output), maximize(domain, -output))
+        if is_exact and end is not None
+    ]
+    return sum(ends) + 1 if len(ends) == 2 else None
+
+
+# Two indices at one cell
+
+
+def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
+    """An index of each layout, at sizes that both allow."""
+    ranks = len(first.outputs), len(second.outputs)
+    if ranks[0] != ranks[1]:
+        raise IndexAlgError(
+            f"the cells of one layout have rank {ranks[0]}, and the other's {ranks[1]}"
+        )
+    symbols = dict(first.symbols)
+    adopt_all(symbols, second.symbols)
+    condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
+    every = list(map(size, {*first.size_names, *second.size_names}))
+    sizes = Domain.of((), every, symbols, condition)
+    check_is_consistent(sizes, condition, ())
+    domains = [each.domain for each in (first, second)]
+    one, other = [Domain(each.starts, each.stops, sizes.sizes, each.where) for each in domains]
+    return _collision(Access(first.outputs, one), Access(second.outputs, other))
+
+
+def find_race(layout: Analysis, parallel: Sequence[int]) -> Collision | None:
+    """Two indices of one cell that differ on one of the axes `parallel`."""
+    with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+        derivation = layout.derive(layout.spanned_cells(False), gives_up_early=True)
+        known = [fact.expr for fact in derivation.found]  # the cell gives these indices
+        if derivation.solution or all(index(axis) in known for axis in parallel):
+            return None
+    access = Access(layout.outputs, layout.domain)
+    return _collision(access, access, parallel)
+
+
+def _collision(
+    one: Access, other: Access, parallel: Sequence[int] | None = None
+) -> Collision | None:
+    """Few indices are listed sooner than a proof is found. More are listed where none is."""
+    read = list(map(index, parallel or ()))
+    accesses = [one, other] if parallel is None else [one]
+    boxes = [each.domain.listable([*each.outputs, *read], MAX_ENUMERATED) for each in accesses]
+    listed = [] if one.domain.sizes or None in boxes else [box for box in boxes if box]
+    if not listed:
+        return decide_collision(one, other, parallel)
+    if max([box.size for box in listed]) > MAX_TABULATED:
+        with contextlib.suppress(UndecidedError), attempt(1 / 2, is_extra=True):
+            return decide_collision(one, other, parallel)
+    # One index is kept for each cell of each thread, or of each layout. Then no cell may repeat.
+    owners: list[tuple[StaticDomain, Any]] = []
+    cells = []
+    for access, points in zip(accesses, listed):
+        columns = points.values([0, *access.outputs, *read])
+        owners.append((points, kept := _distinct_rows(columns)))
+        cells.append([column[kept] for column in columns[: 1 + len(access.outputs)]])
+    columns = [np.concatenate(parts) for parts in zip(*cells)]
+    if (rows := repeated_row(columns, len(columns[0]))) is None:
+        return None
+    (mine, kept), (theirs, others) = owners[0], owners[-1]
+    first, second = mine.point(kept[rows[0]]), theirs.point(others[rows[1] - len(columns[0])])
+    return Collision(first, second, {}, evaluate(one.outputs, first))
+
+
+def _distinct_rows(columns: Sequence[Any]) -> Any:
+    """The position of the first of each kind of row, in rising order."""
+    keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
+    order = np.lexsort(keys)
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = np.logical_or.reduce([key[order[1:]] != key[order[:-1]] for key in keys])
+    return np.sort(order[is_new])
