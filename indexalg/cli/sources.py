@@ -26,7 +26,7 @@ from indexalg.expr.reader import Reader
 from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference import infer
 from indexalg.interop import from_cute, from_layout_strings, from_mlir, from_triton, from_xla
-from indexalg.interop.mlir import split_memref, without_comments
+from indexalg.interop.mlir import PACK, split_shape, without_comments
 from indexalg.interop.triton_layouts import shape_in_triton
 from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where
@@ -78,7 +78,7 @@ def _without_operation(text: str) -> str:
     """
     aliases, newline, line = text.rpartition("\n")
     types = list(_TYPE.finditer(line))
-    if len(types) != 1:
+    if len(types) != 1 or PACK.search(text):
         return text
     if line.lstrip().startswith("%"):
         line = line[types[0].start() :]
@@ -108,7 +108,7 @@ def _notation_of(text: str) -> NotationName | None:
     line = "#".join([clean(part) for part in without_comments(text).split("#")])
     if _XLA.search(line):
         return "XLA"
-    if _MLIR.search(line):
+    if _MLIR.search(line) or PACK.search(line):
         return "MLIR"
     if _TRITON.search(line):
         return "Triton"
@@ -215,13 +215,13 @@ def _of_xla(text: str, options: Namespace) -> Layout:
 
 
 def _of_mlir(text: str, options: Namespace) -> Layout:
-    text, shape = split_memref(_without_operation(text))
+    text, shape = split_shape(_without_operation(text))
     if shape is None:
         return _of_map(from_mlir(text), options, "an affine_map")
     index_map = from_mlir(text)
     if clashes := set(shape).intersection(size_names(formula_of(index_map).outputs)):
         raise IndexAlgError(
-            f"a `?` of the memref is called {min(clashes)}, and so is a symbol of its map; "
+            f"a `?` of the type is called {min(clashes)}, and so is a symbol of its map; "
             "rename the symbol"
         )
     return _of_pasted(Layout(index_map, shape), options, options.shape)

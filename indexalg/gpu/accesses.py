@@ -7,6 +7,7 @@ docs/threads.md gives the source of each entry of `DEVICES`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +24,11 @@ from indexalg.maps.analysis import Analysis
 
 WARP = 32  # lanes, on NVIDIA's devices
 SECTOR_BYTES = 32  # what global memory moves at once
-ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can move for a lane
+ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can move for a lane in shared memory
 IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
 
 Groups = Sequence[Sequence[int]]
+ItemSize = int | float | Fraction  # in bytes
 
 
 class Device(NamedTuple):
@@ -38,6 +40,14 @@ class Device(NamedTuple):
     def line_bytes(self) -> int:
         """A line of memory has one word in each bank."""
         return self.banks * self.bank_bytes
+
+    @property
+    def bank_bits(self) -> int:
+        return 8 * self.bank_bytes
+
+    def groups_for(self, bits: int) -> Groups:
+        """A lane that wants less than a byte reads the byte that holds it."""
+        return self.groups[max(bits // 8, 1)]
 
 
 def _runs(length: int, warp: int) -> Groups:
@@ -84,16 +94,29 @@ def read_device(name: str) -> Device:
     return DEVICES[name]
 
 
-def read_access(itemsize: int, vector: int = 1) -> tuple[int, int]:
-    """A caller's `itemsize` and `vector`, if one instruction can move so much."""
-    itemsize = integer_at_least(1, itemsize, "itemsize")
-    vector = integer_at_least(1, vector, "vector")
-    if itemsize * vector not in ACCESS_BYTES:
+def read_itemsize(itemsize: ItemSize) -> int:
+    """The bits in an element."""
+    if isinstance(itemsize, Fraction | float) and itemsize < 1:
+        if itemsize * 8 not in (1, 2, 4):
+            raise IndexAlgError(f"an itemsize under a byte is 1/2, 1/4 or 1/8, not {itemsize}")
+        return int(itemsize * 8)
+    is_whole = isinstance(itemsize, Fraction) and itemsize.denominator == 1
+    return 8 * integer_at_least(1, int(itemsize) if is_whole else itemsize, "itemsize")
+
+
+def read_access(
+    itemsize: ItemSize, vector: int = 1, limit: int = max(ACCESS_BYTES)
+) -> tuple[int, int]:
+    """The bits in an element and a caller's `vector`, if one instruction can move so much."""
+    bits, vector = read_itemsize(itemsize), integer_at_least(1, vector, "vector")
+    if (bits * vector).bit_count() != 1 or bits * vector > 8 * limit:
+        width = Fraction(bits * vector, 8)
         raise IndexAlgError(
-            "a lane reads 1, 2, 4, 8 or 16 bytes at once, and itemsize * vector is "
-            f"{quoted(itemsize * vector)}; ask about each of the loads that it is split into"
+            f"a lane reads a power of two of bytes at once, up to {limit}, and itemsize * vector "
+            f"is {quoted(int(width)) if width.denominator == 1 else width}; ask about each of the "
+            "loads that it is split into"
         )
-    return itemsize, vector
+    return bits, vector
 
 
 class Held(NamedTuple):
@@ -178,7 +201,8 @@ def read_memory(memory: Layout, caller: str) -> Analysis:
         analysis.check_is_static(caller)
         if words_of(memory) is not None:
             raise IndexAlgError(
-                f"{caller} counts whole bytes, but this layout has bits=; lay out its words"
+                f"{caller} takes no layout with bits=; leave that out and give an itemsize such as "
+                "0.5, or lay out the words"
             )
     return analysis
 
@@ -262,56 +286,59 @@ def fault_of(offsets: list[int]) -> str | None:
     return None
 
 
-def vector_width(memory: Layout, threads: Layout, itemsize: int) -> int:
+def vector_width(memory: Layout, threads: Layout, itemsize: ItemSize, *, limit: int = 16) -> int:
     """Find the widest vector load or store that every thread can use.
 
     Args:
         memory: A static `Layout` from a logical index to cells, which lie in row-major order.
         threads: A static `Layout` from `(thread, value)` to a logical index.
-        itemsize: The bytes of an element: 1, 2, 4, 8 or 16.
+        itemsize: The bytes of an element, a power of two. It may be 1/2, 1/4 or 1/8.
+        limit: The most bytes that a lane moves at once, a power of two of up to 32.
 
     Returns:
-        A count of values: the greatest power of two, of at most 16 bytes, at which every access is
+        A count of values: the greatest power of two, within `limit`, at which every access is
             contiguous and aligned.
 
     Raises:
-        IndexAlgError: A size is unbound, a thread leaves the tile, or `itemsize` is another number.
+        IndexAlgError: A size is unbound, a thread leaves the tile, or `itemsize` or `limit` is
+            another number.
 
     >>> threads = Layout("t, v -> t, v", (32, 8))
     >>> [vector_width(Layout(f"i, j -> {pitch}*i + j", (32, 8)), threads, 2) for pitch in (8, 10)]
     [8, 2]
     """
-    itemsize, _ = read_access(itemsize)
-    vector = max(ACCESS_BYTES) // itemsize
+    if integer_at_least(1, limit, "limit") not in (*ACCESS_BYTES, SECTOR_BYTES):
+        raise IndexAlgError(f"limit is 1, 2, 4, 8, 16 or 32 bytes, not {quoted(limit)}")
+    vector = 8 * int(limit) // read_access(itemsize, limit=limit)[0]
     offsets = _offsets_in(memory, held_by(threads, "vector_width"), "vector_width")
     while offsets.shape[1] % vector or are_broken(as_vectors(offsets, vector)).any():
         vector //= 2
     return vector
 
 
-def coalescing(memory: Layout, threads: Layout, itemsize: int, *, vector: int = 1) -> float:
+def coalescing(memory: Layout, threads: Layout, itemsize: ItemSize, *, vector: int = 1) -> float:
     """Measure how well the threads' accesses to global memory coalesce.
 
     Args:
         memory: As for `vector_width`. It starts on a sector of 32 bytes.
         threads: As for `vector_width`. Each 32 threads are a warp.
-        itemsize: The bytes of an element.
-        vector: How many consecutive values a thread moves in one access.
+        itemsize: As for `vector_width`.
+        vector: How many consecutive values a thread moves in one access, of up to 32 bytes.
 
     Returns:
         The bytes that the warps want, over those of the sectors that they touch, so 1.0 at best.
             What several lanes want in one access counts once.
 
     Raises:
-        IndexAlgError: As `conflicts` does.
+        IndexAlgError: As `conflicts` does, except that an access may have 32 bytes.
 
     >>> memory, threads = Layout("i, j -> i, j", (32, 64)), Layout("t, v -> t, v", (32, 4))
     >>> coalescing(memory, threads, 4), coalescing(memory, threads, 4, vector=4)
     (0.125, 0.5)
     """
-    itemsize, vector = read_access(itemsize, vector)
+    bits, vector = read_access(itemsize, vector, SECTOR_BYTES)
     warps = in_groups(vector_starts(memory, threads, vector, "coalescing"), [range(WARP)])
     wanted = np.count_nonzero(without_repeats(warps) != IDLE)
-    # An aligned access lies within one sector.
-    sectors = np.count_nonzero(without_repeats(warps * itemsize // SECTOR_BYTES) != IDLE)
-    return float(wanted * itemsize * vector / (sectors * SECTOR_BYTES))
+    per_sector = 8 * SECTOR_BYTES // bits  # an aligned access lies within one sector
+    sectors = np.count_nonzero(without_repeats(warps // per_sector) != IDLE)
+    return float(wanted * vector / (sectors * per_sector))

@@ -18,6 +18,7 @@ from indexalg.expr.reader import Reader, integer_at_least, sequence
 from indexalg.gpu.accesses import (
     IDLE,
     Device,
+    ItemSize,
     fault_of,
     in_groups,
     lanes_of,
@@ -48,12 +49,12 @@ class Conflict(NamedTuple):
     threads: tuple[int, ...]
 
 
-def _words_wanted(starts: Any, itemsize: int, width: int, device: Device) -> Any:
+def _words_wanted(starts: Any, bits: int, vector: int, device: Device) -> Any:
     """From offsets at `[thread, access]`, the words at `[access, group, lane, part]`."""
-    grouped = in_groups(starts, device.groups[width])[..., None]
-    step = device.bank_bytes
-    within = np.array([*range(0, width, step), width - 1])  # a byte in each word that it reaches
-    return np.where(grouped == IDLE, IDLE, (grouped * itemsize + within) // step)
+    width, step = bits * vector, device.bank_bits
+    grouped = in_groups(starts, device.groups_for(width))[..., None]
+    within = np.array([*range(0, width, step), width - 1])  # a bit in each word that it reaches
+    return np.where(grouped == IDLE, IDLE, (grouped * bits + within) // step)
 
 
 def _turns(words: Any, banks: int) -> Any:
@@ -66,10 +67,9 @@ def _turns(words: Any, banks: int) -> Any:
     return np.where(in_order == IDLE, 0, place - run_start + 1).max(axis=-1)
 
 
-def worst_access(starts: Any, itemsize: int, vector: int, device: Device) -> Conflict:
+def worst_access(starts: Any, bits: int, vector: int, device: Device) -> Conflict:
     """The first of the worst, among accesses that start at the offsets `[thread, access]`."""
-    width = itemsize * vector
-    words = _words_wanted(starts, itemsize, width, device)
+    words = _words_wanted(starts, bits, vector, device)
     turns = _turns(words, device.banks)
     access, group = np.unravel_index(turns.argmax(), turns.shape)
     degree, value = int(turns.max()), int(access) * vector
@@ -78,19 +78,19 @@ def worst_access(starts: Any, itemsize: int, vector: int, device: Device) -> Con
     wanted = words[access, group]
     bank = np.bincount(np.unique(wanted[wanted != IDLE]) % device.banks).argmax()
     is_in_bank = ((wanted != IDLE) & (wanted % device.banks == bank)).any(axis=-1)
-    threads = lanes_of(device.groups[width], len(starts))[group, is_in_bank]
+    threads = lanes_of(device.groups_for(bits * vector), len(starts))[group, is_in_bank]
     return Conflict(degree, value, tuple(threads.tolist()))
 
 
 def conflicts(
-    memory: Layout, threads: Layout, itemsize: int, *, vector: int = 1, device: str = "nvidia"
+    memory: Layout, threads: Layout, itemsize: ItemSize, *, vector: int = 1, device: str = "nvidia"
 ) -> Conflict:
     """Find the worst bank conflict when threads access a tile in shared memory.
 
     Args:
         memory: A static `Layout` from a logical index to cells, which lie in row-major order.
         threads: A static `Layout` from `(thread, value)` to a logical index.
-        itemsize: The bytes of an element.
+        itemsize: The bytes of an element, which may be 1/2, 1/4 or 1/8.
         vector: How many consecutive values a thread moves in one access.
         device: Whose banks to count: "nvidia", or "cdna3" for reads on AMD's.
 
@@ -100,21 +100,21 @@ def conflicts(
 
     Raises:
         IndexAlgError: A size is unbound, a thread leaves the tile, a vector is not contiguous and
-            aligned, or an access is not of 1, 2, 4, 8 or 16 bytes.
+            aligned, or an access is no power of two of up to 16 bytes.
 
     >>> rows = Layout("t, v -> t, v", (32, 8))
     >>> conflicts(Layout("i, j -> i, j", (32, 32)), rows, 2, vector=8)
     Conflict(degree=4, value=0, threads=(0, 2, 4, 6))
     """
-    itemsize, vector = read_access(itemsize, vector)
+    bits, vector = read_access(itemsize, vector)
     banks, starts = read_device(device), vector_starts(memory, threads, vector, "conflicts")
-    return worst_access(starts, itemsize, vector, banks)
+    return worst_access(starts, bits, vector, banks)
 
 
 def bank_conflicts(
     layout: Layout,
     accesses: Iterable[Any],
-    itemsize: int,
+    itemsize: ItemSize,
     *,
     vector: int = 1,
     banks: int = 32,
@@ -129,7 +129,7 @@ def bank_conflicts(
     Args:
         layout: A static `Layout` of the tile in shared memory, whose cells are in row-major order.
         accesses: The logical index of each lane.
-        itemsize: The bytes of an element.
+        itemsize: The bytes of an element, which may be 1/2, 1/4 or 1/8.
         vector: How many elements a lane reads, along the last logical axis.
         banks: How many banks there are.
         bank_bytes: The width of a bank.
@@ -139,7 +139,7 @@ def bank_conflicts(
 
     Raises:
         IndexAlgError: A size is unbound, a lane reads outside the shape, a vector is not contiguous
-            and aligned, or a read is not of 1, 2, 4, 8 or 16 bytes.
+            and aligned, or a read is no power of two of up to 16 bytes.
 
     >>> column = [(lane, 0) for lane in range(32)]
     >>> bank_conflicts(Layout("i, j -> i, j", (32, 32)), column, 4)
@@ -149,7 +149,7 @@ def bank_conflicts(
     """
     analysis = read_memory(layout, "bank_conflicts")
     with analysis.refusals():
-        itemsize, vector = read_access(itemsize, vector)
+        bits, vector = read_access(itemsize, vector)
         banks = integer_at_least(1, banks, "banks")
         bank_bytes = integer_at_least(1, bank_bytes, "bank_bytes")
         offsets = _lane_offsets(analysis, accesses, vector)
@@ -157,7 +157,7 @@ def bank_conflicts(
         return 1
     starts = np.array(offsets, object)[:, None]  # exact, however large the layout is
     device = with_banks(banks, bank_bytes)
-    return int(_turns(_words_wanted(starts, itemsize, itemsize * vector, device), banks).max())
+    return int(_turns(_words_wanted(starts, bits, vector, device), banks).max())
 
 
 def _lane_offsets(analysis: Analysis, accesses: Any, vector: int) -> list[int]:

@@ -27,6 +27,7 @@ from indexalg.gpu.accesses import (
     IDLE,
     Device,
     Held,
+    ItemSize,
     are_broken,
     as_vectors,
     check_is_listable,
@@ -341,12 +342,10 @@ class _Cost(NamedTuple):
 class _Search:
     """Keeps the first of the cheapest arrangements that it is shown."""
 
-    def __init__(
-        self, shape: Point, itemsize: int, accesses: list[_Access], device: Device
-    ) -> None:
-        self._shape, self._itemsize, self._device = shape, itemsize, device
+    def __init__(self, shape: Point, bits: int, accesses: list[_Access], device: Device) -> None:
+        self._shape, self._bits, self._device = shape, bits, device
         self._accesses, self._widest = accesses, max(accesses, key=lambda each: each.vector)
-        self._word = max(device.bank_bytes // itemsize, 1)  # in elements, as is the unit
+        self._word = max(device.bank_bits // bits, 1)  # in elements, as is the unit
         self._unit = max(self._word, self._widest.vector)  # that a xor moves whole
         self._best = row_major = TileRows.along(len(shape) - 1, shape).with_pitch(shape[-1])
         self._positions = [each.vectors(row_major.offset) for each in accesses]
@@ -360,24 +359,23 @@ class _Search:
         return not any(are_broken(each.vectors(plain.offset)).any() for each in self._accesses)
 
     def _xors_of(self, plain: Arrangement) -> XorSearch | None:
-        device, itemsize, words = self._device, self._itemsize, []
+        device, bits, words = self._device, self._bits, []
         for access in self._accesses:
             vectors = access.vectors(plain.offset)
             if are_broken(vectors).any():
                 return None
-            starts = in_groups(vectors[..., 0], device.groups[itemsize * access.vector])
+            starts = in_groups(vectors[..., 0], device.groups_for(bits * access.vector))
             starts = starts.reshape(-1, starts.shape[-1])
-            words.append(np.where(starts == IDLE, IDLE, starts * itemsize // device.bank_bytes))
-        aligned = (plain.size & -plain.size) * itemsize
+            words.append(np.where(starts == IDLE, IDLE, starts * bits // device.bank_bits))
+        aligned = (plain.size & -plain.size) * bits
         fixed, movable = [
-            (count // device.bank_bytes).bit_length() - 1
-            for count in (self._unit * itemsize, aligned)
+            (count // device.bank_bits).bit_length() - 1 for count in (self._unit * bits, aligned)
         ]
         return XorSearch(words, device.banks, fixed, movable)
 
     def _on_elements(self, plain: Arrangement, images: list[int]) -> Arrangement:
         """`plain`, and then a linear map of the numbers of its words."""
-        shift = self._device.bank_bytes.bit_length() - self._itemsize.bit_length()
+        shift = self._device.bank_bits.bit_length() - self._bits.bit_length()
         if shift >= 0:
             images = [*[1 << bit for bit in range(shift)], *[each << shift for each in images]]
         else:
@@ -431,7 +429,7 @@ class _Search:
                 plain = _as_table(self._positions, self._shape)
             dense = [plain]
         step = self._unit if self._is_all_vectors else self._word
-        line = self._device.line_bytes // self._itemsize
+        line = 8 * self._device.line_bytes // self._bits
         rotated = (each for rows in orders for each in rows.rotated(step, line))
         padded = [each for rows in orders for each in rows.padded(step, line)]
         roomy = [each for rows in orders for each in rows.in_whole_lines(line) if each not in dense]
@@ -456,7 +454,7 @@ def _read_shape(shape: Any) -> Point:
     return static
 
 
-def _read_access(access: Any, shape: Point, itemsize: int) -> _Access:
+def _read_access(access: Any, shape: Point, itemsize: ItemSize) -> _Access:
     if not isinstance(access, list | tuple) or len(access) != 2:
         raise IndexAlgError(f"an access is a pair (threads, vector), not {quoted(access)}")
     held = held_by(access[0], "find_swizzle")
@@ -472,7 +470,7 @@ def _read_access(access: Any, shape: Point, itemsize: int) -> _Access:
 
 def find_swizzle(
     shape: Sequence[int],
-    itemsize: int,
+    itemsize: ItemSize,
     accesses: Sequence[tuple[Layout, int]],
     *,
     device: str = "nvidia",
@@ -481,7 +479,7 @@ def find_swizzle(
 
     Args:
         shape: The logical shape of the tile, as integers.
-        itemsize: The bytes of an element.
+        itemsize: The bytes of an element, which may be 1/2, 1/4 or 1/8.
         accesses: A pair `(threads, vector)` for each read and write, with both as for `conflicts`.
         device: As for `conflicts`.
 
@@ -500,11 +498,11 @@ def find_swizzle(
     Layout('lambda i, j: [64*i + 8*((j//8) ^ (i % 8)) + j % 8]', (32, 64))
     """
     shape, banks = _read_shape(shape), read_device(device)
-    itemsize = read_access(itemsize)[0]
+    bits = read_access(itemsize)[0]
     read = [_read_access(each, shape, itemsize) for each in sequence(accesses, "accesses")]
     if not read:
         raise IndexAlgError("accesses is empty; give a (threads, vector) for each read and write")
-    offset, size = _Search(shape, itemsize, read, banks).run()
+    offset, size = _Search(shape, bits, read, banks).run()
     names = "ijkl"[: len(shape)] if len(shape) <= 4 else [f"i{k}" for k in range(len(shape))]
     analysis = Analysis(Formula.of(names, [offset]), from_zero(shape))
     with analysis.refusals():

@@ -5,20 +5,25 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from indexalg.algebra.domain.deciding import find_witness
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, within_limits
+from indexalg.expr.conditions import Comparison, conjunction
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
-from indexalg.expr.reader import Reader, integer_at_least, sequence
+from indexalg.expr.printing import point_text, tuple_text
+from indexalg.expr.reader import ExprLike, Reader, integer_at_least, sequence
 from indexalg.expr.symbols import is_name, name_of, unique_names
 from indexalg.index_map import index_map_of
 from indexalg.interop.scanner import Scanner, split
-from indexalg.layout import Layout
+from indexalg.layout import Layout, analysis_of, layout_of
 from indexalg.limits import MAX_RANK, MAX_SHIFT
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula
 
 _INTEGER = r"_?(-?[0-9]+)\b"  # an underscore marks a compile-time constant
@@ -369,31 +374,7 @@ def _outputs(origin: dict[_Path, Expr], modes: list[list[_Leaf]]) -> list[Expr]:
     return list(outputs.values())
 
 
-@budgeted
-def from_cute(
-    text: str, swizzle: Sequence[int] | None = None, *, itemsize: int | None = None
-) -> Layout:
-    """Read a layout of CuTe.
-
-    Args:
-        text: A layout or a tensor as CuTe prints it. Each `?` is a new size.
-        swizzle: `(bits, base, shift)` on elements, for a text that has no swizzle of its own.
-        itemsize: The bytes in an element. The CuTe DSL's `S<bits,base,shift>` needs it if `base` is
-            at least 4 and no pointer gives the type, as that swizzle acts on bytes.
-
-    Returns:
-        The layout with one index for each top-level mode, and the offset as its one output. Basis
-        strides such as `1@0` give an output for each entry of the coordinate.
-
-    Raises:
-        IndexAlgError: The text is malformed, or the arguments do not go with it.
-
-    >>> from_cute("((2,4),8):((1,16),2)")
-    Layout('lambda i0, i1: [16*(i0//2) + 2*i1 + i0 % 2]', (8, 8))
-    >>> tile = from_cute("(8,64):(64,1)", swizzle=(3, 3, 3))
-    >>> tile == from_cute("S<3,4,3> o 0 o (8,64):(64,1)", itemsize=2)
-    True
-    """
+def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: int | None) -> Layout:
     scanner = Scanner(text, "CuTe layout")
     if itemsize is not None:
         itemsize = integer_at_least(1, itemsize, "itemsize")
@@ -423,3 +404,93 @@ def from_cute(
     shape = [math.prod([leaf.extent for leaf in leaves]) for leaves in modes]
     formula = Formula.of_items(names, outputs, {})
     return Layout(index_map_of(formula), Reader().results(shape), assume=reader.assumed)
+
+
+def _with_outputs(layout: Layout, outputs: Sequence[Expr]) -> Layout:
+    analysis = analysis_of(layout)
+    formula = Formula.of(analysis.formula.names, outputs)
+    return layout_of(Analysis(formula, analysis.ranges, analysis.condition))
+
+
+def _cut(layout: Layout, extents: Sequence[Expr], what: str) -> Layout:
+    """With the offset as a coordinate of `extents`, of which the first varies fastest."""
+    analysis = analysis_of(layout)
+    if len(analysis.outputs) != 1:
+        raise IndexAlgError(f"{what} cuts an offset, and this layout gives coordinates")
+    (offset,), last = analysis.outputs, math.prod(extents) - 1
+    with analysis.refusals():
+        is_inside = conjunction([Comparison(offset), Comparison(last - offset)])
+        if witness := find_witness(analysis.domain, is_inside.negated()):
+            raise IndexAlgError(
+                f"the offset of the index {point_text(*witness)} does not lie within {what} "
+                f"{tuple_text(extents)}"
+            )
+    return _with_outputs(layout, split(offset, extents[-2::-1])[::-1])
+
+
+def _read_object(theirs: Any) -> Layout:
+    """Of tensor-layouts. A plain layout prints as CuTe's, and the others are taken apart."""
+    kind = type(theirs).__name__
+    if kind == "Layout":
+        return _read_text(str(theirs), None, None)
+    if kind not in ("ComposedLayout", "Tensor"):
+        raise IndexAlgError(f"from_cute takes a layout, such as an atom's a_layout, not a {kind}")
+    inner = _read_object(theirs.layout if kind == "Tensor" else theirs.inner)
+    moved = _with_outputs(inner, [analysis_of(inner).outputs[0] + theirs.offset])
+    if kind == "Tensor":
+        return moved
+    if type(theirs.outer).__name__ == "Swizzle":
+        scramble = _given_swizzle([theirs.outer.bits, theirs.outer.base, theirs.outer.shift])
+        return _with_outputs(inner, [scramble(analysis_of(moved).outputs[0])])
+    outer = _read_object(theirs.outer)
+    return _cut(moved, analysis_of(outer).shape, "the outer layout").then(outer.index_map)
+
+
+@budgeted
+def from_cute(
+    text: Any,
+    swizzle: Sequence[int] | None = None,
+    *,
+    itemsize: int | None = None,
+    tile: Sequence[ExprLike] | None = None,
+) -> Layout:
+    """Read a layout of CuTe.
+
+    Args:
+        text: A layout or a tensor as CuTe prints it, in which each `?` is a new size; or a
+            `Layout`, a `ComposedLayout` or a `Tensor` of the package tensor-layouts.
+        swizzle: `(bits, base, shift)` on elements, for a text that has no swizzle of its own.
+        itemsize: The bytes in an element. The CuTe DSL's `S<bits,base,shift>` needs it if `base` is
+            at least 4 and no pointer gives the type, as that swizzle acts on bytes.
+        tile: The shape of a column-major tile, such as `(M, N)`, into whose coordinates the offset
+            is cut. That makes a thread layout of an atom's `(thread, value)` layout.
+
+    Returns:
+        The layout with one index for each top-level mode, and the offset as its one output. Basis
+        strides such as `1@0` give an output for each entry of the coordinate.
+
+    Raises:
+        IndexAlgError: The text is malformed, or the arguments do not go with it.
+
+    >>> from_cute("((2,4),8):((1,16),2)")
+    Layout('lambda i0, i1: [16*(i0//2) + 2*i1 + i0 % 2]', (8, 8))
+    >>> tile = from_cute("(8,64):(64,1)", swizzle=(3, 3, 3))
+    >>> tile == from_cute("S<3,4,3> o 0 o (8,64):(64,1)", itemsize=2)
+    True
+    >>> from_cute("((4,8),2):((16,1),8)", tile=(8, 8))
+    Layout('lambda thread, value: [thread//4, 2*(thread % 4) + value]', (32, 2))
+    """
+    if not type(text).__module__.startswith("tensor_layouts."):
+        layout = _read_text(text, swizzle, itemsize)
+    elif swizzle is None and itemsize is None:
+        layout = _read_object(text)
+    else:
+        layout = _read_text(str(text), swizzle, itemsize)
+    if tile is None:
+        return layout
+    if not (extents := Reader().shape(tile)):
+        raise IndexAlgError("tile needs at least one extent")
+    cut = analysis_of(_cut(layout, extents, "the tile"))
+    names = ("thread", "value") if len(cut.shape) == 2 else cut.formula.names
+    formula = Formula.of(names, simplified(cut).outputs)
+    return layout_of(Analysis(formula, cut.ranges, cut.condition, allocated=extents))

@@ -1,9 +1,9 @@
-"""The patterns of `einops.rearrange`."""
+"""The patterns of `einops.rearrange` and `einops.repeat`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.simplify.polynomials import exact_quotient
@@ -22,6 +22,7 @@ from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
 
 _ELLIPSIS = "..."
+_COPIES = " copies at "  # an axis that is only a number is named by that, and by its position
 
 
 class _Group(NamedTuple):
@@ -37,9 +38,10 @@ def _read_axis(scanner: Scanner, seen: dict[str, int], expected: str) -> list[st
     name = match[0].replace("\N{HORIZONTAL ELLIPSIS}", _ELLIPSIS)
     if name == "1":
         return []
-    if name != _ELLIPSIS and not name.isidentifier():
-        cause = f"{name} is no name; the only number that rearrange takes is 1"
-        raise scanner.refusal(cause, match.start())
+    if name.isdecimal() and (count := scanner.integer(match)) > 1:
+        name = f"{count}{_COPIES}{match.start()}"
+    elif name != _ELLIPSIS and not name.isidentifier():
+        raise scanner.refusal(f"{name} is no name, and no count of copies", match.start())
     if name in seen:
         raise scanner.refusal(f"{name} is repeated", match.start())
     seen[name] = match.start()
@@ -65,13 +67,20 @@ def _read_side(scanner: Scanner, end: str, what: str) -> tuple[list[_Group], dic
     return groups, seen
 
 
-def _read_pattern(scanner: Scanner, shape: Sequence[Expr]) -> tuple[list[_Group], list[_Group]]:
+def _read_pattern(
+    scanner: Scanner, shape: Sequence[Expr], given: Container[str]
+) -> tuple[list[_Group], list[_Group]]:
     """Both sides, with the ellipsis written out for `shape`."""
     left, on_left = _read_side(scanner, "->", "`->`")
     right, on_right = _read_side(scanner, "$", "the end of the text")
     for name, position in (*on_left.items(), *on_right.items()):
-        if (name in on_left) != (name in on_right):
+        if name not in on_right and _COPIES in name:
+            raise scanner.refusal("on the left, the only number is 1", position)
+        if name not in on_right or (name == _ELLIPSIS and name not in on_left):
             raise scanner.refusal(f"{name} is on one side only", position)
+        if name not in on_left and name not in given and _COPIES not in name:
+            cause = f"{name} is on one side only; to repeat along it, pass {name}=..."
+            raise scanner.refusal(cause, position)
     if any(group.is_bracketed and _ELLIPSIS in group.axes for group in left):
         raise scanner.refusal("on the left, ... cannot stand in brackets", on_left[_ELLIPSIS])
     has_ellipsis = _ELLIPSIS in on_left
@@ -132,11 +141,12 @@ def _digits(number: Expr, extents: list[Expr]) -> list[Expr]:
 
 
 def _index_name(group: _Group) -> str:
-    return "_".join(f"i{axis}" if axis.isdigit() else axis for axis in group.axes) or "unit"
+    names = ["copy" if _COPIES in axis else axis for axis in group.axes]
+    return "_".join(f"i{name}" if name.isdigit() else name for name in names) or "unit"
 
 
 def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike) -> Layout:
-    """Read a pattern of `einops.rearrange`.
+    """Read a pattern of `einops.rearrange` or `einops.repeat`.
 
     Args:
         pattern: Such as `"b (h p) w -> b h (p w)"`.
@@ -144,31 +154,39 @@ def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike)
         **axis_sizes: The lengths of axes that the shape does not determine.
 
     Returns:
-        The layout whose `pack` does what `rearrange` does. Where a symbolic extent has to be a
-        multiple of something, the layout assumes that it is.
+        The layout whose `pack` does what `rearrange` does. If the right side has a new axis, it is
+        the layout from the result to the array, whose `gather` does what `repeat` does. Where a
+        symbolic extent has to be a multiple of something, the layout assumes that it is.
 
     Raises:
         IndexAlgError: The pattern is malformed, or does not fit the shape and the sizes.
 
     >>> from_einops("b (h p) w -> b h (p w)", (2, 12, 5), p=4)
     Layout('lambda b, h_p, w: [b, h_p//4, 5*(h_p % 4) + w]', (2, 12, 5))
+    >>> from_einops("h -> (h g)", [2], g=3).gather([7, 8]).tolist()
+    [7, 7, 7, 8, 8, 8]
     """
     scanner, reader = Scanner(pattern, "einops pattern"), Reader()
     totals = reader.shape(shape)
-    left, right = _read_pattern(scanner, totals)
-    given = {axis: reader.extent(extent) for axis, extent in axis_sizes.items()}
-    if strays := sorted(set(given).difference(*[group.axes for group in left])):
+    left, right = _read_pattern(scanner, totals, axis_sizes)
+    extents = {axis: reader.extent(extent) for axis, extent in axis_sizes.items()}
+    axes = [axis for group in right for axis in group.axes]
+    if strays := sorted(set(extents).difference(axes)):
         raise IndexAlgError(f"the einops pattern {scanner.text!r} has no axis {strays[0]}")
-    extents: dict[str, Expr] = {}
-    digits: dict[str, Expr] = {}
+    extents |= {axis: int(axis.partition(_COPIES)[0]) for axis in axes if _COPIES in axis}
     assumed: Condition = []
-    for position, (group, total) in enumerate(zip(left, totals)):
-        own_extents, condition = _extents(scanner, group, total, given)
+    for group, total in zip(left, totals):
+        own_extents, condition = _extents(scanner, group, total, extents)
         extents.update(zip(group.axes, own_extents))
-        digits.update(zip(group.axes, _digits(index(position), own_extents)))
         assumed += condition
+    builder, allocated = SympyBuilder(reader.symbols), None
+    if len(axes) > sum(len(group.axes) for group in left):  # a map cannot go to several places
+        left, right, allocated = right, left, builder.results(totals)
+        totals = tuple([math.prod([extents[axis] for axis in group.axes]) for group in left])
+    digits: dict[str, Expr] = {}
+    for position, group in enumerate(left):
+        digits.update(zip(group.axes, _digits(index(position), [extents[a] for a in group.axes])))
     outputs = [fuse([digits[a] for a in g.axes], [extents[a] for a in g.axes[1:]]) for g in right]
     formula = Formula.of([_index_name(group) for group in left], outputs, (), reader.symbols)
-    builder = SympyBuilder(reader.symbols)
-    assume = list(map(builder.claim, assumed))
-    return Layout(index_map_of(formula), builder.results(totals), assume=assume)
+    shape, assume = builder.results(totals), list(map(builder.claim, assumed))
+    return Layout(index_map_of(formula), shape, transformed_shape=allocated, assume=assume)

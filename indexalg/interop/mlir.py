@@ -1,10 +1,10 @@
-"""MLIR's affine and semi-affine maps, in and out."""
+"""MLIR's affine and semi-affine maps, in and out; and the map of a `linalg.pack`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.budget import depth_limited
@@ -28,12 +28,15 @@ from indexalg.expr.printing import Walk, expr_text
 from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
-from indexalg.interop.scanner import Scanner
+from indexalg.interop.scanner import Scanner, split
 from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
 from indexalg.maps.formula import Formula, Refusals
 
+_T = TypeVar("_T")
 _IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
 _ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")
+PACK = re.compile(r"\b(?:linalg|tensor)\.(un)?pack\b")  # it was once in the tensor dialect
+_VALUE = r"%([\w$.-]+(?:#[0-9]+)?)"
 _MEMREF = re.compile(
     r"memref\s*<\s*(?P<shape>(?:(?:[0-9]+|\?)x)*)[a-w]\w*\s*,\s*"
     r"(?:(?P<alias>#[\w$.-]+)|(?P<map>affine_map\s*<[^<>]*->[^<>]*>))\s*(?:,\s*[0-9]+\s*)?>\s*\Z"
@@ -128,6 +131,80 @@ def _read_map(text: str) -> Formula:
     return Formula.of_items(dimensions, outputs, {})._replace(size_order=order)
 
 
+class _PackReader:
+    """A `linalg.pack`, with `None` for an extent that its types leave open."""
+
+    def __init__(self, text: str) -> None:
+        operation, *others = PACK.finditer(text)
+        if others:
+            raise IndexAlgError(f"the text has {len(others) + 1} packs; pass the one that you mean")
+        if operation[1]:
+            raise IndexAlgError("an unpack undoes the pack with the same attributes; pass that")
+        self.scanner = scanner = Scanner(text[operation.start() :], "pack", has_hashes=True)
+        scanner.expect(rf"[\w.]+ ?{_VALUE}", "the operation and its source, as `linalg.pack %a`")
+        scanner.accept(r"padding_value ?\([^()]*\)")
+        has_order = scanner.sees("outer_dims_perm")
+        self.order = self._list("outer_dims_perm", self._number) if has_order else []
+        self.axes = self._list("inner_dims_pos", self._number)
+        self._sizes: dict[str, str] = {}
+        self.tiles = self._list("inner_tiles", self._tile)
+        scanner.expect(rf"into ?{_VALUE} ?(?:\{{.*\}} ?)?:", "`into`, the destination and `:`")
+        self.source = self._type()
+        scanner.expect("->", "`->`")
+        self.result = self._type()
+        scanner.expect(r"(?:loc\(.*\))?[ `\"'.;]*$", "the end of the text")
+
+    def _list(self, name: str, read_item: Callable[[], _T]) -> list[_T]:
+        self.scanner.expect(rf"{name} ?= ?\[", f"`{name} = [...]`")
+        return self.scanner.items("]", read_item)
+
+    def _number(self) -> int:
+        return self.scanner.integer(self.scanner.expect("[0-9]+", "a number"))
+
+    def _tile(self) -> Expr:
+        """A value such as `%t` is a size."""
+        if not (value := self.scanner.accept(_VALUE)):
+            return self._number()
+        if value[1] not in self._sizes:
+            wish = value[1] if is_name(value[1]) else f"s{len(self._sizes)}"
+            (self._sizes[value[1]],) = unique_names([wish], set(self._sizes.values()))
+        return size(self._sizes[value[1]])
+
+    def _type(self) -> list[int | None]:
+        pattern = r"(?:tensor|memref) ?< ?((?:(?:[0-9]+|\?)x)*)[a-w!](?:[^<>]|<[^<>]*>)*>"
+        extents = self.scanner.expect(pattern, "a type such as `tensor<4x8xf32>`")[1]
+        each = re.finditer(r"[0-9]+|\?", extents)
+        return [None if x[0] == "?" else self.scanner.integer(x) for x in each]
+
+
+def _read_pack(text: str) -> tuple[Formula, list[int | None]]:
+    """The map of a `linalg.pack`, and the shape of its source."""
+    pack = _PackReader(without_comments(text))
+    rank, refusal = len(pack.source), pack.scanner.refusal
+    order, tiles = pack.order or list(range(rank)), dict(zip(pack.axes, pack.tiles))
+    if sorted(order) != list(range(rank)):
+        raise refusal(f"outer_dims_perm is no order of the {rank} axes of the source", 0)
+    if not len(tiles) == len(pack.axes) == len(pack.tiles) or not set(tiles) <= set(order):
+        raise refusal("inner_dims_pos needs a different axis of the source for each tile", 0)
+    if 0 in pack.tiles:
+        raise refusal("a tile holds at least 1 element", 0)
+    outer, inner, counts = [index(axis) for axis in range(rank)], [], list(pack.source)
+    for axis, tile in tiles.items():
+        outer[axis], within = split(index(axis), [tile])
+        inner.append(within)
+        count = counts[axis]
+        counts[axis] = -(-count // tile) if count is not None and isinstance(tile, int) else None
+    needed = [*[counts[axis] for axis in order], *pack.tiles]
+    if len(needed) != len(pack.result) or any(
+        isinstance(mine, int) and theirs not in (mine, None)
+        for mine, theirs in zip(needed, pack.result)
+    ):
+        shape = "x".join([str(each) if isinstance(each, int) else "?" for each in needed])
+        raise refusal(f"its result would have the shape {shape}, which its type does not say", 0)
+    names = [f"d{axis}" for axis in range(rank)]
+    return Formula.of_items(names, [*[outer[axis] for axis in order], *inner], {}), pack.source
+
+
 def without_comments(text: str) -> str:
     """`//` starts a comment. In `(d0 // 2)` it was meant to divide, so it stays for the error."""
     depth, lines = 0, []
@@ -141,13 +218,15 @@ def without_comments(text: str) -> str:
 
 @depth_limited
 def from_mlir(text: str) -> IndexMap:
-    """Read an `affine_map` of MLIR.
+    """Read an `affine_map` or a `linalg.pack` of MLIR.
 
     Args:
-        text: An affine or semi-affine map, with or without `#alias =` and `affine_map<...>`.
+        text: An affine or semi-affine map, with or without `#alias =` and `affine_map<...>`; or
+            one `linalg.pack` with its types.
 
     Returns:
-        The map whose indices are the dimensions, and whose sizes are the symbols.
+        The map whose indices are the dimensions, and whose sizes are the symbols. For a pack, it
+        goes from the source to the result, and a tile such as `%t` is a size.
 
     Raises:
         IndexAlgError: The text is malformed.
@@ -155,12 +234,19 @@ def from_mlir(text: str) -> IndexMap:
     >>> print(from_mlir("#map = affine_map<(d0, d1)[s0] -> (d0 floordiv 4, d0 mod 4 + d1 * s0)>"))
     lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
     """
-    return index_map_of(_read_map(text))
+    is_pack = PACK.search(without_comments(text))
+    return index_map_of(_read_pack(text)[0] if is_pack else _read_map(text))
 
 
-def split_memref(text: str) -> tuple[str, list[str] | None]:
-    """The text of the map, and the shape if `text` ends in a memref's type. `?` is a new size."""
+def _named(extents: Sequence[object]) -> list[str]:
+    return [f"n{axis}" if n in (None, "?") else str(n) for axis, n in enumerate(extents)]
+
+
+def split_shape(text: str) -> tuple[str, list[str] | None]:
+    """The text of the map, and the shape if it has a pack's or a memref's. `?` is a new size."""
     text = without_comments(text)
+    if PACK.search(text):
+        return text, _named(_read_pack(text)[1])
     count = len(re.findall(r"\bmemref\s*<", text))
     if not count:
         return text, None
@@ -171,10 +257,7 @@ def split_memref(text: str) -> tuple[str, list[str] | None]:
         raise IndexAlgError(
             "a memref is read with an affine_map as its layout, as in memref<4x8xf32, #map>"
         )
-    shape = [
-        f"n{axis}" if extent == "?" else extent
-        for axis, extent in enumerate(memref["shape"].split("x")[:-1])
-    ]
+    shape = _named(memref["shape"].split("x")[:-1])
     if alias := memref["alias"]:
         definition = re.search(rf"{re.escape(alias)}\s*=([^#]*)", text[: memref.start()])
         if definition is None:

@@ -24,6 +24,8 @@ _ENCODING = r"#(?:ttg|triton_gpu|ttng|triton_nvidia_gpu)\.(\w+) ?<"
 _TYPE = r"(?:tensor|!(?:ttg|tt|triton_gpu)\.memdesc) ?< ?((?:[0-9]+x)*)(?:!tt\.ptr<[^>]*>|\w+) ?,"
 _NO_ENCODING = re.compile(r"^[ \t]*#[\w$-]+ *= *(?:loc\(.*|#\w+\.shared_memory\b)", re.M)
 _CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
+_MFMA_TILES = [[32, 32], [16, 16], [64, 4], [4, 64]]
+_WAVE = 64  # lanes, on AMD's CDNA
 _BOX = 256  # the longest side of what the tensor memory accelerator copies at once
 
 
@@ -100,9 +102,12 @@ class _EncodingReader:
         if kind[1] not in _KINDS:
             cause = f"the encoding {kind[1]} is not known; those that are: {', '.join(_KINDS)}"
             raise scanner.refusal(cause, kind.start())
+        fields: dict[str, Any] = {}
+        if kind[1] == "padded_shared":
+            scanner.expect(r"\[", "the intervals, as in `[32:+4]`")
+            fields["paddings"] = scanner.items("]", self._padding)
         scanner.expect(r"\{", "`{`")
         known = (*_KINDS[kind[1]].fields.split(), *_CLUSTER_FIELDS)
-        fields: dict[str, Any] = {}
 
         def read_field() -> None:
             name = scanner.expect(r"(\w+) ?=", "a field, as in `order = [1, 0]`")
@@ -114,6 +119,14 @@ class _EncodingReader:
         scanner.items("}", read_field)
         scanner.expect("(?:, ?alignment ?= ?[0-9]+ ?)?>", "`>`")
         return Encoding(kind[1], fields)
+
+    def _padding(self) -> tuple[int, int]:
+        scanner = self._scanner
+        pair = scanner.expect(r"([0-9]+) ?: ?\+ ?([0-9]+)", "an interval and a padding, as `32:+4`")
+        interval, padding = scanner.integer(pair, 1), scanner.integer(pair, 2)
+        if None in (exponent_of(interval), exponent_of(padding)):
+            raise scanner.refusal("an interval and its padding are powers of two", pair.start())
+        return interval, padding
 
     def _value(self) -> Any:
         scanner = self._scanner
@@ -173,8 +186,11 @@ class _Fields:
         if fields.get("CGALayout") or fields.get("block") or self._has_several("CTAsPerCGA"):
             raise self.refusal("spans a cluster of blocks; ask about one block")
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
     def _has_several(self, name: str) -> bool:
-        return name in self._fields and max(self.counts(name)) > 1
+        return name in self and max(self.counts(name)) > 1
 
     def refusal(self, fault: str) -> IndexAlgError:
         return IndexAlgError(f"the {self.kind} encoding {fault}")
@@ -205,6 +221,13 @@ class _Fields:
         ):
             raise self._needs(name, f"{length} powers of two, for a shape of rank {self._rank},")
         return values
+
+    def instruction(self) -> tuple[int, int]:
+        """The rows and columns of an MFMA. Its depth, which Triton once left out, moves nothing."""
+        shape = self._get("instrShape")
+        if not isinstance(shape, list) or shape[:2] not in _MFMA_TILES or len(shape) > 3:
+            raise self._needs("instrShape", f"one of {_MFMA_TILES}, and a depth,")
+        return shape[0], shape[1]
 
     def order(self) -> list[int]:
         order = self._get("order")
@@ -270,13 +293,49 @@ def _mma(fields: _Fields, shape: Point, operand: int | None = None, width: int =
     return bases
 
 
+def _mfma(fields: _Fields, shape: Point, operand: int | None = None, width: int = 0) -> Bases:
+    """An accumulator, or its operand 0 or 1. A lane holds a run, and its neighbours lie across."""
+    rank, bases = len(shape), Bases(shape)
+    if rank not in (2, 3):
+        raise fields.refusal(f"is for a matrix, not for the shape {shape}")
+    row, column, warps = rank - 2, rank - 1, fields.counts("warpsPerCTA")
+    sides = dict(zip((row, column), fields.instruction()))
+    tiles = fields.counts("tilesPerWarp") if "tilesPerWarp" in fields else [1] * rank
+    is_transposed = fields.choice("isTransposed", (False, True))
+    if operand is None:
+        width = 1 if fields.choice("elementBitWidth", (32, 64), default=32) == 64 else 4
+        if sides[row] == _WAVE and not is_transposed:
+            raise fields.refusal("has a 64 by 4 tile only if it is transposed")
+    runs_across = is_transposed if operand is None else operand == 0
+    across, along = (row, column) if runs_across else (column, row)
+    bases.step("register", along, width)
+    bases.step("lane", across, sides[across])
+    bases.step("lane", along, _WAVE // sides[across])
+    if operand is None:
+        bases.step("register", along, math.prod(sides.values()) // (_WAVE * width) or 1)
+    elif sides[across] == _WAVE:  # the wide operand of a 4 by 64 tile is 16 instructions deep
+        bases.step("register", along, 16)
+    if operand is not None:
+        bases.fill("register", [along])
+    for axis in (column, row):
+        if operand is None or axis == across:
+            bases.step("register", axis, tiles[axis])
+        bases.step("warp", axis, warps[axis])
+        bases.fill("register", [axis])
+    if rank == 3:
+        bases.step("warp", 0, warps[0])
+        bases.fill("register", [0])
+    return bases
+
+
 def _operand(fields: _Fields, shape: Point) -> Bases:
     operand, parent = fields.choice("opIdx", (0, 1)), _Fields(fields.parent(), len(shape))
-    if parent.kind == "nvidia_mma":
-        return _mma(parent, shape, operand, fields.count("kWidth"))
+    if parent.kind in ("nvidia_mma", "amd_mfma"):
+        instruction = _mma if parent.kind == "nvidia_mma" else _mfma
+        return instruction(parent, shape, operand, fields.count("kWidth"))
     if parent.kind == "blocked" and len(shape) > 1:
         return _blocked(parent, shape, len(shape) - 1 - operand)
-    raise fields.refusal("needs a matrix, and nvidia_mma or blocked as its parent")
+    raise fields.refusal("needs a matrix, and nvidia_mma, amd_mfma or blocked as its parent")
 
 
 def _slice(fields: _Fields, shape: Point) -> Bases:
@@ -353,6 +412,19 @@ def _shared_linear(fields: _Fields, shape: Point) -> Bases:
     return bases
 
 
+def _padded(fields: _Fields, shape: Point) -> Bases:
+    """The order of the elements before any padding goes between them."""
+    if "shape" in fields and (own := tuple(fields.counts("shape"))) != shape:
+        raise fields.refusal(f"is about the shape {own}, but shape is {shape}")
+    if "offset" in fields:
+        if "order" in fields:
+            raise fields.refusal("has either offset or order")
+        return _shared_linear(fields, shape)
+    bases = Bases(shape)
+    bases.fill("offset", fields.order())
+    return bases
+
+
 class _Kind(NamedTuple):
     bases: Callable[[_Fields, Point], Bases]
     fields: str
@@ -363,11 +435,17 @@ _KINDS = {
     "linear": _Kind(_linear, "register lane warp block"),
     "generic_linear": _Kind(_linear, "register lane warp block"),
     "nvidia_mma": _Kind(_mma, "versionMajor versionMinor warpsPerCTA instrShape"),
+    "amd_mfma": _Kind(
+        _mfma,
+        "version versionMajor versionMinor warpsPerCTA instrShape isTransposed tilesPerWarp "
+        "elementBitWidth",
+    ),
     "dot_op": _Kind(_operand, "opIdx parent kWidth"),
     "slice": _Kind(_slice, "dim parent"),
     "swizzled_shared": _Kind(_swizzled, "vec perPhase maxPhase order"),
     "nvmma_shared": _Kind(_nvmma, "swizzlingByteWidth transposed elementBitWidth fp4Padded rank"),
     "shared_linear": _Kind(_shared_linear, "offset block"),
+    "padded_shared": _Kind(_padded, "order shape offset block"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Triton's encodings, in and out. All of them are linear over GF(2)."""
+"""Triton's encodings, in and out. Apart from padding, all of them are linear over GF(2)."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.arithmetic import row_major_offset
+from indexalg.expr.arithmetic import digit, row_major_offset
 from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
@@ -51,7 +51,8 @@ def _thread_layout(bases: Bases) -> Layout:
     return Layout(formula, [1 << len(threads), 1 << len(values)], transformed_shape=bases.shape)
 
 
-def _memory_layout(bases: Bases) -> Layout:
+def _memory_layout(bases: Bases, paddings: Sequence[tuple[int, int]]) -> Layout:
+    """Each of `paddings` is an interval, and the cells that follow it, except at the very end."""
     shape = bases.shape
     if (images := _onto_elements(bases.of["offset"], shape)) is None:
         raise IndexAlgError(f"the encoding does not store every element of the shape {shape}")
@@ -60,8 +61,12 @@ def _memory_layout(bases: Bases) -> Layout:
         bits = shape[axis].bit_length() - 1
         inputs.append((index(axis), images[:bits]))
         images = images[bits:]
-    formula = Formula.of([f"dim{axis}" for axis in range(len(shape))], [as_formula(inputs)])
-    return Layout(index_map_of(formula), shape, transformed_shape=[1 << len(bases.of["offset"])])
+    offset, last = as_formula(inputs), (1 << len(bases.of["offset"])) - 1
+    gaps = [digit(offset, interval) * cells for interval, cells in paddings if interval <= last]
+    size = last + 1 + sum([last // interval * cells for interval, cells in paddings])
+    formula = Formula.of([f"dim{axis}" for axis in range(len(shape))], [offset + sum(gaps)])
+    index_map = index_map_of(formula)
+    return Layout(index_map.simplify(shape) if gaps else index_map, shape, transformed_shape=[size])
 
 
 @depth_limited
@@ -91,7 +96,9 @@ def from_triton(text: str, shape: Sequence[int]) -> Layout:
     if written not in (None, shape) and not is_one_stage:
         raise IndexAlgError(f"the text is about the shape {written}, but shape is {shape}")
     bases = bases_of(encoding, shape)
-    return _memory_layout(bases) if is_shared else _thread_layout(bases)
+    if is_shared:
+        return _memory_layout(bases, encoding.fields.get("paddings", ()))
+    return _thread_layout(bases)
 
 
 def shape_in_triton(text: str) -> Point | None:
@@ -102,6 +109,7 @@ def shape_in_triton(text: str) -> Point | None:
     try:
         bases = [basis for level in levels for basis in level or ()]
         spanned = tuple([1 << max(axis).bit_length() for axis in zip(*bases)])
+        spanned = spanned or tuple(fields.get("shape", ()))
         rank = len(spanned or fields.get("order", ())) or fields.get("rank", 2)
     except (TypeError, AttributeError):
         raise IndexAlgError(f"the {encoding.kind} encoding needs lists of numbers") from None

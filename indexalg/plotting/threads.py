@@ -23,6 +23,7 @@ from indexalg.gpu.accesses import (
     IDLE,
     Device,
     Held,
+    ItemSize,
     check_is_listable,
     held_by,
     lanes_of,
@@ -175,24 +176,24 @@ def _spans(threads: Sequence[int]) -> str:
     return ", ".join([f"T{run[0]}-{run[-1]}" if len(run) > 1 else f"T{run[0]}" for run in runs])
 
 
-def _marked(starts: Any, value: int | None, itemsize: int, vector: int, device: Device) -> _Marked:
+def _marked(starts: Any, value: int | None, bits: int, vector: int, device: Device) -> _Marked:
     """The warp that fares worst, in the access that moves `value`, or else in any."""
     if value is None:
-        value = worst_access(starts, itemsize, vector, device).value
+        value = worst_access(starts, bits, vector, device).value
     elif integer_at_least(0, value, "value") >= starts.shape[1] * vector:
         raise IndexAlgError(f"value is {value}, but a thread has {starts.shape[1] * vector} values")
     access = value // vector
     if (starts[:, access] == IDLE).all():
         raise IndexAlgError(f"where= leaves the value {value} out of every thread")
-    worst = worst_access(starts[:, [access]], itemsize, vector, device)
+    worst = worst_access(starts[:, [access]], bits, vector, device)
     offsets = {t: start for t, start in enumerate(starts[:, access].tolist()) if start != IDLE}
-    groups = device.groups[itemsize * vector]
+    groups = device.groups_for(bits * vector)
     warps = lanes_of(groups, len(starts)).reshape(-1, len(groups), len(groups[0]))
     warp = warps[min(worst.threads or offsets) // warps[0].size]
     cells: dict[int, Mark] = {}
     key = []
     for group, colour in zip(warp.tolist(), COLOURS):
-        words = {t: offsets[t] * itemsize // device.bank_bytes for t in group if t in offsets}
+        words = {t: offsets[t] * bits // device.bank_bits for t in group if t in offsets}
         banks = [word % device.banks for word in set(words.values())]
         for thread, word in words.items():
             cell = cells.get(offsets[thread] // vector, Mark([], colour))
@@ -230,11 +231,11 @@ def _shown_lines(count: int, columns: int, marked: _Marked | None) -> Sequence[i
 
 
 def _bank_scene(
-    analysis: Analysis, itemsize: int, vector: int, device: Device, marked: _Marked | None
+    analysis: Analysis, bits: int, vector: int, device: Device, marked: _Marked | None
 ) -> Scene:
-    indices, width = _first_indices(analysis, vector), itemsize * vector
-    columns, size = device.line_bytes // width, evaluate([analysis.cells.count])[0]
-    count = max(1, -(-size * itemsize // device.line_bytes))
+    indices, width = _first_indices(analysis, vector), bits * vector
+    columns, size = 8 * device.line_bytes // width, evaluate([analysis.cells.count])[0]
+    count = max(1, -(-size * bits // (8 * device.line_bytes)))
     lines = _shown_lines(count, columns, marked)
     # The last index that differs shows where the parts of a row have gone.
     axes = zip(analysis.formula.names, zip(*indices.values()))
@@ -253,8 +254,8 @@ def _bank_scene(
         return mark._replace(lines=[label, *[first + more for first in mark.lines[:1]]])
 
     def banks(column: int) -> str:
-        first = column * width // device.bank_bytes
-        last = first + width // device.bank_bytes - 1
+        first = column * width // device.bank_bits
+        last = first + width // device.bank_bits - 1
         return f"{first}-{last}" if last > first else str(first)
 
     marks = {
@@ -274,7 +275,8 @@ def _bank_scene(
         key.append((PADDING, "padding"))
     if len(lines) < count:
         notes.append(f"showing {len(lines)} of the {count} lines of {device.line_bytes} bytes")
-    title = f"shared memory of a {evaluate(analysis.shape)} tile of {itemsize}-byte elements"
+    unit = f"{bits}-bit" if bits < 8 else f"{bits // 8}-byte"
+    title = f"shared memory of a {evaluate(analysis.shape)} tile of {unit} elements"
     down = Level("byte", [line * device.line_bytes for line in lines])
     across = Level("bank", [banks(column) for column in range(columns)])
     return Scene([Panel(title, [down], [across], marks)], key, notes, has_square_cells=False)
@@ -282,7 +284,7 @@ def _bank_scene(
 
 def plot_banks(
     memory: Layout,
-    itemsize: int,
+    itemsize: ItemSize,
     *,
     vector: int = 1,
     threads: Layout | None = None,
@@ -294,7 +296,7 @@ def plot_banks(
 
     Args:
         memory: A static `Layout` from a logical index to cells, which lie in row-major order.
-        itemsize: The bytes of an element.
+        itemsize: As for `gpu.conflicts`.
         vector: How many values a thread moves in one access. Each vector is drawn as one cell.
         threads: A thread layout, as for `gpu.conflicts`. Its worst access is marked, with red
             frames on the conflicts.
@@ -315,12 +317,12 @@ def plot_banks(
     True
     """
     analysis, banks = read_memory(memory, "plot_banks"), read_device(device)
-    itemsize, vector = read_access(itemsize, vector)
+    bits, vector = read_access(itemsize, vector)
     marked = None
     if threads is not None:
         starts = vector_starts(memory, threads, vector, "plot_banks")
-        marked = _marked(starts, value, itemsize, vector, banks)
+        marked = _marked(starts, value, bits, vector, banks)
     elif value is not None:
         raise IndexAlgError("value picks an access of a thread layout; give that as threads=")
     with analysis.refusals():
-        return _drawn(_bank_scene(analysis, itemsize, vector, banks, marked), ax, "plot_banks")
+        return _drawn(_bank_scene(analysis, bits, vector, banks, marked), ax, "plot_banks")

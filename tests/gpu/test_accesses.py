@@ -1,7 +1,9 @@
 """Vector widths, coalescing and conflicts, against counting and against tensor-layouts."""
 
 import random
+from fractions import Fraction
 
+import numpy as np
 import pytest
 
 import indexalg as ia
@@ -144,7 +146,7 @@ def test_bad_input_is_named(call, memory, threads, itemsize, cause):
         (ia.Layout("i, j -> j, i", (32, 32)), ROWS, 2, "thread 0 .* not contiguous"),
         (ia.Layout("i, j -> 33*i + j", (32, 32)), ROWS, 2, "thread 1 .* not aligned"),
         (PLAIN, ia.Layout("t, v -> t, v", (32, 6)), 4, "6 values"),
-        (PLAIN, ROWS, 8, "is 32"),
+        (PLAIN, ROWS, 16, "is 64"),
     ],
 )
 def test_a_vector_that_is_not_whole_is_named(call, memory, threads, vector, cause):
@@ -155,3 +157,40 @@ def test_a_vector_that_is_not_whole_is_named(call, memory, threads, vector, caus
 def test_an_unknown_device_is_named():
     with pytest.raises(ia.IndexAlgError, match="'nvidia' or 'cdna3', not 'tpu'"):
         gpu.conflicts(PLAIN, ROWS, 4, device="tpu")
+
+
+@pytest.mark.parametrize("itemsize", [Fraction(1, 2), 0.25, Fraction(1, 8), Fraction(2)])
+@pytest.mark.parametrize("pitch", [256, 258, 288, 512])
+def test_parts_of_a_byte_and_accesses_of_32_bytes_are_counted(itemsize, pitch):
+    memory = ia.Layout(f"i, j -> {pitch}*i + j", (32, 256))
+    threads, bits = ia.Layout("t, v -> t, v", (32, 256)), int(8 * itemsize)
+    rows = [[pitch * t + v for v in range(256)] for t in range(32)]
+    fitting = [2**k for k in range(9) if by_counting.is_whole(rows, 2**k) and bits << k <= 256]
+    assert gpu.vector_width(memory, threads, itemsize, limit=32) == fitting[-1]
+    for vector in fitting:
+        starts = [[row[v] * bits for row in rows] for v in range(0, 256, vector)]
+        sectors = sum(len({bit // 256 for bit in access}) for access in starts)
+        assert gpu.coalescing(memory, threads, itemsize, vector=vector) == 32 * bits / sectors
+        if (width := bits * vector) <= 128:
+            lanes = min(32, 1024 // width)
+            groups = [each[k : k + lanes] for each in starts for k in range(0, 32, lanes)]
+            words = [{(bit + k) // 32 for bit in each for k in range(width)} for each in groups]
+            degree = max(np.bincount([word % 32 for word in each]).max() for each in words)
+            assert gpu.conflicts(memory, threads, itemsize, vector=vector).degree == degree
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: gpu.vector_width(PLAIN, ROWS, 0.75), "1/2, 1/4 or 1/8"),
+        (lambda: gpu.vector_width(PLAIN, ROWS, 1.5), "itemsize must be"),
+        (lambda: gpu.vector_width(PLAIN, ROWS, 4, limit=64), "limit is"),
+        (lambda: gpu.vector_width(PLAIN, ROWS, 4, limit=2), "up to 2"),
+        (lambda: gpu.conflicts(PLAIN, ROWS, 0.5, vector=3), "is 3/2"),
+        (lambda: gpu.conflicts(PLAIN, ROWS, 4, vector=8), "up to 16"),
+        (lambda: gpu.coalescing(PLAIN, ROWS, 8, vector=8), "up to 32"),
+    ],
+)
+def test_a_width_that_no_instruction_has_is_refused(call, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        call()

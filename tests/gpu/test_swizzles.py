@@ -174,3 +174,15 @@ ROWS = ia.Layout("t, v -> t, v", (8, 8))
 def test_bad_input_is_named(shape, accesses, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         find_swizzle(shape, 4, accesses)
+
+
+@pytest.mark.parametrize("per_byte", [2, 4, 8])
+def test_parts_of_a_byte_are_swizzled_as_their_bytes_are(per_byte):
+    shape, vector = (32, 128 * per_byte), 16 * per_byte
+    accesses = [by_counting.copy(shape, vector), by_counting.ldmatrix(shape, vector)]
+    memory = find_swizzle(shape, 1 / per_byte, [(each, vector) for each in accesses])
+    for threads in accesses:
+        rows = by_counting.offsets(memory, threads)
+        assert by_counting.is_whole(rows, vector)
+        in_bytes = [[offset // per_byte for offset in row[::per_byte]] for row in rows]
+        assert by_counting.degree(in_bytes, 1, 16) == 1

@@ -7,6 +7,8 @@ import pytest
 import tensor_layouts as cute
 from hypothesis import given
 from hypothesis import strategies as st
+from tensor_layouts import atoms_amd, atoms_amx, atoms_nv, atoms_xe
+from tensor_layouts.atoms import CopyAtom, MMAAtom
 
 import indexalg as ia
 from indexalg.interop import from_cute, to_cute
@@ -321,3 +323,55 @@ def test_to_cute_reads_the_values_and_not_the_spelling(layout, text):
 def test_what_cute_cannot_say_is_refused(layout, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         to_cute(layout)
+
+
+def atoms():
+    """Each operand of each atom, with the shape of its tile."""
+    for module in (atoms_amd, atoms_amx, atoms_nv, atoms_xe):
+        for atom in vars(module).values():
+            if isinstance(atom, MMAAtom):
+                m, n, k = atom.shape_mnk
+                yield from zip(
+                    [atom.a_layout, atom.b_layout, atom.c_layout], [(m, k), (n, k), (m, n)]
+                )
+            elif isinstance(atom, CopyAtom):
+                both = atom.src_layout_bits, atom.dst_layout_bits
+                yield from [(each, (cute.cosize(each),)) for each in both]
+
+
+def test_every_atom_becomes_a_thread_layout_on_its_tile():
+    rng, distinct = np.random.default_rng(0), set(atoms())
+    assert len(distinct) > 100
+    for theirs, tile in distinct:
+        if cute.cosize(theirs) > np.prod(tile):  # as operand A of CDNA_4x4x4_F32F16F16_MFMA does
+            with pytest.raises(ia.IndexAlgError, match="within the tile"):
+                from_cute(theirs, tile=tile)
+            continue
+        ours = from_cute(theirs, tile=tile)
+        assert ours.transformed_shape == tile and np.prod(ours.shape) == cute.size(theirs)
+        points = rng.integers(0, ours.shape, (40, len(ours.shape))).tolist()
+        expected = np.unravel_index([theirs(*point) for point in points], tile, order="F")
+        assert np.array_equal(ours.index_map(*np.transpose(points)), expected), theirs
+
+
+@given(LAYOUTS, SWIZZLES, st.sampled_from([0, 5, 64]))
+def test_objects_have_their_own_values(plain, swizzle, offset):
+    swizzled = cute.ComposedLayout(cute.Swizzle(*swizzle), plain, offset=offset)
+    chain = cute.ComposedLayout(cute.Layout((3, 1 << 12), (1 << 13, 2)), swizzled, offset=1)
+    for theirs in plain, swizzled, chain, cute.Tensor(plain, 7), cute.Tensor(swizzled, 7):
+        check(from_cute(theirs), plain, theirs)
+
+
+@pytest.mark.parametrize(
+    ("given", "tile", "cause"),
+    [
+        ("(32,2):(2,1)", (8, 4), r"within the tile \(8, 4\)"),
+        ("(4,2):(1@0,1@1)", (4, 2), "gives coordinates"),
+        ("8:1", (), "at least one extent"),
+        (atoms_nv.SM80_16x8x16_F16F16F16F16_TN, None, "a_layout, not a MMAAtom"),
+        (cute.ComposedLayout(cute.Layout(4, 2), cute.Layout(8, 1)), None, "the outer layout"),
+    ],
+)
+def test_what_does_not_fit_its_tile_is_refused(given, tile, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        from_cute(given, tile=tile)

@@ -137,3 +137,25 @@ def test_a_given_size_stays_the_extent_beside_one_that_is_inferred():
     layout = from_einops("t (qkv h d) -> qkv h t d", ["T", "D"], qkv=3, h=8)
     assert layout.transformed_shape[:2] == (3, 8)
     assert layout.padding is sympy.false
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sizes"),
+    [
+        ("h d -> (h g) d", {"g": 3}),
+        ("h d -> (g h) d", {"g": 1}),
+        ("h d -> d 2 (3 h 2) ()", {}),
+        ("... d -> g (d ...) 1", {"g": 2}),
+        ("(a b) (c d) -> (d g a) (c 2 b)", {"g": 2, "b": 2, "c": 3}),
+        ("h d -> h g d", {"g": 0}),
+    ],
+)
+def test_a_gather_does_what_repeat_does(pattern, sizes):
+    import einops
+
+    array = np.arange(24).reshape(4, 6)
+    expected = einops.repeat(array, pattern, **sizes)
+    assert np.array_equal(from_einops(pattern, (4, 6), **sizes).gather(array), expected)
+    assert np.array_equal(
+        from_einops(pattern, ("H", "D"), **sizes).bind(H=4, D=6).gather(array), expected
+    )

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 
+import numpy as np
 import pytest
 import sympy
 from hypothesis import given
@@ -186,3 +187,61 @@ def test_a_chain_whose_text_would_explode_is_refused():
         chain = chain.then(step)
     with pytest.raises(ia.IndexAlgError, match="limit"):
         to_mlir(chain)
+
+
+def test_a_pack_pads_splits_and_transposes():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        shape = rng.integers(1, 8, rng.integers(1, 4)).tolist()
+        order = rng.permutation(len(shape)).tolist()
+        axes = rng.permutation(len(shape))[: rng.integers(len(shape) + 1)].tolist()
+        tiles = rng.integers(1, 5, len(axes)).tolist()
+        array = expected = np.arange(np.prod(shape)).reshape(shape)
+        for axis, tile in zip(axes, tiles):
+            widths = [(0, -n % tile * (k == axis)) for k, n in enumerate(expected.shape)]
+            padded = np.pad(expected, widths, constant_values=-1)
+            cut = padded.reshape(*padded.shape[:axis], -1, tile, *padded.shape[axis + 1 :])
+            expected = np.moveaxis(cut, axis + 1, -1)
+        expected = expected.transpose([*order, *range(len(shape), expected.ndim)])
+        source, result = ["x".join(map(str, each.shape)) for each in (array, expected)]
+        text = (
+            f"%0 = linalg.pack %a padding_value(%c-1_i64 : i64) outer_dims_perm = {order}\n"
+            f"  inner_dims_pos = {axes} inner_tiles = {tiles} into %b\n"
+            f"  : tensor<{source}xi64> -> tensor<{result}xi64>"
+        )
+        packed = ia.Layout(from_mlir(text), shape).pack(array, -1, engine="numpy")
+        assert np.array_equal(packed, expected), text
+
+
+PACK = (
+    "linalg.pack %a inner_dims_pos = [1, 0] inner_tiles = [4, 2] into %b"
+    " : tensor<6x20xf32> -> tensor<3x5x4x2xf32>"
+)
+
+
+def test_a_pack_as_a_compiler_prints_it():
+    text = """
+    #config = #iree_cpu.lowering_config<distribution = [1, 1]>  // not about the layout
+    %pack = tensor.pack %7#1 inner_dims_pos = [1, 0] inner_tiles = [%vl, %3] into %8
+      {config = #config} : tensor<?x20xcomplex<f32>> -> tensor<?x?x?x?xcomplex<f32>> loc(#l)
+    """
+    assert str(from_mlir(text)) == "lambda d0, d1: [d0//s1, d1//vl, d1 % vl, d0 % s1]"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("[1, 0]", "[1, 1]", "a different axis"),
+        ("[1, 0]", "[2, 0]", "a different axis"),
+        ("[4, 2]", "[4]", "for each tile"),
+        ("[4, 2]", "[4, 0]", "at least 1"),
+        ("3x5x4", "5x3x4", "the shape 3x5x4x2"),
+        ("%a ", "%a outer_dims_perm = [0] ", "no order"),
+        (".pack", ".unpack", "undoes the pack"),
+        ("into %b", "", "expected `into`"),
+        ("linalg", PACK + "\nlinalg", "2 packs"),
+    ],
+)
+def test_a_pack_that_is_malformed_is_refused(old, new, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        from_mlir(PACK.replace(old, new))

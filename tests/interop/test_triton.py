@@ -7,6 +7,7 @@ import pytest
 import triton
 from triton._C import libtriton
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.amd import AMDMFMALayout
 
 import indexalg as ia
 from indexalg.interop import from_triton, to_triton
@@ -44,7 +45,17 @@ def mma(rng, rank):
     return gl.NVMMADistributedLayout([2, 0], warps, [1, rng.choice([8, 16]), 8][-rank:])
 
 
+def mfma(rng, rank):
+    tile = rng.choice([[32, 32], [16, 16], [64, 4], [4, 64]])
+    is_transposed = tile == [64, 4] or bool(rng.randrange(2))
+    warps, tiles = dealt(rng, rng.randint(0, 3), rank), [1, *dealt(rng, rng.randint(0, 2), 2)]
+    bits = rng.choice([32, 32, 64])
+    return AMDMFMALayout(rng.randint(1, 4), [*tile, 16], is_transposed, warps, bits, tiles[-rank:])
+
+
 def operand(rng, rank):
+    if not rng.randrange(3):
+        return gl.DotOperandLayout(rng.randrange(2), mfma(rng, rank), rng.choice([1, 4, 8, 16]))
     if not rng.randrange(3):
         return gl.DotOperandLayout(rng.randrange(2), blocked(rng, rank), 0)
     parent = mma(rng, rank)
@@ -65,7 +76,7 @@ def linear(rng, rank):
 
 
 def distributed(rng, rank):
-    kinds = [blocked, linear, *[mma, operand] * (rank in (2, 3)), *[sliced] * (rank < 3)]
+    kinds = [blocked, linear, *[mma, mfma, operand] * (rank in (2, 3)), *[sliced] * (rank < 3)]
     return rng.choice(kinds)(rng, rank)
 
 
@@ -124,8 +135,27 @@ def check_shared(rng, builder):
     assert not any((offsets >> bit & 1).any() for bit, basis in enumerate(bases) if not any(basis))
 
 
+def check_padded(rng, builder):
+    """Triton prints the text. The cells are then laid down one by one, as its manual says."""
+    rank = rng.randint(1, 3)
+    shape = dealt(rng, rng.randint(3, 8), rank)
+    pairs = [[2**k, 2 ** rng.randrange(4)] for k in rng.sample(range(9), rng.randint(1, 2))]
+    layout = gl.PaddedSharedLayout.with_identity_for(pairs, shape, rng.sample(range(rank), rank))
+    bases = rng.sample(layout.offset_bases, len(layout.offset_bases))
+    layout = rng.choice([layout, gl.PaddedSharedLayout(pairs, bases, [], shape)])
+    attribute = layout._to_ir(builder)
+    text = str(builder.get_shared_mem_desc_ty(builder.get_half_ty(), shape, attribute, shape))
+    ours, cells, offsets = from_triton(text, shape), 0, []
+    for count in range(1, np.prod(shape) + 1):
+        offsets.append(cells)
+        cells += 1 + sum(padding for interval, padding in pairs if count % interval == 0)
+    points = at(layout.offset_bases, np.arange(len(offsets)), rank)
+    assert ours.index_map(*points.T)[0].tolist() == offsets, text
+    assert ours.transformed_shape == (offsets[-1] + 1,)
+
+
 @NEEDS_3_9
-@pytest.mark.parametrize("check", [check_distributed, check_shared])
+@pytest.mark.parametrize("check", [check_distributed, check_shared, check_padded])
 def test_generated_encodings_agree_with_triton(check, context):
     rng, builder = random.Random(0), libtriton.gluon_ir.GluonOpBuilder(context, "sm_90")
     for _ in range(150):
@@ -196,7 +226,11 @@ def test_one_stage_of_a_pipelined_buffer():
 @pytest.mark.parametrize(
     ("text", "shape", "cause"),
     [
-        (HEADER + "#mfma", (8, 8), "amd_mfma is not known"),
+        (HEADER + "#mfma", (8, 8), "amd_mfma encoding lacks warpsPerCTA"),
+        ("#ttg.amd_wmma<{version = 1}>", (8, 8), "amd_wmma is not known"),
+        ("#ttg.padded_shared<[24:+4] {order = [0]}>", [64], "powers of two"),
+        ("#ttg.padded_shared<{order = [0]}>", [64], "the intervals"),
+        ("#ttg.padded_shared<[8:+4] {order = [0], shape = [32]}>", [64], r"shape \(32,\)"),
         (HEADER, (8, 8), "#blocked, #mfma, #mma; end it"),
         ("#ttg.slice<{dim = 0, parent = #mma}>", [8], "#mma is not defined"),
         ("#a = #ttg.slice<{dim = 0, parent = #a}>\n#a", [8], "by itself"),
@@ -220,7 +254,7 @@ def test_one_stage_of_a_pipelined_buffer():
         ("#ttg.linear<{register = [], lane = [[2], [4]], warp = []}>", [8], "every element"),
         ("#ttg.slice<{dim = 0, parent = " * 2000, [8], "nested too deeply"),
     ],
-    ids=range(23),
+    ids=range(27),
 )
 def test_bad_encodings_are_named(text, shape, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
