@@ -9,6 +9,7 @@ import pytest
 
 import indexalg as ia
 from indexalg import budget
+from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove import smt
 from indexalg.algebra.prove.linear_systems import projected
 from indexalg.expr import operands
@@ -157,4 +158,13 @@ def test_a_chain_of_branches_as_deep_as_the_limit():
     sides = " else ".join(f"i + {k} if i < {4 * k + 4}" for k in range(250))
     layout = ia.Layout(f"i -> {sides} else i + 250", [1004])
     assert layout.transformed_shape == (1254,)
+    assert eval(str(layout.index_map.final_indices[0]), {"i": 1003}) == 1253
     assert [layout.inverse(i + i // 4) for i in (0, 7, 1003)] == [(0,), (7,), (1003,)]
+
+
+@pytest.mark.slow
+def test_few_guesses_are_made_among_many_sizes(monkeypatch):
+    guesses, allows = [], Sizes.allows
+    monkeypatch.setattr(Sizes, "allows", lambda *given: guesses.append(1) or allows(*given))
+    assert ia.prove("s0 < s100", assume=[f"s{k} < s{k + 1}" for k in range(100)])
+    assert len(guesses) < 1000

@@ -340,10 +340,16 @@ class BranchNode(IntegerNode):
         return self if all(map(operator.is_, args, self.args)) else self.func(*args)
 
     def _sympystr(self, printer: Any) -> str:
-        operands = [_operand(arg, _inner(printer, arg), "text") for arg in self.args]
-        if (then := operands[2].text).startswith("-"):  # sympy would move the sign out of a term
-            operands[2] = Printed(f"({then})", CLOSED)
-        return self.record.text.filled(operands, TEXT_BRACKETS).text
+        chain = [self]  # a row of `else` is walked in a loop, as it may be deeper than the stack
+        while isinstance(chain[-1].args[3], BranchNode):
+            chain.append(chain[-1].args[3])
+        rest = _operand(chain[-1].args[3], _inner(printer, chain[-1].args[3]), "text")
+        for link in reversed(chain):
+            operands = [_operand(arg, _inner(printer, arg), "text") for arg in link.args[:3]]
+            if (then := operands[2].text).startswith("-"):  # sympy would move the sign out
+                operands[2] = Printed(f"({then})", CLOSED)
+            rest = link.record.text.filled([*operands, rest], TEXT_BRACKETS)
+        return rest.text
 
     def _ccode(self, printer: Any) -> str:
         operands = _c_operands(printer, self.args)

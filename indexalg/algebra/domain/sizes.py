@@ -57,6 +57,7 @@ from indexalg.lazy import lazy
 from indexalg.limits import MAX_QUICK_SEARCH_WORK, MAX_SAMPLED_SIZES, MAX_SIZE_CANDIDATES
 
 Span: TypeAlias = tuple[Expr, Expr]  # a start and a stop
+_FEW_SIZES = 8
 
 
 class Sizes:
@@ -447,14 +448,18 @@ def _size_candidates(count: int, pool: list[int]) -> Iterator[tuple[int, ...]]:
     for common in (2, 1, 3):
         yield (common,) * count
     for value in (1, 3, 0, -1, *pool):
-        for position in range(count):
+        for position in range(min(count, 4 * _FEW_SIZES)):
             yield tuple(value if k == position else 2 for k in range(count))
         yield (value,) * count
     rng = random.Random(0)
-    for _ in range(MAX_SIZE_CANDIDATES):
+    # A candidate costs the square of its length, and among many sizes a guess is seldom allowed.
+    for _ in range(MAX_SIZE_CANDIDATES * _FEW_SIZES**2 // max(count, _FEW_SIZES) ** 2):
         values: list[int] = []
         for _ in range(count):
-            related = [v * rng.choice((1, 2, *values)) + rng.choice((0, 0, 1, -1)) for v in values]
+            related = [
+                v * rng.choice((1, 2, *values[:_FEW_SIZES])) + rng.choice((0, 0, 1, -1))
+                for v in values
+            ]
             values.append(rng.choice(rng.choice((pool, [-2, -1, 0, 1, 2, 3], related or pool))))
         rng.shuffle(values)
         yield tuple(values)

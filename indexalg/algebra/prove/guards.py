@@ -33,6 +33,9 @@ def plainer(scope: Scope, claim: Claim) -> Claim:
     """An equal claim, by the rewrite rules and short proofs alone."""
 
     def of_comparison(written: Comparison) -> Claim:
+        least, most = scope.interval(written.expr)
+        if least > 0 or most < 0 or (least == 0 and written.relation == ">="):
+            return TRUE if written.test(least if least >= 0 else most) else FALSE
         simple = normalized(scope, Comparison(shortest(scope, written.expr), written.relation))
         for form in dict.fromkeys([simple, written]):
             if follows(scope, form):
