@@ -18,6 +18,8 @@ from hypothesis import Phase, settings
 
 from indexalg.extras import MissingExtraError
 
+collect_ignore = ["tests/browser"]  # they need Chromium, and run when they are named
+
 # What the tests import from the `test` extra, and the `quick` extra lacks.
 PEERS = """
     compressed_tensors dask distributed einops gguf IPython jax llvmlite matplotlib ml_dtypes

@@ -106,6 +106,8 @@ MAX_DRAWN_TEXT = 4000  # characters of a drawn map; a step may double them
 MAX_GRID_ROWS = 36
 MAX_GRID_COLUMNS = 72
 MAX_GRID_CELLS = 1056  # room for a 32 by 32 tile with a padded pitch
+MAX_DENSE_SIDE = 256  # rows, and columns, of a grid whose cells have no labels
+MAX_DENSE_CELLS = 1 << 15
 MAX_WINDOW_CELLS = 512  # shown of a layout that does not fit a grid
 MAX_LISTED_FOR_PICTURE = 1 << 18  # indices that are listed where there is no inverse
 

@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from indexalg.cli.options import read_options
@@ -14,22 +15,25 @@ from indexalg.cli.sources import GivenLayout, read_source
 from indexalg.codegen import emit
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.layout import Layout, analysis_of
-from indexalg.plotting import plot, plot_threads, text_grid
+from indexalg.plotting import explore, plot, plot_threads, text_grid
 
 
 def _views(source: GivenLayout, options: Namespace) -> dict[str, str]:
     """The texts that were asked for beside the results; a picture is saved."""
     layout = source.layout
     sizes = analysis_of(layout).size_names
-    if sizes and (options.grid or options.plot is not None):
+    kind = Path(options.plot or "").suffix[1:].lower() or "png"
+    is_page = kind in ("html", "htm")
+    if sizes and (options.grid or (options.plot is not None and not is_page)):
         raise IndexAlgError(f"a picture needs a number in place of {', '.join(sizes)}")
     views = {"explanation": str(layout.explain())} if options.explain else {}
     if options.grid:
         views["grid"] = text_grid(layout)
     if options.plot is not None:
-        figure = plot_threads(layout) if source.is_of_threads else plot(layout)
+        draw = plot_threads if source.is_of_threads else plot
+        save = explore(layout).save if is_page else partial(draw(layout).savefig, format=kind)
         try:
-            figure.savefig(options.plot, format=Path(options.plot).suffix[1:] or "png")
+            save(options.plot)
         except (OSError, RuntimeError, ValueError) as error:
             raise IndexAlgError(f"cannot save the picture {options.plot!r}: {error}") from None
     return views

@@ -94,7 +94,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     )
     add("--explain", action="store_true", help="also print the derivation")
     add("--grid", action="store_true", help="also print what each cell holds")
-    add("--plot", metavar="FILE", help="also save a picture: .png, .svg or .pdf")
+    add("--plot", metavar="FILE", help="also save a picture: .png, .svg, .pdf, or .html to explore")
     add_format("--json", action="store_true", help="print the results as JSON")
     add_format(
         "--emit",

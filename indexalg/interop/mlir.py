@@ -188,7 +188,8 @@ def _read_pack(text: str) -> tuple[Formula, list[int | None]]:
         raise refusal("inner_dims_pos needs a different axis of the source for each tile", 0)
     if 0 in pack.tiles:
         raise refusal("a tile holds at least 1 element", 0)
-    outer, inner, counts = [index(axis) for axis in range(rank)], [], list(pack.source)
+    outer: list[Expr] = [index(axis) for axis in range(rank)]
+    inner, counts = [], list(pack.source)
     for axis, tile in tiles.items():
         outer[axis], within = split(index(axis), [tile])
         inner.append(within)

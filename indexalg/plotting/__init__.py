@@ -2,7 +2,8 @@
 
 `plot` draws a layout's logical and transformed grids, `plot_threads` the threads that hold a tile,
 and `plot_banks` the banks of shared memory. They return a matplotlib `Figure`, and need the `plot`
-extra. `text_grid` is for a terminal, and needs nothing.
+extra. `explore` gives an interactive view for a notebook or a browser, and `text_grid` one for a
+terminal. These two need nothing.
 
 >>> from indexalg import Layout
 >>> print(text_grid(Layout("i -> i % 2, i // 2", [5], names=["row", "column"])))
@@ -13,7 +14,8 @@ column | 0 1 2
      1 | 1 3 .
 """
 
+from indexalg.plotting.explorer import explore
 from indexalg.plotting.layouts import plot, text_grid
 from indexalg.plotting.threads import plot_banks, plot_threads
 
-__all__ = ["plot", "plot_banks", "plot_threads", "text_grid"]
+__all__ = ["explore", "plot", "plot_banks", "plot_threads", "text_grid"]

@@ -5,6 +5,7 @@ The unit of length is the side of a square cell, and rows count downwards.
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 from matplotlib import pyplot, rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgb, to_rgba
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
 from indexalg.errors import IndexAlgError, quoted
@@ -28,11 +30,13 @@ _MARGIN, _GAP, _TITLE, _LINE = 0.4, 1.0, 0.9, 0.65
 _NARROWEST = {1: 14, 2: 20}  # by the count of panels
 _WIDEST = 64  # a wider pair of panels is stacked
 _MAX_HEADING_LINES = 3
+_DENSE_SIDE, _DENSE_CELL = 32, 0.5  # the longest side of a dense grid, and its largest cell
 _LONGEST_LABEL = 6  # characters on one line of a square cell
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's name stays text
 _HATCHED: dict[str, Any] = {"facecolor": "white", "edgecolor": "#8c8c8c", "hatch": "////"}
 _FRAMED: dict[str, Any] = {"fill": False, "edgecolor": "#a00020", "linewidth": 2}
+_CORNER = to_rgba(_FRAMED["edgecolor"])  # in place of a frame, on a small cell
 _DIM = "#555555"
 
 
@@ -49,6 +53,14 @@ class _Pen:
     def box(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
         self._axes.add_artist(Rectangle((self._x + x, self._y + y), width, height, **style))
 
+    def image(self, pixels: Any, width: float, height: float) -> None:
+        extent = (self._x, self._x + width, self._y + height, self._y)
+        image = AxesImage(
+            self._axes, extent=extent, interpolation="none", origin="upper", zorder=1.5
+        )
+        image.set_data(pixels)
+        self._axes.add_image(image)
+
     def lines(self, segments: Any, colour: str, width: float) -> None:
         style: dict[str, Any] = {"linewidths": width * self.points, "capstyle": "projecting"}
         moved = list(np.add(segments, (self._x, self._y)))
@@ -58,12 +70,15 @@ class _Pen:
 class _Drawing:
     """A panel, measured. It takes `width` by `height`, and its grid starts at `left`, `top`."""
 
-    def __init__(self, panel: Panel, has_square_cells: bool) -> None:
-        self.panel, self._is_square = panel, has_square_cells
-        labels = [self._lines(mark) for mark in panel.marks.values()]
+    def __init__(self, panel: Panel, scene: Scene) -> None:
+        self.panel, self._is_square, self._is_dense = panel, scene.has_square_cells, scene.is_dense
+        labels = [] if scene.is_dense else [self._lines(mark) for mark in panel.marks.values()]
         lines = [line for label in labels for line in label]
         self._across, self._down, self._font = 1.0, 1.0, _FONT  # of a cell
-        if has_square_cells:
+        if scene.is_dense:
+            longest = max(span(side) for each in scene.panels for side in (each.rows, each.columns))
+            self._across = self._down = min(_DENSE_CELL, _DENSE_SIDE / longest)
+        elif scene.has_square_cells:
             self._font = min(_FONT, 0.78 * _FONT / max([0.1, *map(_text_width, lines)]))
         else:
             tops = [value for *_, value in headers(panel.columns)]
@@ -88,15 +103,43 @@ class _Drawing:
 
     def draw(self, axes: Axes, x: float, y: float, points: float) -> None:
         pen = _Pen(axes, x + self.left, y + self.top, points)
-        for (row, column), mark in self.panel.marks.items():
-            self._cell(pen, column * self._across, row * self._down, mark)
+        if self._is_dense:
+            self._small_cells(pen)
+        else:
+            for (row, column), mark in self.panel.marks.items():
+                self._cell(pen, column * self._across, row * self._down, mark)
         pen.lines(self._scaled(_outline(self.panel)), _DIM, 0.04)
-        pen.lines(self._scaled(self.panel.tile_borders), "black", 0.09)
+        pen.lines(self._scaled(self.panel.tile_borders), "black", 0.09 * min(self._across, 1))
         self._column_headers(pen, self.panel.columns)
         self._row_headers(pen, self.panel.rows)
 
     def _scaled(self, segments: Iterable[Segment]) -> Any:
         return np.array(list(segments)).reshape(-1, 2, 2) * (self._across, self._down)
+
+    def _small_cells(self, pen: _Pen) -> None:
+        """One image, as a patch for each would take seconds. The hatching shows through it."""
+        marks, rows, columns = self.panel.marks, span(self.panel.rows), span(self.panel.columns)
+        colours = {colour: to_rgba(colour) for colour in {mark.colour for mark in marks.values()}}
+        pixels = np.ones((rows, columns, 4))
+        for place, mark in marks.items():
+            pixels[place] = 0 if mark.is_padding else colours[mark.colour]
+        if not pixels[..., 3].all():
+            pen.box(0, 0, self._across * columns, self._down * rows, linewidth=0, **_HATCHED)
+        pixels = pixels.repeat(2, axis=0).repeat(2, axis=1)
+        for row, column in [place for place, mark in marks.items() if mark.clashes]:
+            pixels[2 * row, 2 * column] = _CORNER
+        pen.image(pixels, self._across * columns, self._down * rows)
+
+    def _headers(self, levels: Sequence[Level], cell: float) -> Iterator[tuple[int, int, int, str]]:
+        """In a dense grid, only every so many of a level, where there is room for them."""
+        ends = [0.0] * len(levels)
+        for depth, start, run, value in headers(levels):
+            room = _header_width(levels[depth]) / cell
+            every = 1 << max(0, math.ceil(math.log2(room / max(run, 1))))
+            is_due = not start // max(run, 1) % len(levels[depth].values) % every
+            if not self._is_dense or (is_due and start >= ends[depth]):
+                ends[depth] = start + room
+                yield depth, start, run, value
 
     def _cell(self, pen: _Pen, x: float, y: float, mark: Mark) -> None:
         across, down = self._across, self._down
@@ -119,8 +162,9 @@ class _Drawing:
         heights = [_HEADER * (depth + 0.5 - len(levels)) for depth in range(len(levels))]
         for level, y in zip(levels, heights):
             pen.text(-0.2, y, level.name, ha="right", style="italic")
-        for depth, start, run, value in headers(levels):
-            size = 0.9 * _FONT * min(1, self._across * max(run, 1) / (_GLYPH * len(value)))
+        for depth, start, run, value in self._headers(levels, self._across):
+            share = self._across * max(run, 1) / (_GLYPH * len(value))
+            size = 0.9 * _FONT * (1 if self._is_dense else min(1, share))
             pen.text(self._across * (start + run / 2), heights[depth], value, size, color=_DIM)
 
     def _row_headers(self, pen: _Pen, levels: Sequence[Level]) -> None:
@@ -129,7 +173,7 @@ class _Drawing:
         for level, x in zip(levels, centres):
             turn = 90 if len(level.name) > 2 else 0
             pen.text(x, bottom + 0.1, level.name, va="top", rotation=turn, style="italic")
-        for depth, start, run, value in headers(levels):
+        for depth, start, run, value in self._headers(levels, self._down):
             pen.text(centres[depth], self._down * (start + run / 2), value, 0.9 * _FONT, color=_DIM)
 
 
@@ -203,7 +247,7 @@ class _NotebookFigure(Figure):
 
 def draw(scene: Scene, ax: Any) -> Figure:
     """In a new figure, in the one `Axes` of `ax`, or with an `Axes` for each panel."""
-    drawings = [_Drawing(panel, scene.has_square_cells) for panel in scene.panels]
+    drawings = [_Drawing(panel, scene) for panel in scene.panels]
     given = list(np.ravel(np.asarray(ax, dtype=object)))
     are_axes = len(given) in (1, len(drawings)) and all(isinstance(each, Axes) for each in given)
     if ax is not None and not are_axes:

@@ -16,12 +16,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from indexalg.errors import IndexAlgError, Point, quoted
+from indexalg.expr.evaluate import evaluate_arrays
+from indexalg.expr.form import Expr
 from indexalg.expr.reader import sequence
-from indexalg.limits import MAX_GRID_CELLS, MAX_GRID_COLUMNS, MAX_GRID_ROWS
+from indexalg.limits import (
+    MAX_DENSE_CELLS,
+    MAX_DENSE_SIDE,
+    MAX_GRID_CELLS,
+    MAX_GRID_COLUMNS,
+    MAX_GRID_ROWS,
+)
 
 # Paul Tol's "light" scheme, made for colour-blind readers and for black text on top. A violet
 # stands for its olive, which is too like the pear beside it.
@@ -30,6 +40,8 @@ GREY = "#e6e6e6"
 
 _LONGEST_LINE = 24  # a vector that is longer is wrapped
 _BEST_ASPECT = 1.5  # columns per row
+_FOR_ORDER = math.log(2)  # how much worse an aspect may be, to keep row-major order
+NO_LABELS = "there are too many cells for labels; window= shows a part with them"
 
 Place = tuple[int, int]  # a row and a column
 Segment = tuple[tuple[float, float], tuple[float, float]]  # two corners, each as x and y
@@ -82,6 +94,7 @@ class Scene(NamedTuple):
     notes: Sequence[str]
     heading: str = ""
     has_square_cells: bool = True  # then a long label shrinks, and otherwise its cell grows
+    is_dense: bool = False  # then the cells are small, and have no text
 
 
 def as_text(panel: Panel) -> str:
@@ -115,30 +128,58 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 class Grid:
     """The part of an array of `shape` whose coordinates are among `shown`, as rows and columns.
 
-    It keeps row-major order. A long vector is wrapped into lines of `line` cells.
+    A long vector is wrapped into lines of `line` cells. A grid keeps row-major order, unless it
+    `is_dense`, which is to say that it has no labels, and that order would make a thin strip.
     """
 
     def __init__(
-        self, names: Sequence[str], shape: Point, shown: Sequence[Sequence[int]], line: int
+        self,
+        names: Sequence[str],
+        shape: Point,
+        shown: Sequence[Sequence[int]],
+        line: int,
+        is_dense: bool = False,
     ) -> None:
-        self.shape = shape
-        self.shown = list(shown)
-        # The axis of each level. A coordinate is the sum of the levels of its axis.
-        self._axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-        levels = [Level(names[axis], shown[axis]) for axis in self._axes]
-        self._is_wrapped = len(levels) == 1 and len(levels[0].values) > _LONGEST_LINE
-        if self._is_wrapped:
-            (axis,) = self._axes
+        self.shape, self.shown, self.is_dense = shape, list(shown), is_dense
+        axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+        longest = _LONGEST_LINE if len(axes) == 1 else MAX_DENSE_SIDE if is_dense else math.inf
+        self._wrapped = {axis: set(shown[axis]) for axis in axes if len(shown[axis]) > longest}
+        levels: list[tuple[int, Level]] = []  # a coordinate is the sum of the levels of its axis
+        for axis in axes:
+            if axis not in self._wrapped:
+                levels.append((axis, Level(names[axis], shown[axis])))
+                continue
             starts = sorted({value - value % line for value in shown[axis]})
             offsets = sorted({value % line for value in shown[axis]})
-            levels, self._axes = [Level(names[axis], starts), Level("+", offsets)], [axis, axis]
-        # The levels before the cut are rows, and the others columns; a lone level is columns.
-        cut = min(range(1, len(levels)), key=lambda k: _misfit(levels, k), default=0)
-        self.rows, self.columns = levels[:cut], levels[cut:]
+            levels += [(axis, Level(names[axis], starts)), (axis, Level("+", offsets))]
+        down = self._levels_down([level for _, level in levels])
+        across = [k for k in range(len(levels)) if k not in down]
+        self._axes = [levels[k][0] for k in (*down, *across)]
+        self.rows, self.columns = [levels[k][1] for k in down], [levels[k][1] for k in across]
+
+    def _levels_down(self, levels: Sequence[Level]) -> Sequence[int]:
+        """Those before some cut; or else every other one, or one alone. A lone level is columns."""
+        count, aspect = len(levels), 1 if self.is_dense else _BEST_ASPECT
+        cuts: list[Sequence[int]] = [range(cut) for cut in range(1, count)]
+        others = [range(count % 2, count, 2), *[[k] for k in range(count)]]
+
+        def misfit(down: Sequence[int]) -> tuple[bool, float]:
+            rows = max(span([levels[k] for k in down]), 1)
+            columns = max(span([levels[k] for k in range(count) if k not in down]), 1)
+            stretch = abs(math.log(columns) - math.log(rows * aspect))
+            return not self._fits(rows, columns), stretch + (0 if down in cuts else _FOR_ORDER)
+
+        return min([*cuts, *others] if cuts and self.is_dense else cuts, key=misfit, default=())
+
+    def _fits(self, rows: int, columns: int) -> bool:
+        if self.is_dense:
+            return max(rows, columns) <= MAX_DENSE_SIDE and rows * columns <= MAX_DENSE_CELLS
+        is_within = rows <= MAX_GRID_ROWS and columns <= MAX_GRID_COLUMNS
+        return is_within and rows * columns <= MAX_GRID_CELLS
 
     @property
     def fits(self) -> bool:
-        return _fits(span(self.rows), span(self.columns))
+        return self._fits(span(self.rows), span(self.columns))
 
     @property
     def is_whole(self) -> bool:
@@ -152,20 +193,34 @@ class Grid:
             point = [0] * len(self.shape)
             for axis, value in zip(self._axes, values):
                 point[axis] += value
-            if not self._is_wrapped or point[self._axes[0]] in self.shown[self._axes[0]]:
+            if all(point[axis] in shown for axis, shown in self._wrapped.items()):
                 places[divmod(number, width)] = tuple(point)
         return places
 
 
-def _fits(rows: int, columns: int) -> bool:
-    return (
-        rows <= MAX_GRID_ROWS and columns <= MAX_GRID_COLUMNS and rows * columns <= MAX_GRID_CELLS
-    )
+def dense_line(shown: Sequence[Sequence[int]]) -> int:
+    """A line for a dense grid, at which a wrapped vector is nearly square."""
+    return 1 << (max(map(len, shown), default=0).bit_length() + 1) // 2
 
 
-def _misfit(levels: Sequence[Level], cut: int) -> tuple[bool, float]:
-    rows, columns = max(span(levels[:cut]), 1), max(span(levels[cut:]), 1)
-    return not _fits(rows, columns), abs(math.log(columns) - math.log(rows * _BEST_ASPECT))
+def values_at(exprs: Sequence[Expr], points: Collection[Point]) -> dict[Point, Point]:
+    """The values of `exprs` at each of `points`, computed on arrays."""
+    if not points:
+        return {}
+    columns = evaluate_arrays(exprs, [np.array(axis, object) for axis in zip(*points)])
+    values = [np.broadcast_to(np.asarray(each, object), len(points)).tolist() for each in columns]
+    return dict(zip(points, zip(*values) if values else itertools.repeat(())))
+
+
+def borders(regions: Mapping[Place, object]) -> list[Segment]:
+    """The edges between neighbours that lie in different regions."""
+    edges: list[Segment] = []
+    for (row, column), own in regions.items():
+        if regions.get((row + 1, column), own) != own:
+            edges.append(((column, row + 1), (column + 1, row + 1)))
+        if regions.get((row, column + 1), own) != own:
+            edges.append(((column + 1, row), (column + 1, row + 1)))
+    return edges
 
 
 def read_window(window: Any, shape: Point) -> list[range]:

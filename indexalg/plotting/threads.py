@@ -35,20 +35,25 @@ from indexalg.gpu.accesses import (
 )
 from indexalg.gpu.banks import worst_access
 from indexalg.layout import Layout
-from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
+from indexalg.limits import MAX_DENSE_CELLS, MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.maps.analysis import Analysis
+from indexalg.plotting.colouring import Colouring, colour_key, palette_for, read_colouring
 from indexalg.plotting.scene import (
     CLASH,
     COLOURS,
     GREY,
+    NO_LABELS,
     PADDING,
+    Grid,
     Level,
     Mark,
     Panel,
     Place,
     Scene,
+    dense_line,
     read_window,
     span,
+    values_at,
     window_notes,
 )
 
@@ -114,42 +119,73 @@ def _lines(owners: Owners) -> list[str]:
     return lines if len(shown) == len(owners) else [*lines, f"+{len(owners) - len(shown)} more"]
 
 
-def _thread_scene(held: Held, shape: Point, window: list[range]) -> Scene:
+def _tile_grid(
+    names: Sequence[str], shape: Point, window: list[range]
+) -> tuple[Panel, dict[Place, Point], list[range]]:
+    """A panel without marks, the index at each of its places, and the window that it shows."""
+    fitted = _fitted(window)
+    if (
+        fitted != window
+        and math.prod([each.stop - each.start for each in window]) <= MAX_DENSE_CELLS
+    ):
+        whole = Grid(names, shape, window, dense_line(window), is_dense=True)
+        if whole.fits:
+            return Panel("", whole.rows, whole.columns, {}), whole.places(), window
+    levels = [Level(name, values) for name, values in zip(names, fitted)]
+    if len(fitted) == 1:
+        levels = [Level(names[0], fitted[0][::_LINE]), Level("+", range(len(fitted[0]))[:_LINE])]
+    points = {divmod(k, span(levels[-1:])): p for k, p in enumerate(itertools.product(*fitted))}
+    return Panel("", levels[:-1], levels[-1:], {}), points, fitted
+
+
+def _thread_scene(held: Held, shape: Point, asked: list[range], colouring: Colouring) -> Scene:
     names = held.analysis.axis_names or [f"axis {k}" for k in range(len(shape))]
-    levels = [Level(name, values) for name, values in zip(names, window)]
-    if len(window) == 1:
-        levels = [Level(names[0], window[0][::_LINE]), Level("+", range(len(window[0]))[:_LINE])]
-    rows, columns, owners = levels[:-1], levels[-1:], _owners(held, window)
-    points = {divmod(k, span(columns)): p for k, p in enumerate(itertools.product(*window))}
-    firsts = {place: min(owners[point])[0] for place, point in points.items() if point in owners}
-    colours, marks = _colours(firsts), dict.fromkeys(points, _PLAIN)
-    for place, thread in firsts.items():
-        marks[place] = Mark(_lines(owners[points[place]]), colours[thread])
-    notes = ["T is the thread, and V its value", *window_notes(names, window, shape)]
+    panel, points, window = _tile_grid(names, shape, asked)
+    is_dense, owners = window != _fitted(window), _owners(held, window)
+    firsts = {place: owners[point][0] for place, point in points.items() if point in owners}
+    value_of = values_at([colouring.expr], firsts.values())
+    values = {place: value_of[first][0] for place, first in firsts.items()}
+    is_by_thread = colouring.expr == index(0)
+    colours = _colours(values) if is_by_thread else palette_for(values.values())
+    marks = dict.fromkeys(points, _PLAIN)
+    for place, value in values.items():
+        marks[place] = Mark(() if is_dense else _lines(owners[points[place]]), colours[value])
+    notes = [
+        f"{NO_LABELS};  colour: {colouring.meaning}"
+        if is_dense
+        else "T is the thread, and V its value"
+    ]
+    notes += window_notes(names, window, shape)
     if any(len(each) > 1 for each in owners.values()):
         notes[0] += "; an element with several owners has the colour of the first"
-    threads, values = held.is_active.shape
-    title = f"{threads} threads with {values} value{'s' if values > 1 else ''} each, on {shape}"
-    key = [(_PLAIN, "held by no thread")] if len(owners) < len(points) else []
-    return Scene([Panel(title, rows, columns, marks)], key, notes, has_square_cells=False)
+    threads, count = held.is_active.shape
+    title = f"{threads} threads with {count} value{'s' if count > 1 else ''} each, on {shape}"
+    key = [] if is_by_thread else colour_key(colours, colouring)
+    key += [(_PLAIN, "held by no thread")] if len(owners) < len(points) else []
+    panels = [panel._replace(title=title, marks=marks)]
+    return Scene(panels, key, notes, has_square_cells=False, is_dense=is_dense)
 
 
-def plot_threads(threads: Layout, *, ax: Any = None, window: Any = None) -> Figure:
+def plot_threads(
+    threads: Layout, *, ax: Any = None, window: Any = None, color_by: str | None = None
+) -> Figure:
     """Draw a tile, with the thread and the value that hold each element, as in `T3 V1`.
 
     Threads that are neighbours differ in colour, and an element with several owners lists them. A
-    tile that is too large for a page is cut, and the figure says so.
+    large tile has no labels, and one that is larger still is cut; the figure says which.
 
     Args:
         threads: A static `Layout` from `(thread, value)` to a logical index.
         ax: A matplotlib `Axes` to draw in; by default, a new figure.
         window: The part to show: a range, a slice, an index or `None` for each axis of the tile.
+        color_by: "thread", which is the default; "warp", of 32 threads; "value"; or an expression
+            in these and the layout's own names.
 
     Returns:
         The matplotlib `Figure`.
 
     Raises:
-        IndexAlgError: The layout does not take two indices, a size is unbound, the window does not
+        IndexAlgError: The layout does not take two indices, a size is unbound, an option does not
             fit, or the `plot` extra is not installed.
 
     >>> figure = plot_threads(Layout("t, v -> t // 4, t % 4 * 2 + v", (32, 2)))
@@ -159,7 +195,10 @@ def plot_threads(threads: Layout, *, ax: Any = None, window: Any = None) -> Figu
     held = held_by(threads, "plot_threads")
     with held.analysis.refusals():
         shape = evaluate(held.analysis.transformed_shape)
-        scene = _thread_scene(held, shape, _fitted(read_window(window, shape)))
+        colouring = Colouring(index(0), "thread")
+        if color_by is not None:
+            colouring = read_colouring(color_by, held.analysis, held.analysis.cell_names, 32)
+        scene = _thread_scene(held, shape, read_window(window, shape), colouring)
         return _drawn(scene, ax, "plot_threads")
 
 

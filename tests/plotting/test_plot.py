@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.colors import to_hex
@@ -162,3 +163,39 @@ def test_an_index_that_is_not_stored_is_grey_and_is_never_mapped():
 def test_a_long_table_is_abbreviated_in_the_heading():
     figure = ia.plot(ia.Layout(lambda i: [ia.table(range(39, -1, -1))[i]], [40]))
     assert "lambda i: [(39, 38, 37, 36, ... 40 entries)[i]]" in words(figure)
+
+
+def small_cells(axes):
+    """The colour of each cell of a picture without labels, and whether its corner differs."""
+    pixels = np.asarray(axes.images[0].get_array())
+    return pixels[1::2, 1::2], (pixels[::2, ::2] != pixels[1::2, 1::2]).any(axis=-1)
+
+
+def test_a_real_tile_is_drawn_whole_and_its_colours_follow_the_tiles():
+    figure = ia.plot(ia.Layout("i, j -> i // 16, j // 24, i % 16, j % 24", (128, 64)))
+    assert not any(text.endswith("a window") for text in words(figure))
+    assert len(figure.findobj()) < 1000  # an artist for each cell would take many seconds
+    (logical, _), (transformed, _) = map(small_cells, figure.axes)
+    corners = logical[::16, ::24]
+    assert np.array_equal(logical, corners.repeat(16, 0).repeat(24, 1)[:, :64])
+    assert all(np.diff(corners, axis=axis).any(axis=-1).all() for axis in (0, 1))
+    assert np.array_equal(transformed, np.pad(logical, [(0, 0), (0, 8), (0, 0)]))
+
+
+@pytest.mark.parametrize(
+    "text", ["64*i + (j ^ i % 8 * 8)", "j // 8, i, j % 8", "i % 2, i//2*64 + j"]
+)
+def test_each_arrangement_of_a_real_tile_is_drawn_whole(text):
+    layout = ia.Layout(f"i, j -> {text}", (128, 64))
+    (logical, _), (transformed, _) = map(small_cells, ia.plot(layout, color_by="i + j").axes)
+    assert logical.size == transformed.size == 4 * 128 * 64
+    if len(layout.transformed_shape) == 1:
+        assert np.array_equal(
+            layout.pack(logical[..., 1], engine="numpy"), transformed[..., 1].flat
+        )
+
+
+def test_small_cells_that_collide_have_a_corner():
+    _, has_corner = small_cells(ia.plot(ia.Layout("i, j -> 60*i + j", (40, 64))).axes[0])
+    offsets = np.add.outer(60 * np.arange(40), np.arange(64))
+    assert np.array_equal(has_corner, np.bincount(offsets.flat)[offsets] > 1)

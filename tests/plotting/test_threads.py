@@ -61,10 +61,33 @@ def test_several_owners_are_listed_and_are_no_error():
 
 
 def test_a_large_tile_shows_a_window():
-    threads = ia.Layout("t, v -> t // 2, t % 2, v", (400, 2), names="a b c")
+    threads = ia.Layout("t, v -> t // 2, t % 2, v", (40_000, 2), names="a b c")
     assert "window 0 <= a < 32" in words(plot_threads(threads))
     cells = grid(plot_threads(threads, window=[199, None, 1]))
     assert [row[0][0] for row in cells] == ["T398 V1", "T399 V1"]
+
+
+@pytest.mark.parametrize(
+    ("color_by", "value"),
+    [
+        ("thread", lambda t, v: t),
+        ("warp", lambda t, v: t // 32),
+        ("value", lambda t, v: v),
+        ("(thread + v) % 3", lambda t, v: (t + v) % 3),
+    ],
+)
+def test_colours_stand_for_the_value_asked_for(color_by, value):
+    threads = ia.Layout("t, v -> t // 8, v", (64, 2), where="t % 8 == 0")
+    cells = grid(plot_threads(threads, color_by=color_by))
+    pairs = {(value(8 * i, v), cells[i][v][1]) for i, v in np.ndindex(8, 2)}
+    assert len(pairs) == len(dict(pairs)) == len({colour for _, colour in pairs})
+
+
+def test_a_real_tile_is_drawn_whole():
+    figure = plot_threads(ia.Layout("t, v -> t, v", (128, 64)), color_by="warp")
+    pixels = np.asarray(figure.axes[0].images[0].get_array())[::2, ::2]
+    assert np.array_equal(pixels, pixels[::32, :1].repeat(32, 0).repeat(64, 1))
+    assert len(np.unique(pixels[:, 0], axis=0)) == 4
 
 
 def test_a_row_of_the_picture_spans_the_banks():
@@ -124,6 +147,7 @@ def test_no_text_is_clipped(draw):
     ("draw", "cause"),
     [
         (lambda: plot_threads(ia.Layout("i -> i", [4])), "two indices"),
+        (lambda: plot_threads(LDMATRIX, color_by="wrap"), "color_by names 'wrap'"),
         (lambda: plot_threads(LDMATRIX, ax="left"), "ax must be"),
         (lambda: plot_threads(LDMATRIX, window=[99, None]), "no window"),
         (lambda: plot_banks(PLAIN, 2, value=0), "threads="),
