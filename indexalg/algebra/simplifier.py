@@ -19,7 +19,12 @@ from indexalg.algebra.prove.guards import (
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import NO_RANGES, Question, scope_of
-from indexalg.algebra.simplify.rewriting import best_to_read, equal_forms, readable
+from indexalg.algebra.simplify.rewriting import (
+    best_to_read,
+    equal_forms,
+    readable,
+    with_strides_showing,
+)
 from indexalg.budget import attempt, budgeted
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import Claim, Comparison, alternatives_of, mapped
@@ -79,6 +84,7 @@ def _best_form(question: Question, written: Expr) -> Expr:
         if (multiples := multiples_of(domain)) is not None:
             (plain,) = multiples.into([written])
             forms += multiples.back(equal_forms(scope_of(multiples.domain), plain))
+        forms += [with_strides_showing(form) for form in forms]
         found += [
             readable([form])[0]
             for form in dict.fromkeys(forms)

@@ -92,6 +92,20 @@ def test_the_form_that_a_person_would_write(text, ranges, assume, expected):
     assert str(oracle.check_simplify(text, ranges, bindings, assume)) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "ranges", "expected"),
+    [
+        ("2*(i % n) + i // n % 2", {"i": "2*n"}, "i//n + 2*(i % n)"),
+        ("t*(i % n) + i // n % 3 + j", {"i": "3*n", "j": 4}, "j + t*(i % n) + i//n"),
+        ("64*i - 1016*(i // 16) + i // 128", {"i": 128}, "8*(i//16) + 64*(i % 16)"),
+        ("64*i - 1016*(i // 16)", {"i": 128}, "64*i - 1016*(i//16)"),  # or it would grow
+        ("(n*i + j) % (4*n)", {"i": "t", "j": "n"}, "j + n*(i % 4)"),
+    ],
+)
+def test_strides_show(text, ranges, expected):
+    assert str(oracle.check_simplify(text, ranges, BINDINGS, [])) == expected
+
+
 def test_more_conditions_never_make_a_result_longer():
     text, ranges = "(n * i + 4 * j + k) // 8 + (n + i) % 4 + n // 2", {"i": 6, "j": 2, "k": 4}
     conditions = ["n % 8 == 0", "i % 2 == 0", "i + j < 4"]

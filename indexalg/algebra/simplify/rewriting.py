@@ -9,7 +9,12 @@ from indexalg.algebra.simplify import bitwise
 from indexalg.algebra.simplify.bitwise import possible_bits
 from indexalg.algebra.simplify.division import floordiv, floormod, recombine
 from indexalg.algebra.simplify.knowledge import Knowledge
-from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, least_residues
+from indexalg.algebra.simplify.polynomials import (
+    by_atom,
+    exact_quotient,
+    least_residues,
+    multiple_within,
+)
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.conditions import compare
 from indexalg.expr.form import (
@@ -23,6 +28,7 @@ from indexalg.expr.form import (
     from_terms,
     has_indices,
     is_index,
+    linear,
     lone_atom,
     node,
     terms_of,
@@ -168,19 +174,37 @@ def best_to_read(forms: Iterable[Expr]) -> Expr:
 
     def awkwardness(form: Expr) -> tuple[int, ...]:
         sums = {form, *(operand for atom in atoms[form] for operand in atom.args)}
-        hidden = sum([_hidden_strides(each) for each in sums if isinstance(each, Form)])
+        hidden = sum([_hidden_strides(each) for each in sums])
         in_loops = sum([has_indices(a.form) for a in atoms[form] if a.op in (DIV, MOD)])
         return hidden, divisions(form), in_loops, sum([len(terms_of(each)) for each in sums])
 
     return min(fewest, key=awkwardness) if len(fewest) > 1 else fewest[0]
 
 
-def _hidden_strides(expr: Form) -> int:
+def with_strides_showing(expr: Expr) -> Expr:
+    """`k*x - j*(x // d) = k*(x % d) + (k*d - j)*(x // d)`, if no stride is then hidden.
+
+    An `x` with several quotients is left alone, as its digits would take more divisions.
+    """
+    digits = expr
+    quotients = [atom for atom in linear(expr)[0] or terms_of(expr) if atom.op == DIV]
+    dividends = [atom.args[0] for atom in quotients]
+    for atom in quotients:
+        x, d = atom.args
+        if isinstance(x, int) or isinstance(digits, int) or dividends.count(x) > 1:
+            continue
+        if k := multiple_within(digits, x):
+            split = digits + k * (d * atom.form + node(MOD, x, d) - x)
+            digits = min(digits, split, key=_hidden_strides)
+    return expr if _hidden_strides(digits) else digits
+
+
+def _hidden_strides(expr: Expr) -> int:
     """The quotients that are subtracted from their own dividend, or whose dividend is negated."""
     count = 0
-    for term, k in expr.terms.items():
+    for term, k in terms_of(expr).items():
         for dividend in [terms_of(each.args[0]) for each in factors_of(term) if each.op == DIV]:
-            opposed = [other for other, j in expr.terms.items() if j * k < 0]
+            opposed = [other for other, j in terms_of(expr).items() if j * k < 0]
             is_subtracted = any(not dividend.keys().isdisjoint(factors_of(a)) for a in opposed)
             count += is_subtracted or max(dividend.values(), default=0) < 0
     return count
