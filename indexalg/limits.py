@@ -45,6 +45,10 @@ MAX_CORNERS = 256  # of a domain with conditions, at which a guard or an output 
 MAX_CORNER_ORDERS = 6  # orders of the indices in which those corners are sought
 MAX_CONDITIONS_IN_SUBSETS = 3  # with no more than these, `simplify` tries each subset of them
 
+# Inside PyTorch's compiler
+MAX_INDUCTOR_WORK = 300_000  # steps on one index; past it, Inductor's own result is kept
+MAX_SIZES_IN_GUARD = 2  # of an equation that is assumed
+
 # Inverting
 MAX_SOLVER_STEPS = 5000  # facts learned in one derivation
 MAX_DEDUCTIONS = 400  # consequences tried where the main rules are stuck

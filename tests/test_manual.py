@@ -50,7 +50,8 @@ def test_a_page_runs(page, tmp_path, monkeypatch, capsys):
     test = doctest.DocTestParser().get_doctest(
         session, {"__name__": "__main__"}, page.name, None, 0
     )
-    assert not _Runner(optionflags=doctest.ELLIPSIS).run(test).failed
+    # `torch.compile` keeps names of its own among the globals, and deletes them later.
+    assert not _Runner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False).failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,7 @@ signs for granted. So each node is used only where the symbols' assumptions make
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -17,7 +17,20 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.branches import whole_branch
 from indexalg.expr.conditions import Claim, Comparison, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of
-from indexalg.expr.operators import AND, BRANCHES, DIV, MAX, MIN, MOD, OR, POW2, SIZE, XOR, Kind
+from indexalg.expr.operators import (
+    AND,
+    BRANCHES,
+    DIV,
+    INDEX,
+    MAX,
+    MIN,
+    MOD,
+    OR,
+    POW2,
+    SIZE,
+    XOR,
+    Kind,
+)
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, Sympy, symbol_for
 from indexalg.extras import require
@@ -29,12 +42,23 @@ _BITWISE: dict[Kind, str] = {
 }
 
 
-class _ToTorch:
-    """`skippable` are the expressions that Python may leave out, and PyTorch computes anyway."""
+class TorchWriter:
+    """`skippable` are the expressions that Python may leave out, and PyTorch computes anyway.
 
-    def __init__(self, symbols: Symbols, skippable: Iterable[Expr]) -> None:
+    `proves` shows that an expression is at least 0, where the symbols' assumptions do not.
+    """
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        skippable: Iterable[Expr] = (),
+        indices: Sequence[Sympy] = (),
+        proves: Callable[[Expr], bool] = lambda _: False,
+    ) -> None:
         self._torch = require("torch.utils._sympy.functions", "torch", "to_torch")
         self._symbols = symbols
+        self._indices = indices
+        self._proves = proves
         self._skippable = set(atoms_of(skippable))
         self._built: dict[Atom, Sympy] = {}
 
@@ -54,6 +78,8 @@ class _ToTorch:
 
     def _atom(self, atom: Atom) -> Sympy:
         torch = self._torch
+        if atom.op == INDEX:
+            return self._indices[atom.position]
         if atom.op == SIZE:
             return symbol_for(atom.name, self._symbols)
         if atom.factors:
@@ -75,6 +101,13 @@ class _ToTorch:
 
     def _division(self, atom: Atom, x: Sympy, divisor: Sympy) -> Sympy:
         torch = self._torch
+        if self._proves(atom.args[1] - 1):
+            if atom.op == DIV:
+                return torch.FloorDiv(x, divisor)
+            is_natural = self._proves(atom.args[0])
+            return (
+                torch.ModularIndexing(x, 1, divisor) if is_natural else self._remainder(x, divisor)
+            )
         may_be_zero = atom in self._skippable and not divisor.is_nonzero
 
         def with_sign(sign: int, has_sign: bool) -> Sympy:
@@ -153,8 +186,8 @@ def to_torch(expr: Any) -> Sympy:
     reader = Reader()
     if not reader.is_claim(expr):
         form = reader.expr(expr)
-        return _ToTorch(reader.symbols, _sides([form])).expr(form)
+        return TorchWriter(reader.symbols, _sides([form])).expr(form)
     claim = reader.claim(expr)
     compared = exprs_of([claim])
     skippable = _sides(compared) if isinstance(claim, Comparison) else compared
-    return _ToTorch(reader.symbols, skippable).claim(claim)
+    return TorchWriter(reader.symbols, skippable).claim(claim)

@@ -69,6 +69,8 @@ class _ToTvm:
         if isinstance(claim.expr, int):
             return tirx.const(claim.test(claim.expr), "bool")
         left, relation, right = claim.sides()
+        if relation == ">=" and terms_of(right) and constant_of(right) > 0:
+            left, relation, right = right - 1, "<", left  # `i < n`, as TVM writes a guard
         return getattr(tirx, _RELATION_NODES[relation])(self.expr(left), self.expr(right))
 
     def expr(self, expr: Expr) -> Any:
