@@ -92,6 +92,18 @@ class Elements:
             values = np.unique(self.rounded(values))
             return values[values != 0]
 
+    def kept_by(self, result_dtype: Any) -> tuple[int, Any]:
+        """The `width` and the `assorted` values that a packer with such a result must keep.
+
+        The default dtype, int64, only numbers the elements, so it may be cast.
+        """
+        values = self.assorted()
+        if self.bits or str(self).removeprefix("torch.") != "int64":
+            return self.width, values
+        result = Elements(result_dtype)
+        with np.errstate(all="ignore"):
+            return result.width, values[result.rounded(values) == values]
+
     def _is_coded(self, array: Any) -> bool:
         return self.bits is not None and NUMPY.coded_bits(array) == self.bits
 

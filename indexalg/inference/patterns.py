@@ -13,13 +13,13 @@ as a function of `i // 2`, and gives `i // 2 % 4` and then `i // 8` in the same 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import apply, bit_runs, branch, digit, substitute
+from indexalg.expr.arithmetic import apply, bit_runs, branch, digit, row_major_offset, substitute
 from indexalg.expr.bit_matrix import BitMatrix, xor_of
 from indexalg.expr.conditions import Comparison, compare
 from indexalg.expr.form import (
@@ -124,7 +124,7 @@ def _low_digits(steps: Any) -> Iterator[tuple[int, int, int]]:
                 yield stride, radix, -first % radix
 
 
-def _digits(values: Any, source: Expr, modulus: int = 0, place: int = 1) -> Expr | None:
+def sum_of_digits(values: Any, source: Expr, modulus: int = 0, place: int = 1) -> Expr | None:
     """A sum of digits that is `values[source // place]`, or is congruent to it."""
     steps = values[1:] - values[:-1]
     if modulus:
@@ -137,7 +137,7 @@ def _digits(values: Any, source: Expr, modulus: int = 0, place: int = 1) -> Expr
     for stride, radix, shift in _low_digits(steps):
         highs = np.append(values[0] - stride * shift, values[radix - shift :: radix])
         shifted = source + shift * place
-        if (high := _digits(highs, shifted, modulus, place * radix)) is not None:
+        if (high := sum_of_digits(highs, shifted, modulus, place * radix)) is not None:
             guesses.append(high + stride * digit(shifted, place, radix))
     return _plainest(guesses)
 
@@ -154,7 +154,7 @@ def _remainders(
             continue
         base = least % scale if least >= 0 and most < span else least
         modulus, origin = span // scale, int(values[0])
-        total = _total(_digits((line - origin) // scale, x, modulus) for line, x in lines)
+        total = _total(sum_of_digits((line - origin) // scale, x, modulus) for line, x in lines)
         if total is not None and not isinstance(total, int):
             const = (total.const + (origin - base) // scale) % modulus
             yield base + scale * apply(MOD, total - total.const + const, modulus)
@@ -162,10 +162,23 @@ def _remainders(
 
 def fit_line(values: Any, source: Expr) -> Expr | None:
     """A formula for `values[source]`, if there is one of the first two kinds."""
-    plain = _digits(values, source)
+    plain = sum_of_digits(values, source)
     if plain is not None and not divisions(plain):
         return plain
     return _plainest([plain, *_remainders(values, [(values, source)], 0, 0)])
+
+
+def fit_fused(
+    values: Any, groups: Sequence[Sequence[int]], read: Callable[[Any, Expr], Expr | None]
+) -> Expr | None:
+    """Fuse each group of the axes of `values`, `read` its line through the origin, and add up."""
+    origin, terms = int(values.flat[0]), []
+    for axes in groups:
+        others = [k for k in range(values.ndim) if k not in axes]
+        line = values.transpose(*others, *axes)[(0,) * len(others)].reshape(-1)
+        source = row_major_offset([index(k) for k in axes], [values.shape[k] for k in axes])
+        terms.append(read(line, source))
+    return _total([origin * (1 - len(terms)), *terms])
 
 
 def _xor_of_bits(sample: Sample, values: Any) -> Expr | None:

@@ -1,18 +1,15 @@
-"""`infer`, and how it finds where each element goes: by calling a packer, or from a table."""
+"""Where each element goes at one shape: found by calling a packer, or read from a table."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.printing import tuple_text
-from indexalg.expr.reader import Reader
-from indexalg.index_map import IndexMap, index_map_of
 from indexalg.inference.elements import (
     Elements,
     as_numpy,
@@ -23,26 +20,23 @@ from indexalg.inference.elements import (
     point_at,
     position_digits,
 )
-from indexalg.inference.recovery import recover
-from indexalg.layout import Layout
 from indexalg.limits import (
     MAX_ASSORTED_CALLS,
     MAX_CLOSELY_PROBED,
     MAX_INFERRED_ELEMENTS,
-    MAX_INFERRED_RANK,
     MAX_POINTS_PER_CHUNK,
 )
-from indexalg.maps.formula import Formula
-from indexalg.maps.words import read_words
 
 PADDING = -1
-_NAMES = "ijklmn"
+_BITS_PER_CHECK = 8  # of random values that each element is given, in one call or several
 
 
 class Probed(NamedTuple):
     offsets: Any  # of the logical shape: the row-major number of each element's cell
     cells: Point  # the transformed shape
     word: str = "uint8"
+    kept: Any = None  # values other than 0 that the packer should move unchanged
+    pads_with_zeros: bool = True
 
 
 class _Packer:
@@ -52,15 +46,7 @@ class _Packer:
         self._function, self._shape, self._elements = function, shape, elements
         self.cells: Point = ()
         self.dtype: Any = None
-        self._own_dtype: Any = None  # of the result, in the packer's library
-
-    def kept_values(self) -> Any:
-        """All of its dtype's. The default, int64, only numbers the elements, so it may be cast."""
-        values = self._elements.assorted()
-        if self._elements.bits or str(self._elements).removeprefix("torch.") != "int64":
-            return values
-        with np.errstate(all="ignore"):
-            return values[Elements(self._own_dtype).rounded(values) == values]
+        self.own_dtype: Any = None  # of the result, in the packer's library
 
     def __call__(self, values: Any) -> Any:
         given = self._elements.array(values.reshape(self._shape))
@@ -89,7 +75,7 @@ class _Packer:
                 f"the packer's result depends on the values: it had {self.cells} cells of "
                 f"{self.dtype}, and then {array.shape} of {dtype}"
             )
-        self.cells, self.dtype, self._own_dtype = array.shape, dtype, as_array(result).dtype
+        self.cells, self.dtype, self.own_dtype = array.shape, dtype, as_array(result).dtype
         return array.reshape(-1)
 
 
@@ -99,26 +85,30 @@ def _chunks(count: int) -> Iterator[slice]:
         yield slice(start, start + MAX_POINTS_PER_CHUNK)
 
 
-def _trials(count: int, width: int, assorted: Any) -> Iterator[Any]:
+def _trials(count: int, width: int, assorted: Any, is_thorough: bool) -> Iterator[Any]:
     """Values that a packer must move as it moved the positions."""
-    rng, calls = np.random.default_rng(0), min(-(-len(assorted) // count), MAX_ASSORTED_CALLS)
+    rng = np.random.default_rng(0)
+    calls = min(-(-len(assorted) // count), MAX_ASSORTED_CALLS) if is_thorough else 1
     picks = rng.integers(len(assorted), size=calls * count, dtype=np.uint16)
     picks[: len(assorted)] = rng.permutation(len(assorted))[: len(picks)]
     # They are not 0, which tells the element at position 0 from padding.
     yield from assorted[picks].reshape(calls, count)
-    if count <= MAX_CLOSELY_PROBED:  # a fault in a few elements may escape random values
+    if is_thorough and count <= MAX_CLOSELY_PROBED:  # a rare fault may escape random values
         yield np.full(count, (1 << width) - 1)
         yield from complements(count, width)
 
 
-def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> Probed:
+def probe(
+    function: Callable[[Any], Any], shape: Point, elements: Elements, is_thorough: bool = True
+) -> Probed:
     """Pack zeros, each digit of the elements' positions, and then other values as a check.
 
     A cell that never changes is padding. Any other must follow one element through every call.
     """
     packer, count = _Packer(function, shape, elements), math.prod(shape)
-    width = elements.width if elements.bits else min(elements.width, count.bit_length())
     blank = packer(np.zeros(count, np.uint8)).copy()  # the packer may reuse its result
+    width, kept = elements.kept_by(packer.own_dtype)
+    width = width if elements.bits else min(width, count.bit_length())
     owners = np.zeros(len(blank), np.min_scalar_type(2 * count))
     varies, is_changed = np.zeros(len(blank), bool), blank != 0
     for k, values in enumerate(position_digits(count, width)):
@@ -130,7 +120,7 @@ def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> P
             is_changed[part] |= (digits != packed[part]) | (digits > greatest)
             owners[part] |= np.left_shift(digits, k * width, dtype=owners.dtype)
     is_changed |= owners >= count
-    for values in _trials(count, width, packer.kept_values()):
+    for values in _trials(count, width, kept, is_thorough):
         packed = packer(values)
         for part in _chunks(len(packed)):
             varies[part] |= differs(packed[part], blank[part])
@@ -138,7 +128,25 @@ def probe(function: Callable[[Any], Any], shape: Point, elements: Elements) -> P
     if (cell := first_true(varies & is_changed)) is not None:
         raise _change(cell, owners[varies & ~is_changed], shape, packer.cells, elements)
     offsets = _offsets(owners, varies, shape, packer.cells, "packer")
-    return Probed(offsets, packer.cells, packer.dtype.name if elements.bits else "uint8")
+    word = packer.dtype.name if elements.bits else "uint8"
+    return Probed(offsets, packer.cells, word, kept, not blank.any())
+
+
+def packs_as(function: Callable[[Any], Any], expected: Probed, elements: Elements) -> bool:
+    """Whether random values land where they are expected, which takes fewer calls than `probe`."""
+    offsets, values = expected.offsets.reshape(-1), np.insert(expected.kept, 0, 0)
+    packer, rng = _Packer(function, expected.offsets.shape, elements), np.random.default_rng(0)
+    for _ in range(-(-_BITS_PER_CHECK // (len(values) - 1).bit_length())):
+        given = rng.choice(values, len(offsets))
+        packed = packer(given).copy()
+        if packer.cells != expected.cells or differs(packed[offsets], given).any():
+            return False
+        if elements.bits and packer.dtype.name != expected.word:
+            return False
+        packed[offsets] = 0
+        if packed.any() and differs(packed, packer(np.zeros_like(given))).any():
+            return False  # the padding depends on the elements
+    return True
 
 
 def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements) -> IndexAlgError:
@@ -156,7 +164,7 @@ def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements
     )
 
 
-def _read_table(table: Any, shape: Point) -> Probed:
+def read_table(table: Any, shape: Point) -> Probed:
     """From an array that holds each element's row-major position, and `PADDING`."""
     owners = as_numpy(table)
     if owners.dtype.kind not in "iu":
@@ -188,68 +196,9 @@ def _offsets(owners: Any, is_held: Any, shape: Point, cells: Point, what: str) -
     raise IndexAlgError(f"the {what} {', and '.join(faults)}")
 
 
-def infer(
-    packer: Any,
-    shape: Sequence[int],
-    *,
-    dtype: Any = "int64",
-    bits: int | None = None,
-    codes: Literal["unsigned", "signed", "offset"] | None = None,
-) -> Layout:
-    """Find the formula of an existing packing function.
-
-    Args:
-        packer: A function that takes one array and returns it rearranged, with any constants as
-            padding. Or a table: an integer array of the transformed shape that holds each element's
-            row-major position, and -1 on padding.
-        shape: The logical shape, as positive integers. Two or more tiles on an axis show the tile.
-        dtype: Of the arrays that the function is given. A dtype of torch gives it tensors.
-        bits: The width of an element, if the function packs narrow values into words.
-        codes: What those bits mean, as for `Layout`. The function gets the values that they stand
-            for; by default, from 0 to `2**bits - 1`.
-
-    Returns:
-        A `Layout` that does the same at `shape`, checked on every element. A part that follows no
-            rule is a table in its formula.
-
-    Raises:
-        IndexAlgError: The packer fails, or drops, repeats or changes an element, which the message
-            names; or the shape is symbolic or too large.
-
-    >>> import numpy as np
-    >>> infer(lambda x: np.pad(x, ((0, 0), (0, 2))).reshape(3, 2, 16).swapaxes(0, 1), (3, 30))
-    Layout('lambda i, j: [j//16, i, j % 16]', (3, 30))
-    >>> infer(lambda q: q[:16] | q[16:] << 4, [32], dtype="uint8", bits=4)
-    Layout('lambda i: [2*(i % 16) + i//16]', (32,), bits=4, word='uint8')
-    >>> infer([[0, 2, 4], [1, 3, -1]], [5])
-    Layout('lambda i: [i % 2, i//2]', (5,))
-    """
-    if isinstance(packer, IndexMap | Layout):
+def check_size(shape: Point) -> None:
+    if math.prod(shape) > MAX_INFERRED_ELEMENTS:
         raise IndexAlgError(
-            f"infer needs a function of an array; {quoted(packer)} is already a formula"
-        )
-    extents, words = _static(shape), read_words(bits, "uint8", codes, rank=1)
-    elements = Elements(dtype, words.bits if words else None, codes)
-    if callable(packer):
-        offsets, cells, word = probe(packer, extents, elements)
-    else:
-        offsets, cells, word = _read_table(packer, extents)
-    rank = len(extents)
-    names = _NAMES[:rank] if rank <= len(_NAMES) else [f"i{k}" for k in range(rank)]
-    index_map = index_map_of(Formula.of(names, recover(offsets, cells)))
-    return Layout(index_map, extents, transformed_shape=cells, bits=bits, word=word, codes=codes)
-
-
-def _static(shape: Any) -> Point:
-    given = Reader().shape(shape)
-    extents = tuple([extent for extent in given if isinstance(extent, int)])
-    if len(extents) < len(given) or 0 in extents:
-        raise IndexAlgError(f"infer needs a shape of positive integers, not {tuple_text(given)}")
-    if len(extents) > MAX_INFERRED_RANK:
-        raise IndexAlgError(f"the shape has more axes than the limit of {MAX_INFERRED_RANK}")
-    if math.prod(extents) > MAX_INFERRED_ELEMENTS:
-        raise IndexAlgError(
-            f"the shape {extents} has more elements than the limit of {MAX_INFERRED_ELEMENTS}; "
+            f"the shape {shape} has more elements than the limit of {MAX_INFERRED_ELEMENTS}; "
             "infer the formula on a smaller one"
         )
-    return extents

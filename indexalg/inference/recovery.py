@@ -132,22 +132,26 @@ def _sum_of_parts(parts: Sequence[DigitGroup], shape: Point) -> list[Expr]:
     return outputs
 
 
-def recover(offsets: Any, cells: Point) -> list[Expr]:
-    """The outputs of a map that takes each index to its offset in the shape `cells`."""
+def recover(offsets: Any, cells: Point, as_found: bool = False) -> list[Expr]:
+    """The outputs of a map that takes each index to its offset in the shape `cells`.
+
+    `as_found` leaves them unsimplified, after a shorter search. They are then written most alike at
+    other shapes, since `(37*i + j) % 4` keeps its 37.
+    """
     axes = [index(k) for k, extent in enumerate(offsets.shape) if extent > 1]
     units = [index(k) for k, extent in enumerate(offsets.shape) if extent == 1]
-    plainest = _plainest(offsets.squeeze(), cells) if axes else _cut(offsets.item(), cells)
-    outputs = substitute(plainest, for_indices(axes))
+    chosen = _plainest(offsets.squeeze(), cells, as_found) if axes else _cut(offsets.item(), cells)
+    outputs = substitute(chosen, for_indices(axes))
     # An axis of one element goes to an axis of one cell, as a person would write it.
     return [units.pop(0) if n == 1 and units else each for each, n in zip(outputs, cells)]
 
 
-def _plainest(offsets: Any, cells: Point) -> Sequence[Expr]:
+def _plainest(offsets: Any, cells: Point, as_found: bool) -> Sequence[Expr]:
     scope = Scope.of_shape(offsets.shape)
     best: Sequence[Expr] = ()
     least = math.inf
-    for guess in _guesses(offsets, cells, MAX_UNDOING_WORK):
-        outputs = _tidied(guess, scope)
+    for guess in _guesses(offsets, cells, MAX_UNDOING_WORK // (4 if as_found else 1)):
+        outputs = guess if as_found else tidied(guess, scope)
         if _effort(outputs) < least and _gives(outputs, offsets, cells):
             best, least = outputs, _effort(outputs)
             if offsets.size > MAX_ENUMERATED and sum(_entries(best)) <= sum(offsets.shape):
@@ -198,7 +202,7 @@ def _cut(offset: Expr, cells: Point) -> list[Expr]:
     return [digit(offset, math.prod(cells[k + 1 :]), n) for k, n in enumerate(cells)]
 
 
-def _tidied(outputs: Sequence[Expr], scope: Scope) -> Sequence[Expr]:
+def tidied(outputs: Sequence[Expr], scope: Scope) -> Sequence[Expr]:
     forms = [(as_digits(scope, each), simplify_one(scope, each), each) for each in outputs]
     return readable([min(equal, key=effort) for equal in forms])
 

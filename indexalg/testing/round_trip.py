@@ -17,9 +17,9 @@ from indexalg.expr.symbols import Sympy, name_of
 from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
+from indexalg.inference.trials import choose_sizes
 from indexalg.layout import Layout, analysis_of, words_of
 from indexalg.testing.packers import CellTable, Filling, PackerCheck, as_point, mapped, shaped
-from indexalg.testing.trials import choose_sizes
 
 SizeValues = Mapping[str, int]
 IndexFunction = Callable[..., Any]

@@ -6,13 +6,12 @@ import numpy as np
 
 
 def in_words(cells, bits=4, word="int32"):
-    """Each row of the last axis as one Python integer, cut into words."""
-    size = np.dtype(word).itemsize
-    length = -(-cells.shape[-1] * bits // (8 * size)) * size
-    rows = cells.reshape(-1, cells.shape[-1]).tolist()
-    numbers = [sum(value << bits * k for k, value in enumerate(row)) for row in rows]
-    data = b"".join(number.to_bytes(length, "little") for number in numbers)
-    return np.frombuffer(data, word).reshape(*cells.shape[:-1], -1)
+    """Each row of the last axis as one string of bits, cut into words."""
+    stream = cells.astype(np.uint8)[..., None] >> np.arange(bits, dtype=np.uint8) & 1
+    stream = stream.reshape(*cells.shape[:-1], -1)
+    spare = -stream.shape[-1] % (8 * np.dtype(word).itemsize)
+    stream = np.pad(stream, [(0, 0)] * (cells.ndim - 1) + [(0, spare)])
+    return np.ascontiguousarray(np.packbits(stream, -1, "little")).view(word)
 
 
 def gptq(q):

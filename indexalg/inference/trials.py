@@ -19,7 +19,16 @@ from indexalg.algebra.domain.sizes import holds_at
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Claim, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, Form, atoms_of, index_atom, linear, positions, size_names
+from indexalg.expr.form import (
+    Expr,
+    Form,
+    atoms_of,
+    index_atom,
+    linear,
+    positions,
+    size_atom,
+    size_names,
+)
 from indexalg.expr.operators import DIV, MOD
 from indexalg.iterators.digits import digit_of
 from indexalg.lazy import lazy
@@ -80,10 +89,10 @@ def _fixes(claim: Claim, sizes: Trial, name: str) -> list[int]:
     return sorted(steps, key=lambda step: (step < 0, abs(step)))
 
 
-class _Trials:
+class Trials:
     """Those of one layout at one choice of tile sizes. Some may be too large, or not allowed."""
 
-    def __init__(self, analysis: Analysis, tile_values: Sequence[int]) -> None:
+    def __init__(self, analysis: Analysis, tile_values: Sequence[int] = _TILE_SIZES[0]) -> None:
         self._analysis = analysis
         self._places = _places(analysis)
         in_tiles = size_names([place.value for place in self._places])
@@ -127,10 +136,10 @@ class _Trials:
         yield self._least
         for axis, tile in self._tiles:
             full = self._whole_tiles(axis, tile)
-            yield self._with_extents({axis: full})
-            yield self._with_extents({axis: full + 1})
+            yield self.with_extents({axis: full})
+            yield self.with_extents({axis: full + 1})
         for axis, extent in self._small.items():
-            yield self._with_extents({axis: extent})
+            yield self.with_extents({axis: extent})
 
     def several_tiles(self) -> Iterator[Trial]:
         """On all axes at once. The grid of tiles is not square, which shows if it is transposed."""
@@ -140,13 +149,13 @@ class _Trials:
             whole[axis] = self._whole_tiles(axis, tile, start + 1)
             ragged[axis] = start + 1 + number % 2
         for extents in (self._small, whole, ragged):
-            sizes = self._with_extents(extents)
+            sizes = self.with_extents(extents)
             yield sizes
             yield self._allowed({**sizes, **{name: sizes[name] + 3 for name in self._offsets}})
         for axis in self._size_of_axis:
-            yield self._with_extents({**whole, axis: ragged[axis]})
-            yield self._with_extents({**ragged, axis: whole[axis]})
-            yield self._with_extents({**ragged, axis: 1})
+            yield self.with_extents({**whole, axis: ragged[axis]})
+            yield self.with_extents({**ragged, axis: whole[axis]})
+            yield self.with_extents({**ragged, axis: 1})
 
     def around_tiles(self) -> Iterator[Trial]:
         """One axis is below, at and above one tile and two, and then longer."""
@@ -154,13 +163,13 @@ class _Trials:
             once = self._whole_tiles(axis, tile)
             twice = self._whole_tiles(axis, tile, once + 1)
             for extent in (once - 1, once, once + 1, twice - 1, twice, twice + 1):
-                yield self._with_extents({**self._small, axis: extent})
+                yield self.with_extents({**self._small, axis: extent})
             for extent in (once - tile // 2, twice + tile, twice + 2 * tile + tile // 2):
-                yield self._with_extents({axis: extent})
+                yield self.with_extents({axis: extent})
 
     def shifted_tiles(self) -> Iterator[Trial]:
         """The first tile of `(i + 3) // 8` is full at 5; that of `(i + k) // 8` depends on k."""
-        sizes = self._with_extents(self._small)
+        sizes = self.with_extents(self._small)
         for place in self._places:
             strides, base = linear(place.source)
             tile, shift = evaluate([place.value, base], (), sizes)
@@ -169,7 +178,7 @@ class _Trials:
                 if stride > 0 and tile > 1:
                     full = -(-(tile - shift % tile) // stride)
                     for extent in (full - 1, full, full + 1):
-                        yield self._with_extents({**self._small, axis: extent})
+                        yield self.with_extents({**self._small, axis: extent})
             for name in size_names([base]):
                 if name in self._offsets:
                     for value in (0, tile - 1, tile, tile + 1):
@@ -180,11 +189,11 @@ class _Trials:
         formula = self._analysis.shape[axis]
         first = -(-max(at_least, _value(formula, self._least)) // tile) * tile
         for extent in range(first, first + MAX_TRIED_TILES * tile, tile):
-            if _value(formula, self._with_extents({axis: extent})) == extent:
+            if _value(formula, self.with_extents({axis: extent})) == extent:
                 return extent
         return first
 
-    def _with_extents(self, extents: Extents) -> Trial:
+    def with_extents(self, extents: Extents) -> Trial:
         """The least sizes, changed so that these axes have these extents, or the next above."""
         sizes = dict(self._least)
         for axis, extent in extents.items():
@@ -202,7 +211,8 @@ class _Trials:
             if most > MAX_CELLS_PER_TRIAL or extent_at(2 * most) < extent_at(most):
                 return sizes[name]  # the extent does not grow that far with this size
             most *= 2
-        return bisect.bisect_left(range(most), extent, lo=1, key=extent_at)
+        may_be_zero = self._analysis.domain.sizes.limits[size_atom(name)][0] == 0  # as in `n + 1`
+        return bisect.bisect_left(range(most), extent, lo=0 if may_be_zero else 1, key=extent_at)
 
     def _allowed(self, sizes: Trial) -> Trial:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
@@ -223,7 +233,7 @@ class _Trials:
                     yield changed
 
 
-def _cells(analysis: Analysis, sizes: Trial) -> float:
+def cells_at(analysis: Analysis, sizes: Trial) -> float:
     """How many cells or indices a trial lists; infinite if the sizes are not allowed."""
     try:
         shapes = [
@@ -240,12 +250,12 @@ def _candidates(analysis: Analysis) -> Iterator[Trial]:
     """Those that matter most come first, as the limits may cut off the rest."""
     has_symbolic_tiles = size_names([place.value for place in _places(analysis)])
     tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
-    families = [_Trials(analysis, values) for values in tile_sizes]
+    families = [Trials(analysis, values) for values in tile_sizes]
     for kind in (
-        _Trials.first_tiles,
-        _Trials.several_tiles,
-        _Trials.around_tiles,
-        _Trials.shifted_tiles,
+        Trials.first_tiles,
+        Trials.several_tiles,
+        Trials.around_tiles,
+        Trials.shifted_tiles,
     ):
         for family in families:
             with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
@@ -256,7 +266,7 @@ def _samples(analysis: Analysis) -> list[Trial]:
     """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
     samples = analysis.domain.sample_sizes(analysis.formula.outputs, 5 * MAX_SAMPLED_TRIALS)
     full = [{name: sample.get(name, 1) for name in analysis.size_names} for sample in samples]
-    small = [sizes for sizes in full if _cells(analysis, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
+    small = [sizes for sizes in full if cells_at(analysis, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
     return small[:: len(small) // MAX_SAMPLED_TRIALS or 1]
 
 
@@ -268,11 +278,11 @@ def choose_sizes(analysis: Analysis) -> list[Trial]:
         *itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES),
         *_samples(analysis),
     ]:
-        cells = _cells(analysis, sizes)
+        cells = cells_at(analysis, sizes)
         if cells <= min(room, MAX_CELLS_PER_TRIAL) and sizes not in chosen:
             chosen.append(sizes)
             room -= cells
         if len(chosen) == MAX_TRIALS:
             break
-    chosen.sort(key=lambda sizes: (_cells(analysis, sizes), *sizes.values()))
-    return chosen if chosen and _cells(analysis, chosen[0]) <= MAX_CELLS_OF_SMALLEST_TRIAL else []
+    chosen.sort(key=lambda sizes: (cells_at(analysis, sizes), *sizes.values()))
+    return chosen if chosen and cells_at(analysis, chosen[0]) <= MAX_CELLS_OF_SMALLEST_TRIAL else []

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import indexalg as ia
+from indexalg.inference.trials import choose_sizes
 from indexalg.layout import analysis_of
 from indexalg.limits import MAX_CELLS_IN_ALL_TRIALS, MAX_TRIALS
 from indexalg.testing import assert_round_trip
-from indexalg.testing.trials import choose_sizes
 
 
 def split(tile, extent="n", **options):
