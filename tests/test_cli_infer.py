@@ -44,6 +44,14 @@ def test_a_packer_of_words(capsys):
     assert [results[key] for key in ("storage_shape", "bits", "word")] == [[3, 5], 4, "uint8"]
 
 
+@pytest.mark.parametrize("shape", ["N,K", "NxK", "(N, K)"])
+def test_symbolic_extents(capsys, shape):
+    arguments = "--infer", "my_packers:nibbles", "--shape", shape, "--bits", "4", "--dtype", "uint8"
+    results = json.loads(run(capsys, *arguments, "--assume", "K < 99", "--json")[1])
+    assert results["map"] == "lambda i, j: [i//2, 2*j + i % 2]"
+    assert {"N % 2 == 0", "K < 99"} <= set(results["assumptions"])
+
+
 def test_codes_go_with_a_packer_and_with_a_formula(capsys):
     options = "--shape", "6x5", "--bits", "4"
     for source in (["--infer", "my_packers:centred"], ["i, j -> i // 2, 2*j + i % 2"]):

@@ -30,7 +30,7 @@ examples:
   indexalg "affine_map<(d0) -> (d0 floordiv 4, d0 mod 4)>" --shape 10
   indexalg "#ttg.swizzled_shared<{vec=8, perPhase=2, maxPhase=4, order=[1, 0]}>" --shape 16,32
   indexalg --from NCHW --to NCHW16c --shape 2,30,7,7 --emit c --name blocked
-  indexalg --infer my_module:pack_weights --shape 256,512 --bits 4 --dtype torch.int32
+  indexalg --infer my_module:pack_weights --shape N,K --bits 4 --dtype torch.int32
 """
 _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _SHORTEST_WORD = 3  # on each side of the x in `rowsxcols`
@@ -131,8 +131,8 @@ def read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     if sum(given) != 1 or strings.count(None) == 1:
         refuse_options("give either a MAP, or both --from and --to, or --infer")
     if options.infer is not None:
-        if options.assume or options.where or options.tight:
-            refuse_options("--infer does not go with --assume, --where or --tight")
+        if options.where or options.tight:
+            refuse_options("--infer does not go with --where or --tight")
         if not re.fullmatch(r".+:.+", options.infer):
             refuse_options(f"--infer needs MODULE:FUNCTION, not {quoted(options.infer)}")
     elif options.dtype is not None:

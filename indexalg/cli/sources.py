@@ -252,7 +252,8 @@ def _of_text(options: Namespace) -> GivenLayout:
 
 
 def _of_packer(options: Namespace) -> Layout:
-    shape = _typed_numbers(options, "a packer")
+    crosses = re.findall(r"(?<=[A-Z\d]) ?x ?(?=[A-Z\d])", options.shape or "")  # as in NxK
+    shape = _typed_shape(options, 1 + len(crosses), "a packer")
     sys.path.insert(0, "")  # the current directory, as for `python -m`
     with contextlib.redirect_stdout(sys.stderr):  # what a packer prints would spoil JSON
         try:
@@ -261,7 +262,14 @@ def _of_packer(options: Namespace) -> Layout:
             name = quoted(options.infer)
             raise IndexAlgError(f"--infer cannot load {name}: {error!r:.300}") from None
         dtype = options.dtype or "int64"
-        return infer(packer, shape, dtype=dtype, bits=options.bits, codes=options.codes)
+        return infer(
+            packer,
+            shape,
+            assume=options.assume,
+            dtype=dtype,
+            bits=options.bits,
+            codes=options.codes,
+        )
 
 
 def read_source(options: Namespace) -> GivenLayout:
