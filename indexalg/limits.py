@@ -96,6 +96,9 @@ MAX_OVERLAP_WORK = 10_000  # in numpy's exact test; past it, two arrays are take
 # The test harness
 MAX_CHECKED_CELLS = 1 << 24  # of a layout that is checked; a larger one is refused
 MAX_TRIALS = 160  # choices of the sizes at which a symbolic layout is checked
+MAX_TRIALS_WITH_TABLES = 48  # as each is derived anew
+MAX_TABLE_DRAWS = 32  # for one trial, until the entries meet the assumptions
+MAX_SAMPLED_INDICES = 64  # of each kind, in a layout that is too large to list
 MAX_CELLS_IN_ALL_TRIALS = 1 << 22
 MAX_CELLS_PER_TRIAL = 1 << 20
 MAX_CELLS_OF_SMALLEST_TRIAL = 1 << 17  # so that several tiles fit in one trial

@@ -109,12 +109,13 @@ class _Search:
             if (guess := self._guess(self._fits, self._cells)) is None:
                 if (misses := misses + 1) > _MOST_MISSES:
                     break
+                # Some fits may have been too small to show a tile.
+                self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 3))
             elif (failed := self._counterexample(guess)) is None:
                 return self._layout(guess.formula.outputs, guess.transformed_shape)
             else:
                 guesses.append(guess)
-                low = tuple([max(low, n + 1) for low, n in zip(self._low, runs.shape(failed))])
-                self._low = low if math.prod(low) <= self._room else self._low
+                self._grow([extent + 1 for extent in runs.shape(failed)])
         raise self._refusal(guesses)
 
     def _even_shape(self, count: int, tiles: int) -> Point:
@@ -123,6 +124,10 @@ class _Search:
         fixed = math.prod([n for k, n in enumerate(least) if k not in axes])
         extent = math.ceil((count / fixed) ** (1 / len(axes)))
         return tuple([max(extent, tiles * n, 5) if k in axes else n for k, n in enumerate(least)])
+
+    def _grow(self, extents: Sequence[int]) -> None:
+        if math.prod(low := tuple(map(max, self._low, extents))) <= self._room:
+            self._low = low
 
     def _draw(self, count: int) -> None:
         """Each axis is the long one in turn."""

@@ -146,6 +146,14 @@ def complements(count: int, width: int) -> Iterator[Any]:
         yield digits.astype(np.min_scalar_type(greatest)) ^ greatest
 
 
+def dealt(values: Any, count: int, most: int) -> Any:
+    """Random rows of `count` values. Together they hold them all, if `most` rows are enough."""
+    rng, rows = np.random.default_rng(0), min(-(-len(values) // count), most)
+    picks = rng.integers(len(values), size=rows * count, dtype=np.uint16)
+    picks[: len(values)] = rng.permutation(len(values))[: len(picks)]
+    return values[picks].reshape(rows, count)
+
+
 def from_words(words: Any, bits: int) -> Any:
     """The elements in the stream of bits along the last axis, as many as it has room for."""
     stream = np.ascontiguousarray(words, words.dtype.newbyteorder("<")).view(np.uint8)

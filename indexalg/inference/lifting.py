@@ -32,7 +32,7 @@ from indexalg.maps.analysis import Analysis
 
 _TILES = (*range(2, 17), 24, 32, 48, 64, 96, 128, 256, 512, 1024)
 _GAPS = (0, *range(1, 17), -1, -2, -3, -4, 32, 64)
-_TRIED_OUTLINES, _FEWEST_ALIKE = 2, 3
+_TRIED_OUTLINES = 3
 _WORK_PER_SEARCH = 200  # for a divisor, beside the factors that it looks through
 _TRIED_FACTORS = 6  # at each place of a product
 
@@ -90,8 +90,6 @@ class Lifting:
             if expr is not None:
                 alike[outline(expr)].append((expr, at))
         for group in sorted(alike.values(), key=len, reverse=True)[:_TRIED_OUTLINES]:
-            if len(group) < min(_FEWEST_ALIKE, len(exprs)):
-                return
             known = dict(self._lengths)
             if (lifted := self._sum(*zip(*group))) is not None:
                 yield lifted

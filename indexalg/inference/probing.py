@@ -14,6 +14,7 @@ from indexalg.inference.elements import (
     Elements,
     as_numpy,
     complements,
+    dealt,
     differs,
     first_true,
     from_words,
@@ -87,12 +88,8 @@ def _chunks(count: int) -> Iterator[slice]:
 
 def _trials(count: int, width: int, assorted: Any, is_thorough: bool) -> Iterator[Any]:
     """Values that a packer must move as it moved the positions."""
-    rng = np.random.default_rng(0)
-    calls = min(-(-len(assorted) // count), MAX_ASSORTED_CALLS) if is_thorough else 1
-    picks = rng.integers(len(assorted), size=calls * count, dtype=np.uint16)
-    picks[: len(assorted)] = rng.permutation(len(assorted))[: len(picks)]
     # They are not 0, which tells the element at position 0 from padding.
-    yield from assorted[picks].reshape(calls, count)
+    yield from dealt(assorted, count, MAX_ASSORTED_CALLS if is_thorough else 1)
     if is_thorough and count <= MAX_CLOSELY_PROBED:  # a rare fault may escape random values
         yield np.full(count, (1 << width) - 1)
         yield from complements(count, width)

@@ -126,6 +126,7 @@ class Runs:
             if math.prod(self.shape(sizes)) <= self._room and self._runs(sizes):
                 return self.shape(sizes)
         if not self._failed:
+            check_size(self.least)
             raise IndexAlgError("no small sizes meet assume=; give the shape in numbers")
         # At the roundest shape, the cause is least likely to be the shape itself.
         roundest = max(self._failed, key=lambda shape: math.gcd(*[shape[k] for k in self.axes]))

@@ -3,7 +3,7 @@
 Index code goes wrong where a digit carries. For `i -> i // 32, i % 32` that is at the multiples of
 32, so the extent is tried at 31, 32 and 33, at 63, 64 and 65, and so on. Symbolic tile sizes get
 their values first, as they say where those places are. Each trial is then moved to nearby sizes
-that meet the layout's assumptions.
+that meet the layout's assumptions, and gets random entries for its declared tables.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ import bisect
 import contextlib
 import itertools
 import math
+import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from indexalg.algebra.domain.sizes import holds_at
+from indexalg.algebra.prove.promises import drawn
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Claim, exprs_of
+from indexalg.expr.conditions import Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Expr,
@@ -30,6 +32,7 @@ from indexalg.expr.form import (
     size_names,
 )
 from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.tables import declared_in
 from indexalg.iterators.digits import digit_of
 from indexalg.lazy import lazy
 from indexalg.limits import (
@@ -37,18 +40,21 @@ from indexalg.limits import (
     MAX_CELLS_OF_SMALLEST_TRIAL,
     MAX_CELLS_PER_TRIAL,
     MAX_SAMPLED_TRIALS,
+    MAX_TABLE_DRAWS,
     MAX_TRIAL_CANDIDATES,
     MAX_TRIAL_REPAIRS,
     MAX_TRIALS,
+    MAX_TRIALS_WITH_TABLES,
     MAX_TRIED_TILES,
 )
 from indexalg.maps.analysis import Analysis
 
-Trial: TypeAlias = dict[str, int]  # a value for each size
+Trial: TypeAlias = dict[str, Any]  # a value for each size, and nested lists for each table
 Extents: TypeAlias = dict[int, int]  # by axis
 
 
 _TILE_SIZES = ((4, 3, 5), (3, 8, 2), (1,))  # each is dealt out to the symbolic tile sizes
+_PAST_32_BITS = 3 << 31
 _GROWTH = (1, 2, 3)  # of short axes; neighbours differ, which shows if they are swapped
 
 
@@ -95,6 +101,8 @@ class Trials:
     def __init__(self, analysis: Analysis, tile_values: Sequence[int] = _TILE_SIZES[0]) -> None:
         self._analysis = analysis
         self._places = _places(analysis)
+        claims = analysis.domain.sizes.condition
+        self._condition = [claim for claim in claims if not declared_in(exprs_of([claim]))]
         in_tiles = size_names([place.value for place in self._places])
         in_extents = size_names(analysis.shape)
         self._offsets = [name for name in analysis.size_names if name not in in_tiles + in_extents]
@@ -184,6 +192,15 @@ class Trials:
                     for value in (0, tile - 1, tile, tile + 1):
                         yield self._allowed({**sizes, name: value})
 
+    def past_32_bits(self) -> Iterator[Trial]:
+        """So many elements on all axes, on two or on one; or so large a pitch, offset or pool."""
+        axes = list(self._size_of_axis)
+        for long in dict.fromkeys([tuple(axes), *itertools.combinations(axes, 2), *zip(axes)]):
+            extent = math.ceil(_PAST_32_BITS ** (1 / max(len(long), 1)))
+            yield self.with_extents({**self._small, **{axis: extent + axis for axis in long}})
+        for name in self._offsets:
+            yield self._allowed({**self.with_extents(self._small), name: _PAST_32_BITS})
+
     def _whole_tiles(self, axis: int, tile: int, at_least: int = 1) -> int:
         """The next multiple of `tile` from `at_least` on; if possible, one that is allowed."""
         formula = self._analysis.shape[axis]
@@ -208,7 +225,7 @@ class Trials:
 
         most = 1
         while extent_at(most) < extent:
-            if most > MAX_CELLS_PER_TRIAL or extent_at(2 * most) < extent_at(most):
+            if most > _PAST_32_BITS or extent_at(2 * most) < extent_at(most):
                 return sizes[name]  # the extent does not grow that far with this size
             most *= 2
         may_be_zero = self._analysis.domain.sizes.limits[size_atom(name)][0] == 0  # as in `n + 1`
@@ -216,7 +233,7 @@ class Trials:
 
     def _allowed(self, sizes: Trial) -> Trial:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
-        condition = self._analysis.domain.sizes.condition
+        condition = self._condition
         for _ in range(MAX_TRIAL_REPAIRS):
             broken = [claim for claim in condition if not holds_at([claim], sizes)]
             if not broken:
@@ -246,11 +263,41 @@ def cells_at(analysis: Analysis, sizes: Trial) -> float:
     return max(math.prod(shape) for shape in shapes)
 
 
+def _with_room(analysis: Analysis) -> list[Analysis]:
+    """With just enough values for the entries of each declared table, and with many more."""
+    tight: list[Claim] = []
+    roomy: list[Claim] = []
+    for table in analysis.tables.values():
+        if table.declaration and isinstance(below := table.declaration.below, Form):
+            count = math.prod(table.shape)
+            tight += [Comparison(below - count)] * table.declaration.distinct
+            many = math.prod(analysis.shape) if table.declaration.increasing else 2 * count
+            roomy.append(Comparison(below - many - 1))
+    variants = []
+    for claims in (tight, roomy) if roomy else ():
+        with contextlib.suppress(IndexAlgError):  # a permutation has no more room
+            if (variant := analysis.assuming(claims)).domain:
+                variants.append(variant)
+    return variants or [analysis]
+
+
+def with_tables(analysis: Analysis, sizes: Trial, rng: random.Random) -> Trial | None:
+    """With entries for the tables that have none, if some are drawn that meet the assumptions."""
+    missing = {name: table for name, table in analysis.tables.items() if name not in sizes}
+    for _ in range(MAX_TABLE_DRAWS if missing else 0):
+        tables = {name: drawn(table, sizes, rng) for name, table in missing.items()}
+        if None in tables.values():
+            break
+        if holds_at(analysis.condition, sizes | tables):
+            return sizes | tables
+    return None if missing else sizes
+
+
 def _candidates(analysis: Analysis) -> Iterator[Trial]:
     """Those that matter most come first, as the limits may cut off the rest."""
     has_symbolic_tiles = size_names([place.value for place in _places(analysis)])
     tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
-    families = [Trials(analysis, values) for values in tile_sizes]
+    families = [Trials(each, values) for each in _with_room(analysis) for values in tile_sizes]
     for kind in (
         Trials.first_tiles,
         Trials.several_tiles,
@@ -265,7 +312,8 @@ def _candidates(analysis: Analysis) -> Iterator[Trial]:
 def _samples(analysis: Analysis) -> list[Trial]:
     """Scattered small sizes, for maps without digits and assumptions that are hard to meet."""
     samples = analysis.domain.sample_sizes(analysis.formula.outputs, 5 * MAX_SAMPLED_TRIALS)
-    full = [{name: sample.get(name, 1) for name in analysis.size_names} for sample in samples]
+    names = [*analysis.size_names, *analysis.tables]
+    full = [{name: sample.get(name, 1) for name in names} for sample in samples]
     small = [sizes for sizes in full if cells_at(analysis, sizes) <= MAX_CELLS_OF_SMALLEST_TRIAL]
     return small[:: len(small) // MAX_SAMPLED_TRIALS or 1]
 
@@ -274,15 +322,29 @@ def choose_sizes(analysis: Analysis) -> list[Trial]:
     """The trials that fit the limits, smallest first; none if even one tile is too large."""
     chosen: list[Trial] = []
     room: float = MAX_CELLS_IN_ALL_TRIALS
-    for sizes in [
-        *itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES),
-        *_samples(analysis),
-    ]:
+    rng, candidates = (
+        random.Random(0),
+        itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES),
+    )
+    for candidate in [*candidates, *_samples(analysis)]:
+        if (sizes := with_tables(analysis, candidate, rng)) is None:
+            continue
         cells = cells_at(analysis, sizes)
         if cells <= min(room, MAX_CELLS_PER_TRIAL) and sizes not in chosen:
             chosen.append(sizes)
             room -= cells
-        if len(chosen) == MAX_TRIALS:
+        if len(chosen) == (MAX_TRIALS_WITH_TABLES if analysis.tables else MAX_TRIALS):
             break
-    chosen.sort(key=lambda sizes: (cells_at(analysis, sizes), *sizes.values()))
+    chosen.sort(key=lambda sizes: (cells_at(analysis, sizes), *map(sizes.get, analysis.size_names)))
     return chosen if chosen and cells_at(analysis, chosen[0]) <= MAX_CELLS_OF_SMALLEST_TRIAL else []
+
+
+def choose_huge_sizes(analysis: Analysis) -> list[Trial]:
+    """Trials in which 32 bits may not hold an index or a cell, though 64 do."""
+    chosen, rng = [], random.Random(0)
+    with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
+        for candidate in Trials(_with_room(analysis)[0]).past_32_bits():
+            sizes = with_tables(analysis, candidate, rng)
+            if sizes and 1 << 31 <= cells_at(analysis, sizes) < 1 << 60:
+                chosen.append(sizes)
+    return chosen

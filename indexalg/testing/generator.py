@@ -241,6 +241,7 @@ MOVES: dict[str, tuple[Move, ...]] = {
     "piecewise": (swap_parts, flip_tail, serpentine, hole),
     "table": (shuffle_blocks, pages),
     "triangular": (),  # a domain, which is drawn before the steps
+    "declared": (),  # a table whose entries come at run time, which is drawn after them
 }
 ALWAYS_PADDED = (offset, stride, fuse_with_gap, skew, hole)
 
@@ -251,6 +252,7 @@ class DrawnMap(NamedTuple):
     text: str
     shape: tuple[Extent, ...]  # `None` is any extent
     where: str | None = None
+    pages: tuple[Extent, Extent] | None = None  # the length and the pool of the table of that name
 
 
 @dataclass(frozen=True)
@@ -347,5 +349,11 @@ def cases(
         axes[:2] = [packed_triangle(row, column)] if is_packed else [row, column]
     for _ in range(options.max_steps):
         axes = draw(_one_step_on(axes, options))
+    pages = None
+    if "declared" in options.kinds and draw(st.integers(0, 3)):
+        paged = axes.pop(draw(st.integers(0, len(axes) - 1)))
+        spare = 0 if options.padding is False else draw(st.sampled_from((0, 1, 3)))
+        pages = paged.extent, _plus(paged.extent, spare)
+        axes.append(Axis(f"pages[{paged.text}]", pages[1]))
     outputs = draw(st.permutations([axis.text for axis in axes]))
-    return DrawnMap(f"lambda {', '.join(names)}: [{', '.join(outputs)}]", shape, where)
+    return DrawnMap(f"lambda {', '.join(names)}: [{', '.join(outputs)}]", shape, where, pages)

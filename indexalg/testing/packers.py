@@ -1,24 +1,25 @@
 """Check a packer or an unpacker against a static layout that is listed in full.
 
-Only the map is evaluated for that list, so no solver is trusted.
+A function gets numbered elements, values from the whole range of its dtype, and arrays that are not
+contiguous. It must leave each of them as it was.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.expr.conditions import exprs_of, holds
-from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.inference.elements import (
     Elements,
     as_numpy,
     complements,
+    dealt,
     differs,
     first_true,
     from_words,
@@ -27,104 +28,9 @@ from indexalg.inference.elements import (
     to_words,
 )
 from indexalg.inference.probing import PADDING
-from indexalg.layout import Layout, analysis_of
-from indexalg.limits import MAX_CHECKED_CELLS
+from indexalg.limits import MAX_ASSORTED_CALLS
 from indexalg.maps.words import Words
-
-
-def _every_point(shape: Point) -> Any:
-    """One row per point, in row-major order."""
-    if 0 in shape:  # the other extents may be enormous
-        return np.zeros((0, len(shape)), np.int64)
-    try:
-        return np.indices(shape).reshape(len(shape), math.prod(shape)).T
-    except ValueError as error:
-        raise IndexAlgError(f"numpy cannot list a shape of rank {len(shape)}: {error}") from None
-
-
-def mapped(index_map: Any, points: Any) -> Any:
-    """The outputs of a map without sizes, one row for each row of `points`."""
-    columns = index_map.map_indices(list(points.T))
-    rows = np.empty((len(points), len(columns)), dtype=np.result_type(np.int64, *columns))
-    for axis, column in enumerate(columns):
-        rows[:, axis] = column
-    return rows
-
-
-def _are_stored(layout: Layout, points: Any) -> Any:
-    where = analysis_of(layout).where
-    tested = evaluate_arrays(exprs_of(where), list(points.T)) if where else []
-    return np.broadcast_to(np.asarray(holds(where, tested), bool), len(points))
-
-
-def as_point(row: Any) -> Point:
-    return tuple(row.tolist())
-
-
-class CellTable:
-    """`indices[k]` lands in `targets[k]`, and `cells[c]` holds the index numbered `owners[c]`.
-
-    `box` has every index of the shape, and `indices` those of them that are stored.
-    """
-
-    def __init__(self, layout: Layout, transformed_shape: Point) -> None:
-        self.shape, self.transformed_shape = layout.shape, transformed_shape
-        if max(math.prod(self.shape), math.prod(transformed_shape)) > MAX_CHECKED_CELLS:
-            raise IndexAlgError(
-                f"{layout!r:.400} has more than the {MAX_CHECKED_CELLS} cells that can be listed; "
-                "check the same map on a smaller shape"
-            )
-        self.box, self.cells = _every_point(self.shape), _every_point(transformed_shape)
-        self.is_stored = _are_stored(layout, self.box)
-        self.indices = self.box[self.is_stored]
-        self.targets = mapped(layout.index_map, self.indices)
-        self._check_fits()
-        strides = [math.prod(transformed_shape[k + 1 :]) for k in range(len(transformed_shape))]
-        self._offsets = self.targets.astype(np.int64) @ np.array(strides, dtype=np.int64)
-        self.owners = np.full(len(self.cells), PADDING)
-        taken, first = np.unique(self._offsets, return_index=True)
-        self.owners[taken] = first
-        self._check_is_injective()
-
-    def _check_fits(self) -> None:
-        if len(self.transformed_shape) != self.targets.shape[1]:
-            raise AssertionError(
-                f"transformed_shape is wrong: {self.transformed_shape} for a map with "
-                f"{self.targets.shape[1]} outputs"
-            )
-        is_outside = ((self.targets < 0) | (self.targets >= self.transformed_shape)).any(axis=1)
-        if (k := first_true(is_outside)) is not None:
-            raise AssertionError(
-                f"transformed_shape is wrong: the index {as_point(self.indices[k])} lands in "
-                f"{as_point(self.targets[k])}, outside {self.transformed_shape}"
-            )
-
-    def _check_is_injective(self) -> None:
-        owners = self.owners[self._offsets]
-        if (k := first_true(owners != np.arange(len(owners)))) is not None:
-            raise AssertionError(
-                f"the map is not injective: the indices {as_point(self.indices[owners[k]])} and "
-                f"{as_point(self.indices[k])} both land in the cell {as_point(self.targets[k])}"
-            )
-
-    def packed(self, elements: Any, pad: Any) -> Any:
-        """What each cell holds. The owner `PADDING` picks the last value, which is `pad`."""
-        return np.append(elements[self.is_stored], pad)[self.owners]
-
-    def describe_index(self, number: int) -> str:
-        """The index with that number in the box, and where it goes."""
-        index = f"the index {as_point(self.box[number])}"
-        if not self.is_stored[number]:
-            return f"{index}, which is not stored"
-        cell = self.targets[self.is_stored[:number].sum()]
-        return f"{index}, which is in the cell {as_point(cell)}"
-
-    def describe(self, cell: int) -> str:
-        """The cell with that number, and what belongs there."""
-        owner, place = self.owners[cell], as_point(self.cells[cell])
-        if owner == PADDING:
-            return f"the cell {place}, which is padding"
-        return f"the cell {place}, which holds the index {as_point(self.indices[owner])}"
+from indexalg.testing.listing import CellTable, as_point
 
 
 class Filling(NamedTuple):
@@ -170,11 +76,80 @@ class Filling(NamedTuple):
 ArrayFunction = Callable[[Any], Any]
 
 
+def _column_major(values: Any, make: ArrayFunction) -> Any:
+    turned = make(values.T.copy())
+    for axis in range(values.ndim // 2):
+        turned = turned.swapaxes(axis, -1 - axis)
+    return turned
+
+
+def _with_gaps(values: Any, make: ArrayFunction) -> Any:
+    return make(np.stack([values, np.flip(values)], -1))[..., 0]
+
+
+def _sliced(values: Any, make: ArrayFunction) -> Any:
+    return make(np.concatenate([np.flip(values), values], -1))[..., values.shape[-1] :]
+
+
+def _backwards(values: Any, make: ArrayFunction) -> Any:
+    longer = make(np.concatenate([values[::-1], np.flip(values)]))
+    return longer[len(values) - 1 :: -1] if isinstance(longer, np.ndarray) else make(values)
+
+
+# Views that equal `make(values)`. Code that ignores their strides still reads within their memory.
+_STRIDED = {
+    "in column-major order": _column_major,
+    "with a gap after each element": _with_gaps,
+    "that is a slice of a wider one": _sliced,
+    "with a negative stride": _backwards,
+}
+
+
+class RaisedError(AssertionError):
+    """A caller's function raised."""
+
+
 class PackerCheck:
     """A `series` is a list of flat logical arrays, which are tried in turn."""
 
     def __init__(self, name: str, table: CellTable, words: Words | None, filling: Filling) -> None:
         self._name, self._table, self._words, self._filling = name, table, words, filling
+        self._is_numbered = True  # so that a wrong value tells which element it is
+
+    def thoroughly(self, function: ArrayFunction, is_pack: bool) -> None:
+        """Check a caller's `pack` or `unpack` on every kind of input."""
+        check, elements = self.pack if is_pack else self.unpack, self._filling.elements
+        make = elements.array if is_pack or not self._words else elements.shared
+        read = elements.read if is_pack or not self._words else as_numpy
+        count, dtypes, changes = len(self._table.box), [], []
+
+        def watched(given: Any) -> Any:
+            before = read(given).copy()
+            result = function(given)
+            after = read(given)
+            changes.append(after.shape != before.shape or differs(after, before).any())
+            dtypes.append(as_array(result).dtype)
+            return result
+
+        numbered, shuffled = self._filling.series(count)
+        check(watched, numbered)
+        check(watched, shuffled)
+        if any(changes):
+            raise AssertionError(f"{self._name} changes the array that it is given")
+
+        def on_view(strided: Callable[..., Any], given: Any) -> Any:
+            return function(strided(read(given), make) if given.ndim else given)
+
+        for way, strided in _STRIDED.items() if count else ():
+            try:
+                check(partial(on_view, strided), shuffled)
+            except RaisedError:
+                continue  # to refuse such an array, as torch's `view` does, is no fault
+            except AssertionError as failure:
+                raise AssertionError(f"{failure}\n  given: an array {way}") from None
+        if count and not self._words:
+            self._is_numbered = False
+            check(function, list(dealt(elements.kept_by(dtypes[0])[1], count, MAX_ASSORTED_CALLS)))
 
     def pack(self, function: ArrayFunction, series: Sequence[Any]) -> None:
         table, filling = self._table, self._filling
@@ -183,8 +158,8 @@ class PackerCheck:
             return self._cells(function(filling.elements.array(values.reshape(table.shape))))
 
         for values in series:
-            actual = cells_of(values)
-            is_wrong = differs(actual, table.packed(values, filling.pad))
+            actual, expected = cells_of(values), table.packed(values, filling.pad)
+            is_wrong = differs(actual, expected)
             if filling.pad_value is None:
                 is_wrong &= table.owners != PADDING
             if (cell := first_true(is_wrong)) is not None:
@@ -193,6 +168,8 @@ class PackerCheck:
                 )
                 if table.owners[cell] == PADDING:
                     has += f", not the pad value {filling.pad_value}"
+                elif not self._is_numbered:
+                    has += f", not {expected[cell]!s}"
                 raise AssertionError(
                     f"{self._name} is wrong at {table.describe(cell)}: it has {has}"
                 )
@@ -217,6 +194,8 @@ class PackerCheck:
                 ) & ~table.is_stored
             if (k := first_true(is_wrong)) is not None:
                 has = self._describe(actual[k], [elements_of(each)[k] for each in series], series)
+                if not self._is_numbered:
+                    has += f", not {values[k]!s}"
                 raise AssertionError(
                     f"{self._name} is wrong at {table.describe_index(k)}: it has {has}"
                 )
@@ -257,6 +236,8 @@ class PackerCheck:
     def _describe(self, value: Any, history: Sequence[Any], series: Sequence[Any]) -> str:
         """A wrong value, by what stood in its place for each array of the series."""
         filling = self._filling
+        if not self._is_numbered:
+            return f"the value {value!s}"
         if filling.pad_value is not None and all(each == filling.pad for each in history):
             return f"the pad value {value}"
         matches = np.all([values == each for values, each in zip(series, history)], axis=0)

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import sympy
 
+from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
-from indexalg.expr.form import size_names
 from indexalg.expr.printing import sizes_text
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Sympy, name_of
-from indexalg.index_map import IndexMap, formula_of
+from indexalg.expr.tables import integer_entries, table_of
+from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
-from indexalg.inference.trials import choose_sizes
+from indexalg.inference.trials import choose_huge_sizes, choose_sizes, with_tables
 from indexalg.layout import Layout, analysis_of, words_of
-from indexalg.testing.packers import CellTable, Filling, PackerCheck, as_point, mapped, shaped
+from indexalg.limits import MAX_CHECKED_CELLS
+from indexalg.testing.listing import CellSample, CellTable, Listing, as_point, mapped
+from indexalg.testing.packers import Filling, PackerCheck, RaisedError, shaped
 
-SizeValues = Mapping[str, int]
+SizeValues = Mapping[str, Any]  # an integer for each size, and entries for each declared table
 IndexFunction = Callable[..., Any]
 
 
@@ -40,7 +46,8 @@ def assert_round_trip(
     """Check a layout, and any functions of your own for it, by listing every index.
 
     The layout's shape, inverse, padding, `pack` and `unpack` are always checked. A function of
-    yours that has a parameter named after a size, or `pad_value`, is passed it.
+    yours that has a parameter named after a size, a declared table or `pad_value` is passed it.
+    Index functions are also tried on a sample of indices at sizes that overflow 32 bits.
 
     Args:
         layout: The `Layout`.
@@ -53,7 +60,8 @@ def assert_round_trip(
         pad_value: What `pack` must put in the padding, or `None` for anything.
         dtype: Of the arrays that your functions are given. A dtype of torch gives them tensors.
         sizes: Where to check a symbolic layout: a dict such as `{"n": 50}`, or a list of them. By
-            default, below, at and above each of its tiles.
+            default, below, at and above each of its tiles. A declared table that is left out gets
+            random entries that keep its promises.
 
     Returns:
         `None`, if all is right.
@@ -81,15 +89,30 @@ def assert_round_trip(
             raise IndexAlgError(f"{name}= must be a function, not {quoted(given)}")
     words = words_of(layout)
     filling = Filling.of(dtype, words, pad_value)
+    has_index_code = any(own[name] is not None for name in ("forward", "inverse", "padding"))
+    may_sample = has_index_code and pack is None and unpack is None
     for chosen in _sizes_to_check(layout, sizes):
-        try:
+        with _reported(layout, chosen):
             checker = _Checker(layout, chosen)
-            checker.check_derived()
-            checker.check_own(own, filling)
-        except AssertionError as failure:
-            when = f" at {sizes_text(chosen)}" if chosen else ""
-            message = f"{failure}\n  layout: {layout!r:.600}{when}"
-            raise AssertionError(message) from failure.__cause__
+            if may_sample and checker.cell_count > MAX_CHECKED_CELLS:
+                checker.check_sample(own)
+            else:
+                checker.check_all(own, filling)
+    if has_index_code and sizes is None and analysis_of(layout).size_names:
+        for chosen in choose_huge_sizes(analysis_of(layout)):
+            with _reported(layout, chosen):
+                _Checker(layout, chosen).check_sample(own)
+
+
+@contextlib.contextmanager
+def _reported(layout: Layout, sizes: SizeValues) -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except AssertionError as failure:
+        when = f" at {sizes_text(sizes):.2000}" if sizes else ""
+        message = f"{failure}\n  layout: {layout!r:.600}{when}"
+        raise AssertionError(message) from failure.__cause__
 
 
 def _sizes_to_check(
@@ -103,7 +126,7 @@ def _sizes_to_check(
             )
         return [_read_sizes(layout, each) for each in listed]
     analysis = analysis_of(layout)
-    if not analysis.size_names:
+    if not analysis.size_names and not analysis.tables:
         return [{}]
     with analysis.refusals():
         _ = analysis.transformed_shape  # a layout that has none is refused for that reason
@@ -113,10 +136,22 @@ def _sizes_to_check(
 
 
 def _read_sizes(layout: Layout, sizes: Any) -> SizeValues:
-    named = {name_of(str(name)): _size_value(name, value) for name, value in sizes.items()}
-    if missing := analysis_of(layout.bind(**named)).size_names:
+    analysis, named = analysis_of(layout), {}
+    for key, given in sizes.items():
+        name = name_of(str(key))
+        is_table = name in analysis.tables
+        named[name] = integer_entries(given).tolist() if is_table else _size_value(key, given)
+    numbers = {name: value for name, value in named.items() if name not in analysis.tables}
+    for name in analysis.tables.keys() & named.keys():  # its shape gives the sizes in it
+        numbers = solve_sizes(analysis.tables[name].shape, np.shape(named[name])) | numbers
+    if missing := analysis_of(layout.bind(**numbers)).size_names:
         raise IndexAlgError(f"sizes= needs a value for {', '.join(missing)}")
-    return named
+    if (complete := with_tables(analysis, numbers | named, random.Random(0))) is None:
+        raise IndexAlgError(
+            f"no entries were drawn that keep the promises at {sizes_text(numbers)}; "
+            "give the tables in sizes= too"
+        )
+    return complete
 
 
 def _size_value(name: object, given: Any) -> int:
@@ -135,32 +170,65 @@ def _at(result: Sympy, sizes: SizeValues) -> Sympy:
 
 
 class _Checker:
-    """Compares one layout, at one choice of its sizes, with its table."""
+    """Compares one layout, at one choice of its sizes and tables, with its listing."""
 
     def __init__(self, layout: Layout, sizes: SizeValues) -> None:
-        self._layout, self._sizes, self._words = layout, sizes, words_of(layout)
+        self._sizes, self._words = sizes, words_of(layout)
+        self._tables = analysis_of(layout).tables
         self._bound = layout.bind(**sizes) if sizes else layout
-        shape = tuple([max(int(_at(extent, sizes)), 0) for extent in layout.transformed_shape])
-        self._table = CellTable(self._bound, shape)
+        self._layout = self._bound if self._tables else layout  # whose formulas are checked
+        extents = self._layout.transformed_shape
+        self._cells = tuple([max(int(_at(extent, sizes)), 0) for extent in extents])
+        self.cell_count = max(math.prod(self._cells), math.prod(self._bound.shape))
 
-    def check_derived(self) -> None:
-        layout, bound, table = self._layout, self._bound, self._table
+    def check_all(self, own: Mapping[str, Any], filling: Filling) -> None:
+        table = CellTable(self._bound, self._cells)
+        self._check_derived(table)
+        self._check_index_code(table, own)
+        if own["pack"] is not None:
+            self._check_own_pack(table, own["pack"], filling)
+        if own["unpack"] is not None:
+            unpack = _own("unpack=", own["unpack"], 1, self._offered(filling))
+            PackerCheck("unpack=", table, self._words, filling).thoroughly(unpack, is_pack=False)
+
+    def check_sample(self, own: Mapping[str, Any]) -> None:
+        try:
+            self._check_index_code(CellSample(self._bound), own)
+        except RaisedError as failure:
+            if not isinstance(failure.__cause__, MemoryError):  # it lists the layout itself
+                raise
+
+    def _offered(self, filling: Filling | None = None) -> dict[str, Any]:
+        """Index code gets tables of int64. With a `filling`, they are in their own dtype."""
+        offered = dict(self._sizes)
+        for name, table in self._tables.items():
+            assert table.declaration is not None
+            entries = np.array(offered[name], np.int64)
+            offered[name] = (
+                entries
+                if filling is None
+                else filling.elements.shared(entries.astype(table.declaration.dtype))
+            )
+        return offered
+
+    def _check_derived(self, table: CellTable) -> None:
+        layout, bound = self._layout, self._bound
         try:
             inverse, padding, count = layout.inverse, layout.padding, layout.padding_count
         except UndecidedError:
             count = bound.padding_count  # there is no formula to check, but repacking works
         else:
             name = "layout.inverse"
-            self._check_inverse(name, self._results(name, inverse, table.targets))
+            _check_inverse(table, name, self._results(name, inverse, table.targets))
             test = sympy.lambdify(inverse.initial_indices, _at(padding, self._sizes), "numpy")
             flags = np.broadcast_to(test(*table.cells.T), len(table.cells))
-            self._check_padding("layout.padding", flags)
+            _check_padding(table, "layout.padding", flags)
         if (count := _at(count, self._sizes)) != (listed := (table.owners == PADDING).sum()):
             raise AssertionError(f"layout.padding_count is {count}, but {listed} cells are padding")
         if (count := self._count()) != len(table.indices):
             raise AssertionError(f"layout.count is {count}, not {len(table.indices)}")
         mask = shaped("layout.padding_mask", bound.padding_mask(), table.transformed_shape)
-        self._check_padding("layout.padding_mask", mask.ravel())
+        _check_padding(table, "layout.padding_mask", mask.ravel())
         words = self._words
         filling = Filling.of("int64", words, 1 if words and not words.is_signed else -1)
         series = filling.numbered(len(table.box))
@@ -174,25 +242,17 @@ class _Checker:
         except UndecidedError:
             return self._bound.count
 
-    def check_own(self, own: Mapping[str, Any], filling: Filling) -> None:
-        table, sizes = self._table, self._sizes
+    def _check_index_code(self, table: Listing, own: Mapping[str, Any]) -> None:
         if own["forward"] is not None:
-            self._check_forward(self._results("forward=", own["forward"], table.indices))
+            _check_forward(table, self._results("forward=", own["forward"], table.indices))
         if own["inverse"] is not None:
-            self._check_inverse(
-                "inverse=", self._results("inverse=", own["inverse"], table.targets)
-            )
+            results = self._results("inverse=", own["inverse"], table.targets)
+            _check_inverse(table, "inverse=", results)
         if own["padding"] is not None:
             flags = self._results("padding=", own["padding"], table.cells)
-            self._check_padding("padding=", np.array([_truth(flag) for flag in flags], dtype=bool))
-        if own["pack"] is not None:
-            self._check_own_pack(own["pack"], filling)
-        if own["unpack"] is not None:
-            unpack = _own("unpack=", own["unpack"], 1, sizes)
-            for series in filling.series(len(table.box)):
-                PackerCheck("unpack=", table, self._words, filling).unpack(unpack, series)
+            _check_padding(table, "padding=", np.array([_truth(flag) for flag in flags], bool))
 
-    def _check_own_pack(self, pack: IndexFunction, filling: Filling) -> None:
+    def _check_own_pack(self, table: CellTable, pack: IndexFunction, filling: Filling) -> None:
         takers = [
             parameter.name
             for parameter in _parameters(pack, 1)
@@ -204,44 +264,42 @@ class _Checker:
             # A second pad value catches a packer that ignores its argument.
             fillings.append(filling._replace(pad_value=0 if filling.pad_value == 1 else 1))
         for each in fillings:
-            offered = dict(self._sizes)
+            offered = self._offered(each)
             if takers:
                 offered[takers[0]] = 0 if each.pad_value is None else each.pad_value
-            check = PackerCheck("pack=", self._table, self._words, each)
-            for series in each.series(len(self._table.box)):
-                check.pack(_own("pack=", pack, 1, offered), series)
+            check = PackerCheck("pack=", table, self._words, each)
+            check.thoroughly(_own("pack=", pack, 1, offered), is_pack=True)
 
     def _results(self, name: str, function: IndexFunction | IndexMap, points: Any) -> list[Any]:
         if not isinstance(function, IndexMap):
-            call = _own(name, function, points.shape[1], self._sizes)
+            call = _own(name, function, points.shape[1], self._offered())
             return [call(*point) for point in points.tolist()]
-        known = size_names(formula_of(function).outputs)
-        bound = function.subs({size: n for size, n in self._sizes.items() if size in known})
-        return list(mapped(bound, points).tolist())
+        formula = formula_of(function)
+        values = {n: table_of(v) if n in self._tables else v for n, v in self._sizes.items()}
+        return list(mapped(index_map_of(formula.with_sizes(values, {})), points).tolist())
 
-    def _check_forward(self, results: list[Any]) -> None:
-        table = self._table
-        for k, (cell, result) in enumerate(zip(table.targets.tolist(), results)):
-            if (actual := _as_index(result)) != cell:
-                raise AssertionError(
-                    f"forward= is wrong at the index {as_point(table.indices[k])}, which is in "
-                    f"the cell {tuple(cell)}: it gives {tuple(actual)}"
-                )
 
-    def _check_inverse(self, name: str, results: list[Any]) -> None:
-        table = self._table
-        for k, (index, result) in enumerate(zip(table.indices.tolist(), results)):
-            if (actual := _as_index(result)) != index:
-                raise AssertionError(
-                    f"{name} is wrong at the cell {as_point(table.targets[k])}, which holds the "
-                    f"index {tuple(index)}: it gives {tuple(actual)}"
-                )
-
-    def _check_padding(self, name: str, flags: Any) -> None:
-        if (cell := first_true(flags != (self._table.owners == PADDING))) is not None:
+def _check_forward(table: Listing, results: list[Any]) -> None:
+    for k, (cell, result) in enumerate(zip(table.targets.tolist(), results)):
+        if (actual := _as_index(result)) != cell:
             raise AssertionError(
-                f"{name} is wrong at {self._table.describe(cell)}: it gives {flags[cell]}"
+                f"forward= is wrong at the index {as_point(table.indices[k])}, which is in "
+                f"the cell {tuple(cell)}: it gives {tuple(actual)}"
             )
+
+
+def _check_inverse(table: Listing, name: str, results: list[Any]) -> None:
+    for k, (index, result) in enumerate(zip(table.indices.tolist(), results)):
+        if (actual := _as_index(result)) != index:
+            raise AssertionError(
+                f"{name} is wrong at the cell {as_point(table.targets[k])}, which holds the "
+                f"index {tuple(index)}: it gives {tuple(actual)}"
+            )
+
+
+def _check_padding(table: Listing, name: str, flags: Any) -> None:
+    if (cell := first_true(flags != (table.owners == PADDING))) is not None:
+        raise AssertionError(f"{name} is wrong at {table.describe(cell)}: it gives {flags[cell]}")
 
 
 def _as_index(result: Any) -> list[Any]:
@@ -250,7 +308,7 @@ def _as_index(result: Any) -> list[Any]:
         result = result.tolist()
     if not isinstance(result, list | tuple):
         return list(result) if np.iterable(result) else [result]
-    return [each.tolist() if isinstance(each, np.ndarray) else each for each in result]
+    return [each.tolist() if isinstance(each, np.ndarray | np.generic) else each for each in result]
 
 
 def _truth(flag: Any) -> bool:
@@ -283,6 +341,6 @@ def _own(
         except Exception as error:
             point = "index" if name == "forward=" else "cell"
             where = f" at the {point} {arguments}" if all(type(a) is int for a in arguments) else ""
-            raise AssertionError(f"{name} raises {error!r:.300}{where}") from error
+            raise RaisedError(f"{name} raises {error!r:.300}{where}") from error
 
     return call

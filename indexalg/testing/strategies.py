@@ -12,9 +12,10 @@ import sympy
 
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.reader import integer_at_least, sequence
+from indexalg.expr.table_lookup import table
 from indexalg.extras import require
 from indexalg.index_map import IndexMap
-from indexalg.layout import Layout
+from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_DRAWN_STEPS, MAX_RANK
 
 if TYPE_CHECKING:
@@ -46,12 +47,13 @@ def layouts(
         padding: `True` for only padded layouts, `False` for only bijections, or `None` for both.
         kinds: One or several kinds of step. The default is "blocked", "strided", "modular" and
             "swizzle"; there are also "piecewise" and "table". With "triangular", a layout may store
-            only a triangle of its first two axes.
+            only a triangle of its first two axes. With "declared", one output may be looked up in
+            `pages`, a table of distinct entries that come at run time.
         max_steps: The most steps in a layout. A transposition follows them.
         symbolic: Whether extents and tile sizes may be names.
 
     Returns:
-        A Hypothesis strategy for `Layout`s, each of which has an `inverse`.
+        A Hypothesis strategy for `Layout`s, each of which has an `inverse` once its table is bound.
 
     Raises:
         IndexAlgError: An option is out of range, or the `testing` extra is not installed.
@@ -88,7 +90,7 @@ def index_maps(
         max_rank: Likewise.
         max_size: As for `layouts`. It needs a shape.
         padding: As for `layouts`. It needs a shape.
-        kinds: As for `layouts`, but not "triangular".
+        kinds: As for `layouts`, but not "triangular" or "declared".
         max_steps: As for `layouts`.
         symbolic: Whether a tile size may be a name.
 
@@ -114,6 +116,8 @@ def index_maps(
     options = _options(min_rank, max_rank, 1, most, max_steps, padding, kinds, symbolic)
     if "triangular" in options.kinds:
         raise IndexAlgError('the kind "triangular" needs where=, which a map lacks; use layouts()')
+    if "declared" in options.kinds:
+        raise IndexAlgError('the kind "declared" needs assume=, which a map lacks; use layouts()')
     if math.prod(extents) > most or (padding and math.prod(extents) == most):
         raise IndexAlgError(f"max_size is {most}, too few cells for the shape {tuple(extents)}")
     from indexalg.testing.generator import cases, unbounded_shapes
@@ -169,15 +173,23 @@ def _layouts(options: Options, shape: tuple[int, ...] | None) -> SearchStrategy[
 
 
 def _layout(case: DrawnMap) -> Layout:
-    return Layout(case.text, case.shape, where=case.where)
+    tables = []
+    if case.pages is not None:
+        length, pool = case.pages
+        tables.append(table("pages", shape=[length], below=pool, distinct=True))
+    return Layout(case.text, case.shape, where=case.where, assume=tables)
 
 
 def _meets(options: Options, layout: Layout) -> bool:
     """The generator only bounds the extents, so the options are checked on the layout."""
     try:
-        cells, _ = math.prod(layout.transformed_shape), layout.inverse
+        cells = math.prod(layout.transformed_shape)
+        if analysis_of(layout).tables:  # it has no inverse yet
+            is_padded = layout.is_injective and layout.padding_count != 0
+        else:
+            is_padded = layout.padding is not sympy.false
     except UndecidedError:
         return False
     if isinstance(cells, int) and cells > options.max_size:
         return False
-    return options.padding in (None, layout.padding is not sympy.false)
+    return options.padding in (None, is_padded)

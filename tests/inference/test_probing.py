@@ -224,8 +224,11 @@ def test_a_negation_is_no_flip():
 @pytest.mark.parametrize(
     ("packer", "shape", "options", "message"),
     [
-        (blocked, ("n", 40), {}, "shape of positive integers, not (n, 40)"),
-        (blocked, (0, 40), {}, "shape of positive integers"),
+        ([[0, 1]], ("n",), {}, "needs a function that it can call at several"),
+        (blocked, ("n", 40), {"assume": "m > 1"}, "m, which is no size of the shape (n, 40)"),
+        (blocked, ("n", 40), {"assume": ["n > 4", "n < 3"]}, "no sizes meet"),
+        (blocked, ("n", 1 << 40), {}, "more elements than the limit"),
+        (blocked, (0, 40), {}, "shape of positive extents"),
         (blocked, (1 << 20, 1 << 20), {}, "more elements than the limit"),
         (blocked, [1] * 70, {}, "axes"),
         (blocked, SHAPE, {"dtype": "real"}, "no dtype"),

@@ -1,0 +1,212 @@
+"""A formula in the sizes must pack as the packer does, at sizes that `infer` was never shown."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+import indexalg as ia
+from tests.inference import by_hand
+
+NK = ("N", "K")
+NIBBLES = {"bits": 4, "dtype": "uint8"}
+
+
+def padded(x, *tiles):
+    return np.pad(x, [(0, -extent % tile) for extent, tile in zip(x.shape, tiles)])
+
+
+def tiled(x, rows, columns):
+    whole = padded(x, rows, columns)
+    return whole.reshape(len(whole) // rows, rows, -1, columns).swapaxes(1, 2)
+
+
+def only_if(condition):
+    def transpose(x):
+        if not condition(*x.shape):
+            raise ValueError("unsupported shape")
+        return x.T
+
+    return transpose
+
+
+def assert_packs_alike(layout, packer, shapes, most=1 << 40):
+    for shape in shapes:
+        x = np.random.default_rng(0).integers(1, most, shape).astype(np.min_scalar_type(most))
+        np.testing.assert_array_equal(layout.pack(x), packer(x), strict=True)
+
+
+def conditions(layout):
+    return {text for text in layout.assumptions if not re.fullmatch(r"\w+ >= [01]", text)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("packer", "formula"),
+    [
+        (lambda x: tiled(x, 16, 8), "i//16, j//8, i % 16, j % 8"),
+        (lambda x: tiled(x, 256, 128), "i//256, j//128, i % 256, j % 128"),
+        (lambda x: tiled(x, 1, 8).swapaxes(0, 1).ravel(), "8*N*(j//8) + 8*i + j % 8"),
+        (lambda x: padded(x, 1, 64).ravel(), "64*((K + 63)//64)*i + j"),
+        (lambda x: np.pad(x, 2).ravel(), "(K + 4)*i + j + 2*K + 10"),
+        (lambda x: padded(x.T.ravel(), 5).reshape(-1, 5), "(N*j + i)//5, (N*j + i) % 5"),
+        (lambda x: np.hstack([x[:, ::2], x[:, 1::2]]), "i, ((K + 1)//2)*(j % 2) + j//2"),
+        (np.rot90, "K - 1 - j, i"),
+        (np.fft.fftshift, "(i + N//2) % N, (j + K//2) % K"),
+    ],
+)
+def test_a_packer_of_every_shape(packer, formula):
+    layout = ia.infer(packer, NK)
+    assert str(layout.index_map) == f"lambda i, j: [{formula}]"
+    assert not conditions(layout)
+    assert_packs_alike(layout, packer, [(1, 1), (3, 77), (301, 43), (531, 389)])
+
+
+def test_extents_may_be_numbers_and_formulas():
+    def packer(x):
+        return x.reshape(3, len(x[0]), -1, 16).transpose(2, 0, 1, 3)
+
+    layout = ia.infer(packer, (3, "k + 1", "8*m"))
+    assert conditions(layout) == {"m % 2 == 0"}
+    assert_packs_alike(layout, packer, [(3, 1, 16), (3, 37, 208)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("packer", "options", "assumed"),
+    [
+        (by_hand.gptq, NIBBLES, {"N % 8 == 0"}),
+        (by_hand.awq, NIBBLES, {"K % 8 == 0"}),
+        (by_hand.q4_0, NIBBLES, {"K % 32 == 0"}),
+        (by_hand.marlin, NIBBLES, {"N % 16 == 0", "K % 64 == 0"}),
+        (lambda q: q[: len(q) // 2] | q[len(q) // 2 :] << 4, NIBBLES, {"N % 2 == 0"}),
+        (lambda q: by_hand.in_words(q, 3), {"bits": 3, "dtype": "uint8"}, set()),
+    ],
+)
+def test_words(packer, options, assumed):
+    layout = ia.infer(packer, NK, **options)
+    assert conditions(layout) == assumed
+    shapes = [(16, 64), (176, 448), *[(5, 43)] * (not assumed)]
+    assert_packs_alike(layout, packer, shapes, most=1 << options["bits"])
+
+
+def test_tensors():
+    import torch
+
+    def packer(x):
+        return torch.nn.functional.pad(x, (0, -x.shape[1] % 4)).view(len(x), -1, 4).transpose(0, 1)
+
+    x = torch.rand(7, 45).half()
+    assert torch.equal(ia.infer(packer, NK, dtype=torch.float16).pack(x), packer(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("condition", "assumed"),
+    [
+        (lambda n, k: k % 24 == 0, {"K % 24 == 0"}),
+        (lambda n, k: n % 128 == 0 and k % 256 == 0, {"N % 128 == 0", "K % 256 == 0"}),
+        (lambda n, k: n * k % 32 == 0, {"(K*N) % 32 == 0"}),
+        (lambda n, k: k >= 20, {"K >= 20"}),
+        (lambda n, k: k <= 300 and n % 3 == 0, {"N % 3 == 0", "K < 301"}),
+    ],
+)
+def test_the_conditions_under_which_it_runs(condition, assumed):
+    assert conditions(ia.infer(only_if(condition), NK)) == assumed
+
+
+def test_sizes_at_which_it_drops_elements_are_ruled_out():
+    layout = ia.infer(lambda x: x[: len(x) // 8 * 8], ["n"])
+    with pytest.raises(ia.IndexAlgError, match="n % 8 == 0"):
+        layout.pack(np.arange(12))
+
+
+@pytest.mark.parametrize(
+    ("condition", "assume"), [(lambda n, k: n == k, "N == K"), (lambda n, k: k % 2, "K % 2 == 1")]
+)
+def test_another_condition_must_be_given(condition, assume):
+    with pytest.raises(ia.IndexAlgError, match=r"unsupported shape.*It works at.*assume="):
+        ia.infer(only_if(condition), NK)
+    assert conditions(ia.infer(only_if(condition), NK, assume=assume)) == {assume}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "switches",
+    [
+        lambda n, k: n > 1000,
+        lambda n, k: n % 2 == 1,
+        lambda n, k: k % 128 == 0,
+        lambda n, k: n == k,
+        lambda n, k: n == 3,
+        lambda n, k: n * k > 500_000,
+    ],
+)
+def test_a_change_of_scheme_is_refused_with_a_size_on_each_side(switches):
+    with pytest.raises(ia.UndecidedError) as refusal:
+        ia.infer(lambda x: x[::-1] if switches(*x.shape) else x, NK, dtype="uint8")
+    shown = re.findall(r"at K = (\d+), N = (\d+)", str(refusal.value))
+    assert sorted(switches(int(n), int(k)) for k, n in shown) == [False, True]
+
+
+def test_an_extent_of_one_is_tried_where_its_size_is_zero():
+    with pytest.raises(ia.UndecidedError, match="at n = 0: the shape"):
+        ia.infer(np.squeeze, ["n + 1"])
+
+
+def test_assume_keeps_to_one_scheme():
+    def packer(x):
+        return padded(x, 8).reshape(-1, 8) if len(x) > 100 else x
+
+    assert_packs_alike(ia.infer(packer, ["n"], assume="n > 100"), packer, [(101,), (7777,)])
+    assert_packs_alike(ia.infer(packer, ["n"], assume="n <= 100"), packer, [(1,), (100,)])
+
+
+@pytest.mark.parametrize(
+    ("packer", "message"),
+    [
+        (lambda x: x.no_such_method(), "no_such_method.*works at none of"),
+        (lambda x: x[1:], "drops the element"),
+        (np.abs, "changes the element"),
+    ],
+)
+def test_a_packer_that_works_nowhere(packer, message):
+    with pytest.raises(ia.IndexAlgError, match=message):
+        ia.infer(packer, ["n"], assume="n < 5000")
+
+
+def random_step(rng):
+    """A function of an array of any rank."""
+    place, tile = rng.randrange(12), rng.choice((2, 3, 4, 8, 16))
+
+    def split(x):
+        x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % tile)])
+        return x.reshape(*x.shape[:-1], -1, tile)
+
+    def fuse(x):
+        return x.reshape(*x.shape[:-2], -1)
+
+    def shift(x):
+        return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(tile, 0)])
+
+    step = rng.choice((split, split, fuse, shift, lambda x: x[..., ::-1]))
+    return lambda x: step(np.moveaxis(x, place % x.ndim, -1))
+
+
+@pytest.mark.slow
+def test_random_chains_of_steps():
+    rng, inferred = random.Random(0), 0
+    for _ in range(8):
+        steps = [random_step(rng) for _ in range(3)]
+
+        def packer(x, steps=steps):
+            return steps[2](steps[1](steps[0](x)))
+
+        try:
+            layout = ia.infer(packer, NK)
+        except ia.UndecidedError:
+            continue
+        inferred += 1
+        assert_packs_alike(layout, packer, [(1, 2), (5, 131), (203, 39)])
+    assert inferred >= 7
