@@ -70,12 +70,9 @@ def _prove(text, layout):
     assert decide(same(backward(*forward(*x)), x), [inside(x, layout.shape)]) is True
     back = backward(*y.values())
     is_taken = z3.And(inside(back, layout.shape), same(forward(*back), y.values()))
-    parts = [
-        lift(read(claim_text((c,), list(y), in_full), y))
-        for c in analysis_of(layout).inverse.padding
-    ]
+    is_padding = lift(read(claim_text(analysis_of(layout).inverse.padding, list(y), in_full), y))
     box = inside(y.values(), layout.transformed_shape)
-    assert decide(z3.Or(*parts, False) != is_taken, [box]) is True
+    assert decide(z3.Or(is_padding, False) != is_taken, [box]) is True
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def test_a_layout_keeps_its_words():
     for each in (layout, layout.bind(n=8), layout.then("a, b -> b, a")):
         assert (each.bits, each.word, each.codes) == (3, "int16", "offset")
     plain = ia.Layout("i -> i", [4])
-    assert (plain.bits, plain.word, plain.codes) == (None, None, None)
+    assert (plain.bits, plain.word, plain.codes) == (None, "uint8", None)
     assert layout != ia.Layout("i -> i // 4, i % 4", ["n"], bits=3, word="int16")
     assert eval(repr(layout), vars(ia)) == pickle.loads(pickle.dumps(layout)) == layout
     assert layout != ia.Layout("i -> i // 4, i % 4", ["n"], bits=3)

@@ -197,10 +197,13 @@ class Scope(Knowledge):
         return None
 
     def _product_bound(self, atom: Atom, side: int) -> Expr | None:
+        # A factor's sign is worth a proof only if some product of sizes has a bound to reach.
+        is_capped = any(t.factors for f in self.facts if f.uses == USES_SIZES for t in f.terms)
         total: Expr = 1
         for factor in atom.factors:
             end = self._atom_bound(factor, side)
-            if end is None or not self.proves(factor.form) or not self.proves(end):
+            has_sign = self.proves(factor.form) if is_capped else self.atom_interval(factor)[0] >= 0
+            if end is None or not has_sign or not self.proves(end):
                 return None
             total *= end
         return total
