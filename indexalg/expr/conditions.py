@@ -102,6 +102,12 @@ def disjunction(claims: Iterable[Claim]) -> Claim:
     return _joined("or", claims)
 
 
+def equivalence(first: Claim, second: Claim) -> Claim:
+    """That both hold, or neither."""
+    ways = [first, second], [first.negated(), second.negated()]
+    return disjunction(map(conjunction, ways))
+
+
 def mapped(claim: Claim, function: Callable[[Comparison], Claim]) -> Claim:
     """`claim` with each comparison replaced."""
     if isinstance(claim, Comparison):

@@ -11,7 +11,15 @@ import sympy
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, branch, ceiling_division, within_limits
 from indexalg.expr.calls import TORCH_CALLS, raised
-from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
+from indexalg.expr.conditions import (
+    FALSE,
+    TRUE,
+    Claim,
+    compare,
+    conjunction,
+    disjunction,
+    equivalence,
+)
 from indexalg.expr.form import Expr, size
 from indexalg.expr.nodes import IntegerNode
 from indexalg.expr.operators import DIV, MAX, MIN, MOD
@@ -95,6 +103,9 @@ class SympyReader:
     def claim(self, node: Sympy) -> Claim:
         if node is sympy.true or node is sympy.false:
             return TRUE if node else FALSE
+        if isinstance(node, sympy.Eq | sympy.Ne) and all(map(_is_claim, node.args)):
+            same = equivalence(self.claim(node.lhs), self.claim(node.rhs))
+            return same if isinstance(node, sympy.Eq) else same.negated()
         if isinstance(node, sympy.Rel):
             return compare(self.expr(node.lhs), node.rel_op, self.expr(node.rhs))
         if isinstance(node, sympy.And):
@@ -103,6 +114,10 @@ class SympyReader:
             return disjunction([self.claim(arg) for arg in node.args])
         if isinstance(node, sympy.Not):
             return self.claim(node.args[0]).negated()
-        if isinstance(node, sympy.Implies | sympy.ITE):
+        if isinstance(node, sympy.Implies | sympy.ITE | sympy.Equivalent | sympy.Xor):
             return self.claim(node.to_nnf(simplify=False))
         raise IndexAlgError(f"{node} is no condition; write a comparison such as 'n % 4 == 0'")
+
+
+def _is_claim(node: Sympy) -> bool:
+    return isinstance(node, sympy.logic.boolalg.Boolean) and not isinstance(node, sympy.Symbol)

@@ -27,6 +27,7 @@ from indexalg.expr.conditions import (
     compare,
     conjunction,
     disjunction,
+    equivalence,
 )
 from indexalg.expr.form import Expr, has_indices, index, size
 from indexalg.expr.operators import AND, BIT_LENGTH, DIV, MOD, OR, XOR
@@ -125,7 +126,7 @@ def _name_called(node: ast.Call) -> str:
 def is_claim(node: ast.expr) -> bool:
     """Whether it is true or false, and no number."""
     match node:
-        case ast.BinOp(op=ast.BitAnd() | ast.BitOr(), right=part):
+        case ast.BinOp(op=ast.BitAnd() | ast.BitOr() | ast.BitXor(), right=part):
             return is_claim(part)
         case ast.UnaryOp(op=ast.Invert(), operand=part) | ast.Tuple(elts=[part, *_]):
             return is_claim(part)
@@ -331,6 +332,11 @@ class TextReader:
                 return Comparison(self.expr(node), "!=")
             case ast.Constant(value=bool(value)):
                 return TRUE if value else FALSE
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]) | ast.BinOp(
+                left, ast.BitXor() as op, right
+            ) if is_claim(left) and is_claim(right):
+                same = equivalence(self.claim(left), self.claim(right))
+                return same if isinstance(op, ast.Eq) else same.negated()
             case ast.Compare(ops=ops) if all(type(op) in _RELATIONS for op in ops):
                 sides = [self.expr(side) for side in (node.left, *node.comparators)]
                 relations = [_RELATIONS[type(op)] for op in ops]

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.prove.guards import (
     Case,
@@ -42,14 +43,14 @@ from indexalg.expr.conditions import (
     holds,
     parts_of,
 )
-from indexalg.expr.form import Expr, atoms_of, index
+from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.tables import is_lookup
 from indexalg.inversion import radices, tabulating
 from indexalg.inversion.padding import essential
 from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement, State, is_given, output_number, rebuilt
 from indexalg.iterators.digits import digit_choices
-from indexalg.iterators.extremes import Bounder
+from indexalg.iterators.extremes import Bounder, maximize, sheared
 from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
 _RULES = (
@@ -248,6 +249,31 @@ def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> list[Compari
     return None
 
 
+def _threshold_by_maximum(
+    mine: Case, theirs: Case, values: Sequence[Expr], domain: Domain
+) -> list[Comparison] | None:
+    """`_threshold` for a polynomial, whose terms are not greatest together."""
+    for k, value in enumerate(values):
+        if not is_irregular(mine[1][k]) and not is_irregular(theirs[1][k]):
+            continue
+        for low, high in ((mine, theirs), (theirs, mine)):
+            below, above = [
+                Domain(
+                    domain.starts,
+                    domain.stops,
+                    domain.sizes,
+                    [c for c in scope.assumed if has_indices(c.expr)],
+                )
+                for scope, _ in (low, high)
+            ]
+            if (most := maximize(below, low[1][k]).bound) is not None:
+                above, gap = sheared(above, high[1][k] - most - 1)
+                if is_proved(above, Comparison(gap)):
+                    is_above = Comparison(value - most - 1)
+                    return [is_above if high is mine else is_above.negated()]
+    return None
+
+
 def solve_piecewise(
     facts: Sequence[Fact], domain: Domain, logical: Scope, cells: Domain, find: FindSplit
 ) -> Solution | None:
@@ -270,7 +296,9 @@ def solve_piecewise(
         selector: list[Comparison] = []
         for theirs in range(mine + 1, len(cases)):
             apart = _threshold(cases[mine], cases[theirs], values)
-            if (apart := apart or _separating(images[mine], images[theirs], box, cells)) is None:
+            apart = apart or _separating(images[mine], images[theirs], box, cells)
+            apart = apart or _threshold_by_maximum(cases[mine], cases[theirs], values, domain)
+            if apart is None:
                 return None
             selector += apart
         selectors.append(conjunction(selector))

@@ -213,7 +213,8 @@ def _without_exact_quotients(expr: Expr) -> tuple[Expr, int]:
     scale = 1
     for atom in linear(expr)[0]:
         x, d = atom.args if atom.op == DIV else (0, 0)
-        if isinstance(d, int) and d > 0 and _completed_square(x) and is_always_multiple(x, d):
+        has_square = any(each.factors for each in linear(x)[0])
+        if isinstance(d, int) and d > 0 and has_square and is_always_multiple(x, d):
             expr = d * expr + linear(expr)[0][atom] * (x - d * atom.form)
             scale *= d
     return expr, scale

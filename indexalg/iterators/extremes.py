@@ -37,7 +37,14 @@ from indexalg.algebra.simplify.polynomials import cofactor, common_factor
 from indexalg.algebra.simplify.rewriting import length, shortest, simplify_one
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, Point, UndecidedError
-from indexalg.expr.arithmetic import apply, branch, for_indices, substitute, substituted_claim
+from indexalg.expr.arithmetic import (
+    apply,
+    branch,
+    for_indices,
+    substitute,
+    substituted,
+    substituted_claim,
+)
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import (
     TRUE,
@@ -63,6 +70,7 @@ from indexalg.expr.form import (
     index_atom,
     is_index,
     linear,
+    lone_atom,
     positions,
     size,
     terms_of,
@@ -70,7 +78,7 @@ from indexalg.expr.form import (
     uses_of_all,
 )
 from indexalg.expr.intervals import NEGATIVE_INFINITY
-from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD
+from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.digits import digit_choices, period
 from indexalg.limits import (
@@ -135,6 +143,35 @@ def _without_idle_caps(domain: Domain, expr: Expr) -> Domain:
     return without_caps(domain, max(MAX_SPLIT_VALUES, *numbers))
 
 
+def sheared(domain: Domain, expr: Expr) -> tuple[Domain, Expr]:
+    """The same values, with a bounded sum that `expr` squares as an index of its own.
+
+    Under `i + j < n`, a bound on `(i + j)**2` is then a product of two short facts.
+    """
+    products = {atom.factors for atom in atoms_of([expr]) if atom.factors}
+    for each in comparisons_of(domain.where):
+        strides, base = linear(each.expr)
+        own = [atom for atom in strides if atom.op == INDEX and (atom, atom) in products]
+        pivot = next((atom for atom in own if strides[atom] in (1, -1)), None)
+        if pivot is None or len(strides) < 2 or len(own) < len(strides):
+            continue
+        k, total = pivot.position, strides[pivot] * (each.expr - base)
+        least, most = domain.with_box(domain.starts, domain.stops).scope().bounds(total)
+        if least is not None and most is not None:
+            old = {pivot: 2 * pivot.form - total}
+            ends = (
+                Comparison(index(k) - domain.starts[k]),
+                Comparison(domain.stops[k] - 1 - index(k)),
+            )
+            starts, stops = list(domain.starts), list(domain.stops)
+            starts[k], stops[k] = least, most + 1
+            where = substituted([*ends, *domain.where], old)
+            return Domain(starts, stops, domain.sizes, where), simplify_one(
+                domain.sizes.scope, substitute([expr], old)[0]
+            )
+    return domain, expr
+
+
 # Guessing a bound
 
 
@@ -160,6 +197,10 @@ def _guesses(domain: Domain, scope: Scope, expr: Expr) -> Iterator[Expr]:
     yield from (math.prod(used), math.prod(used) + linear(expr)[1])
     operands = [operand for atom in atoms_of([expr]) for operand in atom.args]
     yield from filter(None, [scope.bound(each, 1) for each in (expr, *operands)])
+    quotients = [a.args for a in atoms_of([expr]) if a.op == DIV and a.uses == USES_SIZES]
+    yield from [
+        apply(DIV, x, d) + apply(MIN, apply(MOD, x, d), 1) for x, d in quotients
+    ]  # rounded up
     if domain.where:
         with contextlib.suppress(UndecidedError):
             yield domain.count
@@ -212,6 +253,8 @@ def _greatest(domain: Domain, expr: Expr) -> Expr | None:
         return None if point is None else evaluate([expr], point)[0]
     domain = _without_idle_caps(domain, expr)
     top = _at_points(domain, expr)
+    if top is None and (skewed := sheared(domain, expr))[0] is not domain:
+        top = _at_points(*skewed)
     if top is None and (multiples := multiples_of(domain)) is not None:
         top = _at_points(multiples.domain, *multiples.into([expr]))
         return None if top is None else multiples.back([top])[0]
@@ -240,11 +283,41 @@ def _at_points(domain: Domain, expr: Expr) -> Expr | None:
         yield from fitting(apply(op, a, b) for op in (MIN, MAX) for a, b in pairs)
         yield from fitting(branch(simplest(domain.sizes.scope, reached[a]), a, b) for a, b in pairs)
 
-    for top in itertools.islice(tops(), MAX_GUESSED_BOUNDS):
-        is_reached = disjunction([conjunction([reached[v], Comparison(v - top)]) for v in values])
-        if is_proved(domain, Comparison(top - expr)) and is_proved(domain, is_reached):
+    def clamped() -> Iterator[Expr]:
+        """A constant, apart from a few small sizes."""
+        most = max([value for _, value in samples])
+        guesses = _fitted(_guesses(domain, scope, expr), samples)
+        yield from fitting(apply(MIN, guess, most) for guess in guesses if uses(guess))[:1]
+
+    for top in itertools.chain(itertools.islice(tops(), MAX_GUESSED_BOUNDS), clamped()):
+        ways = [conjunction([reached[v], Comparison(v - top)]) for v in values]
+        if _is_bound(domain, expr, top) and any(
+            is_proved(domain, disjunction(some)) for some in _few_then_all(ways, samples)
+        ):
             return top
     return None
+
+
+def _is_bound(domain: Domain, expr: Expr, top: Expr) -> bool:
+    if is_proved(domain, Comparison(top - expr)):
+        return True
+    if (atom := lone_atom(top)) is None or atom.op != MIN:
+        return False
+    first, second = sorted(atom.args, key=length)  # the second matters only where it is less
+    where_less = disjunction([Comparison(second - first), Comparison(second - expr)])
+    return is_proved(domain, Comparison(first - expr)) and is_proved(domain, where_less)
+
+
+def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence[Claim]]:
+    """Each alternative multiplies the cases of a proof, so first those that the samples need."""
+    left, few = [sizes for sizes, _ in samples], []
+    while left and len(few) < MAX_GUESSED_BOUNDS < len(ways):
+        missed = {way: [s for s in left if not _value_at(branch(way, 1, 0), s)] for way in ways}
+        few.append(min(missed, key=lambda way: len(missed[way])))
+        left = missed[few[-1]]
+    if not left:
+        yield few
+    yield ways
 
 
 def _values_at_points(domain: Domain, scope: Scope, expr: Expr) -> dict[Expr, Claim]:
@@ -329,12 +402,19 @@ def _turns(domain: Domain, expr: Expr) -> Iterator[tuple[int, Expr]]:
     first wrap of a digit.
     """
     scope = domain.scope()
-    for atom in filter(is_piecewise, atoms_of([expr])):
+    atoms = atoms_of([expr, *exprs_of(domain.where)])
+    for atom in filter(is_piecewise, atoms):
         strides, base = linear(atom.args[0] - atom.args[1])
         if len(strides) == 1:
             ((term, stride),) = strides.items()
             turn = floordiv(scope, -base, stride)
-            yield from (*_solved(term.form, turn), *_solved(term.form, turn + 1))
+            for step in (0, 1, -1) if atom.op in BRANCHES else (0, 1):
+                yield from _solved(term.form, turn + step)
+    for atom in atoms:
+        if atom.op in (DIV, MOD) and has_indices(atom.args[1]):
+            with contextlib.suppress(IndexAlgError):  # the first corner may not be stored
+                (first,) = substitute(atom.args[1:], for_indices(domain.starts))
+                yield from _solved(atom.args[0], simplify_one(scope, first - 1))
     for source, places in DigitMap.within([expr], scope).cuts().items():
         least, most = scope.bounds(source)
         if least is None or most is None:

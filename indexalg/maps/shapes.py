@@ -1,7 +1,7 @@
 """The transformed shape of a map: by the shape rule, or as tight as is proved.
 
 Where the rule has no intervals for an output, it asks for the exact ends. Those come from
-`maximize`, or from the inverse, which says whether the far side of a box is reached.
+`maximize`, from a count, or from the inverse, which says whether the far side of a box is reached.
 """
 
 from __future__ import annotations
@@ -11,24 +11,37 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+from indexalg.algebra.domain.counting import count_where
 from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain, from_zero
-from indexalg.algebra.domain.sizes import Sizes, Span
+from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
-from indexalg.expr.conditions import FALSE, Comparison, conjunction, disjunction, exprs_of
+from indexalg.expr.arithmetic import digit, for_indices, substitute, substituted_claim
+from indexalg.expr.conditions import FALSE, Claim, Comparison, conjunction, disjunction, exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, index, size, size_atom, uses_of_all
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    atoms_of,
+    divisions,
+    has_indices,
+    index,
+    size,
+    size_atom,
+    uses_of_all,
+)
 from indexalg.expr.printing import expr_text, point_text
 from indexalg.expr.tables import declared_in, end_of
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.extremes import (
     Bounder,
+    Maximum,
     maximize,
     sampled_greatest,
     where_greatest,
@@ -123,7 +136,7 @@ def _exact_spans(
 def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
     if (part := domain.along_axes_of([output])).static([output]):
         domain = Domain(part.starts, part.stops, where=part.where)  # no size matters to it
-    most, is_exact = maximize(domain, output)
+    most, is_exact = _maximum(domain, output)
     least = _least(output, domain) if is_exact else None
     if most is None or least is None:
         way_out = "give the sizes as integers, or wrap" if domain.sizes else "wrap"
@@ -132,6 +145,49 @@ def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
             f"{way_out} it in a % that bounds it, or give a Layout its transformed_shape"
         )
     return least, most + 1
+
+
+def _maximum(domain: Domain, output: Expr) -> Maximum:
+    greatest = Maximum(None, False)
+    # Points seldom serve a digit whose place is a size, and may use up the budget in trying.
+    is_hard = sized_divisors(
+        [each for each in (output, *exprs_of(domain.where)) if has_indices(each)]
+    )
+    with attempt(0.99, is_extra=True) if is_hard else contextlib.nullcontext():
+        greatest = maximize(domain, output)
+    top = None if greatest.is_exact else _by_count(domain, output)
+    return greatest if top is None else Maximum(top, True)
+
+
+def _by_count(domain: Domain, output: Expr) -> Expr | None:
+    """If `n` indices have distinct values, and all values lie in `range(n)`, one is `n - 1`.
+
+    Those are all the indices, or the ones at which a digit that `output` drops is 0.
+    """
+    if not domain.sizes or not divisions(output):
+        return None
+    for where in _counted_conditions(domain, output):
+        with contextlib.suppress(IndexAlgError), attempt(3 / 4):
+            part = Domain(domain.starts, domain.stops, domain.sizes, where).along_axes_of([output])
+            top, samples = part.count - 1, sampled_greatest(domain, output)
+            if any(evaluate([top], (), sizes) != (most,) for sizes, most in samples):
+                continue
+            past = conjunction([*domain.where, Comparison(output - top - 1)])
+            passing = count_where(domain.sizes_with_points(), domain.starts, domain.stops, past)
+            if passing == 0 and is_proved(domain, Comparison(output)):
+                table = DigitMap([output], domain.sizes.scope)
+                if derive(table, ShapeRule(part), domain.with_box([0], [top + 1]), True).solution:
+                    return top
+    return None
+
+
+def _counted_conditions(domain: Domain, output: Expr) -> Iterator[Sequence[Claim]]:
+    if domain.where:
+        yield domain.where
+    for source, places in DigitMap.within([output], domain.scope()).cuts().items():
+        for low, high in itertools.pairwise(places):
+            if extent := exact_quotient(high, low):
+                yield [*domain.where, Comparison(digit(source, low, extent), "==")]
 
 
 def _least(output: Expr, domain: Domain) -> Expr | None:
@@ -239,7 +295,7 @@ def _tightest(output: Expr, loose: Expr, rule: ShapeRule) -> tuple[Expr, bool]:
     domain, ends = rule.domain, rule.ends(output)
     loose = loose if ends is None or domain.where else ends[1]
     with contextlib.suppress(IndexAlgError), attempt(1 / 2):  # the work may pass a limit
-        bound, is_exact = maximize(domain, output)
+        bound, is_exact = _maximum(domain, output)
         if bound is not None:
             return bound if is_exact else minimum(rule.scope, bound, loose), is_exact
     return loose, False

@@ -301,3 +301,33 @@ def test_slices_of_a_fused_projection_do_not_alias(first, second, width):
 def test_the_interior_does_not_branch_on_an_unrelated_loop():
     ranges = {"row": "m // 4", "io": "(n + 7) // 8", "ii": 8}
     assert ia.interior("8*io + ii < n", ranges, "io") == ia.Range(0, "n // 8")
+
+
+@pytest.mark.parametrize(
+    ("guard", "left"),
+    [
+        ("(f - 1)*x*y >= 2*x*y", "f"),
+        ("2*f*x > 3*x", "f"),
+        ("f*(x + 1) < y*(x + 1)", "fy"),
+        ("f*x == 3*x", "f"),
+        ("f*x*y != y*y", "fxy"),
+        ("f*(x - 1) >= 3*(x - 1)", "fx"),  # that factor may be 0
+    ],
+)
+def test_a_positive_factor_cancels_from_a_guard(guard, left):
+    simple = ia.simplify(guard, assume="x >= 1, y >= 1")
+    assert {each.name for each in simple.free_symbols} == set(left)
+    for values in itertools.product(range(-2, 5), range(1, 4), range(1, 4)):
+        sizes = dict(zip("fxy", values))
+        assert bool(simple.subs(sizes)) == oracle.value(guard, **sizes)
+
+
+def test_two_claims_are_compared():
+    assert ia.prove("(i // 4 < n) == (4*n - 1 >= i)")
+    assert ia.prove("(i < n) != (n <= i)") and ia.prove("(i < n) ^ (n <= i)")
+    other = "(i < n) == (n // 4 - 1 >= i // 4)"
+    assert not oracle.value(other, **ia.find_counterexample(other))
+    i, n = sympy.symbols("i n")
+    for same in (sympy.Equivalent(i < n, 2 * i + 1 < 2 * n), sympy.Xor(i < n, 2 * n <= 2 * i + 1)):
+        assert ia.prove(same)
+    assert not ia.prove(sympy.Eq(i < n, i <= n, evaluate=False))

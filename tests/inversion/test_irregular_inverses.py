@@ -358,3 +358,37 @@ def test_a_ragged_batch_with_a_symbolic_axis_that_no_condition_reads():
     )
     assert str(layout.transformed_shape) == f"({lengths.sum()}, H)"
     assert str(layout.count) == f"{lengths.sum()}*H"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_shard_that_is_halved_by_its_own_length(ranks):
+    shard = f"((n + {ranks - 1}) // {ranks})"
+    half = f"((min({shard}, n - i // {shard} * {shard}) + 1) // 2)"
+    text = f"lambda i: [i // {shard}, i % {shard} // {half}, i % {shard} % {half}]"
+    oracle.check_layout(text, ["n"], [{"n": n} for n in range(1, 14)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "output",
+    [
+        "(i + j)*(i + j + 1)//2 + j if i + j < n"
+        " else n*n - (2*n - 1 - i - j)*(2*n - i - j)//2 + n - 1 - i",
+        "i*(i + 1)//2 + j if j <= i else n*(n + 1)//2 + j*(j - 1)//2 + i",
+    ],
+)
+def test_a_square_that_is_numbered_as_two_triangles(output):
+    sizes = [{"n": n} for n in (1, 2, 5, 8)]
+    oracle.check_layout(f"lambda i, j: [{output}]", ["n", "n"], sizes, transformed_shape=["n*n"])
+
+
+@pytest.mark.slow
+def test_a_rectangle_that_is_numbered_by_wavefronts():
+    text = (
+        "lambda i, j: [(i + j)*(i + j + 1)//2 + i if i + j < m"
+        " else m*(m + 1)//2 + (i + j - m)*m + i if i + j < n"
+        " else m*n - (m + n - 1 - i - j)*(m + n - i - j)//2 + n - 1 - j]"
+    )
+    sizes = [{"m": m, "n": n} for m, n in [(1, 1), (1, 4), (3, 3), (3, 7), (5, 6)]]
+    oracle.check_layout(text, ["m", "n"], sizes, transformed_shape=["m*n"], assume="m <= n")

@@ -3,26 +3,37 @@
 The last index is summed between its bounds, which gives a polynomial in the earlier ones, and so
 on. Where it has several bounds, there is a case for each that is the tightest. An index that is
 divided by a constant is first split by its remainder.
+
+A size has too many remainders for that, so there the index is cut into digits. To count the `i < n`
+with `i // B % P == r`, it becomes `B*(P*q + p) + b`, and `n` is `B*P*Q + R`. Numbers are compared
+digit by digit, which leaves two boxes:
+
+    q < Q,   p == r,  b < B                    Q*B
+    q == Q,  p == r,  b < B,  B*p + b < R      max(min(B, R - B*r), 0)
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.prove.guards import simplest
+from indexalg.algebra.prove.guards import pruned, simplest, with_sides_simplified
 from indexalg.algebra.prove.points import StaticDomain
-from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
+from indexalg.algebra.prove.predicates import bound_on, defined_everywhere, without_quotient
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.search import is_shown
-from indexalg.algebra.simplify.division import floordiv
+from indexalg.algebra.simplify.bitwise import maximum, minimum
+from indexalg.algebra.simplify.division import floordiv, floormod
 from indexalg.algebra.simplify.polynomials import in_lowest_terms
-from indexalg.algebra.simplify.rewriting import simplify_all
-from indexalg.expr.arithmetic import apply, branch, substitute
-from indexalg.expr.branches import merged
+from indexalg.algebra.simplify.rewriting import readable, rewrite, shortest, simplify_all
+from indexalg.budget import attempt
+from indexalg.expr.arithmetic import apply, branch, substitute, substituted_claim
+from indexalg.expr.branches import is_piecewise, merged, sides_of
 from indexalg.expr.conditions import (
     TRUE,
     Claim,
@@ -35,21 +46,29 @@ from indexalg.expr.conditions import (
     exprs_of,
 )
 from indexalg.expr.form import (
+    USES_SIZES,
     Atom,
     Expr,
     Form,
     atoms_of,
     factors_of,
+    from_terms,
     has_indices,
     index,
     index_atom,
+    linear,
     positions,
     terms_of,
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import DIV, MAX, MIN, MOD
-from indexalg.limits import MAX_CASES, MAX_COUNTED_CASES, MAX_COUNTED_ROWS
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD
+from indexalg.expr.printing import expr_text, stride_rank
+from indexalg.limits import MAX_CASES, MAX_COUNTED_CASES, MAX_COUNTED_ROWS, MAX_FACTOR_VALUES
+
+_Box: TypeAlias = Mapping[Atom, tuple[Expr, Expr]]  # the least and the greatest value of each index
+
+_Case: TypeAlias = tuple[list[Comparison], _Box]
 
 
 class _Fraction(NamedTuple):
@@ -67,15 +86,38 @@ def count_where(
     """How many indices between `starts` and `stops` meet `where`, at each of the `sizes`."""
     used = positions(uses_of_all(exprs_of([where])))
     others = math.prod([b - a for k, (a, b) in enumerate(zip(starts, stops)) if k not in used])
-    limits = [Comparison(e) for k in used for e in (index(k) - starts[k], stops[k] - 1 - index(k))]
-    counter = _Counter(sizes)
-    try:
-        for case in _disjoint_cases(conjunction([*limits, where])):
-            for plain in _by_remainders(sizes, case, used):
-                counter.add(plain, used, _Fraction(1, 1))
-    except _NoFormulaError:
-        return None
-    return others * counter.total()
+    box = {index_atom(k): (starts[k], stops[k] - 1) for k in used}
+    counts = []
+    with contextlib.suppress(_NoFormulaError):
+        counter = _Counter(sizes)
+        for case in _disjoint_cases(conjunction([*_limits(box), where])):
+            counter.add_by_remainders(case, used, 1)
+        counts.append(counter.total())
+    fused_box, fused = _fused(box, where)
+    if fused != where or not all(map(_is_linear, exprs_of([where]))):
+        with contextlib.suppress(_NoFormulaError), attempt(1 / 2, is_extra=True):
+            counts.append(_DigitCounter(sizes, len(starts)).count(fused_box, fused))
+    return others * min(counts, key=lambda count: len(expr_text(count))) if counts else None
+
+
+def _limits(box: _Box) -> list[Comparison]:
+    return [
+        Comparison(e) for a, (least, most) in box.items() for e in (a.form - least, most - a.form)
+    ]
+
+
+def _is_linear(expr: Expr) -> bool:
+    return all(atom.op == INDEX and isinstance(k, int) for atom, k in linear(expr)[0].items())
+
+
+def _fused(box: _Box, where: Claim) -> tuple[_Box, Claim]:
+    """Two indices that occur only as `outer * inner_extent + inner` become one."""
+    for inner, outer in itertools.permutations([atom for atom in box if box[atom][0] == 0], 2):
+        extent, alone = box[inner][1] + 1, substituted_claim(where, {outer: 0})
+        if substituted_claim(alone, {inner: inner.form + extent * outer.form}) == where:
+            whole = 0, extent * (box[outer][1] + 1) - 1
+            return _fused({**_apart_from(outer, box), inner: whole}, alone)
+    return box, where
 
 
 def _disjoint_cases(claim: Claim) -> list[list[Comparison]]:
@@ -123,6 +165,10 @@ class _Counter:
         self._sizes = sizes
         self._counts: dict[Claim, list[_Fraction]] = {}  # each where the sizes meet that claim
 
+    def add_by_remainders(self, case: list[Comparison], used: Sequence[int], weight: Expr) -> None:
+        for plain in _by_remainders(self._sizes, case, used):
+            self.add(plain, used, _Fraction(weight, 1))
+
     def add(self, case: list[Comparison], used: Sequence[int], weight: _Fraction) -> None:
         """The sum of `weight` over the values of the indices `used` that meet `case`."""
         if is_shown(self._sizes, conjunction(case).negated()):
@@ -169,7 +215,184 @@ class _Counter:
             parts[claim] = floordiv(self._sizes, numerator, denominator)
         if (joined := _by_stretches(self._sizes, parts)) is not None:
             return joined
-        return sum([branch(claim, part, 0) for claim, part in parts.items()])
+        return sum([_only_where(self._sizes, claim, part) for claim, part in parts.items()])
+
+
+def _only_where(sizes: Scope, claim: Claim, count: Expr) -> Expr:
+    """A count that is 0 by itself where `claim` fails needs no branch."""
+    is_needless = disjunction([claim, Comparison(count, "==")])
+    is_defined = defined_everywhere([count], sizes) == (count,)
+    return count if is_defined and is_shown(sizes, is_needless) else branch(claim, count, 0)
+
+
+class _DigitCounter(_Counter):
+    """Each step trades a case for plainer ones that have as many points.
+
+    The linear comparisons of a case keep it within its `box`, which is for the rewrite rules.
+    """
+
+    def __init__(self, sizes: Scope, rank: int) -> None:
+        super().__init__(sizes)
+        self._positions = itertools.count(rank)  # for new indices
+        self._steps = iter(range(MAX_COUNTED_CASES))
+
+    def count(self, box: _Box, where: Claim) -> Expr:
+        for case in _disjoint_cases(conjunction([*_limits(box), where])):
+            self._add(case, box)
+        total = with_sides_simplified(self._sizes, self.total())
+        return readable([shortest(self._sizes, total)])[0]
+
+    def _add(self, case: list[Comparison], box: _Box) -> None:
+        if next(self._steps, None) is None:
+            raise _NoFormulaError
+        scope = Scope({**self._sizes.limits, **box}, self._sizes.assumed)
+        exprs = substitute(exprs_of(case), {}, functools.partial(rewrite, scope))
+        case = [Comparison(in_lowest_terms(expr)) for expr in dict.fromkeys(exprs)]
+        if is_shown(self._sizes, conjunction(case).negated()):
+            return
+        if operators := [atom for atom in atoms_of(exprs) if atom.args and has_indices(atom.form)]:
+            parts = self._without(operators[0], case, box, scope)
+        else:
+            parts = _by_top_digit(case, box, scope, self._sizes) or _without_equation(case, box)
+            parts = parts or _by_each_value(case, box, scope)
+        for part in parts:
+            self._add(*part)
+        if not parts:
+            self._add_linear(case, box)
+
+    def _without(self, atom: Atom, case: list[Comparison], box: _Box, scope: Scope) -> list[_Case]:
+        """A piece gives a case for each side, and a division the two digits of its dividend."""
+        if is_piecewise(atom):
+            test, then, otherwise = sides_of(atom)
+            return [
+                ([*_replaced(case, {atom: side}), *way], box)
+                for holding, side in ((test, then), (test.negated(), otherwise))
+                for way in _disjoint_cases(holding)
+            ]
+        if atom.op not in (DIV, MOD) or has_indices(d := atom.args[1]) or not scope.proves(d - 1):
+            raise _NoFormulaError
+        x = atom.args[0]
+        least, most = scope.bounds(x)
+        if (old := _unit_index(x)) is None or least is None or most is None:
+            return [(_multiplied_out(case, scope), box)]
+        high, low = index_atom(next(self._positions)), index_atom(next(self._positions))
+        values = {old: old.form + terms_of(x)[old] * (d * high.form + low.form - x)}
+        values[atom] = high.form if atom.op == DIV else low.form
+        digits: _Box = {
+            high: (floordiv(scope, least, d), floordiv(scope, most, d)),
+            low: (0, d - 1),
+        }
+        return [
+            (
+                [*_limits({low: digits[low]}), *_replaced(case, values)],
+                {**_apart_from(old, box), **digits},
+            )
+        ]
+
+    def _add_linear(self, case: list[Comparison], box: _Box) -> None:
+        """An index that is tied to no other only multiplies the count by its length."""
+        weight: Expr = 1
+        tied, filled = [], []  # the rest matters only where no length so far is 0
+        for atom in box:
+            own = [each for each in case if uses(each.expr) & atom.uses]
+            if uses_of_all(exprs_of(own)) & ~USES_SIZES != atom.uses:
+                tied.append(atom)
+                continue
+            case = [each for each in case if each not in own]
+            lower, upper = self._bounds(own, [*case, *filled], atom.form)
+            known = self._sizes.assuming([*[c for c in case if not has_indices(c.expr)], *filled])
+            lengths = [most + 1 - least for least in lower for most in upper]
+            length = functools.reduce(functools.partial(minimum, known), lengths)
+            weight *= pruned(known, maximum(known, length, 0))
+            filled += [Comparison(each - 1) for each in lengths]
+        scaled = _scaled_indices(case)
+        if len(scaled) > 1:
+            self.add_by_remainders(case, sorted([atom.position for atom in tied]), weight)
+        else:  # summed last, its bounds hold no index
+            tied.sort(key=lambda atom: atom not in scaled)
+            self.add(case, [atom.position for atom in tied], _Fraction(weight, 1))
+
+
+def _multiplied_out(case: list[Comparison], scope: Scope) -> list[Comparison]:
+    for k, (expr, _) in enumerate(case):
+        if isinstance(expr, Form) and (plain := without_quotient(scope, expr)) is not None:
+            return [*case[:k], Comparison(plain), *case[k + 1 :]]
+    raise _NoFormulaError
+
+
+def _apart_from(atom: Atom, box: _Box) -> dict[Atom, tuple[Expr, Expr]]:
+    return {other: ends for other, ends in box.items() if other is not atom}
+
+
+def _scaled_indices(case: list[Comparison]) -> list[Atom]:
+    """Those that have a stride where they are added to another."""
+    sums = [strides for expr, _ in case if len(strides := linear(expr)[0]) > 1]
+    return list(dict.fromkeys([a for each in sums for a, k in each.items() if k not in (1, -1)]))
+
+
+def _by_each_value(case: list[Comparison], box: _Box, scope: Scope) -> list[_Case]:
+    for atom in _scaled_indices(case):
+        least, most = scope.atom_interval(atom)
+        if most - least < MAX_FACTOR_VALUES:
+            values = range(least, most + 1)
+            return [(_replaced(case, {atom: value}), _apart_from(atom, box)) for value in values]
+    return []
+
+
+def _replaced(case: list[Comparison], values: Mapping[Atom, Expr]) -> list[Comparison]:
+    return list(map(Comparison, substitute(exprs_of(case), values)))
+
+
+def _unit_index(expr: Expr) -> Atom | None:
+    """One that `expr` can be solved for, if it is linear."""
+    strides = linear(expr)[0]
+    if any(atom.op != INDEX for atom in strides):
+        return None
+    return next((atom for atom, stride in strides.items() if stride in (1, -1)), None)
+
+
+def _equations(case: list[Comparison]) -> dict[Atom, Expr]:
+    """What is 0, by the index that it gives."""
+    zeros = [expr for expr, _ in case if Comparison(-expr) in case]
+    return {atom: zero for zero in zeros if (atom := _unit_index(zero))}
+
+
+def _without_equation(case: list[Comparison], box: _Box) -> list[_Case]:
+    for atom, zero in _equations(case).items():
+        value = atom.form - terms_of(zero)[atom] * zero
+        return [(_replaced(case, {atom: value}), _apart_from(atom, box))]
+    return []
+
+
+def _by_top_digit(case: list[Comparison], box: _Box, scope: Scope, sizes: Scope) -> list[_Case]:
+    """With `0 <= low < d`, `d*top + low < n` if `top < n // d`, or they tie and `low < n % d`."""
+    given = _equations(case)
+    for each in case:
+        strides, base = linear(each.expr)
+        if len(strides.keys() - given.keys()) < 2:
+            continue
+        atom = max(strides, key=lambda atom: stride_rank(strides[atom]))
+        sign = scope.sign(strides[atom])
+        d, top = sign * strides[atom], -sign * atom.form
+        low, rest = base - d * top - each.expr, [other for other in case if other != each]
+        if (
+            atom in given
+            or d == 1
+            or not scope.proves(d - 1)
+            or (least := scope.bound(low, -1)) is None
+        ):
+            continue
+        # Sizes that are added to `low`, such as the start of one block, are best left with it.
+        offset = from_terms({each: -k for each, k in terms_of(base).items() if k < 0})
+        for shift in dict.fromkeys([offset - least, -least]):
+            digit, n = low + shift, base + 1 + shift
+            is_digit = conjunction([Comparison(digit), Comparison(d - 1 - digit)])
+            # Not on `scope`, whose box may rest on the comparison that goes.
+            if is_shown(sizes, disjunction([conjunction(rest).negated(), is_digit])):
+                room, left = floordiv(scope, n, d) - top, floormod(scope, n, d) - 1 - digit
+                tie = list(map(Comparison, (room, -room, left)))
+                return [([*rest, Comparison(room - 1)], box), ([*rest, *tie], box)]
+    return []
 
 
 def _by_stretches(sizes: Scope, parts: Mapping[Claim, Expr]) -> Expr | None:

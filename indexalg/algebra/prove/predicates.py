@@ -10,6 +10,7 @@ from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv, floormod, period_of
 from indexalg.algebra.simplify.polynomials import (
     by_atom,
+    cofactor,
     common_factor,
     content,
     scaled_down,
@@ -19,7 +20,16 @@ from indexalg.algebra.simplify.rewriting import shortest
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, TRUE, Comparison
-from indexalg.expr.form import USES_SIZES, Expr, Form, atoms_of, divisions, has_indices, linear
+from indexalg.expr.form import (
+    USES_SIZES,
+    Expr,
+    Form,
+    atoms_of,
+    divisions,
+    has_indices,
+    linear,
+    terms_of,
+)
 from indexalg.expr.intervals import Infinite, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MOD, POW2, Operator
 from indexalg.expr.printing import stride_rank
@@ -54,12 +64,26 @@ def without_low_digits(scope: Scope, expr: Form) -> Expr | None:
     return None
 
 
+def without_positive_factor(scope: Scope, expr: Expr) -> Expr | None:
+    """`expr` over a factor of sizes that is at least 1, which leaves its sign as it is."""
+    for size in dict.fromkeys(each for term in terms_of(expr) for each in term.factors):
+        slope, rest = by_atom(expr, size)
+        shared = common_factor([slope, rest]) if rest else size.form
+        if isinstance(shared, Form) and not has_indices(shared) and scope.proves(shared - 1):
+            return cofactor(expr, shared)
+    return None
+
+
 def _inequality(scope: Scope, expr: Expr) -> Comparison:
     while not isinstance(expr, int):
         expr = scaled_down(expr, content(expr))
         simpler = without_quotient(scope, expr)
         if simpler is None:
             simpler = without_low_digits(scope, expr)
+        if simpler is None and not has_indices(expr):
+            simpler = without_positive_factor(scope, expr)
+            if simpler is None and (strict := without_positive_factor(scope, expr + 1)):
+                simpler = strict - 1
         if simpler is None:
             break
         expr = without_constants(scope, simpler)
@@ -79,6 +103,8 @@ def without_constants(scope: Scope, expr: Expr) -> Expr:
 
 def _equation(scope: Scope, expr: Expr) -> Comparison:
     expr = shortest(scope, expr) if isinstance(expr, Form) and len(expr.terms) > 1 else expr
+    while smaller := without_positive_factor(scope, expr):
+        expr = smaller
     if isinstance(expr, int):
         return FALSE if expr else TRUE
     if expr.const % content(expr):
