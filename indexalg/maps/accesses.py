@@ -13,6 +13,7 @@ What is left is counted as the cells that a right inverse serves, or as regions.
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,7 @@ from indexalg.expr.form import (
     uses_of_all,
 )
 from indexalg.expr.symbols import adopt_all
+from indexalg.expr.tables import declared_in
 from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
 from indexalg.iterators.digits import find_cut
 from indexalg.iterators.extremes import maximize
@@ -217,9 +219,17 @@ def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
     every = list(map(size, {*first.size_names, *second.size_names}))
     sizes = Domain.of((), every, symbols, condition)
     check_is_consistent(sizes, condition, ())
-    domains = [each.domain for each in (first, second)]
-    one, other = [Domain(each.starts, each.stops, sizes.sizes, each.where) for each in domains]
-    return _collision(Access(first.outputs, one), Access(second.outputs, other))
+    shared = copy.copy(sizes.sizes)
+    shared.tables = declared_in(
+        [*first.outputs, *second.outputs, *exprs_of([*first.where, *second.where, *condition])]
+    )
+    one, other = [
+        Access(
+            each.outputs, Domain(each.domain.starts, each.domain.stops, shared, each.domain.where)
+        )
+        for each in (first, second)
+    ]
+    return _collision(one, other)
 
 
 def find_race(layout: Analysis, parallel: Sequence[int]) -> Collision | None:

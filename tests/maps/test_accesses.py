@@ -146,3 +146,13 @@ def test_bad_arguments():
     small, large = (ia.Layout("i -> i", ["n"], assume=each) for each in ("n < 4", "n > 4"))
     with pytest.raises(ia.IndexAlgError, match="no sizes"):
         small.find_overlap(large)
+
+
+def test_pages_that_come_at_run_time():
+    for distinct in (True, False):
+        pages = ia.table("pages", shape=(2, 3), below=6, distinct=distinct)
+        cache = ia.Layout("b, t -> pages[b, t // 4], t % 4", (2, 12), assume=[pages])
+        overlap = cache[0].find_overlap(cache[1])
+        assert (overlap is None) == (cache.find_race("b") is None) == distinct
+    bound = cache.bind(**overlap.sizes)
+    assert bound(0, *overlap.first) == bound(1, *overlap.second)
