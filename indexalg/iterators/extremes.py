@@ -304,7 +304,10 @@ def _is_bound(domain: Domain, expr: Expr, top: Expr) -> bool:
     if (atom := lone_atom(top)) is None or atom.op != MIN:
         return False
     first, second = sorted(atom.args, key=length)  # the second matters only where it is less
-    where_less = disjunction([Comparison(second - first), Comparison(second - expr)])
+    larger, quotient = expr, lone_atom(expr)
+    if quotient and quotient.op == DIV and domain.scope().proves(quotient.args[0]):
+        larger = quotient.args[0]  # which spares a product
+    where_less = disjunction([Comparison(second - first), Comparison(second - larger)])
     return is_proved(domain, Comparison(first - expr)) and is_proved(domain, where_less)
 
 

@@ -333,8 +333,6 @@ def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
         if atom.op == MOD:
             yield Comparison(own - rest, "==")
             rest = own
-        elif has_indices(d) and scope.interval(x)[0] >= 0:
-            yield Comparison(x - own)  # spares a product
         if isinstance(d, int) and any(a.factors for a in terms_of(x)) and is_always_multiple(x, d):
             yield Comparison(rest, "==")
         positive = conjunction([Comparison(d - 1), Comparison(rest), Comparison(d - 1 - rest)])
