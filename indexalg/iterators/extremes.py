@@ -313,7 +313,8 @@ def _is_bound(domain: Domain, expr: Expr, top: Expr) -> bool:
 
 def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence[Claim]]:
     """Each alternative multiplies the cases of a proof, so first those that the samples need."""
-    left, few = [sizes for sizes, _ in samples], []
+    few: list[Claim] = []
+    left = [sizes for sizes, _ in samples]
     while left and len(few) < MAX_GUESSED_BOUNDS < len(ways):
         missed = {way: [s for s in left if not _value_at(branch(way, 1, 0), s)] for way in ways}
         few.append(min(missed, key=lambda way: len(missed[way])))

@@ -1,5 +1,6 @@
 """Counts and tight shapes where the divisor is a size, against enumeration."""
 
+import contextlib
 import itertools
 import random
 
@@ -111,3 +112,9 @@ def test_a_tight_shape_is_the_least(outputs, shape, where, assume):
         if cells := [oracle.function(text, sizes)(*p) for p in _stored(shape, where, sizes)]:
             least = tuple(max(axis) + 1 for axis in zip(*cells))
             assert oracle.value(layout.transformed_shape, **sizes) == least, sizes
+
+
+@pytest.mark.parametrize("where", ["2*i*j + k < n", "j > 0 and k % j == i", "k // (j + 1) < i + n"])
+def test_what_multiplies_or_divides_indices_is_exact_or_undecided(where):
+    with contextlib.suppress(ia.UndecidedError):
+        _counted([2, 2, "n"], where, ())

@@ -32,6 +32,7 @@ from indexalg.algebra.simplify.division import floordiv, floormod
 from indexalg.algebra.simplify.polynomials import in_lowest_terms
 from indexalg.algebra.simplify.rewriting import readable, rewrite, shortest, simplify_all
 from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, branch, substitute, substituted_claim
 from indexalg.expr.branches import is_piecewise, merged, sides_of
 from indexalg.expr.conditions import (
@@ -67,7 +68,6 @@ from indexalg.expr.printing import expr_text, stride_rank
 from indexalg.limits import MAX_CASES, MAX_COUNTED_CASES, MAX_COUNTED_ROWS, MAX_FACTOR_VALUES
 
 _Box: TypeAlias = Mapping[Atom, tuple[Expr, Expr]]  # the least and the greatest value of each index
-
 _Case: TypeAlias = tuple[list[Comparison], _Box]
 
 
@@ -93,9 +93,10 @@ def count_where(
         for case in _disjoint_cases(conjunction([*_limits(box), where])):
             counter.add_by_remainders(case, used, 1)
         counts.append(counter.total())
-    fused_box, fused = _fused(box, where)
-    if fused != where or not all(map(_is_linear, exprs_of([where]))):
-        with contextlib.suppress(_NoFormulaError), attempt(1 / 2, is_extra=True):
+    # A value that is tried for an index may make a divisor 0.
+    with contextlib.suppress(_NoFormulaError, IndexAlgError), attempt(1 / 2, is_extra=True):
+        fused_box, fused = _fused(box, where)
+        if fused != where or not all(map(_is_linear, exprs_of([where]))):
             counts.append(_DigitCounter(sizes, len(starts)).count(fused_box, fused))
     return others * min(counts, key=lambda count: len(expr_text(count))) if counts else None
 
@@ -252,6 +253,8 @@ class _DigitCounter(_Counter):
             return
         if operators := [atom for atom in atoms_of(exprs) if atom.args and has_indices(atom.form)]:
             parts = self._without(operators[0], case, box, scope)
+        elif any(atom.factors for expr in exprs for atom in linear(expr)[0]):
+            raise _NoFormulaError
         else:
             parts = _by_top_digit(case, box, scope, self._sizes) or _without_equation(case, box)
             parts = parts or _by_each_value(case, box, scope)
@@ -278,21 +281,16 @@ class _DigitCounter(_Counter):
         high, low = index_atom(next(self._positions)), index_atom(next(self._positions))
         values = {old: old.form + terms_of(x)[old] * (d * high.form + low.form - x)}
         values[atom] = high.form if atom.op == DIV else low.form
-        digits: _Box = {
-            high: (floordiv(scope, least, d), floordiv(scope, most, d)),
-            low: (0, d - 1),
-        }
-        return [
-            (
-                [*_limits({low: digits[low]}), *_replaced(case, values)],
-                {**_apart_from(old, box), **digits},
-            )
-        ]
+        remainders: _Box = {low: (0, d - 1)}
+        quotients = floordiv(scope, least, d), floordiv(scope, most, d)
+        box = {**_apart_from(old, box), high: quotients, **remainders}
+        return [([*_limits(remainders), *_replaced(case, values)], box)]
 
     def _add_linear(self, case: list[Comparison], box: _Box) -> None:
         """An index that is tied to no other only multiplies the count by its length."""
         weight: Expr = 1
-        tied, filled = [], []  # the rest matters only where no length so far is 0
+        filled: list[Comparison] = []  # the rest matters only where no length so far is 0
+        tied = []
         for atom in box:
             own = [each for each in case if uses(each.expr) & atom.uses]
             if uses_of_all(exprs_of(own)) & ~USES_SIZES != atom.uses:
@@ -375,12 +373,8 @@ def _by_top_digit(case: list[Comparison], box: _Box, scope: Scope, sizes: Scope)
         sign = scope.sign(strides[atom])
         d, top = sign * strides[atom], -sign * atom.form
         low, rest = base - d * top - each.expr, [other for other in case if other != each]
-        if (
-            atom in given
-            or d == 1
-            or not scope.proves(d - 1)
-            or (least := scope.bound(low, -1)) is None
-        ):
+        least = scope.bound(low, -1)
+        if atom in given or d == 1 or least is None or not scope.proves(d - 1):
             continue
         # Sizes that are added to `low`, such as the start of one block, are best left with it.
         offset = from_terms({each: -k for each, k in terms_of(base).items() if k < 0})
