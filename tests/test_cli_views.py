@@ -63,6 +63,22 @@ def test_the_picture_is_of_the_layout_that_was_asked_about(tmp_path, arguments, 
     assert label in (tmp_path / "a.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("#ttg.padded_shared<[2:+1] {order = [0], shape = [4]}>", "0 1 . 2 3"),
+        (
+            "%0 = linalg.pack %a padding_value(%z : f32) inner_dims_pos = [0] inner_tiles = [4]\n"
+            "  into %b : tensor<6xf32> -> tensor<2x4xf32> loc(#loc3)",
+            "4 5 . .",
+        ),
+    ],
+)
+def test_a_pasted_text_with_padding_brings_its_shape(capsys, text, cells):
+    assert main([text, "--grid"]) == 0
+    assert capsys.readouterr().out.rstrip().endswith(cells)
+
+
 @draws
 def test_a_map_that_is_refused_is_still_explained_and_drawn(capsys, tmp_path):
     assert main(["i -> i // 2", "--shape", "4", "--explain", "--grid", "--plot", "a.png"]) == 1
