@@ -14,8 +14,8 @@ from indexalg.arrays.views import Memory
 from indexalg.nests.listing import block_count, block_counts
 from indexalg.nests.nest import all_loops, offset_of, row_major, stride_of
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.threads import share, thread_limit
 from indexalg.repack.plan import Piece, in_writing_order
+from indexalg.repack.threads import share, thread_limit
 
 TRANSPOSES = [  # shape, order of the axes, item size: the dense workloads of repack.py
     ((4096, 4096), (1, 0), 4),

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import sympy
 
 from indexalg.algebra.domain.sizes import Span
+from indexalg.arrays.torch_library import unread
 from indexalg.arrays.views import shape_of
 from indexalg.budget import budgeted, depth_limited
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
@@ -373,7 +374,7 @@ class IndexMap:
                 names = ", ".join(found.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
         with found.refusals(is_budgeted=False):
-            return Repacker(found).pack(array, pad_value)
+            return unread(Repacker(found).pack)(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
         """Compose two maps: first this one, then `other`.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,16 +50,67 @@ class JaxLibrary(TracingLibrary):
                 array = operations[name](array, argument)
         return array
 
-    def flat(self, array: Any) -> Any:
-        return array.reshape(array.size)
+    def shape(self, array: Any) -> tuple[int, ...]:
+        return tuple(map(self.pinned_size, array.shape))
 
-    def pick(self, parts: Sequence[Any], picks: np.ndarray[Any, Any], like: Any) -> Any:
+    def extents(self, array: Any) -> tuple[Any, ...]:
+        return tuple(array.shape)
+
+    def pinned_size(self, size: Any) -> int:
+        if sys.modules["jax"].export.is_symbolic_dim(size):
+            raise IndexAlgError(f"this needs the value of the symbolic dimension {size}")
+        return int(size)
+
+    def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
+        core = sys.modules["jax"].core
+        return (core.max_dim if is_max else core.min_dim)(first, second)
+
+    def require_of_sizes(self, test: Callable[..., Any], sizes: Sequence[Any], claim: str) -> bool:
+        """To JAX `==` is false where it is not shown, so only a test that passes is believed."""
+        from jax._src.export.shape_poly import shape_assertion  # which has no public name
+
         jax = sys.modules["jax"]
-        kind = jax.dtypes.canonicalize_dtype(np.int64)
-        if picks.max(initial=0) > np.iinfo(kind).max:
-            raise IndexAlgError(f"{kind} cannot number so many elements; set jax_enable_x64")
-        taken = jax.numpy.take(jax.numpy.concatenate(parts), picks.astype(kind), mode="clip")
-        return taken.reshape(picks.shape)  # from an empty array, `take` loses the shape
+        if not any(map(jax.export.is_symbolic_dim, sizes)):
+            return bool(test(sizes))
+        with contextlib.suppress(jax.errors.InconclusiveDimensionOperation):
+            if test(sizes):
+                return True
+        shape_assertion(test([self.indices(size, None) for size in sizes]), error_message=claim)
+        return True
+
+    @property
+    def module(self) -> Any:
+        return sys.modules["jax"].numpy
+
+    @property
+    def index_bits(self) -> int:
+        return 8 * int(sys.modules["jax"].dtypes.canonicalize_dtype(np.int64).itemsize)
+
+    def arange(self, stop: Any, like: Any) -> Any:
+        return self.module.arange(stop, dtype=f"int{self.index_bits}")
+
+    def indices(self, values: Any, like: Any) -> Any:
+        kind = np.iinfo(f"int{self.index_bits}")
+        if isinstance(values, np.ndarray):  # too large an entry must not wrap into range
+            values = np.where(values > kind.max, -1, values).clip(kind.min)
+        return self.module.asarray(values).astype(kind.dtype)
+
+    def take(self, array: Any, indices: Sequence[Any]) -> Any:
+        return array.at[tuple(indices)].get(mode="clip")
+
+    def scattered(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
+        if is_stored is not None:
+            cells = [self.module.where(is_stored, cells[0], target.shape[0]), *cells[1:]]
+        return target.at[tuple(cells)].set(rows, mode="drop")
+
+    def running_maximum(self, values: Any) -> Any:
+        return sys.modules["jax"].lax.cummax(values)
+
+    def sorted(self, values: Any) -> Any:
+        return values.sort()
+
+    def copy(self, array: Any) -> Any:
+        return array
 
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
         return array
@@ -99,6 +151,9 @@ class JaxLibrary(TracingLibrary):
     def require(self, flag: Any, message: str) -> None:
         sys.modules["jax"].debug.callback(functools.partial(_refuse_unless, message), flag)
 
+    def require_if_possible(self, flag: Any, message: str) -> None:
+        _checked_unless_exported().bind(flag, message=message)
+
     def has_values(self, array: Any) -> bool:
         return not self.is_traced(array)
 
@@ -115,6 +170,36 @@ def _check_exists(dtype: str) -> None:
 def _refuse_unless(message: str, flag: Any) -> None:
     if not flag:
         raise IndexAlgError(message)
+
+
+@functools.cache
+def _checked_unless_exported() -> Any:
+    """A primitive that calls the host if its flag is false. `jax.export` cannot store that call."""
+    import jax
+    from jax._src.debugging import debug_effect  # which has no public name
+    from jax.extend.core import Primitive
+    from jax.interpreters import batching, mlir
+
+    def check(flag: Any, message: str) -> list[Any]:
+        refuse = functools.partial(_refuse_unless, message, False)
+        jax.lax.cond(flag, lambda: None, lambda: jax.debug.callback(refuse))
+        return []
+
+    def lower(context: Any, flag: Any, message: str) -> Any:
+        if context.module_context.lowering_parameters.for_export:
+            return []
+        return mlir.lower_fun(check)(context, flag, message=message)
+
+    primitive = Primitive("indexalg_require")
+    primitive.multiple_results = True
+    primitive.def_impl(lambda flag, message: _refuse_unless(message, flag) or [])
+    primitive.def_effectful_abstract_eval(lambda flag, message: ([], {debug_effect}))
+    mlir.register_lowering(primitive, lower)
+    batching.primitive_batchers[primitive] = lambda flags, _, message: (
+        primitive.bind(flags[0].all(), message=message),
+        [],
+    )
+    return primitive
 
 
 def _padded(array: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -61,6 +61,45 @@ class Library:
     def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
         """Its shape, if a quick look shows it to be plain, contiguous, aligned and of `dtype`."""
         return None
+
+    # Sizes, which a tracer may keep symbolic.
+
+    def extents(self, array: Any) -> tuple[Any, ...]:
+        """As `shape`, without fixing a size that is symbolic."""
+        return self.shape(array)
+
+    def pinned_size(self, size: Any) -> int:
+        """Its value, which is then the only one that the graph serves."""
+        return int(size)
+
+    def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
+        return max(first, second) if is_max else min(first, second)
+
+    def require_of_sizes(self, test: Callable[..., Any], sizes: Sequence[Any], claim: str) -> bool:
+        """False if `test(sizes)` fails. Otherwise a graph refuses the sizes at which it would."""
+        return bool(test(sizes))
+
+    # Arrays of indices, on the device of `like`.
+
+    @property
+    def module(self) -> Any:
+        """Where its functions such as `where` are."""
+        return np
+
+    @property
+    def index_bits(self) -> int:
+        return 64
+
+    def arange(self, stop: Any, like: Any) -> Any:
+        return np.arange(stop, dtype=np.int64)
+
+    def indices(self, values: Any, like: Any) -> Any:
+        """From a size, or from integers of numpy or of this library."""
+        return np.asarray(values, np.int64)
+
+    def take(self, array: Any, indices: Sequence[Any]) -> Any:
+        """`array[indices]`, for arrays of indices that are in range."""
+        return array[tuple(indices)]
 
     # Its dtypes.
 
@@ -233,12 +272,16 @@ class TracingLibrary(Library, ABC):
         """A new array. `pad` is a number, or an array of rank 0 with the same dtype."""
 
     @abstractmethod
-    def flat(self, array: Any) -> Any:
-        """The elements in row-major order."""
+    def scattered(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
+        """A new array like `target`, with each of `rows` that `is_stored` at its cell."""
 
     @abstractmethod
-    def pick(self, parts: Sequence[Any], picks: np.ndarray[Any, Any], like: Any) -> Any:
-        """`concatenate(parts)[picks]`, in the dtype of `like`."""
+    def running_maximum(self, values: Any) -> Any:
+        """Of one row."""
+
+    @abstractmethod
+    def sorted(self, values: Any) -> Any:
+        """Of one row."""
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
@@ -272,8 +315,16 @@ class TracingLibrary(Library, ABC):
     def write(self, target: Any, values: Any) -> Any:
         """`target`, now holding `values`."""
 
+    def overwritten(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
+        """As `scattered`, but in place if it can be."""
+        return self.scattered(target, cells, rows, is_stored)
+
+    def require_if_possible(self, flag: Any, message: str) -> None:
+        """As `require`, but left out of a graph that could not be stored with it."""
+        self.require(flag, message)
+
     def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
-        """Whether it has these steps for the dtype of `like`."""
+        """Whether it has these steps for the dtype of `like`, and at all of their sizes."""
         return True
 
     def cast_number(self, name: str, values: Any, like: Any) -> Any | None:
@@ -286,6 +337,14 @@ class TracingLibrary(Library, ABC):
 
     def copyable(self, array: Any) -> Any:
         """The same bits in a dtype that it can copy."""
+        return array
+
+    def indexable(self, array: Any) -> Any:
+        """The same bits in a dtype that it can index and select."""
+        return array
+
+    def dense(self, array: Any, like: Any) -> Any:
+        """The same bits in the dtype of `like`, and in row-major order."""
         return array
 
     def check_write_from(self, source: Any) -> None:

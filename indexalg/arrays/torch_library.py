@@ -8,7 +8,6 @@ Torch has no public test for most of that, so `tests/repack/test_tensors.py` tri
 from __future__ import annotations
 
 import functools
-import math
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -23,6 +22,9 @@ NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of 
 _INTEGER = re.compile(r"u?int(8|16|32|64)")
 _OPAQUE = re.compile(rf"{NARROW_INTEGER.pattern}|bits.*|float4_.*")
 _CAN_FLIP = re.compile(r"bool|uint8|int(8|16|32|64)|b?float(16|32|64)|complex(64|128)")
+_CAN_INDEX = re.compile(
+    r"bool|uint8|int(8|16|32|64)|b?float(16|32|64)|complex(64|128)|float8_e[45]m.*"
+)
 _CAN_PAD = re.compile(rf"{_CAN_FLIP.pattern}|uint(16|32)|float8_e[45]m.*")
 
 
@@ -69,6 +71,41 @@ class TorchLibrary(TracingLibrary):
         end = (array.storage_offset() + array.numel()) * array.element_size()
         fits = end <= array.untyped_storage().nbytes() and not array.data_ptr() % alignment
         return array.shape if fits else None
+
+    def extents(self, array: Any) -> tuple[Any, ...]:
+        """Only `torch.compile` and `torch.export` keep the guards that a symbolic size needs."""
+        return tuple(array.shape) if self.module.compiler.is_compiling() else self.shape(array)
+
+    def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
+        return (self.module.sym_max if is_max else self.module.sym_min)(first, second)
+
+    def require_of_sizes(self, test: Callable[..., Any], sizes: Sequence[Any], claim: str) -> bool:
+        from torch.fx.experimental.symbolic_shapes import guard_or_true
+
+        if is_met := guard_or_true(flag := test(sizes)):
+            self.module._check(flag, lambda: claim)  # for a size that depends on data
+        return bool(is_met)
+
+    @property
+    def module(self) -> Any:
+        return sys.modules["torch"]
+
+    def arange(self, stop: Any, like: Any) -> Any:
+        return self.module.arange(stop, device=like.device)
+
+    def indices(self, values: Any, like: Any) -> Any:
+        torch = self.module
+        if isinstance(values, np.ndarray):
+            return on_device(values.astype(np.int64), like)
+        if isinstance(values, torch.Tensor):
+            return values.to(like.device, torch.int64) if _differs(values, like) else values
+        return torch.full((), values, dtype=torch.int64, device=like.device)
+
+    def take(self, array: Any, indices: Sequence[Any]) -> Any:
+        """Torch reads an index of rank 0 as a number, which a graph does not have."""
+        if all(each.ndim for each in indices):
+            return array[tuple(indices)]
+        return array[tuple([each[None] for each in self.module.broadcast_tensors(*indices)])][0]
 
     def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
         if (found := getattr(sys.modules["torch"], name, None)) is None:
@@ -155,7 +192,7 @@ class TorchLibrary(TracingLibrary):
         target[tuple([on_device(axis, target) for axis in indices])] = values.to(target.device)
 
     def copy(self, array: Any) -> Any:
-        return as_integers(array).clone().view(array.dtype)  # torch cannot clone every dtype
+        return _reinterpreted(_dense_copy(self.copyable(array)), array.dtype)
 
     def restrided(self, array: Any, shape: Sequence[int], strides: Sequence[int], lead: int) -> Any:
         return array.as_strided(shape, strides, array.storage_offset() - lead)
@@ -165,10 +202,9 @@ class TorchLibrary(TracingLibrary):
 
     def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
         dtypes = _CAN_FLIP if any(name == "flip" for name, _ in steps) else _CAN_PAD
-        return bool(dtypes.fullmatch(_dtype_name(like)))
+        return bool(dtypes.fullmatch(_dtype_name(like))) and not any(map(_needs_guard, steps))
 
     def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
-        """`torch.compile` reads this method, so it holds nothing but operations on tensors."""
         array = _dense_copy(array)
         for name, argument in steps:
             array = (
@@ -176,14 +212,43 @@ class TorchLibrary(TracingLibrary):
             )
         return array.contiguous()
 
-    def flat(self, array: Any) -> Any:
-        return _dense_copy(self.copyable(array)).view(math.prod(map(int, array.shape)))
+    def scattered(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
+        if is_stored is None:
+            return _dense_copy(target).index_put(tuple(cells), rows)
+        torch, (count, *rest) = self.module, target.shape
+        spare = torch.cat([target, target.new_zeros((1, *rest))])  # for rows that are not stored
+        cells = [torch.where(is_stored, cells[0], count), *cells[1:]]
+        return spare.index_put(tuple(cells), rows).narrow(0, 0, count)
 
-    def pick(self, parts: Sequence[Any], picks: np.ndarray[Any, Any], like: Any) -> Any:
-        torch = sys.modules["torch"]
-        items = torch.cat(parts) if len(parts) > 1 else parts[0]
-        result = items[torch.from_numpy(picks.reshape(-1)).to(like.device)].reshape(picks.shape)
-        return result if result.dtype == like.dtype else result.view(like.dtype)
+    def overwritten(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
+        """A row that is not stored repeats the first that is, or else what `target` holds."""
+        torch = self.module
+        with torch.no_grad():
+            target = target if target.dtype == rows.dtype else target.view(rows.dtype)
+            rows = _dense_copy(rows)  # it may be a view of `target`
+            if is_stored is not None:
+                mask, *cells = [
+                    each.flatten() for each in torch.broadcast_tensors(is_stored, *cells)
+                ]
+                first = mask.to(torch.int8).argmax(0, keepdim=True)
+                picks = torch.where(mask, self.arange(mask.shape[0], mask), first)
+                cells, rows = [cell[picks] for cell in cells], rows.flatten(0, is_stored.ndim - 1)
+                rows = torch.where(mask.any(), rows[picks], target[tuple(cells)])
+            return target.index_put_(tuple(cells), rows)
+
+    def running_maximum(self, values: Any) -> Any:
+        return values.cummax(0).values
+
+    def sorted(self, values: Any) -> Any:
+        return values.sort().values
+
+    def indexable(self, array: Any) -> Any:
+        if _CAN_INDEX.fullmatch(_dtype_name(array)):
+            return array
+        return _reinterpreted(array.detach(), getattr(self.module, f"int{8 * array.itemsize}"))
+
+    def dense(self, array: Any, like: Any) -> Any:
+        return _reinterpreted(array.contiguous(), like.dtype)
 
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
         tensor = sys.modules["torch"].empty(array.shape, dtype=like.dtype, device="cpu")
@@ -244,18 +309,15 @@ class TorchLibrary(TracingLibrary):
         return isinstance(error, sys.modules["torch"].cuda.OutOfMemoryError)
 
 
-def is_compiling(value: object) -> bool:
-    """Whether `value` is a tensor, and `torch.compile` is reading the code that asks."""
+def is_dynamo_reading() -> bool:
+    """Whether `torch.compile` is reading the code that asks."""
     torch = sys.modules.get("torch")
-    return bool(torch and isinstance(value, torch.Tensor) and torch.compiler.is_dynamo_compiling())
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
 
 
 def unread(function: Callable[..., Any]) -> Any:
     """`function`, in a graph break: `torch.compile` would take many seconds to read the planner."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(function)
-    return function
+    return sys.modules["torch"].compiler.disable(function) if is_dynamo_reading() else function
 
 
 def _dtype_name(tensor: Any) -> str:
@@ -272,8 +334,34 @@ def _dense_copy(tensor: Any) -> Any:
     return tensor.clone(memory_format=sys.modules["torch"].contiguous_format)
 
 
+def _reinterpreted(tensor: Any, dtype: Any) -> Any:
+    """`torch.jit.trace` cannot record a view as another dtype, but a cast of integers wraps."""
+    if tensor.dtype == dtype:
+        return tensor
+    are_integers = all(_INTEGER.fullmatch(_name_of(each)) for each in (tensor.dtype, dtype))
+    is_cast = are_integers and sys.modules["torch"].jit.is_tracing()
+    return tensor.to(dtype) if is_cast else tensor.view(dtype)
+
+
+def _differs(indices: Any, like: Any) -> bool:
+    return bool(indices.dtype != sys.modules["torch"].int64 or indices.device != like.device)
+
+
+def _needs_guard(step: ArrayCall) -> bool:
+    """Torch asks whether a padding is empty, and whether an axis has one element."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    name, argument = step
+    if name == "pad":
+        return not all(isinstance(width, int) for pair in argument for width in pair)
+    return not all(isinstance(n, int) or statically_known_true(n > 1) for n in argument)
+
+
 def _padded(tensor: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:
     torch = sys.modules["torch"]
+    if not isinstance(high := widths[-1][1], int):  # the end of a row of words, with no guard
+        places = torch.arange((length := tensor.shape[-1]) + high, device=tensor.device)
+        return torch.where(places < length, tensor[..., places.clip(max=length - 1)], pad)
     for axis, (low, high) in enumerate(widths):
         if low < 0 or high < 0:
             tensor = tensor.narrow(

@@ -48,6 +48,22 @@ def library_of(value: object) -> Library:
     return NUMPY
 
 
+def library_tracing(value: object) -> Library | None:
+    """The library whose symbolic size or traced array `value` is."""
+    if type(value) in _COMMONEST:
+        return None
+    if isinstance(value, getattr(sys.modules.get("torch"), "SymInt", ())):
+        return TORCH
+    if "jax" in sys.modules and sys.modules["jax"].export.is_symbolic_dim(value):
+        return JAX
+    library = library_of(value)
+    return library if library.is_traced(value) else None
+
+
+def is_symbolic(size: object) -> bool:
+    return not hasattr(size, "shape") and library_tracing(size) is not None
+
+
 def library_of_dtype(dtype: object) -> Library:
     return TORCH if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())) else NUMPY
 
@@ -126,6 +142,14 @@ def shape_of(value: Any) -> tuple[int, ...]:
     """
     has_shape = isinstance(getattr(value, "shape", None), tuple)  # so a lazy array is not loaded
     return library_of(value).shape(value if has_shape else as_array(value))
+
+
+def extents_of(value: Any) -> tuple[Any, ...]:
+    """As `shape_of`, but a size that a tracer keeps symbolic stays so."""
+    if type(value) is np.ndarray:
+        return value.shape
+    library = library_of(value)
+    return shape_of(value) if library is NUMPY else library.extents(value)
 
 
 def dtype_name(array: Any) -> str:

@@ -20,7 +20,7 @@ from indexalg.expr.operators import BRANCHES, INDEX, SIZE
 _FIXED_WIDTH_PER_UNIT, _EXACT_PER_UNIT = 300, 10
 
 
-def _sum(expr: Expr, values: Mapping[Atom, Any]) -> Any:
+def sum_at(expr: Expr, values: Mapping[Atom, Any]) -> Any:
     if isinstance(expr, int):
         return expr
     total: Any = None
@@ -43,13 +43,13 @@ def _run(exprs: Sequence[Expr], point: Sequence[Any], sizes: Mapping[str, Any]) 
                 values[atom] = math.prod([values[factor] for factor in atom.factors])
             else:
                 op = atom.operator if atom.op.is_known else atom.operator.given(sizes)
-                values[atom] = op.evaluate(*[_sum(arg, values) for arg in atom.args])
+                values[atom] = op.evaluate(*[sum_at(arg, values) for arg in atom.args])
     except (ZeroDivisionError, IndexAlgError) as error:
         if any(atom.op in BRANCHES for atom in atoms):
             # What failed may lie on the side of a branch that is not taken.
             return _on_taken_sides(exprs, sizes, *point)
         raise _refusal(error) from None
-    return [_sum(expr, values) for expr in exprs]
+    return [sum_at(expr, values) for expr in exprs]
 
 
 def _refusal(error: Exception) -> Exception:
@@ -77,7 +77,7 @@ def _on_taken_sides(exprs: Sequence[Expr], sizes: Mapping[str, Any], *point: Any
                 values[atom] = atom.operator.given(sizes).evaluate(*map(value_of, atom.args))
             else:
                 values[atom] = sizes[atom.name] if atom.op == SIZE else point[atom.position]
-        return _sum(expr, values)
+        return sum_at(expr, values)
 
     try:
         return [value_of(expr) for expr in exprs]

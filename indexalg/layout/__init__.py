@@ -12,6 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from indexalg.algebra.domain.domain import from_zero
+from indexalg.arrays.torch_library import is_dynamo_reading
+from indexalg.arrays.views import is_symbolic, library_tracing
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
 from indexalg.expr.form import has_sizes
@@ -25,6 +27,7 @@ from indexalg.layout.facts import analysis_of as analysis_of
 from indexalg.layout.facts import assembled
 from indexalg.layout.facts import words_of as words_of
 from indexalg.layout.views import LayoutViews
+from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import (
     bound,
@@ -37,7 +40,7 @@ from indexalg.maps.binding import (
 from indexalg.maps.composition import are_equivalent, composed, continued
 from indexalg.maps.formula import Refusals
 from indexalg.maps.layout_formats import layout_text, pickled, unpickled
-from indexalg.maps.table_binding import TableBinding
+from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words, read_words
 
 
@@ -131,7 +134,8 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses):
         Args:
             **sizes: An expression for each size, by name. The other sizes stay symbolic. A
                 declared table takes nested lists, an array or a CPU tensor of integers, which is
-                copied; its shape gives the sizes in it.
+                copied; its shape gives the sizes in it. While torch or JAX records a graph, a size
+                may be one of their symbolic integers, and a table an input of the graph.
 
         Returns:
             A new `Layout`, whose `transformed_shape` is this one's at those sizes.
@@ -143,25 +147,32 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses):
         >>> Layout("i -> i // t, i % t", ["n"]).bind(n=50, t=32).transformed_shape
         (2, 32)
         """
+        if is_dynamo_reading():
+            return _Deferred(self, sizes)
         before = self._binding
         analysis = self._analysis if before is None else before.declared
         with analysis.refusals():
             tables = {name: sizes.pop(name) for name in analysis.tables if name in sizes}
+            names = analysis.size_names
+            traced = {name: sizes.pop(name) for name in names if is_symbolic(sizes.get(name))}
             reader = Reader(analysis.symbols)
-            values = reader.bindings(sizes, analysis.size_names)
+            values = reader.bindings(sizes, names)
             if before is not None:
-                if again := [
-                    name for name in (*values, *tables) if name in before.sizes | before.tables
-                ]:
+                earlier = before.sizes | before.tables
+                if again := [name for name in (*values, *traced, *tables) if name in earlier]:
                     raise IndexAlgError(f"{again[0]} is bound already")
-                values, tables = before.sizes | values, before.tables | tables
-            if not tables:
+                tables |= before.tables
+                for name, value in before.sizes.items():
+                    (values if type(value) is int else traced)[name] = value
+            if not (tables or traced):
                 return layout_of(bound(analysis, values, reader.symbols), self._words)
-            numbers = {name: value for name, value in values.items() if isinstance(value, int)}
+            is_traced = bool(traced) or any(map(library_tracing, tables.values()))
+            # With a table at each step of a server, nothing may be derived for its numbers.
+            numbers = {name: n for name, n in values.items() if type(n) is int and not is_traced}
             if formulas := {name: values[name] for name in values.keys() - numbers.keys()}:
                 analysis = bound(analysis, formulas, reader.symbols)
-            layout = object.__new__(Layout)
-            layout._binding, layout._words = TableBinding(analysis, numbers, tables), self._words
+            layout, kind = object.__new__(Layout), TracedBinding if is_traced else TableBinding
+            layout._binding, layout._words = kind(analysis, numbers | traced, tables), self._words
             return layout
 
     def then(self, other: Any) -> Layout:
@@ -245,6 +256,35 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses):
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickle, (self._map, *pickled(self._analysis, self._words))
+
+
+class _Deferred(Layout):
+    """What `bind` gives while `torch.compile` reads it: its arguments, as inputs of the graph."""
+
+    def __init__(self, layout: Layout, values: dict[str, Any]) -> None:
+        from indexalg.repack import dynamo  # it imports torch
+
+        self._layout, earlier = layout._as_bound()  # noqa: SLF001
+        self._values = (*earlier, {name: dynamo.as_input(each) for name, each in values.items()})
+        self._words = words_of(layout)
+
+    def _as_bound(self) -> tuple[Any, tuple[dict[str, Any], ...]]:
+        return self._layout, self._values
+
+    @lazy
+    def _made(self) -> Any:
+        """For any use but moving a tensor, which breaks the graph."""
+        from indexalg.repack import dynamo
+
+        return dynamo.bound_in_a_break(self._layout, self._values)
+
+    @lazy
+    def _binding(self) -> Any:  # type: ignore[override]
+        return self._made._binding  # noqa: SLF001
+
+    @lazy
+    def _analysis(self) -> Analysis:
+        return analysis_of(self._made)
 
 
 def _has_length(shape: Any) -> bool:

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from indexalg.arrays.torch_library import is_compiling
+from indexalg.arrays.torch_library import is_dynamo_reading
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.layout.facts import LayoutFacts
 from indexalg.lazy import lazy
+from indexalg.maps.formula import Refusals
 from indexalg.repack.repacker import Repacker
 
 
 class LayoutArrays(LayoutFacts):
     @lazy
     def _repacker(self) -> Repacker:
-        return Repacker(self._analysis, self._words)
+        if self._binding is None:
+            return Repacker(self._analysis, self._words)
+        return Repacker(self._binding.declared, self._words, self._binding)
+
+    def _as_bound(self) -> tuple[Any, tuple[dict[str, Any], ...]]:
+        """For `torch.compile`: a layout from outside its function, and what was bound inside."""
+        return self, ()
+
+    def _refusals(self) -> Refusals:
+        analysis = self._analysis if self._binding is None else self._binding.declared
+        return analysis.refusals(is_budgeted=False)
 
     def pack(self, array: Any, pad_value: Any = 0, *, out: Any = None, engine: str = "auto") -> Any:
         """Move a logical array into this layout.
@@ -41,14 +52,12 @@ class LayoutArrays(LayoutFacts):
         >>> Layout("i -> i // 4, i % 4", ["n"]).pack([1, 2, 3, 4, 5, 6], pad_value=-1).tolist()
         [[1, 2, 3, 4], [5, 6, -1, -1]]
         """
-        if is_compiling(array):
-            return _compiled(self, "pack", array, None, pad_value, out, engine)
+        if is_dynamo_reading():
+            return _compiled([self._as_bound()], "pack", array, pad_value, out, engine, None)
         try:
             return self._repacker.pack(array, pad_value, out, engine)
         except IndexAlgError:
-            with (
-                self._analysis.refusals()
-            ):  # entered only on an error, as it would slow a small call
+            with self._refusals():  # entered only on an error, as it would slow a small call
                 raise
 
     def unpack(
@@ -112,12 +121,12 @@ class LayoutArrays(LayoutFacts):
         return self._read("gather", array, out, engine, fill_value, dtype)
 
     def _read(self, what: str, array: Any, out: Any, engine: str, fill: Any, dtype: Any) -> Any:
-        if is_compiling(array):
-            return _compiled(self, what, array, None, fill, out, engine, dtype)
+        if is_dynamo_reading():
+            return _compiled([self._as_bound()], what, array, fill, out, engine, dtype)
         try:
             return self._repacker.read(what, array, fill, out, engine, dtype)
         except IndexAlgError:
-            with self._analysis.refusals():
+            with self._refusals():
                 raise
 
     def convert(
@@ -149,9 +158,10 @@ class LayoutArrays(LayoutFacts):
         >>> rows.convert([[1, 2, 3, 4], [5, 6, 0, 0]], columns).tolist()
         [[1, 3, 5], [2, 4, 6]]
         """
-        if is_compiling(array):
-            return _compiled(self, "convert", array, to, pad_value, out, engine)
-        with self._analysis.refusals(is_budgeted=False):
+        if is_dynamo_reading() and isinstance(to, LayoutArrays):
+            layouts = [self._as_bound(), to._as_bound()]
+            return _compiled(layouts, "convert", array, pad_value, out, engine, None)
+        with self._refusals():
             if not isinstance(to, LayoutArrays):
                 raise IndexAlgError(f"convert needs a Layout to convert to, not {quoted(to)}")
             return self._repacker.convert(array, to._repacker, pad_value, out, engine)
@@ -211,6 +221,6 @@ class LayoutArrays(LayoutFacts):
 
 
 def _compiled(*call: Any) -> Any:
-    from indexalg.repack.backends import dynamo  # it imports torch
+    from indexalg.repack import dynamo  # it imports torch
 
     return dynamo.call(*call)

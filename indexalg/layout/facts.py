@@ -13,7 +13,7 @@ from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import IndexMap, as_results, index_map_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.table_binding import TableBinding
+from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
 
 AnyLayout = TypeVar("AnyLayout", bound="LayoutFacts")
@@ -21,7 +21,7 @@ AnyLayout = TypeVar("AnyLayout", bound="LayoutFacts")
 
 class LayoutFacts:
     _words: Words | None
-    _binding: TableBinding | None = None  # only from that are the next two worked out
+    _binding: TableBinding | TracedBinding | None = None  # the next two then come from that
 
     @lazy
     def _analysis(self) -> Analysis:

@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from indexalg.algebra.domain.size_solving import solve_sizes
-from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.promises import breach, filled
+from indexalg.arrays.library import Library
+from indexalg.arrays.views import NUMPY, dtype_name, library_tracing
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import branch, for_sizes, substitute, substituted, substituted_claim
-from indexalg.expr.branches import met_where
-from indexalg.expr.conditions import (
-    FALSE,
-    TRUE,
-    Comparison,
-    Condition,
-    conjunction,
-    exprs_of,
-    tidied,
-)
+from indexalg.expr.arithmetic import for_sizes, substitute, substituted
+from indexalg.expr.conditions import Comparison, Condition, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, positions, size, size_names, uses_of_all
-from indexalg.expr.operators import Operator
+from indexalg.expr.form import Atom, Expr, size, size_names
 from indexalg.expr.printing import tuple_text
-from indexalg.expr.tables import (
-    Declaration,
-    Table,
-    declared_in,
-    integer_entries,
-    is_lookup,
-    table_of,
-)
+from indexalg.expr.tables import Declaration, Table, integer_entries, table_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import bound
+from indexalg.maps.table_reads import read_mask, reads_of
 
 
 class TableBinding:
@@ -51,33 +38,23 @@ class TableBinding:
     ) -> None:
         self.declared = declared
         self.tables = {name: _copied(declared.tables[name], each) for name, each in tables.items()}
-        self.sizes = self._with_extents(sizes)
+        shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
+        self.sizes, self._bounds, are_allowed = _from_shapes(declared, tuple(sizes.items()), shapes)
         if doubts := [name for name in self.tables if self._is_in_doubt(name)]:
             self.tables |= {name: self._without_rubbish(name) for name in doubts}
-        self._keeps_assumptions = declared.domain.sizes.allows_so_far(self.sizes, self.tables)
+        self._keeps_assumptions = are_allowed and self._meets_conditions(self.sizes)
         if not self._keeps_assumptions:
             _ = self.analysis  # refuses, unless it is only an extent that is 0
 
-    def _with_extents(self, given: Mapping[str, int]) -> dict[str, int]:
-        """The sizes that the shapes of the tables give, besides those that were `given`."""
-        tables = [(self.declared.tables[name], each.shape) for name, each in self.tables.items()]
-        exprs = [*map(size, given), *(extent for table, _ in tables for extent in table.shape)]
-        sizes = solve_sizes(exprs, [*given.values(), *(n for _, shape in tables for n in shape)])
-        for table, shape in tables:
-            if any(_value(extent, sizes) not in (None, n) for extent, n in zip(table.shape, shape)):
-                wanted = substitute(table.shape, for_sizes(sizes))
-                raise IndexAlgError(
-                    f"the table {table.text} has the shape {tuple_text(table.shape)}, which here "
-                    f"is {tuple_text(wanted)}, and not {shape}"
-                )
-        return sizes
+    def _meets_conditions(self, sizes: Mapping[str, int]) -> bool:
+        """Only `assume=` can say more of a table than its promises do."""
+        declared = self.declared
+        return not declared.condition or declared.domain.sizes.allows_so_far(sizes, self.tables)
 
     def _promises(self, name: str) -> tuple[Declaration, int | None]:
         declaration = self.declared.tables[name].declaration
         assert declaration is not None
-        return declaration, None if declaration.below is None else _value(
-            declaration.below, self.sizes
-        )
+        return declaration, self._bounds[name]
 
     def _is_in_doubt(self, name: str) -> bool:
         declaration, below = self._promises(name)
@@ -86,9 +63,7 @@ class TableBinding:
 
     def _without_rubbish(self, name: str) -> Any:
         (declaration, below), entries = self._promises(name), self.tables[name]
-        # A search of a table that strictly increases has no harmless entry to meet.
-        is_whole = declaration.distinct and declaration.increasing
-        read, unbound = (None, []) if is_whole else self._read_entries(name)
+        read, unbound = self._read_entries(name)
         if fault := breach(declaration, entries, below, read):
             way_out = f"; if no stored index reads it, bind {', '.join(unbound)} too"
             raise IndexAlgError(fault + (way_out if unbound else ""))
@@ -96,26 +71,27 @@ class TableBinding:
 
     def _read_entries(self, name: str) -> tuple[Any, list[str]]:
         """A mask of those that the condition or a stored index reads, or else what is unbound."""
-        declared, table = self.declared, self.declared.tables[name]
-        is_stored = conjunction(declared.where)
-        exprs = [branch(is_stored, each, -1) for each in (0, *declared.formula.outputs)]
-        exprs += [*exprs_of(declared.condition), *declared.shape, *(declared.allocated or ())]
-        read = np.zeros(self.tables[name].shape, bool)
-        for lookup in [atom for atom in atoms_of(exprs) if atom.op in _operators(table)]:
-            is_met = met_where(exprs, lambda atom: TRUE if atom is lookup else FALSE)  # noqa: B023
-            asked = [*exprs_of([is_met]), *lookup.args]
-            used = positions(uses_of_all(asked))
-            extents = [n if k in used else 1 for k, n in enumerate(declared.shape)]
-            needed = [*size_names([*asked, *extents]), *declared_in([*asked, *extents])]
-            unbound = [each for each in needed if each not in self.sizes | self.tables]
-            if unbound or not is_lookup(lookup.op):
-                return None, unbound
-            values = self._values()
-            shape = evaluate(substitute(extents, values))
-            points = StaticDomain([0] * len(shape), shape, [substituted_claim(is_met, values)])
-            for chunk in points.chunks():
-                read[tuple(chunk.values(substitute(lookup.args, values)))] = True
-        return read, []
+        reads = reads_of(self.declared, self.declared.tables[name])
+        given = self.sizes | self.tables
+        unbound = [each for read in reads or () for each in read.needs if each not in given]
+        if reads is None or unbound:
+            return None, list(dict.fromkeys(unbound))
+        return read_mask(reads, self.tables[name].shape, given), []
+
+    def allows(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the assumptions and the promises hold once all the other `sizes` are given.
+
+        An entry that is not below a bound which only they give is refused.
+        """
+        if len(sizes) == len(self.sizes):
+            return self._keeps_assumptions
+        shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
+        _, bounds, are_allowed = _from_shapes(self.declared, tuple(sizes.items()), shapes)
+        for name, below in bounds.items():
+            (declaration, known), entries = self._promises(name), self.tables[name]
+            if below is not None and known is None and entries.max(initial=-1) >= below:
+                raise IndexAlgError(breach(declaration._replace(distinct=False), entries, below))
+        return are_allowed and self._meets_conditions(sizes)
 
     def _values(self) -> dict[Atom, Any]:
         return for_sizes(self._constants)
@@ -147,9 +123,73 @@ class TableBinding:
         return made
 
 
-def _operators(table: Table) -> list[Operator]:
-    is_searched = table.declaration is not None and table.declaration.increasing
-    return [table.lookup, table.search] if is_searched else [table.lookup]
+@functools.lru_cache(maxsize=256)
+def _from_shapes(
+    declared: Analysis,
+    given: tuple[tuple[str, int], ...],
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+) -> tuple[dict[str, int], dict[str, int | None], bool]:
+    """The sizes that follow, each table's bound if that does, and whether the sizes are allowed."""
+    tables = [(declared.tables[name], shape) for name, shape in shapes]
+    exprs = [*(size(name) for name, _ in given), *(n for table, _ in tables for n in table.shape)]
+    sizes = solve_sizes(exprs, [*(n for _, n in given), *(n for _, shape in tables for n in shape)])
+    bounds = {}
+    for table, shape in tables:
+        if any(_value(extent, sizes) not in (None, n) for extent, n in zip(table.shape, shape)):
+            wanted = substitute(table.shape, for_sizes(sizes))
+            raise IndexAlgError(
+                f"the table {table.text} has the shape {tuple_text(table.shape)}, which here "
+                f"is {tuple_text(wanted)}, and not {shape}"
+            )
+        below = table.declaration and table.declaration.below
+        bounds[table.text] = None if below is None else _value(below, sizes)
+    return sizes, bounds, declared.domain.sizes.allows_so_far(sizes, {})
+
+
+class TracedBinding:
+    """`declared` with values of which a tracer holds some: symbolic sizes, or traced tables.
+
+    What `TableBinding` checks at once is left to the graph.
+    """
+
+    def __init__(
+        self, declared: Analysis, sizes: Mapping[str, Any], tables: Mapping[str, Any]
+    ) -> None:
+        self.declared, self.sizes = declared, dict(sizes)
+        self.tables = {name: _traced(declared.tables[name], each) for name, each in tables.items()}
+
+    @property
+    def libraries(self) -> set[Library]:
+        values = [*self.sizes.values(), *self.tables.values()]
+        return {library for library in map(library_tracing, values) if library is not None}
+
+    @lazy
+    def analysis(self) -> Analysis:
+        """The graph then serves only the sizes that it was traced at."""
+        if traced := [name for name, each in self.tables.items() if library_tracing(each)]:
+            raise IndexAlgError(f"this needs the entries of {traced[0]}, which is being traced")
+        sizes = {
+            name: (library_tracing(each) or NUMPY).pinned_size(each)
+            for name, each in self.sizes.items()
+        }
+        return TableBinding(self.declared, sizes, self.tables).analysis
+
+
+def _traced(table: Table, given: Any) -> Any:
+    if (library := library_tracing(given)) is None:
+        return _copied(table, given)
+    if not re.fullmatch(r"u?int(8|16|32|64)", kind := dtype_name(given)):
+        raise IndexAlgError(f"the table {table.text} holds integers, not {kind}")
+    _check_rank(table, given)
+    return library.copy(given)
+
+
+def _check_rank(table: Table, entries: Any) -> None:
+    if entries.ndim != len(table.shape):
+        wanted = tuple_text(table.shape)
+        raise IndexAlgError(
+            f"the table {table.text} has the shape {wanted}, not {tuple(entries.shape)}"
+        )
 
 
 def _value(expr: Expr, sizes: Mapping[str, int]) -> int | None:
@@ -160,14 +200,11 @@ def _value(expr: Expr, sizes: Mapping[str, int]) -> int | None:
 
 def _copied(table: Table, given: Any) -> Any:
     try:
-        if str(getattr(given, "dtype", "")).endswith("bool"):
+        if hasattr(given, "dtype") and dtype_name(given) == "bool":
             raise IndexAlgError("a table holds integers, and these are booleans")
         entries = integer_entries(given)
     except IndexAlgError as error:
         raise IndexAlgError(f"the entries of {table.text}: {error}") from None
-    if entries.ndim != len(table.shape):
-        raise IndexAlgError(
-            f"the table {table.text} has the shape {tuple_text(table.shape)}, not {entries.shape}"
-        )
+    _check_rank(table, entries)
     entries.flags.writeable = False
     return entries

@@ -13,7 +13,7 @@ from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.arrays.dtypes import element_type
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import ceiling_division
-from indexalg.expr.form import Expr
+from indexalg.expr.form import Expr, Form
 
 _WORDS = [f"{kind}{width}" for kind in ("uint", "int") for width in (8, 16, 32, 64)]
 _CODES = "unsigned", "signed", "offset"
@@ -46,7 +46,9 @@ class Words(NamedTuple):
     def count(self, elements: Any) -> Any:
         """The words that hold so many elements."""
         held, words = self.period
-        return ceiling_division(elements * words, held)
+        if isinstance(elements, Form):
+            return ceiling_division(elements * words, held)
+        return (elements * words + held - 1) // held  # also for a tracer's symbolic size
 
 
 def read_words(bits: Any, word: Any, codes: Any = None, *, rank: int) -> Words | None:

@@ -13,23 +13,10 @@ from indexalg.arrays.library import CODED, TracingLibrary
 from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.views import DASK, dtype_name, library_of, read_only_note, shared_array
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.extras import missing_extra
 from indexalg.nests.listing import Array, Shape
-from indexalg.repack.engines import compiled_engine
-from indexalg.repack.engines.threads import on_own_thread
-
-ENGINES = ("auto", "numpy", "compiled", "native")
+from indexalg.repack.threads import on_own_thread
 
 Cast = Callable[[Any], Any]
-
-
-def check_engine(engine: object) -> None:
-    if not isinstance(engine, str) or engine not in ENGINES:
-        raise IndexAlgError(
-            f"engine must be 'auto', 'numpy', 'compiled' or 'native', not {quoted(engine)}"
-        )
-    if engine == "compiled" and not compiled_engine.is_installed():
-        raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
 
 
 def check_shape(name: str, array: Any, shape: Shape) -> None:

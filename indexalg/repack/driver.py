@@ -174,7 +174,8 @@ class InPlace(Backend):
         pad, target = self._constant(call), call.out
         if target is None:
             target = allocate(call.writing.shape, call.like)
-            if call.writing.placement.where and not call.codings and _is_zero_bytes(pad):
+            placement = call.writing.placement
+            if placement.where and not (call.codings or placement.inputs) and _is_zero_bytes(pad):
                 target, pad = np.zeros(target.shape, target.dtype), None  # new pages are zero
         if not callable(call.pad.value):
             self._move(call, target, pad)
@@ -282,7 +283,7 @@ class Functional(Backend):
             result = self.moved(call._replace(source=cells, like=cells, codings=None), before)
         else:
             result = self._to_words(call, *call.codings, before)
-        if call.out is not None:
+        if call.out is not None and result is not call.out:
             self.store(call, result)
         return result
 
@@ -298,8 +299,8 @@ class Functional(Backend):
             cells = self.unfolded(cells, call.reading, coding, PLAIN_ITEMS)
         if not coding.is_packed or not target.holds(coding.values):
             where = tuple(dict.fromkeys(reading.where + writing.where))
-            kept = Placement.logical(reading.shape, where)
-            if where or reading != kept:  # what is not moved need not fit
+            kept = writing.in_order if writing.inputs else Placement.logical(reading.shape, where)
+            if where or not reading.is_logical:  # what is not moved need not fit
                 cells = moved(reading, Storage(kept), ZERO, None, None)
             cells = self.narrowed(cells, PLAIN if coding.is_packed else coding, target)
             reading = Placement.logical(reading.shape)

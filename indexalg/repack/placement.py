@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from indexalg.algebra.prove.scope import Scope
 from indexalg.expr.conditions import Claim
 from indexalg.expr.form import Expr
 from indexalg.nests.listing import Array, Shape, chunk_items, count_of, points_of, values_at
 from indexalg.nests.nest import Nest, all_loops, offset_of, row_major
 from indexalg.repack.gaps import gaps_between
+from indexalg.repack.indexing import Indexing, Inputs
 from indexalg.repack.plan import Piece, plan
 
 WINDOW_CELLS = 1 << 23  # one byte each
@@ -23,16 +25,35 @@ class Placement(NamedTuple):
     """Logical index `x` of `shape` is the cell `outputs(x)` of an array of `array_shape`.
 
     Only the indices that meet `where` have a cell, but every expression has a value at them all.
+    With `inputs`, the expressions hold sizes and declared tables, and an extent may be symbolic.
     """
 
     outputs: tuple[Expr, ...]
     shape: Shape
     array_shape: Shape
     where: tuple[Claim, ...] = ()
+    inputs: Inputs | None = None
 
     @classmethod
     def logical(cls, shape: Shape, where: tuple[Claim, ...] = ()) -> Placement:
         return cls(all_loops(len(shape)), shape, shape, where)
+
+    @property
+    def in_order(self) -> Placement:
+        """The same stored indices, each in its place in the logical array."""
+        logical = Placement.logical(self.shape, self.where)
+        return logical._replace(inputs=self.inputs) if self.where else logical
+
+    @property
+    def is_logical(self) -> bool:
+        """Two symbolic shapes are not compared, since that would guard on them."""
+        is_same = self.shape is self.array_shape
+        is_alike = is_same or (self.inputs is None and self.shape == self.array_shape)
+        return is_alike and self.outputs == all_loops(len(self.shape))
+
+    @property
+    def indexing(self) -> Indexing:
+        return _static_indexing(self) if self.inputs is None else self.inputs.indexing
 
     @property
     def padding_count(self) -> int:
@@ -41,12 +62,21 @@ class Placement(NamedTuple):
 
     @property
     def is_padded(self) -> bool:
-        return self.padding_count != 0
+        """With `inputs`, whether it may be."""
+        if self.shape is self.array_shape and not self.where:
+            return False
+        return self.inputs is not None or self.padding_count != 0
 
     @property
     def cell(self) -> Expr:
         """The number of the cell, counted in row-major order."""
         return offset_of(self.outputs, row_major(self.array_shape))
+
+
+@functools.lru_cache(maxsize=128)
+def _static_indexing(placement: Placement) -> Indexing:
+    outputs, shape, array_shape, where, _ = placement
+    return Indexing(outputs, shape, array_shape, where, Scope.of_shape(shape))
 
 
 @functools.lru_cache(maxsize=128)

@@ -7,53 +7,54 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from indexalg.algebra.domain.size_solving import solve_sizes
-from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.simplify.division import floormod
-from indexalg.arrays.torch_library import unread
-from indexalg.arrays.views import shape_of
-from indexalg.errors import IndexAlgError
+from indexalg.arrays.library import Library
+from indexalg.arrays.views import JAX, NUMPY, extents_of, library_tracing
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute
-from indexalg.expr.conditions import comparisons_of, exprs_of
+from indexalg.expr.conditions import exprs_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, size, size_names
-from indexalg.expr.operators import DIV
+from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import tuple_text
+from indexalg.expr.tables import declared_in
+from indexalg.extras import missing_extra
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import bound
+from indexalg.maps.program import Program
+from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
-from indexalg.nests.listing import Array, Shape, points_of, values_at
+from indexalg.nests.listing import Array, points_of, values_at
 from indexalg.nests.nest import restated
 from indexalg.repack import arguments, driver
 from indexalg.repack.arguments import Padding
 from indexalg.repack.backends.chunked import Chunked, ThroughHost
-from indexalg.repack.backends.graph import JaxGraph, TorchGraph
+from indexalg.repack.backends.graph import Graph, JaxGraph, TorchGraph
 from indexalg.repack.backends.host import HOST, HOST_WORDS
-from indexalg.repack.backends.steps import steps_between
+from indexalg.repack.backends.rows import HOST_ROWS
 from indexalg.repack.backends.torch_strides import DeviceWords, TorchStrides
 from indexalg.repack.driver import Backend, Storage
+from indexalg.repack.engines import compiled_engine
 from indexalg.repack.placement import Placement, cell_copy
+from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan, with_assumed_equations
 
 _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 SMALL_CELLS = 1 << 12  # up to here one lookup table beats even a plan that is already made
 
+_JAX_GRAPH, _TORCH_GRAPH = JaxGraph(), TorchGraph()
 # The first that serves a call gets it, and the last serves any.
-_FOR_BOTH = Chunked(), ThroughHost(), JaxGraph(), TorchGraph()
+_FOR_BOTH = Chunked(), ThroughHost(), _JAX_GRAPH, _TORCH_GRAPH
 _FOR_ITEMS: tuple[Backend, ...] = (*_FOR_BOTH, TorchStrides(), HOST)
 _FOR_WORDS: tuple[Backend, ...] = (*_FOR_BOTH, DeviceWords(), HOST_WORDS)
 
 
-class Sketch(NamedTuple):
-    """Given in place of an array, it gets the steps that would move one, if there are any."""
-
-    shape: Shape
+_ENGINES = ("auto", "numpy", "compiled", "native")
 
 
 class Repacker:
@@ -63,30 +64,72 @@ class Repacker:
     once the map is shown to be injective, and to stay inside its transformed shape.
     """
 
-    def __init__(self, analysis: Analysis, words: Words | None = None) -> None:
-        self._analysis, self._words = analysis, words
-        if not analysis.size_names:
-            analysis.check_is_static("this")  # no array's shape gives a table's entries
+    def __init__(
+        self,
+        analysis: Analysis,
+        words: Words | None = None,
+        binding: TableBinding | TracedBinding | None = None,
+    ) -> None:
+        self._analysis, self._words, self._binding = analysis, words, binding
+        self._is_static = not (analysis.size_names or analysis.tables)
 
-    def _for_logical(self, array: Any, what: str) -> Repacker:
-        """With the sizes that a logical array gives. `what` names the call, for a refusal."""
-        if not self._analysis.size_names:
+    def _pinned(self, logical: Extents | None, packed: Extents | None, what: str) -> Repacker:
+        """With the sizes that these shapes give. `what` names the call, for a refusal."""
+        if self._binding is not None:
+            return self._with_constants._pinned(logical, packed, what)
+        if self._is_static:
             return self
-        return self._fitted(self._analysis.shape, shape_of(array), what)
-
-    def _for_packed(self, array: Any, logical: Any, what: str) -> Repacker:
-        """A `logical` array, where there is one, gives the sizes that padding hides."""
-        if not self._analysis.size_names:
-            return self
-        if logical is None:
-            return self._fitted(self._storage_shape, shape_of(array), what)
-        formulas = self._analysis.shape + self._storage_shape
-        return self._fitted(formulas, shape_of(logical) + shape_of(array), what)
+        formulas, extents = self._measured(logical, packed)
+        with self._analysis.refusals():
+            actual = [n if type(n) is int else _library_of_size(n).pinned_size(n) for n in extents]
+            sizes = _sizes_that_fit(self._analysis, formulas, actual, what)
+            static = self._bound_to(tuple(sorted(sizes.items())))
+            static._analysis.check_is_static(what)
+            return static
 
     @lazy
-    def _storage_shape(self) -> tuple[Expr, ...]:
-        with self._analysis.refusals():
-            return self._analysis.storage_shape(self._words)
+    def _with_constants(self) -> Repacker:
+        assert self._binding is not None
+        return Repacker(self._binding.analysis, self._words)
+
+    def _measured(
+        self, logical: Extents | None, packed: Extents | None
+    ) -> tuple[tuple[Expr, ...], Extents]:
+        """The formulas for those of the two shapes that are given, and their extents."""
+        formulas = () if logical is None else self._analysis.shape
+        if packed is not None:
+            formulas += _storage_shape(self._analysis, self._words)
+        return formulas, (logical or ()) + (packed or ())
+
+    def _at_run_time(
+        self, what: str, logical: Extents | None, packed: Extents | None, *call: Any
+    ) -> Transfer | None:
+        """By the one plan for all sizes and tables, if the call needs that and can have it."""
+        binding, analysis = self._binding, self._analysis
+        extents = (logical or ()) + (packed or ())
+        if binding is None and set(map(type, extents)) <= {int}:
+            return None
+        binding = binding or TracedBinding(analysis, {}, {})
+        tracers = set() if isinstance(binding, TableBinding) else binding.libraries
+        tracers.update([_library_of_size(n) for n in extents if type(n) is not int])
+        try:
+            backend = _run_time_backend(self._words, tracers, *call)
+            if len(binding.tables) < len(analysis.tables):
+                raise NeedsValuesError(f"{what} needs entries for {', '.join(analysis.tables)}")
+            if what != "gather" and not analysis.is_known_to_be_injective:
+                raise NeedsValuesError("the map was not shown to be injective at all sizes")
+            library = backend.library if isinstance(backend, Graph) else NUMPY
+            placement = open_plan(analysis).placement(
+                binding, *self._measured(logical, packed), library
+            )
+        except NeedsValuesError:
+            if JAX in tracers or any(map(library_tracing, binding.tables.values())):
+                raise
+            return None
+        stored = Storage(placement, self._words)
+        if what == "pack":
+            return Transfer(Storage(Placement.logical(placement.shape)), stored, backend=backend)
+        return Transfer(stored, Storage(placement.in_order), "fill_value", backend)
 
     @lazy
     def _bound_to(self) -> Callable[[tuple[tuple[str, int], ...]], Repacker]:
@@ -94,13 +137,6 @@ class Repacker:
         return functools.lru_cache(_BOUND_LAYOUTS)(
             lambda sizes: Repacker(bound(analysis, dict(sizes), analysis.symbols), words)
         )
-
-    def _fitted(self, formulas: Sequence[Expr], actual: Sequence[int], what: str) -> Repacker:
-        with self._analysis.refusals():
-            sizes = _sizes_that_fit(self._analysis, formulas, actual, what)
-            static = self._bound_to(tuple(sorted(sizes.items())))
-            static._analysis.check_is_static(what)
-            return static
 
     @lazy
     def _gathered(self) -> Storage:
@@ -135,30 +171,66 @@ class Repacker:
         return self._gathering
 
     def pack(self, array: Any, pad_value: Any, out: Any = None, engine: str = "auto") -> Any:
-        return self._for_logical(array, "pack")._packing.run(array, pad_value, out, engine)
+        if self._is_static:
+            return self._packing.run(array, pad_value, out, engine)
+        logical = extents_of(array)
+        packed = None if out is None or self._binding is None else extents_of(out)  # a pool's size
+        moving = self._at_run_time("pack", logical, packed, array, pad_value, out, engine)
+        moving = moving or self._pinned(logical, packed, "pack")._packing
+        return moving.run(array, pad_value, out, engine)
 
-    def read(self, what: str, array: Any, fill: Any, out: Any, engine: str, dtype: Any) -> Any:
-        """`what` is "unpack" or "gather"."""
-        static = self._for_packed(array, out, what if out is None else f"{what}, with out first,")
-        reading = static._gathering if what == "gather" else static._unpacking
+    def read(
+        self,
+        what: str,
+        array: Any,
+        fill: Any,
+        out: Any,
+        engine: str,
+        dtype: Any,
+        logical: Extents | None = None,
+    ) -> Any:
+        """`what` is "unpack" or "gather". A `logical` shape gives the sizes that padding hides."""
         if dtype is not None and self._words is None:
             raise IndexAlgError("dtype= is for a layout with bits=; any other keeps the dtype")
+        static = self
+        if not self._is_static:
+            logical, packed = logical if out is None else extents_of(out), extents_of(array)
+            if moving := self._at_run_time(what, logical, packed, array, fill, out, engine):
+                return moving.run(array, fill, out, engine, dtype)
+            name = what if out is None else f"{what}, with out first,"
+            static = self._pinned(logical, packed, name)
+        reading = static._gathering if what == "gather" else static._unpacking
         return reading.run(array, fill, out, engine, dtype)
 
     def convert(self, array: Any, to: Repacker, pad_value: Any, out: Any, engine: str) -> Any:
         check_index_order(self._analysis.formula.names, to._analysis.formula.names)
-        source, wanted = self, to._analysis.shape
-        if self._analysis.size_names:
-            is_known = not size_names(wanted) and len(wanted) == len(self._analysis.shape)
-            logical = Sketch(evaluate(wanted)) if is_known else None
-            source = self._for_packed(array, logical, "convert")
+        source, logical = self, None if self._is_static else to._known_shape()
+        if logical is not None and len(logical) != len(self._analysis.shape):
+            logical = None
+        is_symbolic = not self._is_static and any(type(n) is not int for n in extents_of(array))
+        if is_symbolic or self._binding or to._binding:  # each has inputs of its own
+            dtype = None if to._words or not self._words else getattr(out, "dtype", None)
+            elements = self.read("unpack", array, 0, None, engine, dtype, logical)
+            return to.pack(elements, pad_value, out, engine)
+        if not self._is_static:
+            source = self._pinned(logical, extents_of(array), "convert")
         shape = source._storage.placement.shape
-        target = to._for_logical(Sketch(shape), "convert") if to._analysis.size_names else to
+        target = to._pinned(shape, None, "convert")
         if shape != (other := target._storage.placement.shape):
             raise IndexAlgError(f"the layouts have different logical shapes: {shape} and {other}")
         return transfer(source._storage, target._storage).run(array, pad_value, out, engine)
 
+    def _known_shape(self) -> Extents | None:
+        """The logical shape, if it needs no array."""
+        shape, sizes = self._analysis.shape, self._binding.sizes if self._binding else {}
+        if not sizes.keys() >= set(size_names(shape)) or declared_in(shape):
+            return None
+        tracers = filter(None, map(library_tracing, sizes.values()))
+        return Program(shape).on_sizes(sizes, next(tracers, NUMPY))
+
     def padding_mask(self) -> Array:
+        if self._binding is not None:
+            return self._with_constants.padding_mask()
         self._analysis.check_is_static("padding_mask")
         placement = self._storage.placement
         mask: Array = driver.allocate(placement.array_shape, np.False_)
@@ -167,13 +239,55 @@ class Repacker:
         return mask
 
 
+@functools.lru_cache(maxsize=64)
+def _storage_shape(analysis: Analysis, words: Words | None) -> tuple[Expr, ...]:
+    with analysis.refusals():
+        return analysis.storage_shape(words)
+
+
+def _library_of_size(size: Any) -> Library:
+    return library_tracing(size) or NUMPY
+
+
+def _backend(has_words: bool, array: Any, pad_value: Any, out: Any, engine: str) -> Backend:
+    if not isinstance(engine, str) or engine not in _ENGINES:
+        raise IndexAlgError(
+            f"engine must be 'auto', 'numpy', 'compiled' or 'native', not {quoted(engine)}"
+        )
+    if engine == "compiled" and not compiled_engine.is_installed():
+        raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
+    backends = _FOR_WORDS if has_words else _FOR_ITEMS
+    if type(array) is np.ndarray and (out is None or type(out) is np.ndarray):
+        return backends[-1]
+    return next(each for each in backends if each.serves(array, pad_value, out, engine))
+
+
+def _run_time_backend(
+    words: Words | None, tracers: set[Library], array: Any, pad_value: Any, out: Any, engine: str
+) -> Backend:
+    """The one that takes sizes and tables as inputs, in place of that for a static layout."""
+    usual = _backend(words is not None, array, pad_value, out, engine)
+    if callable(pad_value):
+        raise NeedsValuesError("a function as pad_value needs the values of the sizes and tables")
+    if isinstance(usual, TorchStrides | TorchGraph) and JAX not in tracers:
+        return _TORCH_GRAPH
+    if usual is _JAX_GRAPH or (JAX in tracers and out is None):
+        return _JAX_GRAPH
+    if usual is HOST and not tracers:
+        return HOST_ROWS
+    if tracers:
+        way_out = "pass no out" if JAX in tracers else "the arrays must be tensors"
+        raise NeedsValuesError(f"a size or a table is being traced, so {way_out}")
+    raise NeedsValuesError("these arrays are moved by a plan for one table")
+
+
 def _sizes_that_fit(
     analysis: Analysis, formulas: Sequence[Expr], actual: Sequence[int], what: str
 ) -> dict[str, int]:
     """The sizes that follow from `formulas` being equal to `actual`, and from the assumptions."""
     sizes = solve_sizes(formulas, actual)
     if len(sizes) < len(analysis.size_names) and len(formulas) == len(actual):
-        exprs, zeros = _with_assumed_equations(analysis.domain.sizes, formulas)
+        exprs, zeros = with_assumed_equations(analysis.domain.sizes, formulas)
         more = solve_sizes([*exprs, *zeros], [*actual, *[0] * len(zeros)])
         sizes = {name: more[name] for name in analysis.size_names if name in more} | sizes
     fitted = substitute(formulas, for_sizes(sizes))
@@ -181,20 +295,6 @@ def _sizes_that_fit(
     if differs or len(fitted) != len(actual):
         raise IndexAlgError(f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}")
     return sizes
-
-
-def _with_assumed_equations(
-    allowed: Sizes, formulas: Sequence[Expr]
-) -> tuple[Sequence[Expr], list[Expr]]:
-    """`formulas` with a new size for each quotient whose remainder is known, and what must be 0."""
-    zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
-    quotients: dict[Atom, Expr] = {}
-    for atom in atoms_of(formulas):
-        if atom.op == DIV and isinstance(rest := floormod(allowed.scope, *atom.args), int):
-            numerator, divisor = substitute(atom.args, quotients)
-            quotients[atom] = size(f"quotient {len(quotients)}")
-            zeros.append(numerator - divisor * quotients[atom] - rest)
-    return substitute(formulas, quotients), zeros
 
 
 def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
@@ -208,9 +308,19 @@ def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
 class Transfer:
     """Moves arrays from one storage of a logical shape to another."""
 
-    def __init__(self, reading: Storage, writing: Storage, pad_name: str) -> None:
+    def __init__(
+        self,
+        reading: Storage,
+        writing: Storage,
+        pad_name: str = "pad_value",
+        backend: Backend | None = None,
+    ) -> None:
+        """One that is given its `backend` serves a single call."""
         self._reading, self._writing, self._pad_name = reading, writing, pad_name
         self._has_words = bool(reading.words or writing.words)
+        self._backend, self._small_shape = backend, None
+        if backend is not None:
+            return
         ours, theirs = reading.placement, writing.placement
         shapes = (ours.shape, ours.array_shape, theirs.array_shape)
         is_small = all(shape and 0 < math.prod(shape) <= SMALL_CELLS for shape in shapes)
@@ -219,26 +329,20 @@ class Transfer:
 
     def run(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any = None) -> Any:
         is_small = type(array) is np.ndarray and array.shape == self._small_shape
-        by_numpy = type(engine) is str and engine in ("auto", "numpy")
-        if is_small and by_numpy and not callable(pad_value):
+        if (
+            is_small
+            and type(engine) is str
+            and engine in ("auto", "numpy")
+            and not callable(pad_value)
+        ):
             if out is None:
                 return self._look_up(array, pad_value)
             if pad_value is not None and arguments.is_plain_out(out, self._tables[0].shape, array):
                 out[...] = self._look_up(array, pad_value)
                 return out
-        return unread(self._drive)(array, pad_value, out, engine, dtype)
-
-    def _drive(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any) -> Any:
-        arguments.check_engine(engine)
-        reading, writing = self._reading, self._writing
-        if isinstance(array, Sketch):
-            return None if self._has_words else steps_between(reading.placement, writing.placement)
-        backends = _FOR_WORDS if self._has_words else _FOR_ITEMS
-        backend = backends[-1]
-        if type(array) is not np.ndarray or not (out is None or type(out) is np.ndarray):
-            backend = next(each for each in backends if each.serves(array, pad_value, out, engine))
+        backend = self._backend or _backend(self._has_words, array, pad_value, out, engine)
         pad = Padding(pad_value, self._pad_name)
-        return driver.run(backend, array, reading, writing, pad, out, engine, dtype)
+        return driver.run(backend, array, self._reading, self._writing, pad, out, engine, dtype)
 
     def _look_up(self, array: Array, pad_value: Any) -> Array:
         picks, padding = self._tables

@@ -1,8 +1,8 @@
 import pytest
 
 from indexalg.nests import listing
-from indexalg.repack import placement, repacker
-from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine, schedule, threads
+from indexalg.repack import placement, repacker, threads
+from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine, schedule
 
 
 def _forget_schedules():

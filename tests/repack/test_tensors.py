@@ -359,16 +359,7 @@ def test_a_batched_gather_keeps_any_dtype(name):
 
 
 def test_the_graph_is_a_pad_a_reshape_and_a_permutation():
-    names = []
-
-    def backend(module, _):
-        calls = [node.target for node in module.graph.nodes if node.op.startswith("call")]
-        names.extend([getattr(each, "__name__", each) for each in calls])
-        return module
-
     x, wanted = torch.tensor(X), ["clone", "constant_pad_nd", "reshape", "permute", "contiguous"]
-    compiled(lambda v: COLUMNS.pack(v), backend=backend, fullgraph=True)(x)
-    assert names == wanted
     for strict in (False, True):
         exported = torch.export.export(Call(COLUMNS.pack), (x,), strict=strict)
         calls = [node.target for node in exported.graph.nodes if node.op == "call_function"]

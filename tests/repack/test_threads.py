@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.repack.engines import compiled_engine, threads
+from indexalg.repack import threads
+from indexalg.repack.engines import compiled_engine
 from tests.repack.truth import ENGINES, assert_same, layout_of, random_bytes, scattered
 
 PLENTY = 1 << 30  # bytes, so that work is shared

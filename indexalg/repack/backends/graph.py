@@ -1,8 +1,8 @@
 """A call that a tracer, a transform, a mode or a subclass must see, in the library's operations.
 
-A layout of plain digits is a few steps, such as pad, reshape and permute. Any other is one gather,
-`concatenate([source, padding])[picks]`. Neither reads strides or writes in place, so every
-transform has a rule for it, and a recorded graph is right for any later input of its shape.
+A layout of plain digits is a few steps, such as pad, reshape and permute, wherever those need no
+guard on a size. Any other is a gather and a scatter of rows, by indices that the graph computes.
+Neither reads strides, so every transform has a rule for it.
 
 Words are taken apart by shifts of signed integers, since torch cannot shift wide unsigned ones.
 """
@@ -19,14 +19,15 @@ import numpy as np
 from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.views import JAX, NUMPY, TORCH, dtype_name, library_of
 from indexalg.errors import IndexAlgError
-from indexalg.nests.listing import Array
+from indexalg.maps.program import as_inputs
+from indexalg.maps.table_reads import keeps_promises
 from indexalg.repack.arguments import Padding, empty_of
-from indexalg.repack.backends.host import HOST
 from indexalg.repack.backends.steps import steps_between
 from indexalg.repack.codings import PLAIN, Coding, check_fits, item_coding, recoded
 from indexalg.repack.driver import Call, Functional, Storage
-from indexalg.repack.engines.threads import on_own_thread
+from indexalg.repack.indexing import Rows
 from indexalg.repack.placement import Placement, padding_indices
+from indexalg.repack.threads import on_own_thread
 
 
 class Graph(Functional):
@@ -59,37 +60,94 @@ class Graph(Functional):
         self.library.write(call.out, result)
 
     def moved(self, call: Call, before: Any) -> Any:
-        library, pad, steps = self.library, call.pad, steps_between(*call.placements)
-        if steps is None or not pad.is_constant or not library.can_take(steps, call.like):
-            return self._by_table(call, before)
+        library, pad = self.library, call.pad
+        steps = steps_between(*call.placements, library) if pad.is_constant else None
+        if steps is None or not library.can_take(steps, call.like):
+            return self._by_indices(call, before)
         if library_of(pad.value) is library:
             value = pad.constant(functools.partial(self._pad_array, call))
-        else:
-            value = pad_number(pad, call.like)
+        else:  # the Python number that the dtype makes of it
+            value = on_own_thread(lambda: pad.constant_like(call.like).item())
         return library.take_steps(call.source, steps, value)
 
-    def _by_table(self, call: Call, before: Any) -> Any:
+    def _by_indices(self, call: Call, before: Any) -> Any:
         library, (reading, writing) = self.library, call.placements
-        cast = functools.partial(self._pad_array, call)
-        # A blank is moved as the number 0, so that number then stands for a zero.
-        parts = [cast(0).reshape(1)] if call.has_blanks else []
-        count = len(parts) + math.prod(reading.array_shape)
-        picks = _picks(np.arange(len(parts), count), reading, writing)
-        parts.append(library.flat(call.source))
-        if callable(call.pad.value):
-            for indices in padding_indices(writing):
-                cells, values = picks[indices], call.pad.at(indices, cast)
-                parts.append(values.reshape(-1))
-                picks[indices] = count + (np.arange(cells.size) if values.ndim else 0)
-                count += cells.size if values.ndim else 1
-        elif before is not None:
-            parts.append(library.flat(before))
-            picks[picks < 0] = count + np.flatnonzero(picks < 0)
+        xp, items = library.module, library.indexable(call.source)
+
+        def cast(values: Any) -> Any:
+            return library.indexable(self._pad_array(call, values))
+
+        pad = call.pad.constant(cast) if call.pad.is_constant else cast(0)
+        rows = None
+        if not reading.is_logical or reading.where:
+            rows = self._rows(reading, call.like)
+            items = self._gathered(items, reading, rows, pad)
+            if call.has_blanks:
+                items = xp.where(_along(rows.is_stored, items), items, cast(0))
+        if not writing.is_logical and before is not None:
+            items = self._scattered(library.overwritten, before, items, writing, call.like)
+            if before is call.out:
+                return before
+        elif not writing.is_logical:
+            padded = xp.broadcast_to(pad, writing.array_shape)
+            items = self._scattered(library.scattered, padded, items, writing, call.like)
         else:
-            parts.append(call.pad.constant(cast).reshape(1))
-            picks[picks < 0] = count
-        is_all_source = not (writing.is_padded or call.has_blanks)
-        return library.pick(parts[:1] if is_all_source else parts, picks, call.like)
+            if writing.where != reading.where:
+                rows = self._rows(writing, call.like) if writing.where else None
+            if rows is not None and rows.is_stored is not None:
+                others = pad if before is None else library.indexable(before)
+                items = xp.where(_along(rows.is_stored, items), items, others)
+            elif reading.is_logical:
+                items = library.copy(items)
+        if callable(call.pad.value):
+            items = self._padded_by_function(call, items, cast)
+        return library.dense(items, call.like)
+
+    def _rows(self, placement: Placement, like: Any) -> Rows:
+        """With each array in full, and the cell 0 for a row that is not stored."""
+        library, indexing, inputs = self.library, placement.indexing, placement.inputs
+        xp, values = library.module, as_inputs(inputs.values, library, like) if inputs else {}
+        if inputs or indexing.can_compute({}, library.index_bits):
+            shape, cells, is_stored = indexing.rows(placement.shape, values, library, like)
+        elif max(placement.array_shape, default=0) >> library.index_bits - 1:
+            raise IndexAlgError(f"{library.name} cannot number so many cells; set jax_enable_x64")
+        else:  # it would overflow, so the indices are constants
+            shape, cells, is_stored = on_own_thread(lambda: indexing.exact_rows(placement.shape))
+        if isinstance(is_stored, bool | np.bool_ | np.ndarray):
+            is_stored = library.indices(np.asarray(is_stored, np.int64), like) != 0
+        if inputs and inputs.unchecked:
+            is_kept = keeps_promises(inputs.unchecked, placement.shape, values, library, like)
+            is_stored = is_kept if is_stored is None else is_stored & is_kept
+        cells = [library.indices(cell, like) for cell in cells or [0]]
+        if is_stored is not None:
+            is_stored = xp.broadcast_to(is_stored, shape)
+            cells = [xp.where(is_stored, cell, 0) for cell in cells]
+        return Rows(shape, [xp.broadcast_to(cell, shape) for cell in cells], is_stored)
+
+    def _gathered(self, items: Any, reading: Placement, rows: Rows, pad: Any) -> Any:
+        if reading.is_logical:
+            return items
+        if _is_empty(reading):
+            return self.library.copy(self.library.module.broadcast_to(pad, reading.shape))
+        items = self.library.take(items if reading.outputs else items[None], rows.cells)
+        return items if reading.shape else items[0]
+
+    def _scattered(self, put: Any, target: Any, items: Any, writing: Placement, like: Any) -> Any:
+        if _is_empty(writing):
+            return self.library.copy(target)
+        _, cells, is_stored = self._rows(writing, like)
+        items = items if writing.shape else items[None]
+        if not writing.outputs:
+            return put(target[None], cells, items, is_stored)[0]
+        return put(target, cells, items, is_stored)
+
+    def _padded_by_function(self, call: Call, items: Any, cast: Callable[[Any], Any]) -> Any:
+        """It is called on the host, so the cells and its results are constants of the graph."""
+        library = self.library
+        for indices in padding_indices(call.writing.placement):
+            values, cells = call.pad.at(indices, cast), [library.indices(i, items) for i in indices]
+            items = library.scattered(items, cells, values, None) if cells else values
+        return items
 
     def _pad_array(self, call: Call, values: Any) -> Any:
         if library_of(values) is self.library:
@@ -143,7 +201,7 @@ class Graph(Functional):
     def _regrouped(self, items: Any, width: int, new_width: int, count: int) -> Any:
         """The stream of bits along the last axis, as `count` items of `new_width` bits."""
         library, unit = self.library, math.gcd(width, new_width)
-        *outer, length = library.shape(items)
+        *outer, length = library.extents(items)
         digits = (items[..., None] >> library.steps_up_to(width, unit, items)) & ((1 << unit) - 1)
         held, wanted = length * width // unit, count * new_width // unit  # digits in a row
         steps = [
@@ -180,14 +238,10 @@ class TorchGraph(Graph):
         return not all(map(TORCH.is_plain, tensors))
 
 
-def pad_number(pad: Padding, like: Any) -> Any:
-    """A constant as the Python number that the dtype of `like` makes of it."""
-    return on_own_thread(lambda: pad.constant_like(like).item())
+def _along(is_stored: Any, items: Any) -> Any:
+    """With an axis for each of `items`."""
+    return is_stored[(..., *[None] * (items.ndim - is_stored.ndim))] if items.ndim else is_stored[0]
 
 
-def _picks(numbers: Array, reading: Placement, writing: Placement) -> Any:
-    """The number that each cell of `writing` gets, and -1 for its padding."""
-    cells = numbers.reshape(reading.array_shape)
-    return HOST.run(
-        Call(cells, Storage(reading), Storage(writing), Padding(-1), None, cells, "numpy")
-    )
+def _is_empty(placement: Placement) -> bool:
+    return any(type(extent) is int and not extent for extent in placement.array_shape)

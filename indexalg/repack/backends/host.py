@@ -17,8 +17,8 @@ from indexalg.nests.listing import Array, Shape
 from indexalg.repack.codings import BYTE, PLAIN, Coding, check_fits, pad_values, recoded
 from indexalg.repack.driver import Call, InPlace
 from indexalg.repack.engines import narrow_engines, schedule
-from indexalg.repack.engines.threads import thread_limit
 from indexalg.repack.placement import Placement, whole_copy
+from indexalg.repack.threads import thread_limit
 
 
 class Host(InPlace):
@@ -29,25 +29,24 @@ class Host(InPlace):
         source, target = as_numpy(call.source), as_numpy(target)
         pad = None if pad is None else as_numpy(pad)
         if call.out is None or not target.dtype.names:
-            _copy_items(call, source, target, pad)
+            self.move(call, source, target, pad)
             return
         pads = itertools.repeat(None) if pad is None else field_views(pad)
         for parts in zip(field_views(source), field_views(target), pads):
-            _copy_items(call, *parts)
+            self.move(call, *parts)
 
-
-def _copy_items(call: Call, source: Array, target: Array, pad: Array | None) -> None:
-    if not target.nbytes:
-        return
-    (reading, writing), threads, fill = call.placements, thread_limit(target.nbytes), None
-    if pad is not None:
-        if not target.dtype.hasobject:
-            fill = schedule.filling(writing, target.strides, target.itemsize)
-        if fill is None:
-            target[...] = pad
-    schedule.copy_items(source, reading, target, writing, call.engine, threads)
-    if pad is not None and fill is not None:
-        fill.run(pad, target, "numpy", threads)
+    def move(self, call: Call, source: Array, target: Array, pad: Array | None) -> None:
+        if not target.nbytes:
+            return
+        (reading, writing), threads, fill = call.placements, thread_limit(target.nbytes), None
+        if pad is not None:
+            if not target.dtype.hasobject:
+                fill = schedule.filling(writing, target.strides, target.itemsize)
+            if fill is None:
+                target[...] = pad
+        schedule.copy_items(source, reading, target, writing, call.engine, threads)
+        if pad is not None and fill is not None:
+            fill.run(pad, target, "numpy", threads)
 
 
 class HostWords(Host):

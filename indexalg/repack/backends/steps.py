@@ -6,7 +6,8 @@ the shape (2, 30):
 
     pad to (2, 32), reshape to (2, 2, 16), permute by (1, 0, 2), reshape to (2, 32)
 
-Every step can be undone, so the same steps unpack when they are read backwards.
+Every step can be undone, so the same steps unpack when they are read backwards. Extents are
+expressions in the sizes, so the steps are found once for all of them.
 """
 
 from __future__ import annotations
@@ -17,46 +18,64 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.simplify.rewriting import simplify_all
-from indexalg.arrays.library import ArrayCall
-from indexalg.expr.form import Expr, constant_of, index
+from indexalg.algebra.simplify.polynomials import exact_quotient
+from indexalg.algebra.simplify.rewriting import simplify_all, simplify_one
+from indexalg.arrays.library import ArrayCall, Library
+from indexalg.arrays.views import NUMPY
+from indexalg.expr.arithmetic import ceiling_division
+from indexalg.expr.form import Expr, index, linear
+from indexalg.expr.printing import stride_rank
+from indexalg.expr.tables import declared_in
 from indexalg.iterators.digit_map import DigitMap, Row, Source
-from indexalg.nests.listing import Shape
+from indexalg.maps.program import Program
+from indexalg.repack.indexing import Indexing
 from indexalg.repack.placement import Placement
 
-_Widths = Sequence[tuple[int, int]]
+_Shape = tuple[Expr, ...]
+_Widths = Sequence[tuple[Expr, Expr]]
 
 
 class _Move(NamedTuple):
     name: str
     argument: Any
-    before: Shape
+    before: _Shape
 
 
 class _NotDigitsError(Exception):
     """The map is no arrangement of whole digits."""
 
 
-@functools.lru_cache(maxsize=128)
-def steps_between(reading: Placement, writing: Placement) -> tuple[ArrayCall, ...] | None:
+def steps_between(
+    reading: Placement, writing: Placement, library: Library = NUMPY
+) -> tuple[ArrayCall, ...] | None:
     """The steps from an array of one placement to one of the other, if there are any.
 
     >>> split = Placement((index(0) * 2 + 1,), (3,), (6,))
     >>> steps_between(Placement.logical((3,)), split)[:3]
     (('reshape', (3, 1)), ('pad', ((0, 0), (0, 1))), ('reshape', (6,)))
     """
-    if reading.where or writing.where or not all(reading.shape):
+    if reading.where or writing.where or any(type(n) is int and not n for n in reading.shape):
         return None
-    try:
-        unpacking, packing = _moves_to(reading), _moves_to(writing)
-    except _NotDigitsError:
+    unpacking, packing = [
+        [] if each.is_logical else _moves_to(each.indexing) for each in (reading, writing)
+    ]
+    if unpacking is None or packing is None:
         return None
+    inputs = reading.inputs or writing.inputs
     steps: list[ArrayCall] = []
     for name, argument in [*map(_undone, reversed(unpacking)), *[move[:2] for move in packing]]:
         if name == "reshape" and steps and steps[-1][0] == "reshape":
             steps.pop()
+        if inputs and name in ("reshape", "pad"):
+            argument = _at_sizes(name, argument, inputs.values, library)
         steps.append((name, argument))
     return tuple(steps)
+
+
+def _at_sizes(name: str, argument: Any, sizes: Any, library: Library) -> tuple[Any, ...]:
+    if name == "pad":
+        return tuple([Program(pair).on_sizes(sizes, library) for pair in argument])
+    return Program(argument).on_sizes(sizes, library)
 
 
 def _undone(move: _Move) -> ArrayCall:
@@ -70,33 +89,41 @@ def _undone(move: _Move) -> ArrayCall:
     return name, argument
 
 
-def _moves_to(placement: Placement) -> list[_Move]:
-    outputs = simplify_all(Scope.of_shape(placement.shape), placement.outputs)
-    digits, axes = DigitMap(outputs), _Axes(placement.shape)
-    axes.cut([source for source in digits.sources.values() if not source.terms])
-    for source in digits.sources.values():
-        if source.terms:
-            axes.join_source(source)
-            axes.cut([source])
-    axes.join_outputs(outputs, digits.terms, placement.array_shape)
+@functools.lru_cache(maxsize=128)
+def _moves_to(indexing: Indexing) -> list[_Move] | None:
+    scope = indexing.scope
+    outputs = simplify_all(scope, indexing.outputs)
+    if declared_in(outputs):
+        return None
+    digits, axes = DigitMap(outputs, scope), _Axes(tuple(indexing.shape), scope)
+    try:
+        axes.cut([source for source in digits.sources.values() if not source.terms])
+        for source in digits.sources.values():
+            if source.terms:
+                axes.join_source(source)
+                axes.cut([source])
+        axes.join_outputs(outputs, digits.terms, indexing.array_shape)
+    except _NotDigitsError:
+        return None
     return axes.moves
 
 
 class _Axes:
     """An array on its way. Each axis has a label: the source or the row whose value it counts."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+    def __init__(self, shape: _Shape, scope: Scope) -> None:
+        self.shape, self._scope = shape, scope
         self.labels: list[object] = [index(axis) for axis in range(len(shape))]
         self.moves: list[_Move] = []
 
     def cut(self, sources: Sequence[Source]) -> None:
         by_label: dict[object, Source] = {source.expr: source for source in sources}
         labels: list[object] = []
-        extents: list[int] = []
+        extents: list[Expr] = []
         widths = []
         for label, extent in zip(self.labels, self.shape):
-            parts = _digits(by_label[label], extent) if label in by_label else {label: extent}
+            source = by_label.get(label)
+            parts = _digits(source, extent, self._scope) if source else {label: extent}
             labels += parts
             extents += parts.values()
             widths.append((0, math.prod(parts.values()) - extent))
@@ -107,20 +134,20 @@ class _Axes:
     def join_source(self, source: Source) -> None:
         others = [label for label in self.labels if label not in source.terms]
         (lowest,) = self._join(others, [source.expr], [source.terms])
-        if lowest < 0:
+        if not self._scope.proves(lowest):
             raise _NotDigitsError
         self._pad([(0, 0)] * len(others) + [(lowest, 0)])
         self.labels = [*others, source.expr]
 
     def join_outputs(
-        self, outputs: Sequence[Expr], terms: Sequence[Sequence[Row]], shape: Shape
+        self, outputs: Sequence[Expr], terms: Sequence[Sequence[Row]], shape: Sequence[Expr]
     ) -> None:
         lowest = self._join([], outputs, terms)
         self._pad([(low, end - low - n) for low, n, end in zip(lowest, self.shape, shape)])
 
     def _join(
         self, kept: Sequence[object], sums: Sequence[Expr], terms: Sequence[Sequence[Row]]
-    ) -> list[int]:
+    ) -> list[Expr]:
         """Leave the `kept` axes, and then one for each sum. Gives where each sum starts."""
         if not all(row in self.labels for rows in terms for row in rows):
             raise _NotDigitsError
@@ -128,19 +155,17 @@ class _Axes:
         axes = [_Part(label, extent_of[label], extent_of[label]) for label in kept]
         joined, lowest, backwards = [part.extent for part in axes], [], []
         for total, rows in zip(sums, terms):
-            strides = {row: _integer(row.stride) for row in rows if extent_of[row] > 1}
-            parts = _radix(strides, extent_of)
+            strides = {row: row.stride for row in rows if extent_of[row] != 1}
+            parts = _radix(strides, extent_of, self._scope)
             axes += parts
             joined.append(math.prod([part.room for part in parts]))
-            turned = [row for row, stride in strides.items() if stride < 0]
-            lowest.append(
-                constant_of(total) + sum([strides[r] * (extent_of[r] - 1) for r in turned])
-            )
+            turned = [row for row, stride in strides.items() if self._scope.sign(stride) < 0]
+            lowest.append(linear(total)[1] + sum([strides[r] * (extent_of[r] - 1) for r in turned]))
             backwards += turned
         if backwards:
             self._add("flip", tuple([self.labels.index(row) for row in backwards]), self.shape)
-        self._permute([part.label for part in axes if part.extent > 1])
-        if any(part.room > part.extent for part in axes):
+        self._permute([part.label for part in axes if part.extent != 1])
+        if any(part.room != part.extent for part in axes):
             self._reshape([part.extent for part in axes])
             self._pad([(0, part.room - part.extent) for part in axes])
         self._reshape(joined)
@@ -148,7 +173,7 @@ class _Axes:
 
     def _permute(self, labels: Sequence[object]) -> None:
         """Put the axes of more than one element in this order."""
-        moving = [axis for axis, extent in enumerate(self.shape) if extent > 1]
+        moving = [axis for axis, extent in enumerate(self.shape) if extent != 1]
         if len(labels) != len(moving):  # a digit that no sum holds: the map is not injective
             raise _NotDigitsError
         order = list(range(len(self.shape)))
@@ -161,28 +186,27 @@ class _Axes:
         if any(low or high for low, high in widths):
             self._add("pad", tuple(widths), [n + sum(pair) for n, pair in zip(self.shape, widths)])
 
-    def _reshape(self, shape: Sequence[int]) -> None:
+    def _reshape(self, shape: Sequence[Expr]) -> None:
         if tuple(shape) != self.shape:
             self._add("reshape", tuple(shape), shape)
 
-    def _add(self, name: str, argument: Any, after: Sequence[int]) -> None:
+    def _add(self, name: str, argument: Any, after: Sequence[Expr]) -> None:
         self.moves.append(_Move(name, argument, self.shape))
         self.shape = tuple(after)
 
 
-def _digits(source: Source, extent: int) -> dict[object, int]:
+def _digits(source: Source, extent: Expr, scope: Scope) -> dict[object, Expr]:
     """The extent of each digit, the highest first. Together they must spell the source once."""
-    parts: dict[object, int] = {}
-    span = 1
-    for row in sorted(source.digits, key=lambda row: _integer(row.digit.place)):
+    parts: dict[object, Expr] = {}
+    span: Expr = 1
+    for row in sorted(source.digits, key=lambda row: stride_rank(row.digit.place)):
         if row.digit.place != span:
             raise _NotDigitsError
-        reached = -(-extent // span)
-        parts[row] = (
-            reached if row.digit.extent is None else min(reached, _integer(row.digit.extent))
-        )
+        reached = extent if span == 1 else simplify_one(scope, ceiling_division(extent, span))
+        room = row.digit.extent
+        parts[row] = reached if room is None or scope.proves(room - reached) else room
         span *= parts[row]
-    if span < extent:
+    if parts[row] != reached:  # the highest digit wraps
         raise _NotDigitsError
     return dict(reversed(parts.items()))
 
@@ -191,25 +215,21 @@ class _Part(NamedTuple):
     """An axis that is padded to `room` before it is joined."""
 
     label: object
-    extent: int
-    room: int
+    extent: Expr
+    room: Expr
 
 
-def _radix(strides: dict[Row, int], extent_of: dict[object, int]) -> list[_Part]:
+def _radix(strides: dict[Row, Expr], extent_of: dict[object, Expr], scope: Scope) -> list[_Part]:
     """The axes of a sum, the highest first. Each must end before the next stride begins."""
     parts = []
-    label: object = None  # an axis of one element, whose padding makes the least stride
-    extent = step = 1
-    for row in sorted(strides, key=lambda row: abs(strides[row])):
-        room, rest = divmod(abs(strides[row]), step)
-        if rest or room < extent:
+    step: Expr = 1
+    last = _Part(None, 1, 1)  # an axis of one element, whose padding makes the least stride
+    for row in sorted(strides, key=lambda row: stride_rank(strides[row])):
+        stride = strides[row] * scope.sign(strides[row])
+        room = exact_quotient(stride, step) if stride else None
+        if room is None or not scope.proves(room - last.extent):
             raise _NotDigitsError
-        if room > 1:
-            parts.append(_Part(label, extent, room))
-        label, extent, step = row, extent_of[row], abs(strides[row])
-    return [_Part(label, extent, extent), *reversed(parts)]
-
-
-def _integer(expr: Expr) -> int:
-    assert isinstance(expr, int)  # the map is static
-    return expr
+        if room != 1:
+            parts.append(last._replace(room=room))
+        last, step = _Part(row, extent_of[row], extent_of[row]), stride
+    return [last, *reversed(parts)]

@@ -28,8 +28,8 @@ from indexalg.repack.engines.kernel_source import (
     register_tile,
     stream_items,
 )
-from indexalg.repack.engines.threads import on_own_thread, share
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
+from indexalg.repack.threads import on_own_thread, share
 
 BLOCK_BYTES = 1 << 15
 LINE_TILE_BYTES = 1 << 13

@@ -47,9 +47,9 @@ from indexalg.nests.nest import (
     stride_of,
     strides_of,
 )
-from indexalg.repack.engines.threads import share
 from indexalg.repack.placement import Placement, cell_copy
 from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
+from indexalg.repack.threads import share
 
 BLOCK_BYTES = 1 << 19
 WIDEST_ITEM = 1 << 9  # with wider items a block has so few that numpy does not release the GIL
