@@ -61,6 +61,9 @@ class JaxLibrary(TracingLibrary):
             raise IndexAlgError(f"this needs the value of the symbolic dimension {size}")
         return int(size)
 
+    def as_extent(self, size: Any) -> Any:
+        return self.extreme(size, 0, is_max=True)
+
     def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
         core = sys.modules["jax"].core
         return (core.max_dim if is_max else core.min_dim)(first, second)
@@ -92,7 +95,7 @@ class JaxLibrary(TracingLibrary):
     def indices(self, values: Any, like: Any) -> Any:
         kind = np.iinfo(f"int{self.index_bits}")
         if isinstance(values, np.ndarray):  # too large an entry must not wrap into range
-            values = np.where(values > kind.max, -1, values).clip(kind.min)
+            values = values.clip(kind.min, kind.max)
         return self.module.asarray(values).astype(kind.dtype)
 
     def take(self, array: Any, indices: Sequence[Any]) -> Any:
@@ -180,6 +183,10 @@ def _checked_unless_exported() -> Any:
     from jax.extend.core import Primitive
     from jax.interpreters import batching, mlir
 
+    def check_now(flag: Any, message: str) -> list[Any]:
+        _refuse_unless(message, flag)
+        return []
+
     def check(flag: Any, message: str) -> list[Any]:
         refuse = functools.partial(_refuse_unless, message, False)
         jax.lax.cond(flag, lambda: None, lambda: jax.debug.callback(refuse))
@@ -190,9 +197,9 @@ def _checked_unless_exported() -> Any:
             return []
         return mlir.lower_fun(check)(context, flag, message=message)
 
-    primitive = Primitive("indexalg_require")
+    primitive: Any = Primitive("indexalg_require")
     primitive.multiple_results = True
-    primitive.def_impl(lambda flag, message: _refuse_unless(message, flag) or [])
+    primitive.def_impl(check_now)
     primitive.def_effectful_abstract_eval(lambda flag, message: ([], {debug_effect}))
     mlir.register_lowering(primitive, lower)
     batching.primitive_batchers[primitive] = lambda flags, _, message: (

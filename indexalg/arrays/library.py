@@ -7,6 +7,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -71,6 +72,10 @@ class Library:
     def pinned_size(self, size: Any) -> int:
         """Its value, which is then the only one that the graph serves."""
         return int(size)
+
+    def as_extent(self, size: Any) -> Any:
+        """A size that is known not to be negative, in a form that it takes for a shape."""
+        return size
 
     def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
         return max(first, second) if is_max else min(first, second)
@@ -330,6 +335,10 @@ class TracingLibrary(Library, ABC):
     def cast_number(self, name: str, values: Any, like: Any) -> Any | None:
         """A Python number that is being traced, in the dtype of `like`. `None` for any other."""
         return None
+
+    def recording(self) -> AbstractContextManager[Any]:
+        """The context in which to apply its operations."""
+        return nullcontext()
 
     def pinned(self, array: Any) -> Any:
         """`array`, such that a graph which is recorded from here on fails at another shape."""

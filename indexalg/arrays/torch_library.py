@@ -147,7 +147,7 @@ class TorchLibrary(TracingLibrary):
 
     def check_storage(self, name: str, array: Any) -> None:
         """FSDP frees a parameter by shrinking its storage, and the tensor keeps its shape."""
-        if not self.is_traced(self.shared(array)) and array.numel():
+        if not is_traced(self.shared(array)) and array.numel():
             reaches = [stride * (extent - 1) for stride, extent in zip(array.stride(), array.shape)]
             needed = (array.storage_offset() + sum(reaches) + 1) * array.itemsize
             if array.untyped_storage().nbytes() < needed:
@@ -284,6 +284,14 @@ class TorchLibrary(TracingLibrary):
         with sys.modules["torch"].no_grad():
             self.copyable(target).copy_(self.copyable(values))
         return target
+
+    def recording(self) -> Any:
+        """Without it, torch guards on whether a count of tiles is 1, to learn its strides."""
+        if not self.module.compiler.is_compiling():
+            return super().recording()
+        from torch.fx.experimental import _config
+
+        return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
     def pinned(self, array: Any) -> Any:
         """`torch.jit.trace` and `make_fx` keep no guard on a shape, but a split checks it."""

@@ -32,7 +32,8 @@ _OTHERS: list[tuple[Library, str, str]] = [
     (DASK, "dask.array", "Array"),
     (ZARR, "zarr", "Array"),
 ]
-_COMMONEST = frozenset([np.ndarray, type(None), int, float])  # of arguments that are numpy's
+# A call asks a score of times. Each type of `_OTHERS` joins these once it has been met.
+_BY_TYPE: dict[Any, Library] = dict.fromkeys([np.ndarray, type(None), int, float], NUMPY)
 
 
 def library_of(value: object) -> Library:
@@ -41,16 +42,18 @@ def library_of(value: object) -> Library:
     >>> library_of([1, 2]).name
     'numpy'
     """
-    if type(value) not in _COMMONEST:
-        for library, module, kind in _OTHERS:
-            if isinstance(value, getattr(sys.modules.get(module), kind, ())):
-                return library
+    if (known := _BY_TYPE.get(type(value))) is not None:
+        return known
+    for library, module, name in _OTHERS:
+        if isinstance(value, kind := getattr(sys.modules.get(module), name, ())):
+            _BY_TYPE[kind] = library
+            return library
     return NUMPY
 
 
 def library_tracing(value: object) -> Library | None:
     """The library whose symbolic size or traced array `value` is."""
-    if type(value) in _COMMONEST:
+    if _BY_TYPE.get(type(value)) is NUMPY:
         return None
     if isinstance(value, getattr(sys.modules.get("torch"), "SymInt", ())):
         return TORCH
@@ -147,7 +150,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def extents_of(value: Any) -> tuple[Any, ...]:
     """As `shape_of`, but a size that a tracer keeps symbolic stays so."""
     if type(value) is np.ndarray:
-        return value.shape
+        return tuple(value.shape)
     library = library_of(value)
     return shape_of(value) if library is NUMPY else library.extents(value)
 

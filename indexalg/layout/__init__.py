@@ -279,7 +279,7 @@ class _Deferred(Layout):
         return dynamo.bound_in_a_break(self._layout, self._values)
 
     @lazy
-    def _binding(self) -> Any:  # type: ignore[override]
+    def _binding(self) -> Any:
         return self._made._binding  # noqa: SLF001
 
     @lazy

@@ -7,20 +7,26 @@ outside a table as the nearest one inside. Such values are never used.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import NUMPY
 from indexalg.expr import operators
+from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.evaluate import sum_at
-from indexalg.expr.form import Atom, Expr, atoms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, index_atom, size, size_atom
+from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, SIZE, Kind, Operator
-from indexalg.expr.tables import TableOperator, is_lookup
+from indexalg.expr.tables import TableOperator, end_of, is_lookup
 
 Values = Mapping[str, Any]  # of sizes and declared tables, by name
+
+_LARGE = 1 << 20  # a size at which to see how fast the values in a program grow
 
 
 def _square_roots(xp: Any, values: Any) -> Any:
@@ -31,7 +37,7 @@ def _square_roots(xp: Any, values: Any) -> Any:
     return xp.where(roots * roots > values, roots - 1, roots)
 
 
-# Each takes the library's module, and operands of which at least the first is an array.
+# Each takes the library's module, and then its operands.
 ON_ARRAYS: dict[Kind, Callable[..., Any]] = {
     DIV: lambda xp, a, b: a // b,
     MOD: lambda xp, a, b: a % b,
@@ -61,7 +67,7 @@ class Program:
             if op in (DIV, MOD):
                 return (operator.floordiv if op == DIV else operator.mod)(*operands)
             if op in (MIN, MAX):
-                return library.extreme(*operands, is_max=op == MAX)
+                return library.extreme(operands[0], operands[1], is_max=op == MAX)
             return op.on_integers(*map(library.pinned_size, operands))
 
         return tuple(self._run(sizes, (), apply))
@@ -73,6 +79,8 @@ class Program:
         xp = library.module
 
         def apply(op: Operator, *operands: Any) -> Any:
+            if op.divides and type(operands[1]) is int and operands[1]:  # the usual case
+                return ON_ARRAYS[op](xp, *operands)
             if isinstance(op, TableOperator):
                 table = op.table
                 entries = (
@@ -81,11 +89,11 @@ class Program:
                 at = [library.indices(each, like) for each in operands]
                 if not is_lookup(op):
                     return xp.searchsorted(entries, at[0], side="right")
-                if self._clamps:
+                if self._clamps or library is not NUMPY:  # a graph checks its tables later
                     at = [each.clip(0, extent - 1) for each, extent in zip(at, entries.shape)]
                 return library.take(entries, at)
             first, *others = operands
-            if op.divides and not (isinstance(others[0], int) and others[0]):
+            if op.divides:
                 others = [xp.where(library.indices(others[0], like) == 0, 1, others[0])]
             return ON_ARRAYS[op](xp, library.indices(first, like), *others)
 
@@ -103,6 +111,66 @@ class Program:
             else:
                 values[atom] = apply(atom.operator, *[sum_at(arg, values) for arg in atom.args])
         return [sum_at(expr, values) for expr in self.exprs]
+
+
+def largest_open_entry(bits: int) -> int:
+    """What an entry that has no `below` may be, where integers have so many `bits`."""
+    return (1 << min(31, bits - 2)) - 1
+
+
+class Reach:
+    """How large the values in a program get, on a `shape` of which `scope` holds."""
+
+    def __init__(self, program: Program, shape: Sequence[Expr], scope: Scope) -> None:
+        self._program, self._shape, self._scope = program, shape, scope
+        self._fits = functools.lru_cache(maxsize=64)(self._fits_widths)
+
+    def fits(self, sizes: Mapping[str, int], bits: int) -> bool:
+        """A table's name may give its largest entry, in place of what it promises."""
+        return self._fits(bits, *[(name, n.bit_length()) for name, n in sizes.items()])
+
+    def _fits_widths(self, bits: int, *widths: tuple[str, int]) -> bool:
+        return self._at({name: (1 << width) - 1 for name, width in widths}, bits) < 1 << bits - 1
+
+    def size_limit(
+        self, known: Mapping[str, int], names: Sequence[str], cells: Sequence[Expr], bits: int
+    ) -> int | None:
+        """How large the sizes `names` may be for nothing to overflow, or `None` for any.
+
+        Values that grow no faster than the logical array or its `cells` need no limit: nor could
+        the library number those.
+        """
+        corners = [dict.fromkeys(names, 2) | {name: _LARGE} for name in names]
+        samples = [{**known, **each} for each in (*corners, dict.fromkeys(names, _LARGE))]
+        shapes, largest = (Program(self._shape), Program(cells)), (1 << bits - 1) - 1
+        counts = [max([math.prod(shape.on_sizes(at)) for shape in shapes]) for at in samples]
+        least = self._at({**known, **dict.fromkeys(names, 2)}, bits)
+        if least <= largest and all(
+            self._at(at, bits) <= least + 2 * n for at, n in zip(samples, counts)
+        ):
+            return None
+        limits = [1 << width for width in range(bits - 2, 0, -1)]
+        reaches = (self._at({**known, **dict.fromkeys(names, limit)}, bits) for limit in limits)
+        return next((limit for limit, reach in zip(limits, reaches) if reach <= largest), 0)
+
+    def _at(self, sizes: Mapping[str, int], bits: int) -> float:
+        """At any sizes up to these."""
+        ends: dict[Atom, Interval] = {}
+        for name, most in sizes.items():
+            ends[size_atom(name)] = 0 if self._scope.proves(size(name)) else -most, most
+        known = Intervals(ends)  # it reads what is added below
+        for axis, extent in enumerate(self._shape):
+            ends[index_atom(axis)] = 0, max(known.interval(extent)[1] - 1, 0)
+        for atom in self._program.atoms:
+            if not isinstance(atom.op, TableOperator):
+                if atom.args and atom.op not in ON_ARRAYS:
+                    return math.inf
+            elif not atom.op.is_known:
+                end = end_of(atom.op)
+                most = largest_open_entry(bits) if end is None else known.interval(end)[1]
+                ends[atom] = 0, sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
+        reach = magnitude(known, self._program.exprs)
+        return reach.largest if reach.is_bounded else math.inf
 
 
 def as_inputs(values: Values, library: Library, like: Any) -> Values:

@@ -17,7 +17,7 @@ from indexalg.expr.conditions import FALSE, TRUE, Claim, conjunction, exprs_of, 
 from indexalg.expr.form import Expr, atoms_of, positions, size_names, uses_of_all
 from indexalg.expr.tables import Table, TableOperator, declared_in, is_lookup
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.program import Program, Values, grid_of
+from indexalg.maps.program import Program, Reach, Values, grid_of, largest_open_entry
 from indexalg.nests.listing import chunks_of
 
 POINTS_AT_ONCE = 1 << 16
@@ -27,6 +27,7 @@ class Read(NamedTuple):
     """One lookup. The `program` gives its position, and then what `is_met` compares."""
 
     program: Program
+    reach: Reach
     is_met: Claim
     extents: list[Expr]  # of the logical axes that these depend on, and 1 for any other
     needs: list[str]  # the sizes and tables that they hold
@@ -59,14 +60,18 @@ def reads_of(declared: Analysis, table: Table) -> list[Read] | None:
         used = positions(uses_of_all(asked))
         extents = [n if axis in used else 1 for axis, n in enumerate(declared.shape)]
         needs = [*size_names([*asked, *extents]), *declared_in([*asked, *extents])]
-        reads.append(Read(Program(asked), is_met, extents, needs))
+        program = Program(asked)
+        reads.append(Read(program, Reach(program, extents, declared.scope), is_met, extents, needs))
     return reads
 
 
 def read_mask(reads: Sequence[Read], shape: tuple[int, ...], values: Values) -> Any:
-    """On the host, for a table of `shape`."""
+    """On the host, for a table of `shape`. If a position could overflow, every entry counts."""
     mask = np.zeros(shape, bool)
     for read in reads if mask.size else ():
+        most = {name: int(np.abs(values[name]).max(initial=0)) for name in read.needs}
+        if not read.reach.fits(most, 64):
+            return ~np.zeros(shape, bool)
         extents = tuple(map(int, Program(read.extents).on_arrays((), values)))
         for starts, sizes in chunks_of(extents, POINTS_AT_ONCE):
             grid = [axis + start for axis, start in zip(grid_of(sizes), starts)]
@@ -88,8 +93,10 @@ def keeps_promises(
         entries = values[name].flatten()
         is_read = _read_in_graph(reads_of(declared, table), values[name], grid, values, library)
         kept = xp.where(is_read, entries, 0)
-        largest = min(int(np.iinfo(dtype).max), (1 << library.index_bits - 1) - 1)
-        faults = {f"is negative, or does not fit {dtype}": (kept < 0) | (kept > largest)}
+        bits = library.index_bits
+        largest = largest_open_entry(bits) if below is None else (1 << bits - 1) - 1
+        largest = min(largest, int(np.iinfo(dtype).max))
+        faults = {f"is negative, or above {largest}": (kept < 0) | (kept > largest)}
         if below is not None:
             (limit,) = Program([below]).on_arrays((), values, library, like)
             faults["is not below its bound"] = is_read & (entries >= limit)

@@ -6,9 +6,7 @@ d` computes two indices for each *row* `(b, t)`, and none for `d`.
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,26 +15,12 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import NUMPY
 from indexalg.expr.arithmetic import apply, substitute
-from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.conditions import Claim, exprs_of, holds
 from indexalg.expr.evaluate import evaluate_arrays
-from indexalg.expr.form import (
-    Expr,
-    index,
-    index_atom,
-    lone_atom,
-    node,
-    size,
-    size_atom,
-    uses_of_all,
-)
-from indexalg.expr.intervals import Interval
+from indexalg.expr.form import Expr, index, lone_atom, node, size, uses_of_all
 from indexalg.expr.operators import DIV, MOD
-from indexalg.expr.tables import TableOperator, end_of
 from indexalg.lazy import lazy
-from indexalg.maps.program import ON_ARRAYS, Program, Values, grid_of
-
-_LARGE = 1 << 20  # a size at which to see how fast the values in a map grow
+from indexalg.maps.program import Program, Reach, Values, grid_of
 
 
 class Rows(NamedTuple):
@@ -65,7 +49,7 @@ class Indexing:
             rank, count = rank - 1, count - 1
         self.rank, self._count = rank, count  # of the leading axes on each side
         self._program = Program([*outputs[:count], *exprs_of(where)], is_total=not where)
-        self._fits = functools.lru_cache(maxsize=64)(self._fits_below)
+        self.reach = Reach(self._program, shape, scope)
 
     def _passes_through(self, axis: int, output: int) -> bool:
         others = uses_of_all([*self.outputs[:output], *exprs_of(self.where)])
@@ -109,49 +93,6 @@ class Indexing:
     def _as_rows(self, shape: tuple[Any, ...], results: list[Any]) -> Rows:
         is_stored = holds(self.where, results[self._count :]) if self.where else None
         return Rows(shape, results[: self._count], is_stored)
-
-    def can_compute(self, values: Values, bits: int) -> bool:
-        """Whether `rows` is exact in integers of so many `bits`, at sizes that are all known."""
-        return self._fits(bits, *[(name, n.bit_length()) for name, n in values.items()])
-
-    def _fits_below(self, bits: int, *widths: tuple[str, int]) -> bool:
-        return self._reach({name: (1 << width) - 1 for name, width in widths}) < 1 << bits - 1
-
-    def size_limit(self, known: Mapping[str, int], names: Sequence[str], bits: int) -> int | None:
-        """How large the sizes `names` may be for `rows` to be exact, or `None` for any.
-
-        A map whose values grow no faster than its arrays needs no limit: nor could the library
-        number their elements.
-        """
-        corners = [dict.fromkeys(names, 2) | {name: _LARGE} for name in names]
-        samples = [{**known, **each} for each in (*corners, dict.fromkeys(names, _LARGE))]
-        shapes = Program(self.shape), Program(self.array_shape)
-        if all(
-            self._reach(sizes) <= 2 * max([math.prod(each.on_sizes(sizes)) for each in shapes])
-            for sizes in samples
-        ):
-            return None
-        limits = [1 << width for width in range(bits - 2, 0, -1)]
-        reaches = (self._reach({**known, **dict.fromkeys(names, limit)}) for limit in limits)
-        return next((n for n, reach in zip(limits, reaches) if reach < 1 << bits - 1), 0)
-
-    def _reach(self, sizes: Mapping[str, int]) -> float:
-        """The largest value that `rows` meets at sizes up to these, with entries as promised."""
-        ends: dict[Any, Interval] = {}
-        for name, most in sizes.items():
-            ends[size_atom(name)] = 0 if self.scope.proves(size_atom(name).form) else -most, most
-        known = Intervals(ends)  # it reads what is added below
-        for axis, extent in enumerate(self.shape):
-            ends[index_atom(axis)] = 0, max(known.interval(extent)[1] - 1, 0)
-        for atom in self._program.atoms:
-            if not isinstance(atom.op, TableOperator):
-                if atom.args and atom.op not in ON_ARRAYS:
-                    return math.inf
-            elif declaration := atom.op.table.declaration:
-                end, largest = end_of(atom.op), int(np.iinfo(declaration.dtype).max)
-                ends[atom] = 0, largest if end is None else min(largest, known.interval(end)[1])
-        reach = magnitude(known, self._program.exprs)
-        return reach.largest if reach.is_bounded else math.inf
 
 
 class Inputs:

@@ -15,7 +15,7 @@ from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
-from indexalg.arrays.views import JAX, NUMPY, extents_of, library_tracing
+from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import exprs_of
@@ -269,7 +269,10 @@ def _run_time_backend(
     usual = _backend(words is not None, array, pad_value, out, engine)
     if callable(pad_value):
         raise NeedsValuesError("a function as pad_value needs the values of the sizes and tables")
-    if isinstance(usual, TorchStrides | TorchGraph) and JAX not in tracers:
+    is_by_torch = isinstance(usual, TorchStrides | TorchGraph)
+    if TORCH in tracers:
+        is_by_torch = library_of(array if out is None else out) is TORCH
+    if is_by_torch and JAX not in tracers:
         return _TORCH_GRAPH
     if usual is _JAX_GRAPH or (JAX in tracers and out is None):
         return _JAX_GRAPH

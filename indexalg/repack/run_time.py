@@ -30,7 +30,7 @@ from indexalg.expr.operators import DIV
 from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import declared_in
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.program import Program
+from indexalg.maps.program import Program, largest_open_entry
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.repack.indexing import Indexing, Inputs
 from indexalg.repack.placement import Placement
@@ -57,6 +57,8 @@ class OpenPlan:
         self._indexing = Indexing(declared.outputs, *shapes, declared.where, declared.scope)
         self._shapes = Program([*shapes[0], *shapes[1]])
         self._remembered = functools.lru_cache(maxsize=64)(self._at_sizes)
+        tables = [table.declaration for table in declared.tables.values() if table.declaration]
+        self._open_tables = [table.name for table in tables if table.below is None]
         self._table_in_shape = next(iter(declared_in(self._shapes.exprs)), None)
 
     def placement(
@@ -76,6 +78,9 @@ class OpenPlan:
             sizes, shape, array_shape = self._remembered(given, formulas, extents, library, bits)
             if not binding.allows(sizes):
                 raise NeedsValuesError("the sizes do not meet the assumptions")
+            for name in self._open_tables:
+                if binding.tables[name].max(initial=0) > largest_open_entry(bits):
+                    raise NeedsValuesError(f"{name} has large entries, and no below=")
             unchecked = None
         else:
             for name, entries in binding.tables.items():
@@ -100,7 +105,8 @@ class OpenPlan:
         """All the sizes, and the logical and the transformed shape."""
         sizes = self._sizes(dict(given), formulas, extents, library)
         self._require_exactness(sizes, library, bits)
-        shapes, rank = self._shapes.on_sizes(sizes, library), len(self._indexing.shape)
+        shapes = tuple(map(library.as_extent, self._shapes.on_sizes(sizes, library)))
+        rank = len(self._indexing.shape)
         return sizes, shapes[:rank], shapes[rank:]
 
     def _sizes(
@@ -138,14 +144,14 @@ class OpenPlan:
 
     def _require_exactness(self, sizes: dict[str, Any], library: Library, bits: int) -> None:
         is_known = set(map(type, sizes.values())) <= {int}
-        if is_known and self._indexing.can_compute(sizes, bits):
+        if is_known and self._indexing.reach.fits(sizes, bits):
             return
         text = f"the indices must fit {bits} bits" + ("; set jax_enable_x64" if bits < 64 else "")
         if is_known:
             raise NeedsValuesError(text)
         known = {name: abs(value) for name, value in sizes.items() if type(value) is int}
         names = [name for name in sizes if name not in known]
-        limit = self._indexing.size_limit(known, names, bits)
+        limit = self._indexing.reach.size_limit(known, names, self._indexing.array_shape, bits)
         if limit is not None and limit < LONGEST_AXIS:
             for name in names:
                 is_within = functools.partial(holds, [Comparison(size(name))])

@@ -93,7 +93,7 @@ def exported_by_jax(function, *shapes, dtypes=("f4", "i4")):
     return jax.export.export(jax.jit(function))(*map(jax.ShapeDtypeStruct, shapes, dtypes)).call
 
 
-@each_layout
+@pytest.mark.parametrize("layout", list(LAYOUTS.values())[1:8:2])  # each takes seconds
 def test_torch_compiles_one_graph(layout):
     function, graphs = counted(all_calls(layout))
     for shape in SHAPES:
@@ -115,6 +115,16 @@ def test_jax_exports_one_graph(layout):
         x, expected, gradient = example(layout, shape)
         assert [each.tolist() for each in function(x)] == [each.tolist() for each in expected]
     assert jax.grad(lambda v: loss(function(v)))(x).tolist() == gradient.tolist()
+
+
+def test_one_tile_needs_no_graph_of_its_own():
+    layout, dims = LAYOUTS["channel blocks"], torch.export.dims("n", "c")
+    module = type("Pack", (torch.nn.Module,), {"forward": lambda _, x: layout.pack(x)})()
+    program = torch.export.export(module, (torch.ones(3, 37),), dynamic_shapes=(dims,)).module()
+    function, graphs = counted(lambda x: layout.pack(x))
+    for x in (torch.rand(3, 37), torch.rand(2, 7)):
+        assert function(x).tolist() == program(x).tolist() == layout.pack(x).tolist()
+    assert len(graphs) == 1
 
 
 def test_a_strict_export_and_windows_that_overlap():

@@ -136,6 +136,10 @@ def test_large_entries_do_not_overflow():
     hashed = ia.Layout(lambda i: [keys[i] * 1000003 % 7], ["n"], transformed_shape=[7])
     hashed = hashed.bind(keys=[2**62, 5])
     assert hashed.gather(np.arange(7)).tolist() == [2**62 * 1000003 % 7, 5 * 1000003 % 7]
+    buckets = ia.table("buckets", shape=(7,), below="N")
+    nested = ia.Layout(lambda i: [buckets[keys[i] * 1000003 % 7]], ["n"])
+    read = nested.bind(keys=[2**62], buckets=range(1, 8)).gather(np.arange(9))
+    assert read.tolist() == [1 + 2**62 * 1000003 % 7]
 
 
 @pytest.mark.parametrize(

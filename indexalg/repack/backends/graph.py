@@ -38,7 +38,8 @@ class Graph(Functional):
 
     def run(self, call: Call) -> Any:
         try:
-            return super().run(call._replace(source=self._adopted(call)))
+            with self.library.recording():
+                return super().run(call._replace(source=self._adopted(call)))
         except (RuntimeError, TypeError) as error:  # such as a subclass that lacks an operation
             if self.library.is_out_of_memory(error):
                 raise
@@ -107,7 +108,7 @@ class Graph(Functional):
         """With each array in full, and the cell 0 for a row that is not stored."""
         library, indexing, inputs = self.library, placement.indexing, placement.inputs
         xp, values = library.module, as_inputs(inputs.values, library, like) if inputs else {}
-        if inputs or indexing.can_compute({}, library.index_bits):
+        if inputs or indexing.reach.fits({}, library.index_bits):
             shape, cells, is_stored = indexing.rows(placement.shape, values, library, like)
         elif max(placement.array_shape, default=0) >> library.index_bits - 1:
             raise IndexAlgError(f"{library.name} cannot number so many cells; set jax_enable_x64")

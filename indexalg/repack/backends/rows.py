@@ -64,9 +64,7 @@ def _scatter(source: Array, target: Array, rows: Rows, pad: Any) -> None:
     if rows.is_stored is None:
         if pad is not None and source.size < target.size:
             target[...] = pad
-        has_each_axis = np.broadcast(*rows.cells).shape == rows.shape
-        first = rows.cells[0] if has_each_axis else np.broadcast_to(rows.cells[0], rows.shape)
-        target[(first, *rows.cells[1:])] = source
+        target[tuple(rows.cells)] = source  # an axis that no cell depends on has one element
         return
     is_stored = np.broadcast_to(rows.is_stored, rows.shape)
     cells = _at(is_stored, rows.cells)
