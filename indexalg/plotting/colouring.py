@@ -115,7 +115,7 @@ def default_colouring(analysis: Analysis, shown: Sequence[Sequence[int]]) -> Col
         expr = digit(index(axis), band)
     tiles = [tile for tile in logical_tiles(outputs) if not _is_one_tile(tile, shown)]
     # Bands that are the tiles of one axis, or its single values, have a key and so say more.
-    says_more = tiles == [expr] or (len(tiles) == 1 and expr in map(index, varying))
+    says_more = tiles == [expr] or (len(tiles) == 1 and any(expr == index(k) for k in varying))
     if tiles and not is_swizzled and not says_more:
         return by_tile(tiles)
     return Colouring(expr, expr_text(expr, analysis.formula.names), is_written=False)
