@@ -93,6 +93,12 @@ MAX_BOXES_PER_CHUNK = 16  # of a Dask or a zarr array; each is planned on its ow
 MAX_LISTED_FOR_CHUNKS = 1 << 22  # indices, to find exactly the chunks that each chunk reads
 MAX_OVERLAP_WORK = 10_000  # in numpy's exact test; past it, two arrays are taken to overlap
 
+# Writing loops
+MAX_LOOP_PROOF_WORK = 5000  # steps in the search that shows one bound or guard to be idle
+MAX_PAIRED_BOUNDS = 8  # pairs of a lower and an upper bound; with more, idle ones are dropped first
+MAX_LOOP_CASES = 4  # remainders of a tile's size that each get their own loops
+MAX_QUOTIENT_LOOPS = 8  # that are added to one nest
+
 # The test harness
 MAX_CHECKED_CELLS = 1 << 24  # of a layout that is checked; a larger one is refused
 MAX_TRIALS = 160  # choices of the sizes at which a symbolic layout is checked

@@ -26,6 +26,7 @@ from indexalg.layout.arrays import LayoutArrays
 from indexalg.layout.facts import analysis_of as analysis_of
 from indexalg.layout.facts import assembled
 from indexalg.layout.facts import words_of as words_of
+from indexalg.layout.loops import LayoutLoops
 from indexalg.layout.views import LayoutViews
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
@@ -44,7 +45,7 @@ from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words, read_words
 
 
-class Layout(LayoutArrays, LayoutViews, LayoutAccesses):
+class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
     """An index map on a logical shape: what to allocate, the inverse, the padding, and repacking.
 
     Results are derived when they are first read, so a map that has no inverse is refused only then.
