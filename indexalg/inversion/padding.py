@@ -16,7 +16,7 @@ from indexalg.algebra.prove.predicates import defined_everywhere, follows, norma
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.polynomials import common_factor, divides
 from indexalg.algebra.simplify.rewriting import length, simplify_all, simplify_one
-from indexalg.errors import UndecidedError
+from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute, substituted
 from indexalg.expr.branches import as_comparison, is_piecewise
 from indexalg.expr.conditions import Comparison
@@ -36,7 +36,12 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import INDEX, ISQRT
 from indexalg.inversion.state import Requirement
 from indexalg.iterators.digits import digit_of
-from indexalg.limits import MAX_COMPARED_REQUIREMENTS, MAX_LISTED_FOR_PADDING
+from indexalg.limits import (
+    MAX_COMPARED_REQUIREMENTS,
+    MAX_FIRST_SAMPLED_SIZES,
+    MAX_LISTED_FOR_PADDING,
+    MAX_LISTED_PER_SIZE,
+)
 
 
 def round_trip_requirements(
@@ -175,6 +180,12 @@ def are_plain_edges(requirements: Sequence[Requirement], cells: Domain) -> bool:
 def may_be_padded(domain: Domain, cells: Domain) -> bool:
     """An injective map onto as many cells as it has indices leaves none over."""
     if domain.where:
+        # A formula for the count is slow, and small sizes mostly show a cell to be left over.
+        for sizes in domain.sample_sizes(cells.extents, MAX_FIRST_SAMPLED_SIZES):
+            with contextlib.suppress(IndexAlgError):  # an operator has no value there
+                points = domain.at(sizes)
+                if points.size <= MAX_LISTED_PER_SIZE and points.count != cells.at(sizes).size:
+                    return True
         with contextlib.suppress(UndecidedError):
             return not follows(domain.sizes.scope, Comparison(cells.count - domain.count, "=="))
         return True
