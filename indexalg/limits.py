@@ -97,6 +97,7 @@ MAX_OVERLAP_WORK = 10_000  # in numpy's exact test; past it, two arrays are take
 MAX_LOOP_PROOF_WORK = 5000  # steps in the search that shows one bound or guard to be idle
 MAX_PAIRED_BOUNDS = 8  # pairs of a lower and an upper bound; with more, idle ones are dropped first
 MAX_LOOP_CASES = 4  # remainders of a tile's size that each get their own loops
+MAX_PACKER_LOOPS = 16  # that a generated packer's are cut into, before it is tiled
 MAX_QUOTIENT_LOOPS = 8  # that are added to one nest
 
 # The test harness

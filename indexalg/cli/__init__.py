@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from indexalg.cli.options import read_options
 from indexalg.cli.report import Report, place_of, place_rows, table
 from indexalg.cli.sources import GivenLayout, read_source
 from indexalg.codegen import emit
+from indexalg.codegen.c_loops import own_c_name
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.layout import Layout, analysis_of
 from indexalg.plotting import explore, plot, plot_threads, text_grid
@@ -29,6 +31,8 @@ def _views(source: GivenLayout, options: Namespace) -> dict[str, str]:
     views = {"explanation": str(layout.explain())} if options.explain else {}
     if options.grid:
         views["grid"] = text_grid(layout)
+    if options.loops:
+        views["loops"] = _loops(layout, options)
     if options.plot is not None:
         draw = plot_threads if source.is_of_threads else plot
         save = explore(layout).save if is_page else partial(draw(layout).savefig, format=kind)
@@ -39,8 +43,23 @@ def _views(source: GivenLayout, options: Namespace) -> dict[str, str]:
     return views
 
 
-def _print_code(layout: Layout, language: str, name: str) -> None:
+def _loops(layout: Layout, options: Namespace) -> str:
+    loops = layout.loops(padding=options.loop_padding, split=options.loop_split)
+    if options.emit in (None, "python"):
+        return str(loops)
+    body = f"body({', '.join(map(own_c_name, analysis_of(layout).formula.names))});"
+    pad = f"pad({', '.join(map(own_c_name, layout.names))});" if options.loop_padding else None
+    return emit(loops, options.emit, body=body, pad=pad).rstrip()
+
+
+def _print_code(layout: Layout, options: Namespace) -> None:
     """A map with no inverse is refused, but still gets the function that needs none."""
+    language, name = options.emit, options.name
+    if options.functions is not None or language in ("numpy", "torch"):
+        functions = None if options.functions is None else re.findall(r"[^,\s]+", options.functions)
+        dtype = options.dtype or "float32"
+        print(emit(layout, language, name, functions=functions, dtype=dtype).rstrip())
+        return
     analysis = analysis_of(layout)
     try:
         with analysis.refusals():
@@ -56,8 +75,11 @@ def _run(options: Namespace) -> None:
     source = read_source(options)
     places = [place_of(text, source.layout) for text in options.at]
     views = _views(source, options)
+    if options.loops and not options.json:
+        print(views["loops"])
+        return
     if options.emit:
-        _print_code(source.layout, options.emit, options.name)
+        _print_code(source.layout, options)
         return
 
     def show(report: Report | None) -> None:

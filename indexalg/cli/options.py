@@ -31,6 +31,8 @@ examples:
   indexalg "#ttg.swizzled_shared<{vec=8, perPhase=2, maxPhase=4, order=[1, 0]}>" --shape 16,32
   indexalg --from NCHW --to NCHW16c --shape 2,30,7,7 --emit c --name blocked
   indexalg --infer my_module:pack_weights --shape N,K --bits 4 --dtype torch.int32
+  indexalg --from NCHW --to NCHW16c --shape N,C,H,W --emit c --functions pack,unpack --dtype int8
+  indexalg "i, j -> i // 8, j, i % 8" --shape n,n --where "j <= i" --loops
 """
 _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _SHORTEST_WORD = 3  # on each side of the x in `rowsxcols`
@@ -53,7 +55,7 @@ def _add_map(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="source", metavar="LAYOUT", help="in place of MAP: NCHW or nchw, with --to")
     add("--to", dest="target", metavar="LAYOUT", help="such as NCHW16c or nChw16c")
     add("--infer", metavar="MODULE:FUNCTION", help="in place of MAP: a packer, to find its formula")
-    add("--dtype", help="of the packer's argument: int64, or such as torch.int8")
+    add("--dtype", help="of that packer's argument (int64), or of an emitted C packer's (float32)")
 
 
 def _add_layout(parser: argparse.ArgumentParser) -> None:
@@ -100,9 +102,13 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
         "--emit",
         type=str.lower,
         choices=list(LANGUAGES),
-        help="print the map, the inverse and the padding as functions",
+        help="print the map, the inverse and the padding as functions; packers in numpy or torch",
     )
+    add("--functions", metavar="NAMES", help="which to emit, such as pack,unpack or forward")
     add("--name", default="layout", help="how the names of those functions start")
+    add("--loops", action="store_true", help="print the loops over the cells; in C with --emit c")
+    add("--loop-padding", action="store_true", help="those loops also visit the padding")
+    add("--loop-split", action="store_true", help="those loops take whole tiles and edges apart")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -135,13 +141,17 @@ def read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             refuse_options("--infer does not go with --where or --tight")
         if not re.fullmatch(r".+:.+", options.infer):
             refuse_options(f"--infer needs MODULE:FUNCTION, not {quoted(options.infer)}")
-    elif options.dtype is not None:
-        refuse_options("--dtype describes a packer, so it needs --infer")
+    elif options.dtype is not None and options.functions is None:
+        refuse_options("--dtype describes a packer, so it needs --infer or --functions")
     if options.codes is not None and options.bits is None:
         refuse_options("--codes says what the bits of an element mean, so it needs --bits")
-    if options.emit and (options.explain or options.grid or options.at):
+    options.loops |= options.loop_padding or options.loop_split
+    if options.functions is not None and (options.loops or not options.emit):
+        refuse_options("--functions needs --emit, and does not go with --loops")
+    source = "--emit" if options.emit else "--loops" if options.loops and not options.json else ""
+    if source and (options.explain or options.grid or options.at):
         refuse_options(
-            "--emit prints only source, so it does not go with --at, --explain or --grid"
+            f"{source} prints only source, so it does not go with --at, --explain or --grid"
         )
     return options
 

@@ -19,13 +19,14 @@ from indexalg.codegen.printing import (
     Module,
     Namespace,
     position_in,
+    read_by,
     wrapped,
 )
-from indexalg.codegen.routines import FUNCTIONS, Routine, description
+from indexalg.codegen.routines import FUNCTIONS, Routine, description, free_names
 from indexalg.codegen.widths import width_of
-from indexalg.expr.form import Atom, atoms_of
+from indexalg.expr.form import Atom, Expr
 from indexalg.expr.operators import OPERATORS, Operator
-from indexalg.expr.spelling import Dialect, Helper, Spelling, call
+from indexalg.expr.spelling import Dialect, Helper, Spelling, call, enclosing
 from indexalg.expr.tables import Table, TableOperator, is_lookup
 from indexalg.maps.analysis import Analysis
 
@@ -37,6 +38,7 @@ C = Language(
     slash="/",
 )
 
+DECLARED_LOOKUP = enclosing("(int64_t)$a[$c]", 3)
 _QUALIFIERS = "INDEXALG_HOST_DEVICE static inline"
 _PREAMBLE = """\
 #ifdef __CUDACC_RTC__ /* NVRTC has no standard headers */
@@ -63,6 +65,7 @@ _TYPES = {
     "int32_t": "int",
     "uint32_t": "unsigned int",
     "int64_t": "long long",
+    "uint64_t": "unsigned long long",
 }
 _MOST_CASTS = 4  # in one function; more would crowd its formulas
 _NEWER_KEYWORDS = (
@@ -70,10 +73,10 @@ _NEWER_KEYWORDS = (
     "contract_assert requires typeof typeof_unqual"
 )
 _MACROS = "I complex errno i386 imaginary linux math_errhandling noreturn stderr stdin stdout unix"
-_RESERVED = frozenset(
-    {*C99CodePrinter.reserved_words, *CXX17CodePrinter.reserved_words}
-    | {*_NEWER_KEYWORDS.split(), *_MACROS.split()}
+KEYWORDS = frozenset(
+    {*C99CodePrinter.reserved_words, *CXX17CodePrinter.reserved_words, *_NEWER_KEYWORDS.split()}
 )
+_RESERVED = KEYWORDS.union(_MACROS.split())
 # Other names with a capital may be macros or CUDA's built-ins, and `_t` ends a type.
 _PLAIN = re.compile(r"[A-Z]|[a-z][a-z0-9_]*(?<!_t)")
 
@@ -105,18 +108,28 @@ def guard_lines(label: str, code: str) -> str:
 
 def helper_statements(op: Operator, integer: str, lookup: str) -> list[str]:
     """The body of the helper for `op`. That of a search calls the function `lookup`."""
-    assert isinstance(op.c, Helper)
-    blanks: dict[str, object] = {"integer": integer, "table": lookup}
-    if isinstance(op, TableOperator):
-        blanks |= {"length": op.table.entries.size, "position": position_in(op.table)}
     # The array is inside a function, where CUDA's host and device code both see it.
-    array = _array(op.table) if isinstance(op, TableOperator) and is_lookup(op) else []
-    return [*array, *[Template(each).substitute(blanks) for each in op.c.statements]]
+    array = c_array(op.table, "entries") if isinstance(op, TableOperator) and is_lookup(op) else []
+    return [*array, *steps_of_helper(op, integer, f"{lookup}(middle)")]
 
 
-def _array(table: Table) -> list[str]:
-    """The statements that declare `entries` within a function."""
-    opening = f"static const {_narrowest_type(table)} entries[{table.entries.size}] = {{"
+def steps_of_helper(op: Operator, integer: str, entry: str) -> list[str]:
+    """The last is its only `return`. A search reads `entry`."""
+    assert isinstance(op.c, Helper)
+    blanks: dict[str, object] = {"integer": integer, "entry": entry, "length": "(int)length"}
+    if isinstance(op, TableOperator) and op.is_known:
+        blanks |= {"length": op.table.entries.size, "position": position_in(op.table)}
+    return [Template(each).substitute(blanks) for each in op.c.statements]
+
+
+def pointer_to(table: Table) -> str:
+    assert table.declaration is not None
+    return f"const {table.declaration.dtype}_t *"
+
+
+def c_array(table: Table, name: str) -> list[str]:
+    """The statements that declare its entries within a function."""
+    opening = f"static const {_narrowest_type(table)} {name}[{table.entries.size}] = {{"
     rows = wrapped(", ".join(map(str, table.entries.ravel().tolist())), " " * 8)
     return [opening, *[row[4:] for row in rows], "};"]  # the function adds the other four spaces
 
@@ -132,20 +145,30 @@ def _narrowest_type(table: Table) -> str:
     return "int64_t"
 
 
-def _function(head: str, statements: Sequence[str]) -> str:
+def inline_function(head: str, statements: Sequence[str]) -> str:
     return function_text(f"{_QUALIFIERS} {head}", statements)
 
 
-class _Header(Module):
+class Header(Module):
     language = C
+
+    def __init__(
+        self, prefix: str, exprs: Iterable[Expr], declared: Mapping[str, Table], widest: int = 64
+    ) -> None:
+        super().__init__(prefix, exprs, widest)
+        self.declared = declared
 
     def namespace(self) -> Namespace:
         stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
         stems += [f"narrow_{stem}" for stem in (*stems, *FUNCTIONS)]
         stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
+        stems += [f"search{k}" for k in range(len(self.declared))]
+        stems += ["get", "put_packed", "put_converted"]
         return Namespace(c_name, ["out", *[f"{self.prefix}_{stem}" for stem in stems]])
 
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        if isinstance(op, TableOperator) and not op.is_known:
+            return DECLARED_LOOKUP if is_lookup(op) else self._search(op)
         name, lookup = f"{self.prefix}_{'narrow_' if width < self.widest else ''}{helper.name}", ""
         if isinstance(op, TableOperator):
             number, width = self.tables[op.table], self.table_width(op.table)
@@ -157,26 +180,41 @@ class _Header(Module):
             integer = C.integer.format(width)
             declared = ", ".join(f"{integer} {letter}" for letter in ascii_lowercase[: op.arity])
             head = f"{integer} {name}({declared})"
-            self.helpers[name] = _function(head, helper_statements(op, integer, lookup))
+            self.helpers[name] = inline_function(head, helper_statements(op, integer, lookup))
         return call(name, op.arity)
+
+    def _search(self, op: TableOperator) -> Spelling:
+        name = f"{self.prefix}_search{list(self.declared).index(op.table.text)}"
+        head = f"int64_t {name}({pointer_to(op.table)}entries, int64_t length, int64_t a)"
+        self.helpers[name] = inline_function(head, steps_of_helper(op, "", "entries[middle]"))
+        return call(name, 3)
+
+    def declarations(self, parameters: Mapping[Atom, str], integer: str = "int64_t") -> list[str]:
+        types = {name: pointer_to(table) for name, table in self.declared.items()}
+        return [types.get(atom.name, f"{integer} ") + name for atom, name in parameters.items()]
 
     def function(self, routine: Routine, width: int, sizes: Sequence[str]) -> str:
         parameters = self.namespace().parameters(routine.indices, sizes)
-        atoms = set(atoms_of(routine.values))
+        atoms, cast = read_by(routine.values), "(int32_t)" if width == 32 else ""
         used = {atom: name for atom, name in parameters.items() if atom in atoms}
-        cast = "(int32_t)" if width == 32 else ""
-        statements = self._body(routine, width, sizes, {a: cast + name for a, name in used.items()})
+        narrowed = {a: x if a.name in self.declared else cast + x for a, x in used.items()}
+        statements = self._body(routine, width, sizes, narrowed)
         if cast and "".join(statements).count(cast) > _MOST_CASTS and used:
             name = f"{self.prefix}_narrow_{routine.suffix}"
-            head = _head(routine, name, used.values(), "int32_t")
-            self.helpers[name] = _function(head, self._body(routine, width, sizes, used))
-            passed = ", ".join(cast + each for each in used.values())
+            head = _head(routine, name, self.declarations(used, "int32_t"))
+            body = self._body(routine, width, sizes, used)
+            self.helpers[name] = inline_function(head, [*unused_in(body, used.values()), *body])
+            passed = ", ".join(narrowed.values())
             is_test = routine.relations is not None
             statements = [f"return {name}({passed});" if is_test else f"{name}({passed}, out);"]
-        unused = " ".join(f"(void){name};" for atom, name in parameters.items() if atom not in used)
-        statements = [*textwrap.wrap(unused, WIDTH - 4, break_long_words=False), *statements]
-        head = _head(routine, f"{self.prefix}_{routine.suffix}", parameters.values(), "int64_t")
-        return f"/* {routine.summary} */\n{_function(head, statements)}"
+        statements = [*unused_in(statements, parameters.values()), *statements]
+        head = _head(routine, f"{self.prefix}_{routine.suffix}", self.declarations(parameters))
+        return f"/* {routine.summary} */\n{inline_function(head, statements)}"
+
+    def text(self, comment: Sequence[str], functions: Sequence[str]) -> str:
+        code = "\n\n".join([*self.helpers.values(), *functions])
+        opening = f"{block_comment(comment)}\n{guard_lines(self.prefix, code)}"
+        return "\n\n".join([opening, _preamble(code), code, "#endif\n"])
 
     def _body(
         self, routine: Routine, width: int, sizes: Sequence[str], variables: Mapping[Atom, str]
@@ -192,8 +230,14 @@ class _Header(Module):
         return printer.statements + (ending or ["(void)out;"])
 
 
-def _head(routine: Routine, name: str, parameters: Iterable[str], integer: str) -> str:
-    declared = [f"{integer} {each}" for each in parameters]
+def unused_in(statements: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Statements that keep a compiler from warning of those `names` that are not read."""
+    words = set(re.findall(r"\w+", " ".join(statements)))
+    unused = " ".join(f"(void){name};" for name in names if name not in words)
+    return textwrap.wrap(unused, WIDTH - 4, break_long_words=False)
+
+
+def _head(routine: Routine, name: str, declared: Sequence[str]) -> str:
     if routine.relations is None:
         return f"void {name}({', '.join([*declared, 'int64_t *out'])})"
     return f"int {name}({', '.join(declared) or 'void'})"
@@ -207,9 +251,7 @@ def _preamble(code: str) -> str:
 
 def c_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
     widths = [width_of(each) for each in wanted]
-    header = _Header(prefix, [value for each in wanted for value in each.values], max(widths))
-    functions = [header.function(*pair, analysis.size_names) for pair in zip(wanted, widths)]
-    code = "\n\n".join([*header.helpers.values(), *functions])
-    comment = block_comment(description(analysis, header.namespace()))
-    opening = f"{comment}\n{guard_lines(prefix, code)}"
-    return "\n\n".join([opening, _preamble(code), code, "#endif\n"])
+    exprs = [value for each in wanted for value in each.values]
+    header = Header(prefix, exprs, analysis.tables, max(widths))
+    functions = [header.function(*pair, free_names(analysis)) for pair in zip(wanted, widths)]
+    return header.text(description(analysis, header.namespace()), functions)

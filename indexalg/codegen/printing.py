@@ -7,12 +7,16 @@ language lacks. The walk itself is the one that prints text and LaTeX.
 from __future__ import annotations
 
 import abc
+import copy
+import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from string import ascii_lowercase
 from typing import NamedTuple
 
 from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import spend
+from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -26,7 +30,7 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import BRANCHES, DIV, MOD, POW2, Operator
 from indexalg.expr.printing import Walk, count_uses
 from indexalg.expr.spelling import CLOSED, Dialect, Helper, Printed, Spelling, infix
-from indexalg.expr.tables import Table, TableOperator, tables_in
+from indexalg.expr.tables import Table, TableOperator, declared_in, tables_in
 
 WIDTH = 100  # of a line
 _LONG = 72  # characters: a longer operand gets a statement, as compilers limit their brackets
@@ -47,6 +51,7 @@ class Namespace:
     def __init__(self, spell: Callable[[str], str], reserved: Iterable[str]) -> None:
         self._spell = spell
         self._taken = set(reserved)
+        self._numbers = itertools.count()
 
     def fresh(self, wish: str) -> str:
         name = stem = self._spell(wish)
@@ -57,8 +62,23 @@ class Namespace:
         self._taken.add(name)
         return name
 
+    def inner(self) -> Namespace:
+        """For one part of the function, whose variables the next part may use again."""
+        names = copy.copy(self)
+        names._taken = set(self._taken)  # noqa: SLF001 (its own class)
+        return names
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
+    def temporary(self) -> str:
+        return self.fresh(f"t{next(self._numbers)}")
+
     def parameters(self, indices: Sequence[str], sizes: Sequence[str]) -> dict[Atom, str]:
-        """In call order. Sizes choose first, so that each has one name in every function."""
+        """In call order. Sizes choose first, so that each has one name in every function.
+
+        A declared table is named as a size is.
+        """
         named = {size_atom(name): self.fresh(name) for name in sizes}
         return {index_atom(k): self.fresh(name) for k, name in enumerate(indices)} | named
 
@@ -71,7 +91,8 @@ class Module(abc.ABC):
     def __init__(self, prefix: str, exprs: Iterable[Expr], widest: int = 64) -> None:
         self.prefix = prefix
         self.widest = widest
-        self.tables = {table: number for number, table in enumerate(tables_in(exprs))}
+        constants = [table for table in tables_in(exprs) if table.declaration is None]
+        self.tables = {table: number for number, table in enumerate(constants)}
         self.helpers: dict[str, str] = {}  # the source of each that is called, by name
 
     @abc.abstractmethod
@@ -80,10 +101,16 @@ class Module(abc.ABC):
 
     @abc.abstractmethod
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
-        """Add the helper to `helpers`, and say how it is called."""
+        """Add the helper to `helpers`, and say how it is called.
+
+        That of a declared table first takes the table. On machine integers it then takes the number
+        of entries, and a lookup takes one flat position.
+        """
 
     def table_width(self, table: Table) -> int:
         """Of a table's helpers, which functions of both widths share."""
+        if table.declaration is not None:
+            return 64
         return self.widest if max(map(abs, table.ends)) < 1 << 31 else 64
 
 
@@ -107,7 +134,7 @@ class CodePrinter(Walk):
         self.statements: list[str] = []
         self.integer = module.language.integer.format(width)
         self._module, self._language = module, module.language
-        self._names, self._variables = names, variables
+        self.names, self._variables = names, variables
         self._scope, self._width = scope, width
         atoms = atoms_of(exprs)
         spend(200 * len(atoms))
@@ -123,20 +150,37 @@ class CodePrinter(Walk):
     def kept(self, expr: Form, printed: Printed) -> Printed:
         uses = self._uses[expr]
         if uses > 1 or (uses and len(printed.text) > _LONG and expr not in self._results):
-            name = self._names.fresh(f"t{len(self.statements)}")
-            blanks = {"integer": self.integer, "name": name, "value": printed.text}
-            self.statements.append(self._language.definition.format(**blanks))
-            printed = Printed(name, CLOSED)
+            printed = self.named(printed)
         self.known[expr] = printed
         return printed
+
+    def named(self, printed: Printed) -> Printed:
+        blanks = {"integer": self.integer, "name": self.names.temporary(), "value": printed.text}
+        self.statements.append(self._language.definition.format(**blanks))
+        return Printed(blanks["name"], CLOSED)
+
+    def operands(self, atom: Atom) -> list[Printed]:
+        op = atom.operator
+        if not isinstance(op, TableOperator) or op.is_known:
+            return list(map(self.printed, atom.args))
+        args, shape = atom.args, op.table.shape
+        if self.integer:
+            args = math.prod(shape), row_major_offset(args, shape)
+        return [
+            Printed(self._variables[size_atom(op.table.text)], CLOSED),
+            *map(self.printed, args),
+        ]
+
+    def by_helper(self, op: Operator, helper: Helper, operands: list[Printed]) -> Spelling:
+        return self._module.helper(op, helper, self._width)
 
     def operation(self, atom: Atom) -> Printed:
         op, is_machine = atom.operator, bool(self.integer)
         if is_machine and op in (DIV, MOD) and (plain := self._machine_division(atom)):
             return plain
-        spelling, operands = self.spelling(op), list(map(self.printed, atom.args))
+        spelling, operands = self.spelling(op), self.operands(atom)
         if isinstance(spelling, Helper):
-            spelling = self._module.helper(op, spelling, self._width)
+            spelling = self.by_helper(op, spelling, operands)
         if is_machine and op in BRANCHES and self._width == 64 and not uses_of_all(atom.args[2:]):
             operands[2] = self._typed(operands[2])  # two constants would choose their own type
         template = spelling.template.replace("$integer", self.integer)
@@ -144,7 +188,7 @@ class CodePrinter(Walk):
         is_wider = (
             isinstance(op, TableOperator) and self._module.table_width(op.table) > self._width
         )
-        return self._typed(printed) if is_wider else printed
+        return self._typed(printed) if is_wider and is_machine else printed
 
     def _typed(self, printed: Printed) -> Printed:
         return Printed(self._language.cast.format(integer=self.integer, value=printed.text), CLOSED)
@@ -170,6 +214,13 @@ def _exponent_of_two(expr: Expr) -> Expr | None:
         return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
     atom = lone_atom(expr)
     return atom.args[0] if atom is not None and atom.op == POW2 else None
+
+
+def read_by(exprs: Sequence[Expr]) -> set[Atom]:
+    """The variables that the code of `exprs` reads on machine integers, and their other atoms."""
+    tables = declared_in(exprs)
+    shapes = [extent for table in tables.values() for extent in table.shape]
+    return {*atoms_of([*exprs, *shapes]), *map(size_atom, tables)}
 
 
 def wrapped(text: str, indent: str) -> list[str]:

@@ -8,18 +8,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import Template, ascii_lowercase
 
-from indexalg.codegen.printing import CodePrinter, Language, Module, Namespace, position_in, wrapped
-from indexalg.codegen.routines import Routine, description
+import numpy as np
+
+from indexalg.codegen.printing import (
+    CodePrinter,
+    Language,
+    Module,
+    Namespace,
+    position_in,
+    read_by,
+    wrapped,
+)
+from indexalg.codegen.routines import Routine, description, free_names
 from indexalg.codegen.widths import width_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import Intervals, magnitude
-from indexalg.expr.form import Atom, atoms_of, has_indices, index_atom
+from indexalg.expr.form import Atom, atoms_of, has_indices, index_atom, size_atom
+from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import OPERATORS, Operator
 from indexalg.expr.printing import as_tuple
 from indexalg.expr.spelling import SUM, Dialect, Helper, Spelling, call
 from indexalg.expr.symbols import name_of, unique_names
 from indexalg.expr.tables import Table, TableOperator, is_lookup
-from indexalg.limits import MAX_TRITON_TABLE_ENTRIES
+from indexalg.limits import MAX_TABLE_ENTRIES, MAX_TRITON_TABLE_ENTRIES
 from indexalg.maps.analysis import Analysis
 
 PYTHON = Language(Dialect("python", words={"and": "&", "or": "|"}, brackets_tests=True))
@@ -50,7 +61,28 @@ def _{prefix}_narrow(a):
     if getattr(a, "dtype", None) != "object":
         return a
     return a.astype("int64") if all(-(2**63) <= each < 2**63 for each in a.flat) else a'''
-_TRITON_IMPORTS = "import triton\nimport triton.language as tl"
+# A lane that the caller masks may hold anything, so neither of these reads outside the table.
+_DECLARED_LOOKUP = Helper(
+    "entry",
+    (
+        "position = tl.maximum(tl.minimum(tl.cast(a, tl.int64), length - 1), 0)",
+        "return tl.cast(tl.load(entries + position, position < length, 0), tl.int64)",
+    ),
+)
+_DECLARED_SEARCH = Helper(
+    "search",
+    (
+        '"""How many entries are at most a."""',
+        "count, rest = 0*tl.cast(a, tl.int64), tl.cast(length, tl.int64)",
+        "while rest > 0:",
+        "    half = (rest + 1) // 2",
+        "    entry = tl.cast(tl.load(entries + count + half - 1), tl.int64)",
+        "    count += tl.where(entry <= a, half, 0)",
+        "    rest -= half",
+        "return count",
+    ),
+)
+TRITON_IMPORTS = "import triton\nimport triton.language as tl"
 _TRITON_GLOBALS = ("tl", "interpreter_semantic")  # the interpreter writes the second into code
 
 
@@ -76,19 +108,24 @@ def _in_lines(parts: Sequence[str]) -> str:
     return "\n        ".join(["(", *parts]) + "\n    )"
 
 
-def _opening_comment(analysis: Analysis, names: Namespace) -> str:
-    return "\n".join(f"# {line}".rstrip() for line in description(analysis, names))
+def python_comment(lines: Sequence[str]) -> str:
+    return "\n".join(f"# {line}".rstrip() for line in lines)
 
 
-def _function(name: str, parameters: Sequence[str], statements: Sequence[str]) -> str:
+def python_function(name: str, parameters: Sequence[str], statements: Sequence[str]) -> str:
     return "\n    ".join([f"def {name}({', '.join(parameters)}):", *statements])
 
 
 def _safe_bits(routine: Routine, parameters: Sequence[Atom]) -> tuple[int, ...]:
     """How many bits each argument may have for int64 to hold every value on the way, or -1."""
+    entries: dict[Atom, Interval] = {}
+    for atom in atoms_of(routine.values):
+        if isinstance(atom.op, TableOperator) and (declaration := atom.op.table.declaration):
+            most = np.iinfo(declaration.dtype).max if is_lookup(atom.op) else MAX_TABLE_ENTRIES
+            entries[atom] = -most - 1, most
 
     def fits(bits: dict[Atom, int]) -> bool:
-        ranges = {}
+        ranges = dict(entries)
         for atom, count in bits.items():
             (least, most), end = routine.scope.atom_interval(atom), (1 << count) - 1
             ranges[atom] = min(max(least, -end), end), max(min(most, end), -end)
@@ -107,7 +144,7 @@ def _safe_bits(routine: Routine, parameters: Sequence[Atom]) -> tuple[int, ...]:
     return tuple(bits.values())
 
 
-class _PythonModule(Module):
+class PythonModule(Module):
     language = PYTHON
 
     def namespace(self) -> Namespace:
@@ -126,15 +163,24 @@ class _PythonModule(Module):
         spelling = call(name, op.arity)
         if isinstance(op, TableOperator):
             parameters = ["table", "*position" if is_lookup(op) else "a"]
-            first = f"(_{self.prefix}_table{self.tables[op.table]}, "
-            spelling = spelling._replace(template=spelling.template.replace("(", first))
+            if op.is_known:
+                first = f"(_{self.prefix}_table{self.tables[op.table]}, "
+                spelling = spelling._replace(template=spelling.template.replace("(", first))
+            else:
+                spelling = call(name, op.arity + 1)
         statements = [statement.replace("$name", name) for statement in helper.statements]
-        self.helpers[name] = _function(name, parameters, statements)
+        self.helpers[name] = python_function(name, parameters, statements)
         return spelling
 
-    def function(self, routine: Routine, sizes: Sequence[str]) -> str:
+    def constant_tables(self) -> list[str]:
+        return [
+            "\n".join([f"_{self.prefix}_table{k} = (", *wrapped(table.text[1:-1], "    "), ")"])
+            for table, k in self.tables.items()
+        ]
+
+    def function(self, routine: Routine, analysis: Analysis) -> str:
         names = self.namespace()
-        variables = names.parameters(routine.indices, sizes)
+        variables = names.parameters(routine.indices, free_names(analysis))
         parameters = list(variables.values())
         printer = CodePrinter(self, names, variables, routine.values, routine.scope)
         # A result that holds no index still has an element for each element of an array.
@@ -151,34 +197,36 @@ class _PythonModule(Module):
             is_shaped = not first or any(map(has_indices, routine.values))
             result = _any_holds(routine.tests(printer) + ([] if is_shaped else [f"{first} < 0"]))
         statements = [f'"""{routine.summary}"""']
-        if parameters:
-            bits, listed = _safe_bits(routine, list(variables)), ", ".join(parameters)
+        if numbers := {a: x for a, x in variables.items() if a.name not in analysis.tables}:
+            bits, listed = _safe_bits(routine, list(numbers)), ", ".join(numbers.values())
             statements.append(f"[{listed}] = _{self.prefix}_wide({bits}, {listed})")
         statements += [*printer.statements, f"return {result}"]
-        return _function(f"{self.prefix}_{routine.suffix}", parameters, statements)
+        return python_function(f"{self.prefix}_{routine.suffix}", parameters, statements)
 
 
 def python_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    module = _PythonModule(prefix, [value for each in wanted for value in each.values])
-    constants = [
-        "\n".join([f"_{prefix}_table{number} = (", *wrapped(table.text[1:-1], "    "), ")"])
-        for table, number in module.tables.items()
-    ]
-    functions = [module.function(each, analysis.size_names) for each in wanted]
-    comment = _opening_comment(analysis, module.namespace())
+    module = PythonModule(prefix, [value for each in wanted for value in each.values])
+    functions = [module.function(each, analysis) for each in wanted]
+    comment = python_comment(description(analysis, module.namespace()))
     helpers = [_EXACT_ARRAYS.format(prefix=prefix), *module.helpers.values()]
-    return "\n\n\n".join([comment, *constants, *helpers, *functions]) + "\n"
+    return "\n\n\n".join([comment, *module.constant_tables(), *helpers, *functions]) + "\n"
 
 
-class _TritonModule(Module):
+class TritonModule(Module):
     language = TRITON
 
     def namespace(self) -> Namespace:
         stems = [op.triton.name for op in OPERATORS if isinstance(op.triton, Helper)]
         stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
+        stems += ["entry", "search"]
         return Namespace(_python_name, [*_TRITON_GLOBALS, *[f"_{self.prefix}_{s}" for s in stems]])
 
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        if isinstance(op, TableOperator) and not op.is_known:
+            stem, steps = _DECLARED_LOOKUP if is_lookup(op) else _DECLARED_SEARCH
+            name = f"_{self.prefix}_{stem}"
+            self.helpers[name] = python_function(name, ["entries", "length", "a"], steps)
+            return call(name, 3)
         number = self.tables[op.table] if isinstance(op, TableOperator) else ""
         name = f"_{self.prefix}_{helper.name}{number}"
         if name not in self.helpers:
@@ -187,12 +235,12 @@ class _TritonModule(Module):
                 statements = _table_statements(
                     op, TRITON.integer.format(self.table_width(op.table))
                 )
-            self.helpers[name] = _function(name, ascii_lowercase[: op.arity], statements)
+            self.helpers[name] = python_function(name, ascii_lowercase[: op.arity], statements)
         return call(name, op.arity)
 
-    def function(self, routine: Routine, width: int, sizes: Sequence[str]) -> str:
+    def function(self, routine: Routine, width: int, analysis: Analysis) -> str:
         names = self.namespace()
-        variables = names.parameters(routine.indices, sizes)
+        variables = names.parameters(routine.indices, free_names(analysis))
         printer = CodePrinter(self, names, variables, routine.values, routine.scope, width)
         # A result that holds no index takes the shape of the first.
         shape = f"{variables[index_atom(0)]}.shape" if routine.indices else "()"
@@ -204,20 +252,24 @@ class _TritonModule(Module):
             result = _any_holds(routine.tests(printer))
             if not any(map(has_indices, routine.values)):
                 result = f"tl.full({shape}, {result}, tl.int1)"
-        used = {*atoms_of(routine.values), *([index_atom(0)] if shape in result else [])}
+        used = {*read_by(routine.values), *([index_atom(0)] if shape in result else [])}
+        used -= set(map(size_atom, analysis.tables))
         # The cast also makes a tensor of a constexpr, whose `//` and `%` would be Python's.
         casts = [
             f"{x} = tl.cast({x}, {printer.integer})" for a, x in variables.items() if a in used
         ]
         statements = [f'"""{routine.summary}"""', *casts, *printer.statements, f"return {result}"]
-        return _function(f"{self.prefix}_{routine.suffix}", list(variables.values()), statements)
+        return python_function(
+            f"{self.prefix}_{routine.suffix}", list(variables.values()), statements
+        )
 
 
 def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
     widths = [width_of(each) for each in wanted]
-    module = _TritonModule(prefix, [value for each in wanted for value in each.values], max(widths))
-    functions = [module.function(*pair, analysis.size_names) for pair in zip(wanted, widths)]
-    opening = f"{_opening_comment(analysis, module.namespace())}\n\n{_TRITON_IMPORTS}"
+    module = TritonModule(prefix, [value for each in wanted for value in each.values], max(widths))
+    functions = [module.function(*pair, analysis) for pair in zip(wanted, widths)]
+    comment = python_comment(description(analysis, module.namespace()))
+    opening = f"{comment}\n\n{TRITON_IMPORTS}"
     jitted = [f"@triton.jit\n{each}" for each in (*module.helpers.values(), *functions)]
     return "\n\n\n".join([opening, *jitted]) + "\n"
 

@@ -148,6 +148,9 @@ class Walk(abc.ABC):
         """What stands for a part that was just printed: its text, or a name for it."""
         return printed
 
+    def terms(self, expr: Form) -> list[tuple[int, list[Expr]]]:
+        return ordered_terms(expr)
+
     def spelling(self, op: Operator) -> Spelling | Helper:
         return self.dialect.operators.get(op.node) or getattr(op, self.dialect.column)
 
@@ -175,7 +178,7 @@ class Walk(abc.ABC):
         return spelling.filled(list(map(self.printed, atom.args)), self.dialect.brackets, table)
 
     def _sum(self, expr: Form) -> Printed:
-        dialect, terms, text = self.dialect, ordered_terms(expr), ""
+        dialect, terms, text = self.dialect, self.terms(expr), ""
         for number, factors in terms:
             is_lone = abs(number) == 1 and len(factors) == 1 and (number > 0 or text)
             parts = [self.number(abs(number))] if abs(number) != 1 or not factors else []

@@ -34,18 +34,22 @@ NO_SUCH_TABLE = (
 _TOO_LONG = f"a table has more entries than the limit of {MAX_TABLE_ENTRIES}"
 _SCANNED = 1 << 12  # entries that are looked through to bound one lookup
 
-# In Python a table is nested tuples and an argument of its helpers, each of which is `$name`.
+# In Python a table is nested tuples or an array. Its helpers take it, and each is `$name`.
 _PYTHON_LOOKUP = (
     "found = sum(0*a for a in position)",
+    "if hasattr(table, 'astype') and getattr(found, 'dtype', None) == 'int64':",
+    "    return table[position].astype('int64')",
     "if getattr(found, 'ndim', 0):",
     "    points = zip(*[(found + a).flat for a in position])",
     "    found.flat = [$name(table, *point) for point in points]",
     "    return found",
     "for a in position:",
     "    table = table[int(a)]",
-    "return table",
+    "return int(table)",
 )
 _PYTHON_SEARCH = (
+    "if hasattr(table, 'astype') and getattr(a, 'dtype', None) == 'int64':",
+    "    return table.searchsorted(a, 'right')",
     "if getattr(a, 'ndim', 0):",
     "    found = a.copy()",
     "    found.flat = [$name(table, each) for each in a.flat]",
@@ -56,12 +60,12 @@ _PYTHON_SEARCH = (
     "    low, high = (middle + 1, high) if table[middle] <= int(a) else (low, middle)",
     "return low",
 )
-# In C, `$table` is a function that gives an entry.
+# In C, `$entry` is the one at `middle`.
 _C_SEARCH = (
     "int low = 0, high = $length;",
     "while (low < high) {",
     "    const int middle = (low + high) >> 1;",
-    "    if ($table(middle) <= a) low = middle + 1; else high = middle;",
+    "    if ($entry <= a) low = middle + 1; else high = middle;",
     "}",
     "return low;",
 )

@@ -8,10 +8,10 @@ from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.branches import whole_branch
 from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, mapped, parts_of
-from indexalg.expr.form import Atom, Expr, constant_of, lone_atom
-from indexalg.expr.operators import BRANCHES, MAX, MIN
+from indexalg.expr.form import Atom, Expr, Form, atoms_of, constant_of, has_indices, lone_atom
+from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, Operator
 from indexalg.expr.printing import Printer, in_full
-from indexalg.expr.spelling import CLOSED, Printed
+from indexalg.expr.spelling import CLOSED, Printed, Spelling
 from indexalg.expr.symbols import unique_names
 from indexalg.layout.facts import LayoutFacts
 from indexalg.maps.analysis import Analysis
@@ -32,16 +32,21 @@ class Loops:
     """The loops of a layout. Print them for Python, or give them to `emit` for C."""
 
     def __init__(self, analysis: Analysis, program: Program, has_padding: bool) -> None:
-        self.analysis, self.program, self.has_padding = analysis, program, has_padding
+        self._contents = analysis, program, has_padding
 
     @depth_limited
     def __str__(self) -> str:
-        return "\n".join(_PythonText(self).lines())
+        return "\n".join(_PythonText(*self._contents[:2]).lines())
 
     __repr__ = __str__
 
     def _repr_markdown_(self) -> str:
         return f"```python\n{self}\n```"
+
+
+def contents_of(loops: Loops) -> tuple[Analysis, Program, bool]:
+    """The layout, the tree, and whether that visits the padding."""
+    return loops._contents  # noqa: SLF001 (as in `analysis_of`)
 
 
 class LayoutLoops(LayoutFacts):
@@ -69,10 +74,30 @@ class LayoutLoops(LayoutFacts):
         for name, value in (("padding", padding), ("split", split)):
             if value not in (True, False):
                 raise IndexAlgError(f"{name} is True or False, not {quoted(value)}")
-        analysis = self._analysis
-        with analysis.refusals():
+        with self._analysis.refusals():
+            analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
             return Loops(analysis, program_of(nest, sizes, padding=padding, split=split), padding)
+
+
+def _in_whole_tiles(analysis: Analysis) -> Analysis:
+    """In the shape that it would have without `where`. The exact one may be long, or unknown."""
+    formula = analysis.formula
+    if not analysis.where or analysis.allocated is not None:
+        return analysis
+    atoms = [
+        atom for expr in formula.outputs for atom in atoms_of([expr]) if has_indices(atom.form)
+    ]
+    for atom in atoms:
+        is_strided = sum(has_indices(factor.form) for factor in atom.factors) == 1
+        if atom.op not in (INDEX, DIV, MOD) and not is_strided:
+            return analysis  # a packed triangle, say, which fills only its exact shape
+    given = analysis.ranges, analysis.domain.sizes.assumptions(), analysis.symbols
+    try:
+        shape = Analysis(formula, *given).needed_shape
+    except IndexAlgError:
+        return analysis
+    return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
 
 
 def nest_of_cells(analysis: Analysis) -> Nest:
@@ -99,14 +124,13 @@ def _without_branch(comparison: Comparison) -> Claim:
 class _PythonText:
     """The sizes keep their names, so a function or an index gives way to a size."""
 
-    def __init__(self, loops: Loops) -> None:
-        analysis, self._block = loops.analysis, loops.program.block
-        free = [*analysis.size_names, *[table.name for table in ()]]
+    def __init__(self, analysis: Analysis, program: Program) -> None:
+        self._block, free = program.block, [*analysis.size_names, *analysis.tables]
         called = [*_MODULES, "body", "pad"]
         self._free = dict(zip(free, unique_names(free, ())))
         self._calls = dict(zip(called, unique_names(called, self._free.values())))
         taken = [*self._free.values(), *self._calls.values()]
-        wishes = loops.program.names(analysis.inverse.formula.names)
+        wishes = program.names(analysis.inverse.formula.names)
         self._names = [*unique_names(wishes, taken), *taken]
 
     def lines(self) -> Iterator[str]:
@@ -115,31 +139,34 @@ class _PythonText:
                 yield f"from {module} import {name} as {self._calls[name]}"
         yield from self._lines(self._block, "")
 
-    def _printer(self, exprs: Sequence[Expr]) -> Printer:
-        return _LoopPrinter(self._names, exprs, self._free, self._calls)
-
-    def _call(self, function: str, exprs: Sequence[Expr]) -> str:
-        return f"{self._calls[function]}({', '.join(map(self._printer(exprs).text, exprs))})"
-
     def _lines(self, block: Block, indent: str) -> Iterator[str]:
         if not block:
             yield f"{indent}pass"
         for each in block:
-            if isinstance(each, Loop):
-                ends = [each.start, each.stop, each.step]
-                ends = ends if each.step > 1 else ends[:2] if each.start else ends[1:2]
-                yield f"{indent}for {self._names[each.position]} in {self._call('range', ends)}:"
-                yield from self._lines(each.body, f"{indent}    ")
-            elif isinstance(each, Guard):
-                yield f"{indent}if {self._printer(exprs_of([each.claim])).claim(each.claim)}:"
+            if isinstance(each, Guard):
+                exprs = exprs_of([each.claim])
+            elif isinstance(each, Loop):
+                exprs = [each.start, each.stop, each.step]
+                exprs = exprs if each.step > 1 else exprs[:2] if each.start else exprs[1:2]
+            else:
+                exprs = list(each.point if each.values is None else each.values)
+            printer = _LoopPrinter(self._names, exprs, self._free, self._calls)
+            yield from (indent + definition for definition in printer.definitions())
+            if isinstance(each, Guard):
+                yield f"{indent}if {printer.claim(each.claim)}:"
                 yield from self._lines(each.body, f"{indent}    ")
                 if each.otherwise:
                     yield f"{indent}else:"
                     yield from self._lines(each.otherwise, f"{indent}    ")
-            elif each.values is None:
-                yield indent + self._call("pad", each.point)
+                continue
+            arguments = ", ".join(map(printer.text, exprs))
+            if isinstance(each, Loop):
+                index = self._names[each.position]
+                yield f"{indent}for {index} in {self._calls['range']}({arguments}):"
+                yield from self._lines(each.body, f"{indent}    ")
             else:
-                yield indent + self._call("body", each.values)
+                function = self._calls["pad" if each.values is None else "body"]
+                yield f"{indent}{function}({arguments})"
 
 
 class _LoopPrinter(Printer):
@@ -156,19 +183,22 @@ class _LoopPrinter(Printer):
     def variable(self, atom: Atom) -> str:
         return self._free[atom.name] if atom.name else super().variable(atom)
 
+    def terms(self, expr: Form) -> list[tuple[int, list[Expr]]]:
+        """A bound reads `j - 8*i_outer`, with no sign in front."""
+        terms = super().terms(expr)
+        first = next((k for k, (number, _) in enumerate(terms) if number > 0), 0)
+        return [terms.pop(first), *terms]
+
+    def spelling(self, op: Operator) -> Spelling:
+        function, bracket, rest = op.text.template.partition("(")
+        return op.text._replace(template=self._calls.get(function, function) + bracket + rest)
+
     def operation(self, atom: Atom) -> Printed:
-        printed = super().operation(atom)
-        function, _, operands = printed.text.partition("(")
-        if function not in _MODULES or printed.binding != CLOSED:
-            return printed
-        name, first = self._calls[function], lone_atom(atom.args[0])
-        if (
-            atom.op in (MIN, MAX)
-            and first
-            and first.op == atom.op
-            and operands.startswith(f"{name}(")
-        ):
-            inner = self.text(first.form)  # min(min(a, b), c) reads min(a, b, c)
-            if operands.startswith(inner):
-                return Printed(inner[:-1] + operands[len(inner) :], CLOSED)
-        return Printed(f"{name}({operands}", CLOSED)
+        if atom.op not in (MIN, MAX):
+            return super().operation(atom)
+        operands = list(atom.args)  # min(min(a, b), c) reads min(a, b, c)
+        while (first := lone_atom(operands[0])) and first.op == atom.op:
+            operands[:1] = first.args
+        return Printed(
+            f"{self._calls[atom.op.symbol]}({', '.join(map(self.text, operands))})", CLOSED
+        )

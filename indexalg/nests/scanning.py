@@ -280,8 +280,9 @@ class Scan:
         for lower, upper in sorted(pairs, key=lambda pair: slopes[pair[0]][1] != 1):
             (_, a, low), (_, b, high) = slopes[lower], slopes[upper]
             width = low + high
-            is_narrow = a == b and isinstance(width, int) and self.sizes.proves(a - 1 - width)
-            if is_narrow and (width <= 0 or self._slides(high)):
+            if a != b or not isinstance(width, int) or not self.sizes.proves(a - 1 - width):
+                continue
+            if width <= 0 or self._slides(high):
                 del self.needed[upper]
                 self.needed[lower] = True
                 self.order.remove(loop)
@@ -303,10 +304,10 @@ class Scan:
             if not divided or not all(map(self._is_radix, divided)):
                 continue
             slope, rest = by_atom(divided[0].args[0], own)
+            if row in stored and has_indices(rest):
+                continue  # where the padding is visited too, runs that slide read worse than a test
             if not isinstance(slope, int):
                 self.obstacles.append((slope, divided[0].args[1]))
-            elif row in stored and has_indices(rest):
-                continue  # where the padding is visited too, runs that slide read worse than a test
             elif self._count_runs(loop, slope, *divided[0].args):
                 return True
         return False
@@ -315,7 +316,7 @@ class Scan:
         """Give `x // d` a loop. Its slope is first made small, so that the divisors dwindle."""
         whole = (2 * slope + d - 1) // (2 * d) if isinstance(d, int) else 0
         rest = x - whole * d * index(loop)
-        sign = -1 if (slope - whole * d if whole else slope) < 0 else 1
+        sign = -1 if (slope - whole * d if isinstance(d, int) else slope) < 0 else 1
         least, most = self.box.bounds(sign * apply(DIV, rest, d))
         if least is None or most is None:
             return False

@@ -14,13 +14,14 @@ from typing import NamedTuple, TypeAlias
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.division import floormod, period_of
 from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, least_residues
-from indexalg.algebra.simplify.rewriting import rewrite
+from indexalg.algebra.simplify.rewriting import rewrite, simplify_all
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.conditions import FALSE, Claim, Comparison, conjunction, exprs_of, mapped
 from indexalg.expr.form import (
     Atom,
     Expr,
     constant_of,
+    divisions,
     from_terms,
     index,
     index_atom,
@@ -148,7 +149,8 @@ class _Writer:
 
     def _by_loop(self, claims: Iterable[Claim]) -> tuple[dict[int, list[Claim]], ...]:
         """The claims that bound each loop, and the others that have it as their innermost."""
-        bounds, others = ({k: [] for k in (OUTSIDE, *self._scan.order)} for _ in range(2))
+        bounds: dict[int, list[Claim]] = {k: [] for k in (OUTSIDE, *self._scan.order)}
+        others: dict[int, list[Claim]] = {k: [] for k in bounds}
         for claim in claims:
             loop = self._scan.innermost(exprs_of([claim]))
             (bounds if self._scan.slope(claim, loop)[0] else others)[loop].append(claim)
@@ -166,11 +168,13 @@ class _Writer:
         """The body of `loop`: its guards, around the next loop."""
         claims = [*self._guards[loop], *(self._tests[loop] if place.is_stored else ())]
         claims = [claim for claim in claims if not self._follows(claim, place.known)]
-        body = self._after(loop, place.knowing(claims))
         if not claims:
-            return body
+            return self._after(loop, place)
         is_padded = bool(self._tests[loop])
         otherwise = self._after(loop, place._replace(is_stored=False)) if is_padded else ()
+        if self._scan.is_impossible([*place.known, *claims]):
+            return otherwise
+        body = self._after(loop, place.knowing(claims))
         test = conjunction(_as_equations(claims, self._scan.box))
         test = mapped(test, lambda each: each._replace(expr=self._written(each.expr, place)))
         return (Guard(test, body, otherwise),) if body or otherwise else ()
@@ -178,23 +182,27 @@ class _Writer:
     def _after(self, loop: int, place: _Place) -> Block:
         if loop not in self._next:
             values = tuple([self._written(value, place) for value in self._scan.values])
+            if place.written:
+                pairs = zip(values, simplify_all(Scope({}), values))
+                values = tuple([min(pair, key=divisions) for pair in pairs])
             rank = self._scan.rank
             return (Visit(values[:rank], values[rank:] if place.is_stored else None),)
         loop = self._next[loop]
-        cuts = [(row, "is_stored") for row in self._stored[loop]]
-        cuts += [(row, "is_whole") for row in self._whole[loop]]
+        cuts = [*self._stored[loop], *self._whole[loop]]
         return self._parts(loop, self._bounds[loop], cuts, place)
 
     def _parts(
-        self, loop: int, bounds: Sequence[Claim], cuts: Sequence[tuple[Claim, str]], place: _Place
+        self, loop: int, bounds: Sequence[Claim], cuts: Sequence[Claim], place: _Place
     ) -> Block:
-        """`loop` within `bounds`, cut at each row. Beyond a row, that field of `place` is false."""
+        """`loop` within `bounds`, cut at each row. Beyond a row lies padding, or else an edge."""
         if not cuts or not place.is_stored:
             return self._loop(loop, self._scan.pruned(bounds, loop, place.known), place)
-        (row, field), rest, known = cuts[0], cuts[1:], [*place.known, *bounds]
-        if not getattr(place, field) or self._follows(row, known):
+        (row, *rest), known = cuts, [*place.known, *bounds]
+        is_padding = row in self._stored[loop]
+        if not (is_padding or place.is_whole) or self._follows(row, known):
             return self._parts(loop, bounds, rest, place)
-        beyond = self._parts(loop, [*bounds, row.negated()], rest, place._replace(**{field: False}))
+        outside = place._replace(is_stored=not is_padding, is_whole=False)
+        beyond = self._parts(loop, [*bounds, row.negated()], rest, outside)
         if self._follows(row.negated(), known):
             return beyond
         within = self._parts(loop, [*bounds, row], rest, place)

@@ -122,3 +122,13 @@ def check_python(case):
         for point, expected in table.items():
             result = function(*point, *case.arguments)
             assert (result if isinstance(result, tuple) else (result,)) == expected, (case, point)
+
+
+def run_c(header, statements, folder, *flags):
+    """What a program prints. It runs under the address and undefined-behaviour sanitizers."""
+    includes = "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string"))
+    source, program = folder / "program.c", folder / "program"
+    source.write_text(f"{includes}{header}\nint main(void) {{\n" + "\n".join(statements) + "\n}")
+    options = [*WARNINGS, *SANITIZER, "-fsanitize=address", *flags]
+    subprocess.run(["gcc", "-std=c99", *options, source, "-o", program], check=True)
+    return subprocess.check_output([program], text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})

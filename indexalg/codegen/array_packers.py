@@ -1,0 +1,417 @@
+"""Whole packers for numpy, torch and Triton, each a function that checks its arguments.
+
+A layout of plain digits is padded, reshaped and transposed, and any other is indexed by arithmetic
+on `arange`s. For Triton, a kernel takes the place of both. Words are taken apart before the
+elements are moved, and put together afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from string import Template, ascii_lowercase
+from typing import NamedTuple, cast
+
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import maximum
+from indexalg.algebra.simplify.division import floormod
+from indexalg.algebra.simplify.polynomials import by_atom
+from indexalg.arrays.library import ArrayCall
+from indexalg.codegen.copies import PACKERS, Copy, Packers, Side, steps_of_copy
+from indexalg.codegen.printing import CodePrinter, Namespace
+from indexalg.codegen.python_source import (
+    TRITON_IMPORTS,
+    PythonModule,
+    python_comment,
+    python_function,
+)
+from indexalg.codegen.routines import free_names
+from indexalg.codegen.triton_kernels import Kernels
+from indexalg.expr.arithmetic import apply
+from indexalg.expr.conditions import Comparison, conjunction, exprs_of
+from indexalg.expr.form import (
+    Expr,
+    has_indices,
+    index_atom,
+    lone_atom,
+    positions,
+    size,
+    size_atom,
+    size_names,
+    uses_of_all,
+)
+from indexalg.expr.operators import DIV, Operator
+from indexalg.expr.printing import as_tuple
+from indexalg.expr.spelling import Helper, Spelling, enclosing
+from indexalg.expr.tables import TableOperator, declared_in, is_lookup
+from indexalg.maps.words import Words
+from indexalg.nests.nest import all_loops, restated
+
+
+class _Library(NamedTuple):
+    """`$xp` is the module, and `$array` the array in hand."""
+
+    module: str
+    alias: str
+    adopt: str
+    device: str  # the last arguments of a call that makes an array
+    cast: str
+    table: str
+    permute: str
+    pad: str
+    copy: str
+    nonzero: str
+
+
+_NUMPY = _Library(
+    module="numpy",
+    alias="np",
+    adopt="$xp.asarray($array)",
+    device="",
+    cast="astype",
+    table="$xp.asarray($table, dtype=$xp.$dtype)",
+    permute="transpose",
+    pad="$xp.pad($array, $pairs, constant_values=$value)",
+    copy="$array.copy()",
+    nonzero="nonzero()",
+)
+_TORCH = _Library(
+    module="torch",
+    alias="torch",
+    adopt="$xp.as_tensor($array)",
+    device=", device=$array.device",
+    cast="to",
+    table="$xp.as_tensor($table, dtype=$xp.$dtype, device=$array.device).contiguous()",
+    permute="permute",
+    pad="$xp.constant_pad_nd($array, $flat, $value)",
+    copy="$array.clone(memory_format=$xp.contiguous_format)",
+    nonzero="nonzero(as_tuple=True)",
+)
+_HELPERS = {
+    "require": """\
+def _${prefix}_require(holds, message):
+    if not holds:
+        raise ValueError(message)""",
+    "to_words": '''\
+def _${prefix}_to_words($array, count, bits, width, least, flip):
+    """The last axis as `count` words, in int64. A value's code is `(value - least) ^ flip`."""
+    words = $xp.zeros((*$array.shape[:-1], count), dtype=$xp.int64$device)
+    for k in range(width):
+        word, shift = divmod(k * bits, width)
+        values = $array[..., k::width].$cast($xp.int64)
+        fits = (values == $array[..., k::width]) & ((values - least) >> bits == 0)
+        _${prefix}_require(fits.all(), f"a value is not one of {least} to {least + 2**bits - 1}")
+        codes, length = (values - least) ^ flip, values.shape[-1]
+        words[..., word::bits][..., :length] |= codes << shift
+        if shift + bits > width:
+            words[..., word + 1 :: bits][..., :length] |= codes >> (width - shift)
+    return words''',
+    "from_words": '''\
+def _${prefix}_from_words($array, count, bits, width, least, flip):
+    """The last axis as `count` values, in int8."""
+    values = $xp.empty((*$array.shape[:-1], count), dtype=$xp.int8$device)
+    for k in range(width):
+        (word, shift), length = divmod(k * bits, width), len(range(k, count, width))
+        codes = $array[..., word::bits][..., :length].$cast($xp.int64) >> shift
+        if shift + bits > width:
+            high = $array[..., word + 1 :: bits][..., :length].$cast($xp.int64)
+            codes = codes & (2 ** (width - shift) - 1) | high << (width - shift)
+        values[..., k::width] = ((codes & (2**bits - 1)) ^ flip) + least
+    return values''',
+}
+
+
+class _ArrayModule(PythonModule):
+    """The caller names the sizes, so every other name gives way to those."""
+
+    def __init__(self, packers: Packers, prefix: str, language: str) -> None:
+        sides = [side for copy in packers.copies for side in (copy.source, copy.target)]
+        exprs = [e for s in sides for e in (*s.outputs, *s.shape, *exprs_of(s.where))]
+        exprs += [e for copy in packers.copies for e in exprs_of(copy.sizes.assumptions())]
+        super().__init__(f"{prefix}_packer", [*exprs, *packers.copies[0].logical.shape])
+        self.library = _NUMPY if language == "numpy" else _TORCH
+        self.kernels = Kernels(self.prefix, exprs, packers.tables) if language == "triton" else None
+        self.declared = packers.tables
+        names = self.namespace()
+        self.variables = names.parameters((), free_names(*packers.layouts))
+        own = "array", "pad_value", "result", "stored"
+        self.own = {name: names.fresh(name) for name in own}
+        self.own |= {"xp": names.fresh(self.library.alias), "prefix": self.prefix}
+        self.constants = {table: names.fresh(f"table{k}") for table, k in self.tables.items()}
+
+    def namespace(self) -> Namespace:
+        names = super().namespace()
+        names.reserve([f"_{self.prefix}_{stem}" for stem in (*_HELPERS, *PACKERS)])
+        return names
+
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        if not isinstance(op, TableOperator):
+            return super().helper(op, helper, width)
+        operands = [self.constants[op.table]] if op.is_known else []
+        table, *at = operands + [f"${x}" for x in ascii_lowercase[: op.arity + 1 - len(operands)]]
+        search = f'{self.own["xp"]}.searchsorted({table}, {at[0]}, side="right")'
+        return enclosing(f"{table}[{', '.join(at)}]" if is_lookup(op) else search, op.arity + 1)
+
+    def filled(self, template: str, **blanks: object) -> str:
+        template = template.replace("$device", self.library.device)
+        return Template(template).substitute(self.own | blanks, cast=self.library.cast)
+
+    def call(self, helper: str, *arguments: object) -> str:
+        for name in ("require", helper):
+            self.helpers[name] = self.filled(_HELPERS[name], array="array")
+        return f"_{self.prefix}_{helper}({', '.join(map(str, arguments))})"
+
+
+class _Function:
+    """One packer. Each statement puts the next array under the name of its argument."""
+
+    def __init__(self, module: _ArrayModule, copy: Copy) -> None:
+        self._module, self._copy, self._library = module, copy, module.library
+        self._array = module.own["array"]
+        self._names = module.namespace()
+        self._names.reserve([*module.variables.values(), *module.own.values()])
+        self._names.reserve(module.constants.values())
+        self._variables = self._names.parameters(copy.names, ()) | module.variables
+        self._lines: list[str] = []
+
+    def text(self, name: str) -> str:
+        copy, module = self._copy, self._module
+        source, target, pad = copy.source, copy.target, module.own["pad_value"]
+        optional = self._check_arguments()
+        if source.words:
+            self._regroup("from_words", source.shape[-1], source.words, "")
+        plain = copy._replace(
+            source=source._replace(words=None), target=target._replace(words=None)
+        )
+        if source.layout and target.layout and (module.kernels is None or copy.has_blanks):
+            self._move(plain._replace(target=copy.logical, suffix="convert_from"), "0")
+            plain = plain._replace(source=copy.logical)
+        self._move(plain, pad if target.layout else "0")
+        if target.words:
+            self._regroup("to_words", target.storage_shape[-1], target.words, target.words.word)
+        elif source.words and not source.words.is_signed:
+            self._assign("$array.$cast($xp.uint8)")
+        free = [module.variables[size_atom(n)] + "=None" * (n in optional) for n in copy.free]
+        parameters = [self._array, *[f"{pad}=0"] * bool(target.layout), *["*"] * bool(free), *free]
+        *lines, last = self._lines
+        statements = [f'"""{copy.summary}"""', *lines, f"return {last.partition(' = ')[2]}"]
+        return python_function(name, parameters, statements)
+
+    def _add(self, template: str, **blanks: object) -> None:
+        self._lines.append(self._module.filled(template, **blanks))
+
+    def _assign(self, template: str, **blanks: object) -> None:
+        self._add(f"$array = {template}", **blanks)
+
+    def _printer(self, exprs: Sequence[Expr]) -> CodePrinter:
+        """Its definitions go straight into the function."""
+        printer = CodePrinter(self._module, self._names, self._variables, exprs, Scope({}))
+        self._lines += printer.statements
+        printer.statements = self._lines
+        return printer
+
+    def _texts(self, exprs: Sequence[Expr]) -> list[str]:
+        return list(map(self._printer(()).text, exprs))
+
+    # The arguments
+
+    def _require(self, test: str, message: str) -> None:
+        self._lines.append(self._module.call("require", test, message))
+
+    def _check_arguments(self) -> set[str]:
+        """Gives the sizes that may be left out."""
+        copy, module = self._copy, self._module
+        self._assign(self._library.adopt)
+        shapes = {self._array: copy.source.storage_shape}
+        for table, name in module.constants.items():
+            source = f"_{module.prefix}_table{module.tables[table]}"
+            self._add(f"{name} = {self._library.table}", table=source, dtype="int64")
+        for table in [module.declared[name] for name in copy.free if name in module.declared]:
+            assert table.declaration is not None
+            name = module.variables[size_atom(table.text)]
+            dtype = table.declaration.dtype if module.kernels else "int64"
+            self._add(f"{name} = {self._library.table}", table=name, dtype=dtype)
+            shapes[name] = table.shape
+        for name, shape in shapes.items():
+            self._require(f"{name}.ndim == {len(shape)}", f'"{name} must have rank {len(shape)}"')
+        optional = self._solve_sizes(shapes)
+        # An array may be empty, though a layout assumes by default that it is not.
+        filled = [Comparison(extent - 1) for extent in copy.logical.shape]
+        given = [
+            c for side in (copy.source, copy.target) if side.layout for c in side.layout.condition
+        ]
+        for claim in copy.sizes.assumptions():
+            if not declared_in(exprs_of([claim])) and (claim in given or claim not in filled):
+                test = self._printer(()).claim(claim)
+                self._require(test, repr(f"the layout assumes that {test}"))
+        for name, shape in shapes.items():
+            wanted = as_tuple(self._texts(shape))
+            message = f'f"{name} has the shape {{{name}.shape}}, and must have {{{wanted}}}"'
+            self._require(f"{name}.shape == {wanted}", message.replace('"right"', "'right'"))
+        if words := copy.source.words:
+            test = module.filled(f"$array.dtype == $xp.{words.word}")
+            self._require(test, f'"{self._array} must hold words of {words.word}"')
+        return optional
+
+    def _solve_sizes(self, shapes: Mapping[str, Sequence[Expr]]) -> set[str]:
+        """Read each size off an extent that is linear in it, once the others there are known."""
+        ways: list[_Way] = []
+        for name, shape in shapes.items():
+            for axis, extent in enumerate(shape):
+                actual = size(f"{name}.shape[{axis}]")
+                self._variables[size_atom(f"{name}.shape[{axis}]")] = f"{name}.shape[{axis}]"
+                ways += _ways_to_solve(extent, actual, self._copy.sizes.scope)
+        known: set[str] = set()
+        doubtful: dict[str, str] = {}  # each is known only if enough of the others were given
+        while ways := [way for way in ways if way.name not in known]:
+            way = min(ways, key=lambda way: len(way.needs - known))
+            ways.remove(way)
+            name, *needs = [
+                self._variables[size_atom(n)] for n in (way.name, *sorted(way.needs - known))
+            ]
+            test = " and ".join([f"{name} is None", *[f"{each} is not None" for each in needs]])
+            self._lines += [f"if {test}:", f"    {name} = {self._texts([way.value])[0]}"]
+            if needs:
+                doubtful[way.name] = name
+            else:
+                known.add(way.name)
+        for name in doubtful.values():
+            self._require(f"{name} is not None", f'"the shapes do not give {name}; pass it"')
+        return {*known, *doubtful}
+
+    # The moves
+
+    def _regroup(self, helper: str, count: Expr, words: Words, dtype: str) -> None:
+        least = -(1 << words.bits - 1) if words.is_signed else 0
+        coding = words.bits, words.width, least, -least if words.codes == "signed" else 0
+        call = self._module.call(helper, self._array, *self._texts([count]), *coding)
+        self._assign(f"$call.$cast($xp.{dtype})" if dtype else "$call", call=call)
+
+    def _allocate(self, copy: Copy, value: str) -> None:
+        shape = as_tuple(self._texts(copy.target.shape))
+        call = f"full($shape, {value}" if copy.target.is_padded or copy.where else "empty($shape"
+        self._add(f"$result = $xp.{call}, dtype=$array.dtype$device)", shape=shape)
+
+    def _move(self, copy: Copy, value: str) -> None:
+        if (kernels := self._module.kernels) is not None:
+            self._launch(kernels, copy, value)
+        elif (steps := steps_of_copy(copy)) is not None:
+            self._take_steps(steps, copy.source.shape, value)
+        elif copy.logical.shape:
+            self._index(copy, value)
+        else:  # one element, which is given an axis to be indexed by
+            self._variables[index_atom(0)], row = self._names.fresh("i"), Side(all_loops(1), (1,))
+            if copy.target.layout:
+                self._assign("$array[None]")
+                self._index(copy._replace(source=row, logical=row), value)
+            else:
+                self._index(copy._replace(target=row, logical=row), value)
+                self._assign("$array.reshape(())")
+
+    def _launch(self, kernels: Kernels, copy: Copy, value: str) -> None:
+        kernel, programs = kernels.add(copy)
+        self._allocate(copy, value)
+        free = "".join(f", {self._variables[size_atom(name)]}" for name in copy.free)
+        self._add("with $xp.cuda.device_of($array):")
+        launch = f"    {kernel}[$grid]($array.contiguous(), $result{free})"
+        self._add(launch, grid=as_tuple(self._texts([programs])))
+        self._assign("$result")
+
+    def _take_steps(self, steps: Sequence[ArrayCall], shape: Sequence[Expr], value: str) -> None:
+        is_new = False  # whether the array is dense, and is no view of the caller's
+        for number, (name, argument) in enumerate(steps, 1):
+            if name == "pad":
+                shape = [extent + low + high for extent, (low, high) in zip(shape, argument)]
+                is_new = self._pad(argument, shape, value)
+            elif name == "reshape":
+                if number == len(steps) and not is_new:  # or it might copy a second time
+                    self._assign(self._library.copy)
+                    is_new = True
+                shape = argument
+                self._assign("$array.reshape($shape)", shape=as_tuple(self._texts(shape)))
+            elif name == "flip":
+                self._assign(f"$xp.flip($array, {argument})")
+                is_new = False
+            else:
+                self._assign(f"$array.{self._library.permute}({argument})")
+                shape, is_new = [shape[axis] for axis in argument], False
+        if not is_new:
+            self._assign(self._library.copy)
+
+    def _pad(self, widths: Sequence[Sequence[Expr]], shape: Sequence[Expr], value: str) -> bool:
+        """Pad to `shape`, where a negative width cuts. Gives whether that made a new array."""
+        known = self._copy.sizes.scope
+        grown = [[maximum(known, width, 0) for width in pair] for pair in widths]
+        if any(map(any, grown)):
+            texts = list(map(self._texts, grown))
+            flat = as_tuple([width for pair in reversed(texts) for width in pair])
+            pairs = as_tuple(list(map(as_tuple, texts)))
+            self._assign(self._library.pad, pairs=pairs, flat=flat, value=value)
+        slices = []
+        for (low, high), (before, after), extent in zip(widths, grown, shape):
+            start, stop = self._texts([before - low, before - low + extent])
+            slices.append(f"{start * (before != low)}:{stop * (after != high)}")
+        if is_cut := any(each != ":" for each in slices):
+            self._assign("$array[$slices]", slices=", ".join(slices))
+        return not is_cut
+
+    def _index(self, copy: Copy, value: str) -> None:
+        side, shape = copy.source if copy.source.layout else copy.target, copy.logical.shape
+        indices = self._texts(all_loops(len(shape)))
+        for axis, (name, extent) in enumerate(zip(indices, self._texts(shape))):
+            spread = f"[:{', None' * (len(shape) - 1 - axis)}]" if axis < len(shape) - 1 else ""
+            self._add(f"{name} = $xp.arange($extent$device){spread}", extent=extent)
+        if copy.where:
+            where = restated(copy.where, defined_everywhere(exprs_of(copy.where), copy.box(shape)))
+            test = self._printer(()).claim(conjunction(where))
+            blanks = {"test": test, "shape": as_tuple(self._texts(shape))}
+            self._add("$stored = $xp.broadcast_to($xp.asarray($test$device), $shape)", **blanks)
+            self._add(f"{as_tuple(indices)} = $stored.{self._library.nonzero}")
+        cell = list(map(self._printer(side.outputs).text, side.outputs))
+        is_whole = not copy.where and len(positions(uses_of_all(side.outputs))) == len(shape)
+        at_index = f"[{', '.join(indices)}]"
+        at_cell = f"[{', '.join(cell)}]"
+        if not any(map(has_indices, side.outputs)):  # one cell at most, which `where` may leave out
+            at_cell = f"[None][{', '.join([f'0*{indices[0]}', *cell])}]"
+        if side is copy.source and is_whole:
+            self._assign("$array$at", at=at_cell)
+            return
+        self._allocate(copy, value)
+        ends = (
+            (at_index, at_cell) if side is copy.source else (at_cell, "" if is_whole else at_index)
+        )
+        self._add("$result$written = $array$read", written=ends[0], read=ends[1])
+        self._assign("$result")
+
+
+class _Way(NamedTuple):
+    name: str
+    value: Expr
+    needs: set[str]
+
+
+def _ways_to_solve(extent: Expr, actual: Expr, known: Scope) -> Iterator[_Way]:
+    """For each size that `extent == actual` gives."""
+    quotient, divisor = lone_atom(extent), cast(Expr, 1)
+    if quotient and quotient.op == DIV and isinstance(rest := floormod(known, *quotient.args), int):
+        extent, divisor = quotient.args
+        actual = divisor * actual + rest
+    for name in [] if declared_in([extent]) else size_names([extent]):
+        slope, others = by_atom(extent, size_atom(name))
+        needs = set(size_names([slope, others, divisor]))
+        if slope and name not in needs:
+            value = actual - others if slope == 1 else apply(DIV, actual - others, slope)
+            yield _Way(name, value, needs)
+
+
+def array_packers(packers: Packers, language: str, name: str) -> str:
+    module = _ArrayModule(packers, name, language)
+    functions = [_Function(module, each).text(f"{name}_{each.suffix}") for each in packers.copies]
+    library, alias = module.library.module, module.own["xp"]
+    imports = [f"import {library}" + f" as {alias}" * (alias != library)]
+    imports += [TRITON_IMPORTS] if module.kernels else []
+    comment = python_comment(packers.description(module.namespace))
+    kernels = module.kernels.functions() if module.kernels else []
+    opening = f"{comment}\n\n" + "\n".join(imports)
+    parts = [opening, *module.constant_tables(), *module.helpers.values(), *kernels, *functions]
+    return "\n\n\n".join(parts) + "\n"

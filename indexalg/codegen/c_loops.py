@@ -1,0 +1,179 @@
+"""A tree of loops as C statements, and a layout's loops around the caller's own statements."""
+
+from __future__ import annotations
+
+import abc
+import re
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from string import ascii_lowercase
+
+from indexalg.algebra.prove.scope import Scope
+from indexalg.codegen.c_source import (
+    DECLARED_LOOKUP,
+    KEYWORDS,
+    Header,
+    c_array,
+    c_name,
+    pointer_to,
+    steps_of_helper,
+    unused_in,
+)
+from indexalg.codegen.printing import CodePrinter, Module, Namespace
+from indexalg.codegen.routines import free_names
+from indexalg.expr.conditions import comparisons_in
+from indexalg.expr.form import Atom, Expr, index, index_atom, size_atom
+from indexalg.expr.operators import Operator
+from indexalg.expr.spelling import BRANCH, CLOSED, SUM, Helper, Printed, Spelling
+from indexalg.expr.tables import TableOperator, is_lookup
+from indexalg.maps.analysis import Analysis
+from indexalg.nests.statements import Block, Guard, Loop, Program, Visit, exprs_in
+
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_SIMPLE = re.compile(r"(\(int64_t\))?\w+")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}".rstrip() for line in lines]
+
+
+class Statements(abc.ABC):
+    """Prints loops and guards. A part in which nothing is done is left out."""
+
+    def __init__(
+        self, module: Module, names: Namespace, variables: Mapping[Atom, str], scope: Scope
+    ) -> None:
+        self.module, self.names, self.variables, self.scope = module, names, variables, scope
+
+    def printer(self, exprs: Sequence[Expr]) -> CodePrinter:
+        return CodePrinter(self.module, self.names, self.variables, exprs, self.scope)
+
+    @abc.abstractmethod
+    def visit(self, visit: Visit) -> list[str]:
+        """The statements of one iteration."""
+
+    def block(self, block: Block) -> list[str]:
+        lines: list[str] = []
+        for each in block:
+            if isinstance(each, Visit):
+                own = self.visit(each)
+                lines += ["{", *indented(own), "}"] if len(own) > 1 and len(block) > 1 else own
+            else:
+                lines += self._loop(each) if isinstance(each, Loop) else self._guard(each)
+        return lines
+
+    def _loop(self, loop: Loop) -> list[str]:
+        if not (body := self.block(loop.body)):
+            return []
+        printer, x = (
+            self.printer([loop.start, loop.stop]),
+            self.variables[index_atom(loop.position)],
+        )
+        start, stop = printer.text(loop.start), printer.at_least(loop.stop, SUM)
+        step = f"++{x}" if loop.step == 1 else f"{x} += {loop.step}"
+        head = f"for (int64_t {x} = {start}; {x} < {stop}; {step}) {{"
+        return [*printer.statements, head, *indented(body), "}"]
+
+    def _guard(self, guard: Guard) -> list[str]:
+        body, otherwise = self.block(guard.body), self.block(guard.otherwise)
+        if not body and not otherwise:
+            return []
+        sides = [side for each in comparisons_in(guard.claim) for side in each.sides()[::2]]
+        printer = self.printer(sides)
+        head = f"if ({printer.claim(guard.claim)}) {{"
+        ending = ["} else {", *indented(otherwise)] if otherwise else []
+        return [*printer.statements, head, *indented(body), *ending, "}"]
+
+
+class _InliningPrinter(CodePrinter):
+    """Statements have no place for a function, so a helper is written where it is called."""
+
+    def by_helper(self, op: Operator, helper: Helper, operands: list[Printed]) -> Spelling:
+        blanks: dict[str, str] = {}
+        if isinstance(op, TableOperator) and op.is_known:
+            blanks["entries"] = self.variable(size_atom(op.table.digest))
+        elif isinstance(op, TableOperator):
+            if is_lookup(op):
+                return DECLARED_LOOKUP
+            blanks = {"entries": operands[0].text, "length": f"({operands[1].text})"}
+            operands = operands[2:]
+        *steps, last = steps_of_helper(op, self.integer, "entries[middle]")
+        for letter, operand in zip(ascii_lowercase, operands):
+            if steps:  # they may change it
+                blanks[letter] = self.names.fresh(letter)
+                self.statements.append(f"int64_t {blanks[letter]} = {operand.text};")
+            else:
+                blanks[letter] = (
+                    operand if _SIMPLE.fullmatch(operand.text) else self.named(operand)
+                ).text
+
+        def renamed(word: re.Match[str]) -> str:
+            if word[0] not in blanks and word[0] not in KEYWORDS and word[0] != self.integer:
+                blanks[word[0]] = self.names.fresh(word[0])
+            return blanks.get(word[0], word[0])
+
+        self.statements += [_WORD.sub(renamed, step) for step in steps]
+        value = _WORD.sub(renamed, last).removeprefix("return ").removesuffix(";")
+        is_narrow = bool(steps) or isinstance(op, TableOperator)
+        return (
+            Spelling(f"(int64_t){value}", CLOSED, ()) if is_narrow else Spelling(value, BRANCH, ())
+        )
+
+
+def own_c_name(wish: str) -> str:
+    """The caller's statements use these names, so only what C cannot take is changed."""
+    is_free = wish.isascii() and wish.isidentifier() and not re.fullmatch(r"u?int\d+_t", wish)
+    return wish if is_free and wish not in KEYWORDS else c_name(wish)
+
+
+class _AroundTheCallers(Statements):
+    def __init__(self, analysis: Analysis, program: Program, body: str, pad: str) -> None:
+        module = Header("", exprs_in(program.block), analysis.tables)
+        names, spelling = Namespace(own_c_name, ()), Namespace(own_c_name, ())
+        self._texts = body, pad
+        # First come the names that the caller knows, and last those that only this code needs.
+        free = {name: names.fresh(name) for name in free_names(analysis)}
+        self._cell = [names.fresh(name) for name in analysis.inverse.formula.names]
+        self._index = [spelling.fresh(name) for name in analysis.formula.names]
+        names.reserve([*self._index, *_WORD.findall(f"{body} {pad}")])
+        variables = {
+            size_atom(n): x if n in analysis.tables else f"(int64_t){x}" for n, x in free.items()
+        }
+        self.opening: list[str] = []
+        for name, x in free.items():
+            if x in self._index:  # in the body, the index hides it
+                kind = (
+                    pointer_to(analysis.tables[name])
+                    if name in analysis.tables
+                    else "const int64_t "
+                )
+                variables[size_atom(name)] = names.fresh(x)
+                self.opening.append(f"{kind}{variables[size_atom(name)]} = {x};")
+        for table, number in module.tables.items():
+            variables[size_atom(table.digest)] = names.fresh(f"table{number}")
+            self.opening += c_array(table, variables[size_atom(table.digest)])
+        same = dict(zip(self._index, analysis.inverse.formula.outputs))
+        for k, name in enumerate(program.names(self._cell)):
+            is_own = k < len(self._cell) and same.get(name, index(k)) == index(k)
+            variables[index_atom(k)] = name if is_own else names.fresh(name)
+        super().__init__(module, names, variables, analysis.cells.scope())
+
+    def printer(self, exprs: Sequence[Expr]) -> CodePrinter:
+        return _InliningPrinter(self.module, self.names, self.variables, exprs, self.scope)
+
+    def visit(self, visit: Visit) -> list[str]:
+        text = self._texts[visit.values is None]
+        values = dict(zip(self._cell, visit.point)) | dict(zip(self._index, visit.values or ()))
+        printer = self.printer(list(values.values()))
+        texts = {name: printer.text(value) for name, value in values.items()}
+        texts = {name: each for name, each in texts.items() if each != name}
+        declared = [f"const int64_t {name} = {each};" for name, each in texts.items()]
+        own = textwrap.dedent(text).strip().splitlines()
+        return [*printer.statements, *declared, *unused_in(own, texts), *own] or [";"]
+
+
+def c_loops(analysis: Analysis, program: Program, body: str, pad: str) -> str:
+    statements = _AroundTheCallers(analysis, program, body, pad)
+    lines = statements.block(program.block)
+    # In a block of their own, the loops are one statement, and can be pasted twice.
+    return "\n".join(["{", *indented([*statements.opening, *lines]), "}"]) + "\n"
