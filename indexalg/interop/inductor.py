@@ -30,7 +30,9 @@ from indexalg.expr.form import (
     Atom,
     Expr,
     atoms_of,
+    constant_of,
     divisions,
+    factors_of,
     has_indices,
     index,
     lone_atom,
@@ -39,7 +41,7 @@ from indexalg.expr.form import (
     size_names,
     terms_of,
 )
-from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.operators import BRANCHES, DIV, MOD
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, Sympy
 from indexalg.extras import require
@@ -103,6 +105,14 @@ def _divisions(expr: Expr) -> list[Atom]:
     return [atom for atom in atoms_of([expr]) if atom.op in (DIV, MOD)]
 
 
+def _nonzero_divisors(expr: Expr, sizes: Sizes) -> list[Comparison]:
+    """What holds wherever `expr` has a value, and the bounds of the sizes do not show."""
+    divisors = [atom.args[1] for atom in _divisions(expr) if not has_indices(atom.args[1])]
+    products = [terms_of(d) for d in divisors if len(terms_of(d)) == 1 and not constant_of(d)]
+    factors = dict.fromkeys(factor.form for (term,) in products for factor in factors_of(term))
+    return [Comparison(f, "!=") for f in factors if sizes.scope.interval(f)[0] < 1]
+
+
 def _cost(expr: Expr) -> tuple[int, int]:
     """The divisions of indices, and those of one size by another, which C++ may leave in a loop."""
     atoms = _divisions(expr)
@@ -148,10 +158,10 @@ def _better(shape_env: Any, expr: Sympy, var_ranges: Mapping[Sympy, Any]) -> Sym
     extents = reader.shape(stops)
     reader.indices = {variable.name: index(k) for k, variable in enumerate(variables)}
     written = reader.expr(expr)
-    if not any(_cost(written)):
+    if not any(_cost(written)) or any(atom.op in BRANCHES for atom in atoms_of([written])):
         return None
     sizes = _guarded_sizes(shape_env, reader.symbols, size_names([written, *extents]))
-    domain = Domain([0] * len(extents), extents, sizes)
+    domain = Domain([0] * len(extents), extents, sizes, _nonzero_divisors(written, sizes))
     multiples = multiples_of(domain) or Multiples((), domain)
     scope = multiples.domain.scope()
     if multiples.domain.is_empty or scope.is_impossible:

@@ -109,6 +109,15 @@ def test_a_size_that_depends_on_data_may_be_0():
         assert_equal(ours, expr, ranges, {n: 4, u: rest})
 
 
+def test_a_divisor_of_the_index_is_not_0():
+    env, n, m = sizes(12, 3)
+    expr = ModularIndexing(ModularIndexing(i, 1, FloorDiv(n, m)) + 1, 1, FloorDiv(n, m))
+    stock, ours = both(env, expr, {i: n})
+    assert count(ours) < count(stock)
+    for bound in [(2, 2), (7, 3), (12, 2)]:
+        assert_equal(ours, expr, {i: n}, dict(zip((n, m), bound)))
+
+
 @settings(max_examples=12)
 @given(st.data())
 def test_a_chain_of_views_keeps_its_values(data):
