@@ -11,7 +11,7 @@ import numpy as np
 
 from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.algebra.prove.promises import breach, filled
-from indexalg.arrays.library import Library
+from indexalg.arrays.library import Library, TracingLibrary
 from indexalg.arrays.views import NUMPY, dtype_name, library_tracing
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
@@ -181,7 +181,8 @@ def _traced(table: Table, given: Any) -> Any:
     if not re.fullmatch(r"u?int(8|16|32|64)", kind := dtype_name(given)):
         raise IndexAlgError(f"the table {table.text} holds integers, not {kind}")
     _check_rank(table, given)
-    return library.copy(given)
+    assert isinstance(library, TracingLibrary)
+    return library.copy(library.pinned(given))
 
 
 def _check_rank(table: Table, entries: Any) -> None:

@@ -44,6 +44,7 @@ from indexalg.repack.engines import compiled_engine
 from indexalg.repack.placement import Placement, cell_copy
 from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan, with_assumed_equations
 
+_ENGINES = ("auto", "numpy", "compiled", "native")
 _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 SMALL_CELLS = 1 << 12  # up to here one lookup table beats even a plan that is already made
 
@@ -52,9 +53,6 @@ _JAX_GRAPH, _TORCH_GRAPH = JaxGraph(), TorchGraph()
 _FOR_BOTH = Chunked(), ThroughHost(), _JAX_GRAPH, _TORCH_GRAPH
 _FOR_ITEMS: tuple[Backend, ...] = (*_FOR_BOTH, TorchStrides(), HOST)
 _FOR_WORDS: tuple[Backend, ...] = (*_FOR_BOTH, DeviceWords(), HOST_WORDS)
-
-
-_ENGINES = ("auto", "numpy", "compiled", "native")
 
 
 class Repacker:
@@ -104,7 +102,10 @@ class Repacker:
     def _at_run_time(
         self, what: str, logical: Extents | None, packed: Extents | None, *call: Any
     ) -> Transfer | None:
-        """By the one plan for all sizes and tables, if the call needs that and can have it."""
+        """By the one plan for all sizes and tables, if the call needs that and can have it.
+
+        `call` is the array, the pad value, `out` and the engine.
+        """
         binding, analysis = self._binding, self._analysis
         extents = (logical or ()) + (packed or ())
         if binding is None and set(map(type, extents)) <= {int}:

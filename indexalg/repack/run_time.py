@@ -14,6 +14,7 @@ from indexalg.algebra.domain.size_solving import equation, plan_sizes
 from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.simplify.division import floormod
 from indexalg.arrays.library import Library
+from indexalg.arrays.views import extents_of
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import (
@@ -85,7 +86,7 @@ class OpenPlan:
         else:
             for name, entries in binding.tables.items():
                 formulas += self._declared.tables[name].shape
-                extents += tuple(entries.shape)
+                extents += extents_of(entries)
             sizes, shape, array_shape = self._at_sizes(given, formulas, extents, library, bits)
             self._require_assumptions(sizes, library)
             self._check_table_shapes(binding, sizes, library)
@@ -166,10 +167,8 @@ class OpenPlan:
     ) -> None:
         for name, entries in binding.tables.items():
             shape = Program(self._declared.tables[name].shape).on_sizes(sizes, library)
-            if tuple(entries.shape) != shape:
-                raise IndexAlgError(
-                    f"the table {name} has shape {tuple(entries.shape)}, but must have {shape}"
-                )
+            if (actual := extents_of(entries)) != shape:
+                raise IndexAlgError(f"the table {name} has shape {actual}, but must have {shape}")
 
 
 open_plan = functools.lru_cache(maxsize=64)(OpenPlan)

@@ -12,7 +12,9 @@ jax = pytest.importorskip("jax")
 from functorch.compile import make_boxed_func  # noqa: E402
 from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore::FutureWarning"
+)
 
 SHAPES = [(9, 37), (12, 32), (10, 70), (23, 17)]
 
@@ -289,6 +291,18 @@ def test_a_graph_fails_on_a_broken_promise_and_writes_nothing(entry, message):
         jax.jit(read_cache)(pool, pages, lengths).block_until_ready()
     stored = jax.export.export(jax.jit(read_cache))(pool, pages, lengths)
     assert not stored.call(pool, pages, lengths).any()  # it cannot fail, so it moves nothing
+
+
+def test_a_tracer_without_guards_serves_one_shape_of_table():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    *tensors, read = map(torch.tensor, serving_step(3, 5, 0))
+    graph = make_fx(read_cache)(*tensors)
+    assert graph(*tensors).tolist() == read.tolist()
+    with pytest.raises(RuntimeError):
+        graph(tensors[0], tensors[1].repeat(1, 2), tensors[2])
+    with pytest.raises(ia.IndexAlgError, match="would drop the check"):
+        torch.jit.trace(read_cache, tensors)
 
 
 def test_a_ragged_batch_with_its_gradient():
