@@ -7,6 +7,7 @@ is why a packer that changes its scheme gets none.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 import math
@@ -51,7 +52,7 @@ _MOST_MISSES = 2  # rounds that may end without a guess
 _MOST_FUSED = 4  # axes of one output, up to which each way to fuse them is tried
 _SHORT = range(1, 34)  # extents, counted in the least that each may be
 _LONG = (48, 64, 65, 96, 100, 128, 129, 192, 256, 257, 360, 512, 1000, 1024, 1025, 2048, 4096)
-_LONGEST = (4097, 8192, 16385, 65537)
+_LONGEST = 1 << 16
 _LARGE = (1 << 20) + 1  # elements, in the last check
 
 
@@ -197,21 +198,22 @@ class _Search:
     def _checks(self, guess: Analysis) -> list[Trial]:
         """Around the guess's tiles, and wherever a packer might switch to another scheme."""
         runs, least = self._runs, self._runs.least
-        shapes: list[Sequence[int]] = [[extent] * len(least) for extent in (*_SHORT, *_LONG)]
+        room = max(MAX_ELEMENTS_IN_CHECKS, 1024 * math.prod(least))
+        room = min(room, MAX_ELEMENTS_IN_LARGE_CHECKS)
         short = [2 * n if n < 4 else n for n in least]
+        shapes = [(extent,) * len(least) for extent in (*_SHORT, *_LONG)]
+        largest = []
         for axis in runs.axes:
-            for extent in (*[least[axis] * count for count in _SHORT], *_LONG, *_LONGEST):
+            for extent in (*[least[axis] * count for count in _SHORT], *_LONG):
                 shapes.append(replaced(short, axis, extent))
-        tiles = choose_sizes(guess)
-        listed = {runs.shape(sizes): sizes for sizes in [*tiles, *map(runs.near, shapes)]}
-        room = min(
-            max(MAX_ELEMENTS_IN_CHECKS, 1024 * math.prod(least)), MAX_ELEMENTS_IN_LARGE_CHECKS
-        )
-        chosen = []
-        for shape in sorted(listed, key=math.prod):
-            if runs.allows(listed[shape]) and (room := room - math.prod(shape)) >= 0:
-                chosen.append(listed[shape])
-        return [*chosen, runs.near([n + k % 2 for k, n in enumerate(self._even_shape(_LARGE, 1))])]
+            others = math.prod(short) // short[axis]
+            largest.append(replaced(short, axis, min(room // 4 // others, _LONGEST) + 1))
+        largest.append(tuple([n + k % 2 for k, n in enumerate(self._even_shape(_LARGE, 1))]))
+        trials = filter(runs.allows, [*choose_sizes(guess), *map(runs.near, shapes)])
+        listed = {runs.shape(sizes): sizes for sizes in trials}
+        ordered = sorted(listed, key=math.prod)
+        count = bisect.bisect(list(itertools.accumulate(map(math.prod, ordered))), room)
+        return [*[listed[shape] for shape in ordered[:count]], *map(runs.near, largest)]
 
     def _counterexample(self, guess: Analysis) -> Trial | None:
         """Sizes at which the packer does something else. They are fitted too."""

@@ -26,7 +26,7 @@ from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Claim, Comparison, compare
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, constant_of
+from indexalg.expr.form import Expr, Form
 from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
 from indexalg.inference.elements import Elements
@@ -36,8 +36,8 @@ from indexalg.limits import MAX_STARTING_ELEMENTS
 from indexalg.maps.analysis import Analysis
 
 # Most tiles divide one of these extents.
-_ROUND_EXTENTS = (4, 8, 12, 16, 32, 60, 64, 96, 112, 128, 144, 160, 256, 384, 512, 840, 1024, 4096)
-_ROUND_EXTENTS += (11 * 13 * 16, 3600, 27720, 1 << 16)
+_POWERS_OF_TWO = [1 << k for k in (*range(2, 11), 12, 16)]
+_ROUND_EXTENTS = [*_POWERS_OF_TWO, 12, 60, 96, 112, 144, 160, 384, 840, 11 * 13 * 16, 3600, 27720]
 _SHORT_EXTENTS = (4, 16)
 
 
@@ -182,7 +182,8 @@ class Runs:
         return kept, left
 
     def _is_multiple(self, extent: Expr, tile: int) -> Comparison:
-        common = math.gcd(tile, content(extent), constant_of(extent))
+        assert isinstance(extent, Form)
+        common = math.gcd(tile, content(extent), extent.const)  # `8*K % 16` is written `K % 2`
         remainder = apply(MOD, scaled_down(extent, common), tile // common)
         return Comparison(simplify_one(self._given.domain.sizes.scope, remainder), "==")
 

@@ -226,7 +226,7 @@ class Trials:
         most = 1
         while extent_at(most) < extent:
             if most > _PAST_32_BITS or extent_at(2 * most) < extent_at(most):
-                return sizes[name]  # the extent does not grow that far with this size
+                return int(sizes[name])  # the extent does not grow that far with this size
             most *= 2
         may_be_zero = self._analysis.domain.sizes.limits[size_atom(name)][0] == 0  # as in `n + 1`
         return bisect.bisect_left(range(most), extent, lo=0 if may_be_zero else 1, key=extent_at)

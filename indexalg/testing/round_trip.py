@@ -275,7 +275,9 @@ class _Checker:
             call = _own(name, function, points.shape[1], self._offered())
             return [call(*point) for point in points.tolist()]
         formula = formula_of(function)
-        values = {n: table_of(v) if n in self._tables else v for n, v in self._sizes.items()}
+        values: dict[str, Any] = {
+            n: table_of(v) if n in self._tables else v for n, v in self._sizes.items()
+        }
         return list(mapped(index_map_of(formula.with_sizes(values, {})), points).tolist())
 
 
