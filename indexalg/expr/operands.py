@@ -165,7 +165,10 @@ class Traced:
     def __bool__(self) -> bool:
         return self.reader.decide(self.claim)
 
-    __index__ = __int__ = __float__ = __hash__ = _refusing(_NO_SINGLE_VALUE)
+    # `int` and `float` also end here. Were they defined, sympy would call them in `n * i`.
+    __index__ = __hash__ = _refusing(_NO_SINGLE_VALUE)
+    # sympy's functions ask an argument for this, and its operators do not.
+    flat = property(_refusing("the function cannot be traced: sympy's functions take no index"))
 
     def __round__(self) -> Traced:
         return self

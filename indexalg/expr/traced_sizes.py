@@ -18,6 +18,7 @@ from typing import Any
 
 import sympy
 
+from indexalg.expr.nodes import TableNode
 from indexalg.expr.operands import Traced, TracedTest, Tracer
 
 _TESTS_AND_CALLS = frozenset(
@@ -84,8 +85,9 @@ def _is_users_code(frame: types.FrameType | None) -> bool:
 
 
 def _is_symbolic(value: Any) -> bool:
+    """An entry of a declared table has no symbol, and is as unknown as one."""
     return isinstance(value, Traced) or (
-        isinstance(value, sympy.Basic) and bool(value.free_symbols)
+        isinstance(value, sympy.Basic) and bool(value.free_symbols or value.has(TableNode))
     )
 
 
@@ -100,6 +102,7 @@ def _traced(value: Any, tracer: Tracer) -> Traced:
 def _handing_over(method: Method) -> Callable[..., Any]:
     kind, name = method
     original = getattr(kind, name, None)
+    ours = "__index__" if name in ("__int__", "__float__") else name
 
     def operator(self: Any, *others: Any) -> Any:
         tracer = _CALL.tracer
@@ -110,7 +113,7 @@ def _handing_over(method: Method) -> Callable[..., Any]:
             and method in _CALL.methods
             and any(map(_is_symbolic, (self, *others)))
         ):
-            return getattr(_traced(self, tracer), name)(*others)
+            return getattr(_traced(self, tracer), ours)(*others)
         if original is not None:
             return original(self, *others)
         if name == "__index__":

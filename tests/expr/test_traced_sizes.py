@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import operator
 import threading
 import types
 
@@ -129,6 +130,9 @@ def test_a_hash_of_a_size_is_refused(make):
         lambda i, rest=N % 2: (1, 0)[rest],
         lambda i: {0: 1}[i],
         lambda i: int(N),
+        lambda i: int(i),
+        lambda i: float(i),
+        lambda i: sympy.Mod(i, 2),
         lambda i: i / 2,
         lambda i: i * 0.5,
         lambda i: i.bit_length(),
@@ -145,6 +149,29 @@ def test_a_function_cannot_swallow_a_refusal(attempt):
 
     with pytest.raises(ia.IndexAlgError):
         ia.IndexMap.from_func(forgiving)
+
+
+def test_a_size_may_stand_left_of_an_index_in_plain_arithmetic():
+    assert_follows(lambda n: lambda i: [n * i + i, n + i, (n + 1) * i, n // (i + 1)])
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "floordiv", "mod", "xor", "lt", "ge", "eq"])
+@pytest.mark.parametrize("left", ["n", "n + 1", "2*n", "n // 2", "3"])
+def test_a_formula_may_stand_left_of_an_index(left, name):
+    formula, combine = sympy.sympify(ia.simplify(left)), getattr(operator, name)
+    text = str(ia.IndexMap.from_func(lambda i: [combine(formula, i + 1)]))
+    for n, i in itertools.product(range(4), range(4)):
+        assert eval(text, {"n": n})(i) == [combine(eval(left), i + 1)]
+
+
+def test_a_test_of_a_declared_entry_is_followed():
+    def make(t):
+        first = t[0]
+        return lambda i: [t[1] + i, i if t[0] == 2 else 0, 1 if first else i, 2 if t[1] < 2 else 3]
+
+    text = str(ia.IndexMap.from_func(make(ia.table("t", shape=[2]))))
+    for *entries, i in itertools.product(range(3), repeat=3):
+        assert eval(text, {"t": entries})(i) == make(entries)(i)
 
 
 def test_keyword_only_parameters_are_sizes():
