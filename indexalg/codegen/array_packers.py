@@ -60,6 +60,7 @@ class _Library(NamedTuple):
     permute: str
     pad: str
     copy: str
+    dense: str  # copies only an array whose order is not row-major
     nonzero: str
 
 
@@ -73,6 +74,7 @@ _NUMPY = _Library(
     permute="transpose",
     pad="$xp.pad($array, $pairs, constant_values=$value)",
     copy="$array.copy()",
+    dense="$xp.ascontiguousarray($array)",
     nonzero="nonzero()",
 )
 _TORCH = _Library(
@@ -85,13 +87,10 @@ _TORCH = _Library(
     permute="permute",
     pad="$xp.constant_pad_nd($array, $flat, $value)",
     copy="$array.clone(memory_format=$xp.contiguous_format)",
+    dense="$array.contiguous()",
     nonzero="nonzero(as_tuple=True)",
 )
 _HELPERS = {
-    "require": """\
-def _${prefix}_require(holds, message):
-    if not holds:
-        raise ValueError(message)""",
     "to_words": '''\
 def _${prefix}_to_words($array, count, bits, width, least, flip):
     """The last axis as `count` words, in int64. A value's code is `(value - least) ^ flip`."""
@@ -100,7 +99,8 @@ def _${prefix}_to_words($array, count, bits, width, least, flip):
         word, shift = divmod(k * bits, width)
         values = $array[..., k::width].$cast($xp.int64)
         fits = (values == $array[..., k::width]) & ((values - least) >> bits == 0)
-        _${prefix}_require(fits.all(), f"a value is not one of {least} to {least + 2**bits - 1}")
+        if not fits.all():
+            raise ValueError(f"a value is not one of {least} to {least + 2**bits - 1}")
         codes, length = (values - least) ^ flip, values.shape[-1]
         words[..., word::bits][..., :length] |= codes << shift
         if shift + bits > width:
@@ -134,7 +134,7 @@ class _ArrayModule(PythonModule):
         self.declared = packers.tables
         names = self.namespace()
         self.variables = names.parameters((), free_names(*packers.layouts))
-        own = "array", "pad_value", "result", "stored"
+        own = "array", "pad_value", "result", "stored", "ValueError"
         self.own = {name: names.fresh(name) for name in own}
         self.own |= {"xp": names.fresh(self.library.alias), "prefix": self.prefix}
         self.constants = {table: names.fresh(f"table{k}") for table, k in self.tables.items()}
@@ -157,8 +157,7 @@ class _ArrayModule(PythonModule):
         return Template(template).substitute(self.own | blanks, cast=self.library.cast)
 
     def call(self, helper: str, *arguments: object) -> str:
-        for name in ("require", helper):
-            self.helpers[name] = self.filled(_HELPERS[name], array="array")
+        self.helpers[helper] = self.filled(_HELPERS[helper], array="array")
         return f"_{self.prefix}_{helper}({', '.join(map(str, arguments))})"
 
 
@@ -215,8 +214,8 @@ class _Function:
 
     # The arguments
 
-    def _require(self, test: str, message: str) -> None:
-        self._lines.append(self._module.call("require", test, message))
+    def _refuse_if(self, test: str, message: str) -> None:
+        self._lines += [f"if {test}:", f"    raise {self._module.own['ValueError']}({message})"]
 
     def _check_arguments(self) -> set[str]:
         """Gives the sizes that may be left out."""
@@ -233,7 +232,7 @@ class _Function:
             self._add(f"{name} = {self._library.table}", table=name, dtype=dtype)
             shapes[name] = table.shape
         for name, shape in shapes.items():
-            self._require(f"{name}.ndim == {len(shape)}", f'"{name} must have rank {len(shape)}"')
+            self._refuse_if(f"{name}.ndim != {len(shape)}", f'"{name} must have rank {len(shape)}"')
         optional = self._solve_sizes(shapes)
         # An array may be empty, though a layout assumes by default that it is not.
         filled = [Comparison(extent - 1) for extent in copy.logical.shape]
@@ -242,15 +241,15 @@ class _Function:
         ]
         for claim in copy.sizes.assumptions():
             if not declared_in(exprs_of([claim])) and (claim in given or claim not in filled):
-                test = self._printer(()).claim(claim)
-                self._require(test, repr(f"the layout assumes that {test}"))
+                assumed, broken = map(self._printer(()).claim, (claim, claim.negated()))
+                self._refuse_if(broken, repr(f"the layout assumes that {assumed}"))
         for name, shape in shapes.items():
             wanted = as_tuple(self._texts(shape))
             message = f'f"{name} has the shape {{{name}.shape}}, and must have {{{wanted}}}"'
-            self._require(f"{name}.shape == {wanted}", message.replace('"right"', "'right'"))
+            self._refuse_if(f"{name}.shape != {wanted}", message.replace('"right"', "'right'"))
         if words := copy.source.words:
-            test = module.filled(f"$array.dtype == $xp.{words.word}")
-            self._require(test, f'"{self._array} must hold words of {words.word}"')
+            test = module.filled(f"$array.dtype != $xp.{words.word}")
+            self._refuse_if(test, f'"{self._array} must hold words of {words.word}"')
         return optional
 
     def _solve_sizes(self, shapes: Mapping[str, Sequence[Expr]]) -> set[str]:
@@ -276,7 +275,7 @@ class _Function:
             else:
                 known.add(way.name)
         for name in doubtful.values():
-            self._require(f"{name} is not None", f'"the shapes do not give {name}; pass it"')
+            self._refuse_if(f"{name} is None", f'"the shapes do not give {name}; pass it"')
         return {*known, *doubtful}
 
     # The moves
@@ -318,25 +317,23 @@ class _Function:
         self._assign("$result")
 
     def _take_steps(self, steps: Sequence[ArrayCall], shape: Sequence[Expr], value: str) -> None:
-        is_new = False  # whether the array is dense, and is no view of the caller's
-        for number, (name, argument) in enumerate(steps, 1):
+        is_new = False  # whether the array is no view of a larger one, or of the caller's
+        last = steps[-1][1] if steps and steps[-1][0] == "reshape" else None
+        for name, argument in steps if last is None else steps[:-1]:
             if name == "pad":
                 shape = [extent + low + high for extent, (low, high) in zip(shape, argument)]
                 is_new = self._pad(argument, shape, value)
             elif name == "reshape":
-                if number == len(steps) and not is_new:  # or it might copy a second time
-                    self._assign(self._library.copy)
-                    is_new = True
                 shape = argument
                 self._assign("$array.reshape($shape)", shape=as_tuple(self._texts(shape)))
             elif name == "flip":
                 self._assign(f"$xp.flip($array, {argument})")
-                is_new = False
             else:
                 self._assign(f"$array.{self._library.permute}({argument})")
-                shape, is_new = [shape[axis] for axis in argument], False
-        if not is_new:
-            self._assign(self._library.copy)
+                shape = [shape[axis] for axis in argument]
+        self._assign(self._library.dense if is_new else self._library.copy)
+        if last is not None:  # of a dense array, so that it does not copy again
+            self._assign("$array.reshape($shape)", shape=as_tuple(self._texts(last)))
 
     def _pad(self, widths: Sequence[Sequence[Expr]], shape: Sequence[Expr], value: str) -> bool:
         """Pad to `shape`, where a negative width cuts. Gives whether that made a new array."""
@@ -375,6 +372,7 @@ class _Function:
             at_cell = f"[None][{', '.join([f'0*{indices[0]}', *cell])}]"
         if side is copy.source and is_whole:
             self._assign("$array$at", at=at_cell)
+            self._assign(self._library.dense)
             return
         self._allocate(copy, value)
         ends = (
@@ -409,6 +407,8 @@ def array_packers(packers: Packers, language: str, name: str) -> str:
     functions = [_Function(module, each).text(f"{name}_{each.suffix}") for each in packers.copies]
     library, alias = module.library.module, module.own["xp"]
     imports = [f"import {library}" + f" as {alias}" * (alias != library)]
+    if (error := module.own["ValueError"]) != "ValueError":
+        imports.append(f"from builtins import ValueError as {error}")
     imports += [TRITON_IMPORTS] if module.kernels else []
     comment = python_comment(packers.description(module.namespace))
     kernels = module.kernels.functions() if module.kernels else []

@@ -25,7 +25,6 @@ from indexalg.codegen.widths import width_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import ceiling_division, row_major_offset
 from indexalg.expr.conditions import Claim, compare, exprs_of
-from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, has_indices, index, index_atom, is_index, positions, uses
 from indexalg.expr.printing import stride_rank, tuple_text
 from indexalg.expr.tables import Table
@@ -37,8 +36,8 @@ from indexalg.limits import MAX_PACKER_LOOPS
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.words import Words
 from indexalg.nests.nest import Nest, all_loops, reordered, restated, steps_of
-from indexalg.repack.backends.steps import steps_between
-from indexalg.repack.placement import Placement
+from indexalg.repack.backends.steps import steps_in_sizes
+from indexalg.repack.indexing import Indexing
 from indexalg.repack.repacker import check_index_order
 
 PACKERS = "pack", "unpack", "convert"
@@ -158,13 +157,15 @@ def _sizes_of_both(first: Analysis, second: Analysis) -> Sizes:
 
 def steps_of_copy(copy: Copy) -> tuple[ArrayCall, ...] | None:
     """The pads, reshapes and permutations that make the copy, if there are any."""
-    if copy.free:
+    if copy.where or 0 in copy.logical.shape:
         return None
-    shape = evaluate(copy.logical.shape)
-    sides = [
-        Placement(s.outputs, shape, evaluate(s.shape), s.where) for s in (copy.source, copy.target)
-    ]
-    return steps_between(sides[0], sides[1])
+
+    def indexing(side: Side) -> Indexing | None:
+        if (layout := side.layout) is None:
+            return None
+        return Indexing(layout.outputs, layout.shape, side.shape, (), layout.scope)
+
+    return steps_in_sizes(indexing(copy.source), indexing(copy.target))
 
 
 class Schedule(NamedTuple):

@@ -46,6 +46,7 @@ CASES = [
         where="(i + j) % 2 == 0",
         transformed_shape=("n", "m"),
     ),
+    on_matrix("j + 1, i"),
     on_matrix("(m*i + j) // 8, (m*i + j) % 8"),
     Case("i -> i // t, i % t", ("n",), {}, ({"n": 1, "t": 1}, {"n": 7, "t": 3})),
     Case("i -> i % 4, i // 4", (3,), {"transformed_shape": "tight"}),
@@ -193,7 +194,7 @@ def numpy_packers(*arguments, **options):
 
 @pytest.mark.parametrize("language", ["numpy", "torch"])
 def test_plain_digits_need_no_index_arithmetic(language):
-    source = ia.emit(TILES.layout().bind(n=9, m=9), language)
+    source = source_of(TILES, None, language)
     assert "reshape" in source and "arange" not in source
 
 
@@ -227,7 +228,9 @@ def test_a_packer_refuses_what_does_not_fit_its_layout():
     assert unpack(pack([1, 15, 3], t=2), t=2, n=3).dtype == np.uint8
 
 
-NAMES = "array pad_value result np torch tl triton lane source logical packed int range i_outer"
+NAMES = (
+    "array pad_value result np torch tl triton lane source logical packed int ValueError i_outer"
+)
 
 
 @pytest.mark.parametrize("language", ["numpy", "torch", "triton", "c"])

@@ -56,18 +56,25 @@ def steps_between(
     """
     if reading.where or writing.where or any(type(n) is int and not n for n in reading.shape):
         return None
-    unpacking, packing = [
-        [] if each.is_logical else _moves_to(each.indexing) for each in (reading, writing)
-    ]
+    steps = steps_in_sizes(
+        *[None if each.is_logical else each.indexing for each in (reading, writing)]
+    )
+    if steps is None or not (inputs := reading.inputs or writing.inputs):
+        return steps
+    return tuple([(name, _at_sizes(name, each, inputs.values, library)) for name, each in steps])
+
+
+def steps_in_sizes(
+    reading: Indexing | None, writing: Indexing | None
+) -> tuple[ArrayCall, ...] | None:
+    """The same, with expressions for extents. `None` stands for the logical array."""
+    unpacking, packing = [[] if each is None else _moves_to(each) for each in (reading, writing)]
     if unpacking is None or packing is None:
         return None
-    inputs = reading.inputs or writing.inputs
     steps: list[ArrayCall] = []
     for name, argument in [*map(_undone, reversed(unpacking)), *[move[:2] for move in packing]]:
         if name == "reshape" and steps and steps[-1][0] == "reshape":
             steps.pop()
-        if inputs and name in ("reshape", "pad"):
-            argument = _at_sizes(name, argument, inputs.values, library)
         steps.append((name, argument))
     return tuple(steps)
 
@@ -75,7 +82,7 @@ def steps_between(
 def _at_sizes(name: str, argument: Any, sizes: Any, library: Library) -> tuple[Any, ...]:
     if name == "pad":
         return tuple([Program(pair).on_sizes(sizes, library) for pair in argument])
-    return Program(argument).on_sizes(sizes, library)
+    return Program(argument).on_sizes(sizes, library) if name == "reshape" else tuple(argument)
 
 
 def _undone(move: _Move) -> ArrayCall:
