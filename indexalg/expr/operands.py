@@ -168,7 +168,7 @@ class Traced:
     # `int` and `float` also end here. Were they defined, sympy would call them in `n * i`.
     __index__ = __hash__ = _refusing(_NO_SINGLE_VALUE)
     # sympy's functions ask an argument for this, and its operators do not.
-    flat = property(_refusing("the function cannot be traced: sympy's functions take no index"))
+    flat = property(_refusing("an index has no single value, so sympy's functions cannot take it"))
 
     def __round__(self) -> Traced:
         return self
