@@ -7,20 +7,28 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from indexalg.algebra.domain.deciding import check_is_consistent, check_lookups
-from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
-from indexalg.expr.arithmetic import for_indices, substitute, substituted_claim
+from indexalg.expr.arithmetic import (
+    for_indices,
+    for_sizes,
+    substitute,
+    substituted,
+    substituted_claim,
+)
 from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Atom, Expr, index, size_names
 from indexalg.expr.printing import claim_text, point_text
 from indexalg.expr.symbols import Symbols, adopt_all, symbol_for, unique_names
-from indexalg.expr.tables import Table, declared_in
+from indexalg.expr.tables import Table, declared, declared_in
 from indexalg.inversion.collisions import list_all_for_collision, right_inverse
 from indexalg.inversion.derivation import Derivation, derive, inverse_of, not_injective, padding_of
 from indexalg.inversion.naming import transformed_names
@@ -62,8 +70,9 @@ class Analysis:
         axis_names: tuple[str, ...] | None = None,
         where: Sequence[Claim] = (),
     ) -> None:
-        if where and not set(formula.names).isdisjoint(sizes := size_names(exprs_of(where))):
-            formula = formula.with_names_apart_from(sizes)  # in text, one name cannot be both
+        taken = [*size_names(exprs_of(where)), *declared_in(exprs_of(where))] if where else []
+        if not set(formula.names).isdisjoint(taken):
+            formula = formula.with_names_apart_from(taken)  # in text, one name cannot be both
         self.formula = formula
         self.ranges = ranges
         self.condition = condition
@@ -300,6 +309,8 @@ class Analysis:
     @property
     def is_injective(self) -> bool:
         """Unlike the checks, it also answers for a map that goes negative, and so has no shape."""
+        if self.allocated is None and (capped := self._with_tables_capped()) is not self:
+            return capped.is_injective
         with self.refusals():
             starts, stops = self.box if self.allocated is None else ((), ())
         asked = self
@@ -314,6 +325,21 @@ class Analysis:
         except NotInjectiveError:
             return False
         return True
+
+    def _with_tables_capped(self) -> Analysis:
+        """A table without `below` gives no shape, but its entries are bounded by their dtype."""
+        tables: dict[str, Any] = {
+            name: declared(promises._replace(below=int(np.iinfo(promises.dtype).max) + 1))
+            for name, table in declared_in(self.formula.outputs).items()
+            if (promises := table.declaration) and promises.below is None
+        }
+        if not tables:
+            return self
+        values = for_sizes(tables)
+        formula = self.formula.with_sizes(tables, self.symbols)
+        ranges = from_zero(substitute(self.shape, values))
+        condition, where = (substituted(each, values) for each in (self.condition, self.where))
+        return Analysis(formula, ranges, condition, self.symbols, where=where)
 
     def check_cells_are_distinct(self) -> None:
         """As `check_is_injective`, but by a supplied inverse where there is one."""

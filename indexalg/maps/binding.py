@@ -173,8 +173,9 @@ def check_axis_names(found: Analysis) -> None:
     if len(names) != count:
         raise IndexAlgError(f"names has {len(names)} entries, but the map has {count} outputs")
     check_index_names(list(names))
-    if taken := sorted(set(names).intersection(found.size_names)):
-        raise IndexAlgError(f"{taken[0]} is the name of a size, so it cannot name an axis too")
+    if taken := sorted(set(names).intersection([*found.size_names, *found.tables])):
+        kind = "table" if taken[0] in found.tables else "size"
+        raise IndexAlgError(f"{taken[0]} is the name of a {kind}, so it cannot name an axis too")
 
 
 def read_where(given: Any, names: Sequence[str], outer: Reader) -> Condition:

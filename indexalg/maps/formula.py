@@ -32,7 +32,7 @@ _MAX_QUOTED = 400  # characters of a map in a message
 
 
 class Formula(NamedTuple):
-    names: tuple[str, ...]  # of the indices; none is also that of a size
+    names: tuple[str, ...]  # of the indices; none is also that of a size or a table
     outputs: tuple[Expr, ...]
     separators: tuple[int, ...]
     symbols: Symbols  # the caller's own, for sizes
@@ -51,8 +51,9 @@ class Formula(NamedTuple):
     ) -> Formula:
         sizes = size_names(outputs)
         own = {name: symbols[name] for name in sizes if name in symbols} if symbols else {}
-        if not all(map(is_name, names)) or len({*names, *sizes}) < len(names) + len(sizes):
-            names = unique_names(names, sizes)
+        taken = {*sizes, *declared_in(outputs)}
+        if not all(map(is_name, names)) or len({*names, *taken}) < len(names) + len(taken):
+            names = unique_names(names, taken)
         return cls(tuple(names), tuple(outputs), tuple(separators), own)
 
     @classmethod
@@ -126,8 +127,9 @@ class Formula(NamedTuple):
         }
         return self.with_sizes(tables, reader.symbols) if tables else self
 
-    def with_names_apart_from(self, sizes: Sequence[str]) -> Formula:
-        names = unique_names(self.names, [*sizes, *size_names(self.outputs)])
+    def with_names_apart_from(self, taken: Sequence[str]) -> Formula:
+        own = [*size_names(self.outputs), *declared_in(self.outputs)]
+        names = unique_names(self.names, [*taken, *own])
         return self._replace(names=names, index_symbols=None)
 
     def then(self, other: Formula) -> Formula:

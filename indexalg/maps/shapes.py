@@ -264,7 +264,7 @@ def tight_spans(
 
 
 def _is_exact_by_rule(output: Expr, rule: ShapeRule) -> bool:
-    return interval_spans([output], rule) == [None]
+    return not rule.domain.sizes.tables and interval_spans([output], rule) == [None]
 
 
 def tight_shape(

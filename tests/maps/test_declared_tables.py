@@ -1,6 +1,7 @@
 """What is proved of a declared table holds for every table that keeps its promises."""
 
 import bisect
+import contextlib
 import itertools
 import math
 import pickle
@@ -148,6 +149,33 @@ def test_a_ragged_batch_is_inverted_by_bisect():
         assert [bool(padding(y, starts, 3, L, 5)) for y in range(5)] == [
             y not in rows for y in range(5)
         ]
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_injectivity_needs_no_bound_on_the_entries(distinct):
+    slots = ia.table("slots", shape=["n"], distinct=distinct)
+    for where in (None, "slots[i] != 3"):
+        layout = ia.Layout("i, j -> 4*slots[i] + j", ("n", 4), where=where, assume=slots)
+        assert layout.is_injective is distinct
+
+
+def test_a_loose_shape_is_not_called_tight():
+    options = {"where": "t < starts[b + 1] - starts[b]", "assume": STARTS}
+    with contextlib.suppress(ia.UndecidedError):
+        layout = ia.Layout(
+            "b, t -> starts[b] + t", ("B", "L"), transformed_shape="tight", **options
+        )
+        assert layout.bind(starts=[0, 2, 5], T=5, L=3).transformed_shape == (5,)
+
+
+def test_an_index_is_named_apart_from_a_table():
+    for layout in (
+        ia.Layout(lambda order: [ORDER[order]], ["n"]),
+        ia.Layout("order -> order", ["n"], where=lambda i: ORDER[i] > 0),
+    ):
+        assert eval(repr(layout), vars(ia).copy()) == layout
+    with pytest.raises(ia.IndexAlgError, match="name of a table"):
+        ia.Layout("i -> strict[i]", ["n"], assume=STRICT, names="strict")
 
 
 def test_rows_that_may_overlap_get_no_inverse():
