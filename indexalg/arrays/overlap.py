@@ -37,6 +37,8 @@ def as_numpy(array: Any) -> np.ndarray[Any, Any]:
 
 def may_overlap(source: Any, target: Any) -> bool:
     """Whether writing `target` could change `source`, which is on the same device."""
+    if type(source) is type(target) is np.ndarray and source.flags.owndata and target.flags.owndata:
+        return source is target
     if library_of(source).device(source) != "cpu":
         return _intersect(_addresses(source), _addresses(target))
     read, write = as_numpy(source), as_numpy(target)

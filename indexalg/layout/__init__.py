@@ -152,9 +152,11 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
             return _Deferred(self, sizes)
         before = self._binding
         analysis = self._analysis if before is None else before.declared
+        tables = {name: sizes.pop(name) for name in analysis.tables if name in sizes}
+        names = analysis.size_names
         with analysis.refusals():
-            tables = {name: sizes.pop(name) for name in analysis.tables if name in sizes}
-            names = analysis.size_names
+            if before is None and _is_plain_step(names, sizes, tables):
+                return _with_binding(TableBinding(analysis, sizes, tables), self._words)
             traced = {name: sizes.pop(name) for name in names if is_symbolic(sizes.get(name))}
             reader = Reader(analysis.symbols)
             values = reader.bindings(sizes, names)
@@ -172,9 +174,8 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
             numbers = {name: n for name, n in values.items() if type(n) is int and not is_traced}
             if formulas := {name: values[name] for name in values.keys() - numbers.keys()}:
                 analysis = bound(analysis, formulas, reader.symbols)
-            layout, kind = object.__new__(Layout), TracedBinding if is_traced else TableBinding
-            layout._binding, layout._words = kind(analysis, numbers | traced, tables), self._words
-            return layout
+            kind = TracedBinding if is_traced else TableBinding
+            return _with_binding(kind(analysis, numbers | traced, tables), self._words)
 
     def then(self, other: Any) -> Layout:
         """Compose two layouts: first this one, then `other` on its transformed shape.
@@ -286,6 +287,20 @@ class _Deferred(Layout):
     @lazy
     def _analysis(self) -> Analysis:
         return analysis_of(self._made)
+
+
+def _is_plain_step(names: Sequence[str], sizes: dict[str, Any], tables: dict[str, Any]) -> bool:
+    """Whether these are numpy's tables and small integers, which need no reading."""
+    for name, value in sizes.items():
+        if type(value) is not int or value.bit_length() > 63 or name not in names:
+            return False
+    return set(map(type, tables.values())) == {np.ndarray}
+
+
+def _with_binding(binding: TableBinding | TracedBinding, words: Words | None) -> Layout:
+    layout = object.__new__(Layout)
+    layout.__dict__.update(_binding=binding, _words=words)
+    return layout
 
 
 def _has_length(shape: Any) -> bool:

@@ -32,6 +32,8 @@ def is_plain_out(out: Any, shape: Shape, source: Array) -> bool:
 
 def checked_out(out: Any, source: Any) -> Any:
     """`out` as a numpy array or a tensor that can be written from `source`."""
+    if type(out) is type(source) is np.ndarray and out.flags.carray:  # dense and writable
+        return out
     if library_of(out) is DASK:
         raise IndexAlgError("out cannot be a Dask array; pass no out to get one")
     try:

@@ -72,6 +72,8 @@ class Backend(ABC):
 
     def source(self, array: Any) -> Any:
         """The array in the form that it reads."""
+        if type(array) is np.ndarray:
+            return array
         library = library_of(array)
         if library.is_traced(array):
             way_out = "out must be a tensor" if library.has_strides else "pass no out"

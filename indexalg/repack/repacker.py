@@ -108,11 +108,12 @@ class Repacker:
         """
         binding, analysis = self._binding, self._analysis
         extents = (logical or ()) + (packed or ())
-        if binding is None and set(map(type, extents)) <= {int}:
+        if (are_known := set(map(type, extents)) <= {int}) and binding is None:
             return None
         binding = binding or TracedBinding(analysis, {}, {})
         tracers = set() if isinstance(binding, TableBinding) else binding.libraries
-        tracers.update([_library_of_size(n) for n in extents if type(n) is not int])
+        if not are_known:
+            tracers.update([_library_of_size(n) for n in extents if type(n) is not int])
         try:
             backend = _run_time_backend(self._words, tracers, *call)
             if len(binding.tables) < len(analysis.tables):
@@ -270,6 +271,8 @@ def _run_time_backend(
     usual = _backend(words is not None, array, pad_value, out, engine)
     if callable(pad_value):
         raise NeedsValuesError("a function as pad_value needs the values of the sizes and tables")
+    if usual is HOST and not tracers:
+        return HOST_ROWS
     is_by_torch = isinstance(usual, TorchStrides | TorchGraph)
     if TORCH in tracers:
         is_by_torch = library_of(array if out is None else out) is TORCH
@@ -277,8 +280,6 @@ def _run_time_backend(
         return _TORCH_GRAPH
     if usual is _JAX_GRAPH or (JAX in tracers and out is None):
         return _JAX_GRAPH
-    if usual is HOST and not tracers:
-        return HOST_ROWS
     if tracers:
         way_out = "pass no out" if JAX in tracers else "the arrays must be tensors"
         raise NeedsValuesError(f"a size or a table is being traced, so {way_out}")

@@ -1,7 +1,7 @@
 """Arrays in the host's memory, under a layout whose tables change from one call to the next.
 
 A kernel or a cut plan would serve only one table, so whole rows are moved by numpy's indexing. That
-checks each index, and its cost is that of the rows, however large the array that they lie in.
+never leaves an array, and its cost is that of the rows, however large the array that they lie in.
 """
 
 from __future__ import annotations
@@ -91,7 +91,9 @@ def _take(source: Array, cells: list[Any], target: Array, rank: int) -> None:
         everywhere = np.ones(leading, bool)  # `take` would first copy the whole of `source`
         _copy(source, _at(everywhere, cells), target, everywhere.nonzero())
         return
-    numbers = np.ravel_multi_index(cells, source.shape[: len(cells)])  # it refuses a stray index
+    numbers = cells[0]
+    for cell, extent in zip(cells[1:], source.shape[1:]):
+        numbers = numbers * extent + cell
     numbers = np.broadcast_to(numbers, leading).reshape(-1)
     source, target = source.reshape(-1, *row), target.reshape(-1, *row)
 
