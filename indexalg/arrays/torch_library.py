@@ -291,7 +291,7 @@ class TorchLibrary(TracingLibrary):
             return super().recording()
         from torch.fx.experimental import _config
 
-        return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+        return _config.patch(backed_size_oblivious=True)
 
     def pinned(self, array: Any) -> Any:
         """`torch.jit.trace` and `make_fx` keep no guard on a shape, but a split checks it."""
