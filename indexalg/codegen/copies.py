@@ -57,6 +57,8 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, layout: Analysis, words: Words | None) -> Side:
         outputs = for_machines(layout.scope, cheapest(layout.scope, layout.outputs))
+        if isinstance(cells := math.prod(layout.transformed_shape), int) and cells >> 60:
+            raise IndexAlgError(f"no array can hold the layout's {cells} cells")
         # This refuses a map that passes 64 bits.
         width_of(Routine("forward", "", layout.formula.names, layout.domain, layout.scope, outputs))
         return cls(outputs, layout.transformed_shape, tuple(layout.where), words, layout)

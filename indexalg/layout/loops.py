@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.branches import whole_branch
@@ -72,7 +74,7 @@ class LayoutLoops(LayoutFacts):
                 body(4*i_outer + i_inner)
         """
         for name, value in (("padding", padding), ("split", split)):
-            if value not in (True, False):
+            if not isinstance(value, int | np.bool_):
                 raise IndexAlgError(f"{name} is True or False, not {quoted(value)}")
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
@@ -127,9 +129,8 @@ class _PythonText:
     def __init__(self, analysis: Analysis, program: Program) -> None:
         self._block, free = program.block, [*analysis.size_names, *analysis.tables]
         called = [*_MODULES, "body", "pad"]
-        self._free = dict(zip(free, unique_names(free, ())))
-        self._calls = dict(zip(called, unique_names(called, self._free.values())))
-        taken = [*self._free.values(), *self._calls.values()]
+        self._calls = dict(zip(called, unique_names(called, free)))
+        taken = [*free, *self._calls.values()]  # the printer's own names avoid these too
         wishes = program.names(analysis.inverse.formula.names)
         self._names = [*unique_names(wishes, taken), *taken]
 
@@ -150,7 +151,7 @@ class _PythonText:
                 exprs = exprs if each.step > 1 else exprs[:2] if each.start else exprs[1:2]
             else:
                 exprs = list(each.point if each.values is None else each.values)
-            printer = _LoopPrinter(self._names, exprs, self._free, self._calls)
+            printer = _LoopPrinter(self._names, exprs, self._calls)
             yield from (indent + definition for definition in printer.definitions())
             if isinstance(each, Guard):
                 yield f"{indent}if {printer.claim(each.claim)}:"
@@ -171,17 +172,10 @@ class _PythonText:
 
 class _LoopPrinter(Printer):
     def __init__(
-        self,
-        names: Sequence[str],
-        exprs: Sequence[Expr],
-        free: Mapping[str, str],
-        calls: Mapping[str, str],
+        self, names: Sequence[str], exprs: Sequence[Expr], calls: Mapping[str, str]
     ) -> None:
         super().__init__(names, exprs, in_full)
-        self._free, self._calls = free, calls
-
-    def variable(self, atom: Atom) -> str:
-        return self._free[atom.name] if atom.name else super().variable(atom)
+        self._calls = calls
 
     def terms(self, expr: Form) -> list[tuple[int, list[Expr]]]:
         """A bound reads `j - 8*i_outer`, with no sign in front."""

@@ -207,6 +207,11 @@ def test_a_size_that_a_shape_gives_may_be_left_out():
         pack(np.arange(6))
 
 
+def test_a_layout_whose_offsets_would_overflow_is_refused():
+    with pytest.raises(ia.IndexAlgError, match="no array can hold"):
+        ia.emit(ia.Layout("i, j -> i * 2**61, j", (2, 8)), "c", functions=["pack"])
+
+
 def test_an_empty_array_is_packed():
     pack, unpack = numpy_packers(TILES.text, TILES.shape)
     assert unpack(pack(np.zeros((0, 3))), n=0, m=3).shape == (0, 3)
