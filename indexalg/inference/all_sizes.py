@@ -97,7 +97,7 @@ class _Search:
         self._runs, self._words, self._rng = runs, words, random.Random(0)
         self._fits: list[_Fit] = []
         self._cells: list[_Seen] = []  # every transformed shape that was seen
-        self._low = self._even_shape(_FITTED_ELEMENTS, 3)  # the least extents of the next fits
+        self._low = self._even_shape(_FITTED_ELEMENTS, 2)  # the least extents of the next fits
         self._room = max(MAX_FITTED_ELEMENTS, 4 * math.prod(self._low))
 
     def formula(self) -> Analysis:
@@ -111,7 +111,7 @@ class _Search:
                 if (misses := misses + 1) > _MOST_MISSES:
                     break
                 # Some fits may have been too small to show a tile.
-                self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 3))
+                self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 2 + misses))
             elif (failed := self._counterexample(guess)) is None:
                 return self._layout(guess.formula.outputs, guess.transformed_shape)
             else:
@@ -134,7 +134,8 @@ class _Search:
         """Each axis is the long one in turn."""
         runs = self._runs
         for axis in itertools.islice(itertools.cycle(runs.axes), count):
-            wanted = replaced([3 * n // 2 for n in self._low], axis, _STRETCH * self._low[axis])
+            longer = [n + max(n // len(runs.axes), 2) for n in self._low]
+            wanted = replaced(longer, axis, _STRETCH * self._low[axis])
             most = runs.shape(runs.near(wanted))  # there may be a bound
             spans = [(low if low < n else n // 2, n) for low, n in zip(self._low, most)]
             self._fit(runs.near([self._rng.randint(*span) for span in spans]))
@@ -198,7 +199,7 @@ class _Search:
     def _checks(self, guess: Analysis) -> list[Trial]:
         """Around the guess's tiles, and wherever a packer might switch to another scheme."""
         runs, least = self._runs, self._runs.least
-        room = max(MAX_ELEMENTS_IN_CHECKS, 1024 * math.prod(least))
+        room = max(MAX_ELEMENTS_IN_CHECKS // len(runs.axes), 512 * math.prod(least))
         room = min(room, MAX_ELEMENTS_IN_LARGE_CHECKS)
         short = [2 * n if n < 4 else n for n in least]
         shapes = [(extent,) * len(least) for extent in (*_SHORT, *_LONG)]
@@ -283,8 +284,13 @@ def _positions(outputs: Sequence[Expr], sizes: Trial, shape: Point) -> list[Any]
 
 def _outputs(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Iterator[Expr]:
     """Guesses for one output: from the lines of plain fusions, and then from the full search."""
+    used = [
+        k
+        for k in range(fits[0].probed.offsets.ndim)
+        if any(np.diff(fit.positions[axis], axis=k).any() for fit in fits)
+    ]
+    fits = sorted(fits, key=lambda fit: -math.prod([fit.probed.offsets.shape[k] for k in used]))
     sizes, positions = [fit.sizes for fit in fits], [fit.positions[axis] for fit in fits]
-    used = [k for k in range(positions[0].ndim) if any(np.diff(p, axis=k).any() for p in positions)]
     for groups in _fusions(used):
         for read in (fit_line, sum_of_digits):  # a remainder is plainer, but may be by chance
             yield from lifting.formulas([fit_fused(p, groups, read) for p in positions], sizes)

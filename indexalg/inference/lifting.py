@@ -73,7 +73,7 @@ class Lifting:
         self._box = box
         self._lengths: dict[Expr, None] = {}
         self._work_left = MAX_LIFTING_WORK
-        self.meet(*box.shape)
+        self.meet(*box.shape, math.prod(box.shape))
 
     def meet(self, *lengths: Expr) -> None:
         self._lengths |= dict.fromkeys([each for each in lengths if not isinstance(each, int)])
@@ -84,16 +84,20 @@ class Lifting:
         return 0 if span is None else span[1]
 
     def formulas(self, exprs: Sequence[Expr | None], sizes: Sequence[Trial]) -> Iterator[Expr]:
-        """Guesses from the commonest outlines, given one of `exprs` at each of the `sizes`."""
+        """Guesses from the commonest outlines, given one of `exprs` at each of the `sizes`.
+
+        The largest come first, as a formula that was read from few tiles may be right by chance.
+        """
         alike = defaultdict(list)
         for expr, at in zip(exprs, sizes):
             if expr is not None:
                 alike[outline(expr)].append((expr, at))
         for group in sorted(alike.values(), key=len, reverse=True)[:_TRIED_OUTLINES]:
-            known = dict(self._lengths)
-            if (lifted := self._sum(*zip(*group))) is not None:
-                yield lifted
-            self._lengths = known  # the caller wants another, so that guess was wrong
+            for some in (group, group[: len(group) // 2 + 1]):
+                known = dict(self._lengths)
+                if (lifted := self._sum(*zip(*some))) is not None:
+                    yield lifted
+                self._lengths = known  # the caller wants another, so that guess was wrong
 
     def _sum(self, exprs: Sequence[Expr], sizes: Sequence[Trial]) -> Expr | None:
         terms = []

@@ -39,6 +39,7 @@ from indexalg.limits import (
     MAX_CELLS_IN_ALL_TRIALS,
     MAX_CELLS_OF_SMALLEST_TRIAL,
     MAX_CELLS_PER_TRIAL,
+    MAX_SAMPLED_CELLS,
     MAX_SAMPLED_TRIALS,
     MAX_TABLE_DRAWS,
     MAX_TRIAL_CANDIDATES,
@@ -345,6 +346,6 @@ def choose_huge_sizes(analysis: Analysis) -> list[Trial]:
     with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
         for candidate in Trials(_with_room(analysis)[0]).past_32_bits():
             sizes = with_tables(analysis, candidate, rng)
-            if sizes and 1 << 31 <= cells_at(analysis, sizes) < 1 << 60:
+            if sizes and 1 << 31 <= cells_at(analysis, sizes) < MAX_SAMPLED_CELLS:
                 chosen.append(sizes)
     return chosen

@@ -23,7 +23,7 @@ from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
 from indexalg.inference.trials import choose_huge_sizes, choose_sizes, with_tables
 from indexalg.layout import Layout, analysis_of, words_of
-from indexalg.limits import MAX_CHECKED_CELLS
+from indexalg.limits import MAX_CHECKED_CELLS, MAX_SAMPLED_CELLS
 from indexalg.testing.listing import CellSample, CellTable, Listing, as_point, mapped
 from indexalg.testing.packers import Filling, PackerCheck, RaisedError, shaped
 
@@ -94,7 +94,7 @@ def assert_round_trip(
     for chosen in _sizes_to_check(layout, sizes):
         with _reported(layout, chosen):
             checker = _Checker(layout, chosen)
-            if may_sample and checker.cell_count > MAX_CHECKED_CELLS:
+            if may_sample and MAX_CHECKED_CELLS < checker.cell_count < MAX_SAMPLED_CELLS:
                 checker.check_sample(own)
             else:
                 checker.check_all(own, filling)

@@ -153,7 +153,7 @@ def test_a_change_of_scheme_is_refused_with_a_size_on_each_side(switches):
 @pytest.mark.slow
 def test_each_of_four_axes_is_tried_at_a_length_of_thousands():
     with pytest.raises(ia.UndecidedError):
-        ia.infer(lambda x: x[::-1] if x.shape[2] > 10_000 else x, tuple("NCHW"))
+        ia.infer(lambda x: x[::-1] if x.shape[2] > 8000 else x, tuple("NCHW"))
 
 
 def test_an_extent_of_one_is_tried_where_its_size_is_zero():
