@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.linear_systems import solve_linear
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
-from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all
+from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all, simplify_one
 from indexalg.budget import spend
 from indexalg.errors import (
     AxisError,
@@ -29,7 +29,14 @@ from indexalg.errors import (
     UndecidedError,
     quoted,
 )
-from indexalg.expr.arithmetic import digit, for_indices, row_major_offset, substitute, substituted
+from indexalg.expr.arithmetic import (
+    branch,
+    digit,
+    for_indices,
+    row_major_offset,
+    substitute,
+    substituted,
+)
 from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index, index_atom, is_index, linear, size_atom, size_names
@@ -164,7 +171,7 @@ class Viewer:
     def _position(self, value: Expr, axis: int, is_bound: bool = False) -> Expr:
         """Counted from the front. The bound of a slice may also be the extent itself."""
         extent = self._shape[axis]
-        position = value + extent if self._known.proves(-1 - value) else value
+        position = simplify_one(self._known, branch(Comparison(value), value, value + extent))
         is_inside = conjunction(
             [Comparison(position), Comparison(extent - 1 + is_bound - position)]
         )
@@ -203,8 +210,7 @@ class Viewer:
     ) -> None:
         """Refuse unless `claim` is proved at all of the sizes that the base allows."""
         own, way_out = self._base.domain.sizes, "relate the sizes with assume="
-        condition = [*own.assumptions()]
-        sizes = Domain.of((), exprs_of([claim]), self._reader.symbols, condition)
+        sizes = Domain.of((), exprs_of([claim]), self._reader.symbols, own.assumptions())
         try:
             witness = find_witness(sizes, claim.negated())
         except UndecidedError as undecided:
@@ -249,7 +255,8 @@ class Viewer:
 
 
 def _items(given: Any) -> list[Any]:
-    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    is_one = isinstance(given, str | Set | Mapping) or not np.iterable(given)
+    return [given] if is_one else list(given)
 
 
 def read_axis(axis: Any, rank: int) -> int:

@@ -313,7 +313,7 @@ def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
     """Cut the loop that moves `test` most: where it is negative, where not, and in between."""
     if not (steps := steps_of(test)):
         raise TooManyCutsError
-    loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop]))
+    loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop], -loop))
     extent = nest.extents[loop]
     first, last = _turns(_ends(nest, test - steps[loop] * index(loop)), steps[loop], extent)
     return cut_loop(nest, loop, range(first, last + 1))

@@ -9,6 +9,9 @@ import pytest
 import indexalg as ia
 from tests import oracle
 
+HALF = "((n + 1) // 2)"
+QUARTER = f"((min({HALF}, n - i // {HALF} * {HALF}) + 1) // 2)"
+
 
 def _allowed(layout, values):
     for each in itertools.product(values, repeat=len(layout.sizes)):
@@ -43,6 +46,7 @@ def _counted(shape, where, assume, values=(0, 1, 2, 3, 7)):
         (["n"], "i // B % P == r", "0 <= r < P", 2),
         (["n"], "i // 128 % 4 == r", "0 <= r < 4", 2),
         (["n"], "i // ((n + 3) // 4) == r", "0 <= r < 4", 2),
+        (["n"], f"i // {HALF} == a and i % {HALF} // {QUARTER} == b", "0 <= a < 2, 0 <= b < 2", 14),
         (["n"], "i*P // n == r", "0 <= r < P", 2),
         (["S", "(K + S - 1) // S"], "j < K // S + (1 if i < K % S else 0)", "K >= 1", 0),
         (["(n + B - 1) // B", "B"], "j < min(B, n - i*B)", "n >= 1", 0),

@@ -148,6 +148,8 @@ def test_a_symbolic_bound_must_be_proved_to_lie_within_its_axis():
     part = rows["a":"b"]
     assert (part.shape, part.strides, part.offset) == ((b - a, n), (n, 1), a * n)
     assert part.bind(a=2, b=2, m=2, n=3).shape == (0, 3)
+    for last in (0, 2):  # as in numpy, `[-0:]` is all
+        assert rows["-a":].bind(a=last, b=2, m=5, n=3).shape == np.zeros((5, 3))[-last:].shape
     with pytest.raises(IndexError, match=r"when .*k = "):
         rows[:"k"]
     with pytest.raises(IndexError, match="when m = 1"):
@@ -198,6 +200,7 @@ def test_strides_under_a_condition():
         "x.reshape((0, -1))",
         "x.reshape((4, 7))",
         "x.reshape((4.0, 6))",
+        "x.reshape({4, 6})",
         "broadcast_to(x, (6,))",
         "broadcast_to(x, (8, 6))",
         "broadcast_to(x, (-2, 4, 6))",

@@ -60,6 +60,11 @@ def test_the_list_does_not_grow_with_the_extents():
     )
 
 
+def test_a_triangle_is_copied_by_rows():
+    packed = ia.Layout("i, j -> i * (i + 1) // 2 + j", (200, 200), where="j <= i")
+    assert len(_check(packed, ia.Layout("i, j -> i, j", (200, 200)))) == 200
+
+
 def test_a_source_may_repeat_and_a_shape_may_be_empty():
     source, target = ia.Layout("i -> i // 2", [6]), ia.Layout("i -> i", [6])
     a, b = np.arange(3), np.zeros(6, int)

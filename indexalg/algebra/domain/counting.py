@@ -272,12 +272,18 @@ class _DigitCounter(_Counter):
                 for holding, side in ((test, then), (test.negated(), otherwise))
                 for way in _disjoint_cases(holding)
             ]
-        if atom.op not in (DIV, MOD) or has_indices(d := atom.args[1]) or not scope.proves(d - 1):
+        if atom.op not in (DIV, MOD):
             raise _NoFormulaError
-        x = atom.args[0]
-        least, most = scope.bounds(x)
-        if (old := _unit_index(x)) is None or least is None or most is None:
-            return [(_multiplied_out(case, scope), box)]
+        x, d = atom.args
+        old, (least, most) = _unit_index(x), scope.bounds(x)
+        if (
+            old is None
+            or least is None
+            or most is None
+            or has_indices(d)
+            or not scope.proves(d - 1)
+        ):
+            return _without_equation(case, box) or [(_multiplied_out(case, scope), box)]
         high, low = index_atom(next(self._positions)), index_atom(next(self._positions))
         values = {old: old.form + terms_of(x)[old] * (d * high.form + low.form - x)}
         values[atom] = high.form if atom.op == DIV else low.form
@@ -312,6 +318,8 @@ class _DigitCounter(_Counter):
 
 
 def _multiplied_out(case: list[Comparison], scope: Scope) -> list[Comparison]:
+    """One comparison without its quotient. The linear ones may show the divisor to be positive."""
+    scope = scope.assuming([c for c in case if all(a.op == INDEX for a in linear(c.expr)[0])])
     for k, (expr, _) in enumerate(case):
         if isinstance(expr, Form) and (plain := without_quotient(scope, expr)) is not None:
             return [*case[:k], Comparison(plain), *case[k + 1 :]]
