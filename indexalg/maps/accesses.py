@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.domain.deciding import check_is_consistent, is_proved
+from indexalg.algebra.domain.deciding import check_is_consistent, find_witness, is_proved
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
@@ -63,12 +63,18 @@ from indexalg.regions.slices import length_of
 
 def footprint(layout: Analysis) -> Expr:
     domain = layout.domain
-    if domain.is_empty:
-        return 0
     known = domain.sizes.scope
     filled = [Comparison(n - 1) for n in domain.extents if not known.proves(n - 1)]
+    if filled and not _may_hold(domain, conjunction(filled)):
+        return 0
     count = _reached(_variant(layout, layout.outputs, domain.extents, domain.where, filled))
     return readable([_either(known, conjunction(filled), count, 0)])[0]
+
+
+def _may_hold(domain: Domain, on_sizes: Claim) -> bool:
+    with contextlib.suppress(UndecidedError), attempt(1 / 2):
+        return find_witness(domain.with_box((), ()), on_sizes) is not None
+    return True
 
 
 def _either(known: Scope, test: Claim, then: Expr, otherwise: Expr) -> Expr:
@@ -123,10 +129,10 @@ def _reached(layout: Analysis) -> Expr:
         if layout.derive(layout.spanned_cells(False), gives_up_early=True).solution:
             return domain.count
     for test in [shift.is_gapless(domain) for shift in shifts]:
-        sides = test, test.negated()
-        if not set(sides) & set(layout.condition) and not shows(known, test.negated()):
+        if {test, test.negated()}.isdisjoint(layout.condition) and uses(test.expr):
+            sides = [side for side in (test, test.negated()) if _may_hold(domain, side)]
             cases = [_reached(_variant(layout, outputs, domain.extents, where, [s])) for s in sides]
-            return _either(known, test, *cases)
+            return _either(known, test, cases[0], cases[-1])
     return _by_cells(layout)
 
 
@@ -169,15 +175,16 @@ def _by_cells(layout: Analysis) -> Expr:
         with contextlib.suppress(UndecidedError), attempt(1 / 2):
             regions = image(layout.outputs, domain, tuple(map(range, evaluate(domain.extents))))
             return sum([math.prod(map(length_of, region)) for region in regions])
-    with contextlib.suppress(UndecidedError):
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2):
         cells = layout.spanned_cells(False)
         is_reached = layout.right_inverse(cells).padding.negated()
         return Domain(cells.starts, cells.stops, cells.sizes, tidied([is_reached])).count
     if (points := domain.listable(layout.outputs, MAX_LISTED_FOR_REGION)) is not None:
         return len(_distinct_rows(points.values(layout.outputs)))
-    if (length := _unbroken_length(layout)) is not None:
-        return length
-    with contextlib.suppress(UndecidedError):
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2):
+        if (length := _unbroken_length(layout)) is not None:
+            return length
+    with contextlib.suppress(IndexAlgError):
         if layout.is_injective:
             return domain.count
     raise UndecidedError("no formula was found for how many cells are reached")

@@ -16,6 +16,7 @@ import sympy
 
 from indexalg.algebra.domain.deciding import find_witness
 from indexalg.algebra.domain.domain import Domain, from_zero
+from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.linear_systems import solve_linear
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
@@ -129,7 +130,8 @@ class Viewer:
             shape[unknown[0]] = floordiv(self._known, total, -math.prod(shape))
         self._require(Comparison(total - math.prod(shape), "=="), refusal)
         _check_rank(len(shape))
-        old = _regrouped(self._shape, shape) if total else [0] * len(self._shape)
+        is_empty = any(shows(self._known, Comparison(-extent)) for extent in self._shape)
+        old = [0] * len(self._shape) if is_empty else _regrouped(self._shape, shape)
         return self._view(old, shape, [None] * len(shape))
 
     def broadcast(self, given: Any) -> Analysis:

@@ -130,6 +130,7 @@ def test_a_tensor_has_the_strides_of_torch():
         "x.transpose().reshape(-1)",
         "x.reshape(-1)[1::3]",
         "x[1:].reshape((-1, 1))",
+        "x[:, 3:2:3].reshape(-1)",
     ],
 )
 def test_a_symbolic_view_holds_at_every_size(view):
@@ -163,6 +164,7 @@ def test_a_view_keeps_what_its_base_assumes():
     windows = ia.Layout("x, k -> x + k", ("n - w + 1", "w"))
     with pytest.raises(ia.IndexAlgError, match="assumes"):
         windows[0].bind(n=2, w=5)
+    assert ia.Layout("i -> i", ["n"])[2:3:-2].reshape(-1)[1:].footprint == 0
     assert windows[1:].footprint.subs({"n": 3, "w": 3}) == 0
 
 
