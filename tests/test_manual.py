@@ -114,7 +114,7 @@ def test_the_reference_has_every_public_name():
 
 def test_the_stated_limits_are_those_in_force():
     stated = re.findall(
-        r"`(MAX_\w+)` \| ([\d,*.]+)", (ROOT / "docs" / "limits.md").read_text("utf-8")
+        r"`(MAX_\w+)` \| ([\d,*.]+)", (ROOT / "docs" / "reference.md").read_text("utf-8")
     )
     in_force = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
     assert len(stated) > 10
