@@ -28,6 +28,7 @@ from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader, integer_at_least, sequence
 from indexalg.expr.symbols import Sympy, adopt_all, describe_symbol, restore_symbols, symbol_for
+from indexalg.expr.tables import check_reads_no_table
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import call_on_traced
 from indexalg.index_map import IndexMap, formula_of, index_map_of
@@ -92,6 +93,8 @@ class Buffer(Description[BufferSpec]):
             tuple([_integer(each, "each of axis_separators") for each in separators]),
             reader.symbols,
         )
+        exprs = [*geometry.shape, *(geometry.strides or ()), geometry.offset]
+        check_reads_no_table(exprs, "a buffer's shape, strides and offset")
         geometry.check()
         self.__dict__["_spec"] = BufferSpec(
             geometry,

@@ -10,7 +10,7 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.printing import expr_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import is_name, name_of
-from indexalg.expr.tables import Declaration, Table, declared, table_of
+from indexalg.expr.tables import Declaration, Table, check_reads_no_table, declared, table_of
 from indexalg.expr.tracing import TableLookup
 from indexalg.limits import MAX_TABLE_AXES
 
@@ -75,6 +75,7 @@ def table(
     bound = None if below is None else reader.expr(below)
     if isinstance(bound, int) and bound < 1:
         raise IndexAlgError(f"no entry of {name} can lie from 0 to below {bound}")
+    check_reads_no_table([*extents, bound or 0], f"the shape and the bound of {name}")
     promises = bound, bool(distinct), bool(increasing), _read_dtype(dtype)
     return TableLookup(declared(Declaration(name, extents, *promises)), reader.symbols)
 

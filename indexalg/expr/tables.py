@@ -275,6 +275,14 @@ def check_is_declared(name: str, table: Table | None, sizes: Container[str]) -> 
         raise IndexAlgError(f"{name} is a table, so it cannot stand alone as a size does")
 
 
+def check_reads_no_table(exprs: Iterable[Expr], what: str) -> None:
+    """For what is known before any entries are."""
+    if tables := declared_in(exprs):
+        raise IndexAlgError(
+            f"{what} cannot depend on the entries of {next(iter(tables))}; use a size instead"
+        )
+
+
 def end_of(op: Kind) -> Expr | None:
     """The most that a declared table's lookup or search gives, if that has a bound."""
     if not isinstance(op, TableOperator) or (declaration := op.table.declaration) is None:

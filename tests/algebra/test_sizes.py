@@ -209,3 +209,9 @@ def test_a_size_in_where_may_have_the_name_of_an_index(reopen):
         ia.Layout("n, m -> n, m", ["k", 4], where="n < k - 1").bind(k="n"),
     ):
         assert reopen(layout).bind(n=5).count == 4 * 4
+
+
+@pytest.mark.parametrize("ranges", [{}, {"x": 20}], ids=["size", "index"])
+def test_a_contradiction_keeps_its_alternatives_together(ranges):
+    with pytest.raises(ia.IndexAlgError, match=r"\(x < 2 or x >= 10\) and x >= 2"):
+        ia.prove("x < 0", ranges, assume=["x < 2 or x > 9", "2 <= x <= 9"])

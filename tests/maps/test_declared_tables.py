@@ -151,9 +151,10 @@ def test_a_ragged_batch_is_inverted_by_bisect():
         ]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
 @pytest.mark.parametrize("distinct", [False, True])
-def test_injectivity_needs_no_bound_on_the_entries(distinct):
-    slots = ia.table("slots", shape=["n"], distinct=distinct)
+def test_injectivity_needs_no_bound_on_the_entries(distinct, dtype):
+    slots = ia.table("slots", shape=["n"], distinct=distinct, dtype=dtype)
     for where in (None, "slots[i] != 3"):
         layout = ia.Layout("i, j -> 4*slots[i] + j", ("n", 4), where=where, assume=slots)
         assert layout.is_injective is distinct
@@ -284,6 +285,9 @@ def test_a_declaration_is_stored(layout):
         (lambda: ia.table("t", shape=[2, 2], increasing=True), "one axis"),
         (lambda: ia.table("t", shape=[2], below=0), "below 0"),
         (lambda: ia.table("t", shape=[2], dtype="float32"), "integer dtype"),
+        (lambda: ia.table("t", shape=[STARTS["B"]]), "entries of starts; use a size"),
+        (lambda: ia.table("t", shape=[2], below=STARTS[1]), "entries of starts; use a size"),
+        (lambda: ia.Buffer([2], strides=[STARTS[1]]), "entries of starts; use a size"),
         (lambda: ia.table([1, 2], distinct=True), "only a table that is declared"),
         (lambda: ia.Layout("i -> order[i]", ["n"]), "order is not declared"),
         (lambda: ia.Layout("i -> order[i, 0]", ["n"], assume=ORDER), "rank 1"),

@@ -14,6 +14,7 @@ import numpy as np
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.domain.sizes import listed
 from indexalg.algebra.prove.guards import plainer
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import defined_everywhere
@@ -35,7 +36,7 @@ from indexalg.expr.conditions import (
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Atom, Expr, has_indices, index_atom, needs_check
-from indexalg.expr.printing import claim_text, sizes_text
+from indexalg.expr.printing import sizes_text
 from indexalg.limits import (
     MAX_ENUMERATED,
     MAX_LISTED_PART,
@@ -227,7 +228,7 @@ def check_is_consistent(domain: Domain, assumed: Sequence[Claim], names: Sequenc
         # Ranges that are empty by themselves are no fault of the conditions.
         own = [claim for claim in domain.where if claim not in on_indices]
         if not _is_shown_empty(Domain(domain.starts, domain.stops, domain.sizes, own)):
-            texts = " and ".join([claim_text(claim, names) for claim in assumed])
+            texts = listed(assumed, names)
             raise IndexAlgError(f"no indices in the ranges meet the assumptions {texts}")
 
 

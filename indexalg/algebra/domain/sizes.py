@@ -127,7 +127,7 @@ class Sizes:
         return sizes
 
     def contradiction(self) -> IndexAlgError:
-        return IndexAlgError(f"no sizes meet the assumptions {' and '.join(self.texts())}")
+        return IndexAlgError(f"no sizes meet the assumptions {listed(self.assumptions())}")
 
     def is_nonzero(self, expr: Expr) -> bool:
         return self.scope.proves(expr - 1) or self.scope.proves(-1 - expr)
@@ -226,6 +226,16 @@ class Sizes:
 
 
 NO_SIZES = Sizes({})
+
+
+def listed(condition: Sequence[Claim], names: Sequence[str] = ()) -> str:
+    """Every claim in one text, even where together they come to false."""
+    return " and ".join(
+        f"({claim_text(claim, names)})"
+        if len(parts_of(claim, "or")) > 1
+        else claim_text(claim, names)
+        for claim in condition
+    )
 
 
 def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:

@@ -148,7 +148,8 @@ def drawn(table: Table, sizes: Mapping[str, int], rng: random.Random) -> Any:
         return None
     shape, below = extents
     count = math.prod(shape)
-    choices = range(min(2 * count + 2 if below is None else below, _largest(declaration.dtype)))
+    largest = min(_largest(declaration.dtype), _largest("int64"))  # entries are held as that
+    choices = range(min(2 * count + 2 if below is None else below, largest))
     if len(choices) < (count if declaration.distinct else 1):
         return None
     values = rng.sample(choices, count) if declaration.distinct else rng.choices(choices, k=count)
