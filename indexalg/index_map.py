@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import sympy
 
-from indexalg.algebra.domain.sizes import Span
 from indexalg.arrays.torch_library import unread
 from indexalg.arrays.views import shape_of
 from indexalg.budget import budgeted, depth_limited
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
-from indexalg.expr.form import has_sizes, index, size, size_names
+from indexalg.expr.form import index, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
 from indexalg.expr.printing import TablesApart, claim_text, map_text, sizes_text
@@ -22,7 +20,6 @@ from indexalg.expr.reader import ExprLike, Range, Reader, is_iterable, make_rang
 from indexalg.expr.symbols import (
     Symbols,
     Sympy,
-    adopt_all,
     describe_symbol,
     plain_symbol,
     restore_symbol,
@@ -33,7 +30,7 @@ from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.expr.tracing import read_outputs, takes_any_rank, trace
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis, Inverse
-from indexalg.maps.binding import check_is_box
+from indexalg.maps.binding import read_ranges
 from indexalg.maps.composition import difference_between, simplified
 from indexalg.maps.formula import Formula, Refusals
 from indexalg.maps.shapes import tight_spans
@@ -483,38 +480,13 @@ class IndexMap:
         (32,)
         """
         with Refusals(self._formula, given=shape) as refusals:
-            mine = self._formula
-            theirs = formula_of(other, len(mine.names))
-            mine.check_rank(len(theirs.names), "the other map")
-            if len(mine.outputs) != len(theirs.outputs):
-                raise IndexAlgError(
-                    f"the map has {len(mine.outputs)} outputs, and the other {len(theirs.outputs)}"
-                )
-            reader = Reader(mine.symbols)
-            adopt_all(reader.symbols, theirs.symbols)
-            for each in (mine, theirs):
-                reader.declare(assume, each.outputs)
-            mine, theirs = mine.with_declarations(reader), theirs.with_declarations(reader)
-            ranges: list[Span] = [(0, size(f"extent of {name}")) for name in mine.names]
-            if shape is not None:
-                ranges = self._read_ranges(refusals, reader)
-            sizes = size_names([*itertools.chain(*ranges), *theirs.outputs])  # these come first
-            reader.indices = {n: index(k) for k, n in enumerate(mine.names) if n not in sizes}
-            condition = reader.conditions(assume)
-            return difference_between(mine, theirs, ranges, reader.symbols, condition)
-
-    def _read_ranges(self, refusals: Refusals, reader: Reader) -> list[Span]:
-        ranges = [reader.range(each) for each in sequence(refusals.given, "a shape")]
-        refusals.ranges = ranges
-        self._formula.check_rank(len(ranges), "the shape")
-        if has_sizes(itertools.chain(*ranges)):
-            check_is_box(self._formula.names, ranges)
-        return ranges
+            theirs = formula_of(other, len(self._formula.names))
+            return difference_between(refusals, theirs, assume)
 
     def _read(self, refusals: Refusals, assume: Any) -> Analysis:
         reader = Reader(self._formula.symbols)
         reader.declare(assume, self._formula.outputs)
-        ranges = self._read_ranges(refusals, reader)
+        ranges = read_ranges(refusals, reader)
         key = (
             self._formula.with_declarations(reader),
             ranges,

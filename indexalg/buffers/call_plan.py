@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from indexalg.algebra.domain.deciding import check_is_consistent
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.size_solving import Tiers, equation, plan_sizes
 from indexalg.algebra.domain.sizes import divisor_sizes, holds_at
@@ -142,6 +143,7 @@ class CallPlan:
         self.shaping_sizes = frozenset(size_names([*extents, *maps]))
 
         domain = Domain.of((), exprs, symbols, condition, extents)
+        check_is_consistent(domain, condition, ())
         # Each guard is checked as soon as its sizes are bound, so that nothing divides by 0.
         defined = [SizeCondition.of(why, claim) for why, claim in _operand_limits(exprs)]
         self.guards = [*_size_limits(domain, exprs, symbols, defined), *defined]

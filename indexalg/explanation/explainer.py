@@ -11,12 +11,10 @@ from collections.abc import Mapping, Sequence
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.explanation.steps import (
+from indexalg.explanation.notation import (
     COMMA,
-    Explanation,
     Notation,
     Phrase,
-    Steps,
     equation,
     joined,
     name,
@@ -24,6 +22,7 @@ from indexalg.explanation.steps import (
     within,
     words,
 )
+from indexalg.explanation.steps import Explanation, Steps
 from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_in
 from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, node
 from indexalg.expr.latex import mapping_latex

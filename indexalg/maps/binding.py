@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, index, size_names
+from indexalg.expr.form import Expr, has_sizes, index, size_names
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.from_tvm import tvm_kind
 from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
@@ -30,6 +31,7 @@ from indexalg.expr.tables import Table
 from indexalg.expr.tracing import trace_condition
 from indexalg.iterators.extremes import Bounder
 from indexalg.maps.analysis import Analysis
+from indexalg.maps.formula import Refusals
 
 
 def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analysis:
@@ -189,6 +191,15 @@ def read_where(given: Any, names: Sequence[str], outer: Reader) -> Condition:
     condition = reader.conditions(given, "where")
     outer.symbols.update({name: s for name, s in reader.symbols.items() if name not in names})
     return condition
+
+
+def read_ranges(call: Refusals, reader: Reader) -> list[Span]:
+    """The shape or the ranges that a call on a map was given."""
+    call.ranges = ranges = [reader.range(each) for each in sequence(call.given, "a shape")]
+    call.formula.check_rank(len(ranges), "the shape")
+    if has_sizes(itertools.chain(*ranges)):
+        check_is_box(call.formula.names, ranges)
+    return ranges
 
 
 def check_is_box(names: Sequence[str], ranges: Sequence[Span]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from indexalg.algebra.domain.deciding import check_is_consistent
 from indexalg.algebra.domain.domain import Domain, from_zero
@@ -10,15 +12,16 @@ from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.arithmetic import branch
-from indexalg.expr.conditions import Claim, conjunction
-from indexalg.expr.form import index, size
+from indexalg.expr.conditions import conjunction
+from indexalg.expr.form import index, size, size_names
+from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, adopt_all
 from indexalg.inversion.derivation import inverse_of
 from indexalg.iterators.digits import as_digits
 from indexalg.iterators.equivalence import find_difference
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import check_axis_names, keeping_sizes
-from indexalg.maps.formula import Formula
+from indexalg.maps.binding import check_axis_names, keeping_sizes, read_ranges
+from indexalg.maps.formula import Formula, Refusals
 
 
 def simplified(found: Analysis) -> Formula:
@@ -57,14 +60,25 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
     return with_formula(simplified(with_formula(first.formula.then(second.formula))))
 
 
-def difference_between(
-    first: Formula,
-    second: Formula,
-    ranges: Sequence[Span],
-    symbols: Symbols,
-    condition: Sequence[Claim],
-) -> Point | None:
-    """An index where the two differ, or `None` where they are proved equal."""
+def difference_between(call: Refusals, second: Formula, assume: Any) -> Point | None:
+    """Where the map of `call` and `second` differ, or `None` if they are proved equal."""
+    first = call.formula
+    first.check_rank(len(second.names), "the other map")
+    if len(first.outputs) != len(second.outputs):
+        raise IndexAlgError(
+            f"the map has {len(first.outputs)} outputs, and the other {len(second.outputs)}"
+        )
+    reader = Reader(first.symbols)
+    adopt_all(reader.symbols, second.symbols)
+    for each in (first, second):
+        reader.declare(assume, each.outputs)
+    first, second = first.with_declarations(reader), second.with_declarations(reader)
+    ranges: list[Span] = [(0, size(f"extent of {name}")) for name in first.names]
+    if call.given is not None:
+        ranges = read_ranges(call, reader)
+    sizes = size_names([*itertools.chain(*ranges), *second.outputs])  # these hide an index
+    reader.indices = {name: index(k) for k, name in enumerate(first.names) if name not in sizes}
+    condition, symbols = reader.conditions(assume), reader.symbols
     domain = Domain.of(ranges, first.outputs + second.outputs, symbols, condition)
     check_is_consistent(domain, condition, first.names)
     for one, other in ((first, second), (second, first)):

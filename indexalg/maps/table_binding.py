@@ -118,7 +118,12 @@ class TableBinding:
             made = bound(self.declared, self._constants, self.declared.symbols)
             if needs := tidied(substituted(needs, for_sizes(self.sizes))):
                 made = made.assuming(needs)
-        if self._keeps_assumptions:
+        # Filled in, a table that strictly increases has repeats, which would mislead its search.
+        promises = [(self._promises(name)[0], entries) for name, entries in self.tables.items()]
+        is_strict = all(
+            np.diff(e).all() for each, e in promises if each.distinct and each.increasing
+        )
+        if self._keeps_assumptions and is_strict:
             made.origin = self.declared, self._values()
         return made
 

@@ -43,9 +43,6 @@ class Read(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def reads_of(declared: Analysis, table: Table) -> list[Read] | None:
     """Those of the condition and of the stored indices, or `None` where every entry counts."""
-    assert table.declaration is not None
-    if table.declaration.distinct and table.declaration.increasing:
-        return None  # a search of it has no harmless entry to meet
     is_stored = conjunction(declared.where)
     exprs = [branch(is_stored, each, -1) for each in (0, *declared.formula.outputs)]
     exprs += [*exprs_of(declared.condition), *declared.shape, *(declared.allocated or ())]

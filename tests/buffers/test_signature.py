@@ -392,3 +392,8 @@ def test_a_stored_transform_that_needs_a_size_of_at_least_1_still_opens():
     for signature in (stored, pickle.loads(pickle.dumps(stored))):
         assert signature.validate(zeros(2, 4), 2) == {"m": 2}
         assert "m >= 1" in str(refusal(signature, zeros(0, 4), 0))
+
+
+def test_conditions_that_cannot_all_hold_are_refused_at_once():
+    with pytest.raises(ia.IndexAlgError, match="no sizes meet"):
+        Signature({"x": Buffer(("n",))}, assume=["n % 4 == 0", "n % 2 == 1"])

@@ -311,3 +311,9 @@ def test_the_callers_symbols_come_back():
     N = sympy.Symbol("N", positive=True)
     slots = ia.table("slots", shape=[4], below=N)
     assert math.prod(ia.Layout(lambda i: [slots[i]], [4]).transformed_shape) is N
+
+
+def test_a_strictly_increasing_table_may_end_in_rubbish():
+    bound = ia.Layout(lambda i: [STRICT[i]], ["n - 2"]).bind(strict=[1, 4, -1, 0], m=6)
+    assert bound.pack([7, 8]).tolist() == [0, 7, 0, 0, 8, 0]
+    assert [bound.inverse(y) for y in (1, 4)] == [(0,), (1,)]
