@@ -52,6 +52,8 @@ class PublicCall:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._has_opened:
             _WORK.left = None
+        if error is None:
+            return
         if isinstance(error, RecursionError):
             raise _too_deep() from None
         if isinstance(error, IndexAlgError) and error.subject is None and (about := self.subject()):

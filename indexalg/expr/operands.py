@@ -248,7 +248,7 @@ class Tracer(Reader):
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, IndexAlgError) and self.refusal is None:
+        if error is not None and isinstance(error, IndexAlgError) and self.refusal is None:
             self.refusal = error
 
     def refuse(self, cause: str) -> NoReturn:

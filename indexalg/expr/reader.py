@@ -116,19 +116,19 @@ class Reader:
             raise IndexAlgError(f"{value} is a float, and index arithmetic is on integers")
         raise IndexAlgError(f"{quoted(value)} is no integer, sympy expression or text")
 
-    def declare(self, assume: Any, exprs: Iterable[Expr] = ()) -> None:
+    def declare(self, assume: Any, exprs: Sequence[Expr] = ()) -> None:
         """Let texts name the tables that `assume` carries, and those that `exprs` hold."""
         for table in declared_in(exprs).values():
             if table.declaration and table.declaration.dtype:
                 self._add_table(table)
-        if isinstance(assume, NamedTable):
+        if isinstance(assume, list | tuple | Set):
+            for each in assume:
+                self.declare(each)
+        elif isinstance(assume, NamedTable):
             if assume.table.declaration is None:
                 raise IndexAlgError("assume= carries only a table that is declared by its name")
             self._add_table(assume.table)
             adopt_all(self.symbols, assume.symbols)
-        elif isinstance(assume, list | tuple | Set):
-            for each in assume:
-                self.declare(each)
 
     def _add_table(self, table: Table) -> None:
         if self.tables.setdefault(table.text, table) is not table:
@@ -137,7 +137,7 @@ class Reader:
     @depth_limited
     def conditions(self, values: Any, what: str = "assume") -> Condition:
         """All of `values`, which is one condition or several."""
-        if isinstance(values, NamedTable) or (isinstance(values, tuple | list) and not values):
+        if (isinstance(values, tuple | list) and not values) or isinstance(values, NamedTable):
             return []
         if isinstance(values, bool | np.bool_ | str | sympy.Basic) or tvm_kind(values):
             return tidied([self.claim(values)])

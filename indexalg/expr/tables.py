@@ -259,10 +259,12 @@ def tables_in(exprs: Iterable[Expr]) -> list[Table]:
     return list(dict.fromkeys([op.table for op in operators if isinstance(op, TableOperator)]))
 
 
-def declared_in(exprs: Iterable[Expr]) -> dict[str, Table]:
+def declared_in(exprs: Sequence[Expr]) -> dict[str, Table]:
     """The declared tables by name, in order of name."""
     tables: dict[str, Table] = {}
-    for table in tables_in([expr for expr in exprs if needs_check([expr])]):
+    if not needs_check(exprs):
+        return tables
+    for table in tables_in(exprs):
         if table.declaration and tables.setdefault(table.text, table) is not table:
             raise IndexAlgError(f"two different tables are named {table.text!r}")
     return dict(sorted(tables.items()))

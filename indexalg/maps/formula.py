@@ -117,7 +117,8 @@ class Formula(NamedTuple):
 
     def with_declarations(self, reader: Reader) -> Formula:
         """With the tables that its text only names, as `reader` knows them."""
-        named = declared_in(self.all_outputs)
+        if not (named := declared_in(self.all_outputs)):
+            return self
         for name, table in named.items():
             check_is_declared(name, reader.tables.get(name), size_names(self.all_outputs))
             if (rank := len(reader.tables[name].shape)) != len(table.shape):

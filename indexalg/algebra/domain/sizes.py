@@ -41,7 +41,6 @@ from indexalg.expr.form import (
     factors_of,
     has_indices,
     index_atom,
-    lone_atom,
     node,
     size_atom,
     size_names,
@@ -350,10 +349,21 @@ class _Defaults:
 
     def _never_zero(self, sizes: Sequence[Atom], limits: Mapping[Atom, Bounds]) -> list[Atom]:
         """Those that at 0 would empty an extent or zero a divisor, as `n` does in `(n + 3)//4`."""
-        extents, divisors = [*self._extents, *self._allocated], list(self._divisors)
-        factors = {f for e in (*extents, *divisors) if (a := lone_atom(e)) for f in factors_of(a)}
-        if factors.issuperset(sizes):
-            return list(sizes)
+        extents = [*self._extents, *self._allocated]
+        divisors: list[Expr] = list(self._divisors)
+        # Most are a product of sizes, or are never 0, and that needs no substituting.
+        factors: set[Atom] = set()
+        for exprs in (extents, divisors):
+            for expr in [
+                each for each in exprs if is_sum_of_sizes(each) and constant_of(each) >= 0
+            ]:
+                atoms = [factors_of(term) for term in terms_of(expr)]
+                if atoms and not constant_of(expr):
+                    factors.update(set(atoms[0]).intersection(*atoms))
+                if set(itertools.chain(*atoms)).issubset(sizes):
+                    exprs.remove(expr)
+        if factors.issuperset(sizes) or not (extents or divisors):
+            return [size for size in sizes if size in factors]
         if not self._where:  # the first corner is in the domain, so no divisor is 0 there
             corner = for_indices([start for start, _ in self._ranges])
             divisors += [d for d in substitute(divisors, corner) if isinstance(d, Form)]
