@@ -277,7 +277,7 @@ def check_is_declared(name: str, table: Table | None, sizes: Container[str]) -> 
         raise IndexAlgError(f"{name} is a table, so it cannot stand alone as a size does")
 
 
-def check_reads_no_table(exprs: Iterable[Expr], what: str) -> None:
+def check_reads_no_table(exprs: Sequence[Expr], what: str) -> None:
     """For what is known before any entries are."""
     if tables := declared_in(exprs):
         raise IndexAlgError(
