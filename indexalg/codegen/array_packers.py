@@ -62,6 +62,7 @@ class _Library(NamedTuple):
     copy: str
     dense: str  # copies only an array whose order is not row-major
     nonzero: str
+    changes_pad: str  # whether the array's integers would wrap `$pad_value` or cut it short
 
 
 _NUMPY = _Library(
@@ -76,6 +77,8 @@ _NUMPY = _Library(
     copy="$array.copy()",
     dense="$xp.ascontiguousarray($array)",
     nonzero="nonzero()",
+    changes_pad='$array.dtype.kind in "biu" and $xp.asarray($pad_value).astype($array.dtype)'
+    " != $pad_value",
 )
 _TORCH = _Library(
     module="torch",
@@ -89,6 +92,8 @@ _TORCH = _Library(
     copy="$array.clone(memory_format=$xp.contiguous_format)",
     dense="$array.contiguous()",
     nonzero="nonzero(as_tuple=True)",
+    changes_pad="$pad_value and not ($array.is_floating_point() or $array.is_complex())"
+    " and $xp.as_tensor($pad_value).to($array.dtype).item() != $pad_value",
 )
 _HELPERS = {
     "to_words": '''\
@@ -179,6 +184,11 @@ class _Function:
         optional = self._check_arguments()
         if source.words:
             self._regroup("from_words", source.shape[-1], source.words, "")
+            if not source.words.is_signed and not target.words:
+                self._assign("$array.$cast($xp.uint8)")
+        if target.is_padded:
+            message = module.filled('f"{$array.dtype} cannot hold the pad_value {$pad_value}"')
+            self._refuse_if(module.filled(self._library.changes_pad), message)
         plain = copy._replace(
             source=source._replace(words=None), target=target._replace(words=None)
         )
@@ -188,8 +198,6 @@ class _Function:
         self._move(plain, pad if target.layout else "0")
         if target.words:
             self._regroup("to_words", target.storage_shape[-1], target.words, target.words.word)
-        elif source.words and not source.words.is_signed:
-            self._assign("$array.$cast($xp.uint8)")
         free = [module.variables[size_atom(n)] + "=None" * (n in optional) for n in copy.free]
         parameters = [self._array, *[f"{pad}=0"] * bool(target.layout), *["*"] * bool(free), *free]
         *lines, last = self._lines

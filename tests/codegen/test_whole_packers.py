@@ -217,6 +217,24 @@ def test_an_empty_array_is_packed():
     assert unpack(pack(np.zeros((0, 3))), n=0, m=3).shape == (0, 3)
 
 
+@pytest.mark.parametrize("language", ["numpy", "torch"])
+@pytest.mark.parametrize("outputs", ["i // 4, i % 4", "i ^ 1"])
+def test_a_pad_value_is_kept_or_refused(language, outputs, tmp_path):
+    source = ia.emit(ia.Layout(f"i -> {outputs}", [3]), language, "it")
+    pack, adapted = functions_of(source, language, tmp_path)["it_pack"], adapter(language)
+    for dtype, value in [("uint8", 255), ("int64", 2**62 + 1), ("int8", -2.0), ("float32", 0.5)]:
+        assert value in pack(adapted(np.ones(3, dtype)), value).reshape(-1).tolist()
+    for dtype, value in [("uint8", -1), ("int8", 200), ("int32", 0.5), ("bool", 3)]:
+        with pytest.raises(ValueError, match="cannot hold the pad_value"):
+            pack(adapted(np.ones(3, dtype)), value)
+
+
+def test_unsigned_codes_are_converted_with_any_byte_as_padding():
+    nibbles, code = ia.Layout("i -> i", [2], bits=4), {}
+    exec(ia.emit(nibbles, "numpy", "it", to=ia.Layout("i -> i + 1", [2])), code)
+    assert code["it_convert"](np.array([0x21], "uint8"), 200).tolist() == [200, 1, 2]
+
+
 def test_a_packer_refuses_what_does_not_fit_its_layout():
     pack, unpack = numpy_packers("i -> i // t, i % t", ["n"], assume="t % 2 == 0", bits=4)
     for call, message in [
