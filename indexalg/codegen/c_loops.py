@@ -168,7 +168,8 @@ class _AroundTheCallers(Statements):
         texts = {name: printer.text(value) for name, value in values.items()}
         texts = {name: each for name, each in texts.items() if each != name}
         declared = [f"const int64_t {name} = {each};" for name, each in texts.items()]
-        own = textwrap.dedent(text).strip().splitlines()
+        # Unlike `splitlines`, C ends no line at a form feed or a Unicode separator.
+        own = re.split(r"\r\n?|\n", textwrap.dedent(text).strip()) if text.strip() else []
         return [*printer.statements, *declared, *unused_in(own, texts), *own] or [";"]
 
 

@@ -54,6 +54,11 @@ def test_they_need_only_stdint_and_raise_no_warning(tmp_path):
     subprocess.run(command, input=f"#include <stdint.h>\n{source}", text=True, check=True)
 
 
+def test_a_string_in_the_body_is_not_cut_into_lines():
+    body = 'puts("a\fb\u2028c");'
+    assert body in ia.emit(ia.Layout("i -> i", [3]).loops(), "c", body=body)
+
+
 def test_an_index_hides_a_size_of_its_name_only_in_the_body(tmp_path):
     layout = ia.Layout("n -> 2 - n", ["n"], names=["y"], assume="n <= 3", transformed_shape=[3])
     source = ia.emit(layout.loops(), "c", body=printing(["n", "y"]))
