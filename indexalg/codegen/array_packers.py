@@ -62,6 +62,7 @@ class _Library(NamedTuple):
     copy: str
     dense: str  # copies only an array whose order is not row-major
     nonzero: str
+    integers: str  # the types of a size that is taken as it is
     changes_pad: str  # whether the array's integers would wrap `$pad_value` or cut it short
 
 
@@ -77,6 +78,7 @@ _NUMPY = _Library(
     copy="$array.copy()",
     dense="$xp.ascontiguousarray($array)",
     nonzero="nonzero()",
+    integers="$int",
     changes_pad='$array.dtype.kind in "biu" and $xp.asarray($pad_value).astype($array.dtype)'
     " != $pad_value",
 )
@@ -92,9 +94,11 @@ _TORCH = _Library(
     copy="$array.clone(memory_format=$xp.contiguous_format)",
     dense="$array.contiguous()",
     nonzero="nonzero(as_tuple=True)",
+    integers="($int, $xp.SymInt)",
     changes_pad="$pad_value and not ($array.is_floating_point() or $array.is_complex())"
     " and $xp.as_tensor($pad_value).to($array.dtype).item() != $pad_value",
 )
+_BUILTINS = "ValueError", "isinstance", "int"  # that a packer uses, and a size could hide
 _HELPERS = {
     "to_words": '''\
 def _${prefix}_to_words($array, count, bits, width, least, flip):
@@ -139,7 +143,7 @@ class _ArrayModule(PythonModule):
         self.declared = packers.tables
         names = self.namespace()
         self.variables = names.parameters((), free_names(*packers.layouts))
-        own = "array", "pad_value", "result", "stored", "ValueError"
+        own = "array", "pad_value", "result", "stored", "size", *_BUILTINS
         self.own = {name: names.fresh(name) for name in own}
         self.own |= {"xp": names.fresh(self.library.alias), "prefix": self.prefix}
         self.constants = {table: names.fresh(f"table{k}") for table, k in self.tables.items()}
@@ -229,6 +233,11 @@ class _Function:
         """Gives the sizes that may be left out."""
         copy, module = self._copy, self._module
         self._assign(self._library.adopt)
+        sizes = [module.variables[size_atom(n)] for n in copy.free if n not in module.declared]
+        if sizes:  # numpy's integers wrap around, and a kernel takes neither those nor tensors
+            is_plain = f"$size is None or $isinstance($size, {self._library.integers})"
+            plain = f"$size if {is_plain} else $size.__index__()"
+            self._add(f"$all = [{plain} for $size in $all]", all=as_tuple(sizes))
         shapes = {self._array: copy.source.storage_shape}
         for table, name in module.constants.items():
             source = f"_{module.prefix}_table{module.tables[table]}"
@@ -415,8 +424,8 @@ def array_packers(packers: Packers, language: str, name: str) -> str:
     functions = [_Function(module, each).text(f"{name}_{each.suffix}") for each in packers.copies]
     library, alias = module.library.module, module.own["xp"]
     imports = [f"import {library}" + f" as {alias}" * (alias != library)]
-    if (error := module.own["ValueError"]) != "ValueError":
-        imports.append(f"from builtins import ValueError as {error}")
+    hidden = [each for each in _BUILTINS if module.own[each] != each]
+    imports += [f"from builtins import {each} as {module.own[each]}" for each in hidden]
     imports += [TRITON_IMPORTS] if module.kernels else []
     comment = python_comment(packers.description(module.namespace))
     kernels = module.kernels.functions() if module.kernels else []

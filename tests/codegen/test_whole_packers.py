@@ -229,6 +229,15 @@ def test_a_pad_value_is_kept_or_refused(language, outputs, tmp_path):
             pack(adapted(np.ones(3, dtype)), value)
 
 
+@pytest.mark.parametrize("language", ["numpy", "torch", "triton"])
+def test_a_size_may_be_an_element_of_an_array(language, tmp_path):
+    layout = ia.Layout("i -> i", ["n"], where="i < k - 3", transformed_shape=["n"])
+    source, adapted = ia.emit(layout, language, "it", functions=["pack"]), adapter(language)
+    pack = functions_of(source, language, tmp_path)["it_pack"]
+    for k, wanted in [(np.uint32(2), [0, 0]), (adapted([4])[0], [7, 0])]:
+        assert pack(adapted([7, 8]), k=k).tolist() == wanted
+
+
 def test_unsigned_codes_are_converted_with_any_byte_as_padding():
     nibbles, code = ia.Layout("i -> i", [2], bits=4), {}
     exec(ia.emit(nibbles, "numpy", "it", to=ia.Layout("i -> i + 1", [2])), code)
@@ -252,7 +261,8 @@ def test_a_packer_refuses_what_does_not_fit_its_layout():
 
 
 NAMES = (
-    "array pad_value result np torch tl triton lane source logical packed int ValueError i_outer"
+    "array pad_value result np torch tl triton lane source logical packed int ValueError i_outer "
+    "size isinstance"
 )
 
 
