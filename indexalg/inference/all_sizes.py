@@ -52,6 +52,7 @@ _MOST_MISSES = 2  # rounds that may end without a guess
 _MOST_FUSED = 4  # axes of one output, up to which each way to fuse them is tried
 _SHORT = range(1, 34)  # extents, counted in the least that each may be
 _LONG = (48, 64, 65, 96, 100, 128, 129, 192, 256, 257, 360, 512, 1000, 1024, 1025, 2048, 4096)
+_BITS_ACROSS = (0, 3, 5, 8)  # of the count of elements on the other axes, beside a long one
 _LONGEST = 1 << 16
 _LARGE = (1 << 20) + 1  # elements, in the last check
 
@@ -214,7 +215,18 @@ class _Search:
         listed = {runs.shape(sizes): sizes for sizes in trials}
         ordered = sorted(listed, key=math.prod)
         count = bisect.bisect(list(itertools.accumulate(map(math.prod, ordered))), room)
-        return [*[listed[shape] for shape in ordered[:count]], *map(runs.near, largest)]
+        chosen = [listed[shape] for shape in ordered[:count]]
+        return [*chosen, *self._oblongs(), *map(runs.near, largest)]
+
+    def _oblongs(self) -> Iterator[Trial]:
+        """Powers of two, long on one axis: a scheme may depend on two extents at once."""
+        runs, seen = self._runs, set()
+        for bits, axis in itertools.product(_BITS_ACROSS, runs.axes):
+            across = 1 << bits // max(len(runs.axes) - 1, 1)
+            sizes = runs.near(replaced([across] * len(runs.box.shape), axis, _LONG[-1]))
+            if (shape := runs.shape(sizes)) not in seen and math.prod(shape) <= _LARGE:
+                seen.add(shape)
+                yield sizes
 
     def _counterexample(self, guess: Analysis) -> Trial | None:
         """Sizes at which the packer does something else. They are fitted too."""

@@ -141,6 +141,9 @@ def test_another_condition_must_be_given(condition, assume):
         lambda n, k: n == k,
         lambda n, k: n == 3,
         lambda n, k: n * k > 500_000,
+        lambda n, k: 4 < n <= 16 and k >= 1024,
+        lambda n, k: n >= 2048 and k >= 64,
+        lambda n, k: n % 16 == 0 and k % 256 == 0 and n != k,
     ],
 )
 def test_a_change_of_scheme_is_refused_with_a_size_on_each_side(switches):
