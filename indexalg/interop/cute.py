@@ -12,7 +12,7 @@ from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, masked, shift_left, shift_right, within_limits
 from indexalg.expr.conditions import Comparison, conjunction
-from indexalg.expr.form import Expr, index, size
+from indexalg.expr.form import Expr, index, size, size_names
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
 from indexalg.expr.printing import point_text, tuple_text
@@ -417,6 +417,8 @@ def _cut(layout: Layout, extents: Sequence[Expr], what: str) -> Layout:
     analysis = analysis_of(layout)
     if len(analysis.outputs) != 1:
         raise IndexAlgError(f"{what} cuts an offset, and this layout gives coordinates")
+    if strays := [name for name in size_names(extents) if name not in analysis.size_names]:
+        raise IndexAlgError(f"{what} has the size {strays[0]}, which the layout does not have")
     (offset,), last = analysis.outputs, math.prod(extents) - 1
     with analysis.refusals():
         is_inside = conjunction([Comparison(offset), Comparison(last - offset)])

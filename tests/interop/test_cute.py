@@ -367,6 +367,7 @@ def test_objects_have_their_own_values(plain, swizzle, offset):
     [
         ("(32,2):(2,1)", (8, 4), r"within the tile \(8, 4\)"),
         ("(4,2):(1@0,1@1)", (4, 2), "gives coordinates"),
+        ("(32,4):(1,32)", ("M", 8), "the size M"),
         ("8:1", (), "at least one extent"),
         (atoms_nv.SM80_16x8x16_F16F16F16F16_TN, None, "a_layout, not a MMAAtom"),
         (cute.ComposedLayout(cute.Layout(4, 2), cute.Layout(8, 1)), None, "the outer layout"),
