@@ -7,7 +7,9 @@ outside a table as the nearest one inside. Such values are never used.
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +18,7 @@ from typing import Any
 from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import NUMPY
+from indexalg.errors import IndexAlgError
 from indexalg.expr import operators
 from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.evaluate import sum_at
@@ -25,8 +28,6 @@ from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, SIZE, K
 from indexalg.expr.tables import TableOperator, end_of, is_lookup
 
 Values = Mapping[str, Any]  # of sizes and declared tables, by name
-
-_LARGE = 1 << 20  # a size at which to see how fast the values in a program grow
 
 
 def _square_roots(xp: Any, values: Any) -> Any:
@@ -118,6 +119,16 @@ def largest_open_entry(bits: int) -> int:
     return (1 << min(31, bits - 2)) - 1
 
 
+def largest_size(bits: int) -> int:
+    """A tracer holds its symbolic sizes in the integers that it indexes with."""
+    return (1 << bits - 1) - 1
+
+
+def most_elements(bits: int) -> int:
+    """In an array whose indices hold products of sizes. It leaves room to round them up."""
+    return 1 << bits - 2
+
+
 class Reach:
     """How large the values in a program get, on a `shape` of which `scope` holds."""
 
@@ -130,28 +141,44 @@ class Reach:
         return self._fits(bits, *[(name, n.bit_length()) for name, n in sizes.items()])
 
     def _fits_widths(self, bits: int, *widths: tuple[str, int]) -> bool:
-        return self._at({name: (1 << width) - 1 for name, width in widths}, bits) < 1 << bits - 1
+        return self._is_exact({name: (1 << width) - 1 for name, width in widths}, bits)
 
-    def size_limit(
+    def size_limit(self, known: Mapping[str, int], names: Sequence[str], bits: int) -> int:
+        """How large all of the sizes `names` may be at once for nothing to overflow."""
+        limits = [largest_size(bits), *[1 << width for width in range(bits - 2, 0, -1)]]
+        fitting = (n for n in limits if self._is_exact({**known, **dict.fromkeys(names, n)}, bits))
+        return next(fitting, 0)
+
+    def fits_arrays(
         self, known: Mapping[str, int], names: Sequence[str], cells: Sequence[Expr], bits: int
-    ) -> int | None:
-        """How large the sizes `names` may be for nothing to overflow, or `None` for any.
+    ) -> bool:
+        """Whether nothing overflows while the logical array and its `cells` are not too many.
 
-        Values that grow no faster than the logical array or its `cells` need no limit: nor could
-        the library number those.
+        Values are largest at a corner of those sizes, where some are 1 and the others as large as
+        `most_elements` lets them be. Each such corner is tried.
         """
-        corners = [dict.fromkeys(names, 2) | {name: _LARGE} for name in names]
-        samples = [{**known, **each} for each in (*corners, dict.fromkeys(names, _LARGE))]
-        shapes, largest = (Program(self._shape), Program(cells)), (1 << bits - 1) - 1
-        counts = [max([math.prod(shape.on_sizes(at)) for shape in shapes]) for at in samples]
-        least = self._at({**known, **dict.fromkeys(names, 2)}, bits)
-        if least <= largest and all(
-            self._at(at, bits) <= least + 2 * n for at, n in zip(samples, counts)
-        ):
-            return None
-        limits = [1 << width for width in range(bits - 2, 0, -1)]
-        reaches = (self._at({**known, **dict.fromkeys(names, limit)}, bits) for limit in limits)
-        return next((limit for limit, reach in zip(limits, reaches) if reach <= largest), 0)
+        shapes, most = (Program(self._shape), Program(cells)), most_elements(bits)
+        values = range(1, most + 1)
+
+        def corner(large: Sequence[str], value: int) -> dict[str, int]:
+            return {**known, **dict.fromkeys(names, 1), **dict.fromkeys(large, value)}
+
+        def count(large: Sequence[str], value: int) -> int:
+            extents = [shape.on_sizes(corner(large, value)) for shape in shapes]
+            return int(max([math.prod([max(n, 1) for n in each]) for each in extents]))
+
+        for number in range(1, len(names) + 1):
+            for large in itertools.combinations(names, number):
+                try:
+                    value = bisect.bisect(values, most, key=functools.partial(count, large))
+                except (ZeroDivisionError, IndexAlgError):  # the shapes have no value there
+                    return False
+                if not self._is_exact(corner(large, max(value, 1)), bits):
+                    return False
+        return True
+
+    def _is_exact(self, sizes: Mapping[str, int], bits: int) -> bool:
+        return self._at(sizes, bits) < 1 << bits - 1
 
     def _at(self, sizes: Mapping[str, int], bits: int) -> float:
         """At any sizes up to these."""

@@ -7,6 +7,7 @@ other call binds the layout, and gets a plan for its very sizes.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,12 +32,13 @@ from indexalg.expr.operators import DIV
 from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import declared_in
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.program import Program, largest_open_entry
+from indexalg.maps.program import Program, largest_open_entry, largest_size, most_elements
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.repack.indexing import Indexing, Inputs
 from indexalg.repack.placement import Placement
 
 LONGEST_AXIS = 1 << 40  # no memory holds a longer one
+_LINEAR_BITS = 2  # that a sum of a few sizes may need beyond those of one
 
 Extents = tuple[Any, ...]  # integers, or a tracer's symbolic sizes
 
@@ -152,15 +154,23 @@ class OpenPlan:
             raise NeedsValuesError(text)
         known = {name: abs(value) for name, value in sizes.items() if type(value) is int}
         names = [name for name in sizes if name not in known]
-        limit = self._indexing.reach.size_limit(known, names, self._indexing.array_shape, bits)
-        if limit is not None and limit < LONGEST_AXIS:
-            for name in names:
-                is_within = functools.partial(holds, [Comparison(size(name))])
-                claim = f"{name} must be at most {limit}, as {text}"
-                if not (
-                    limit and library.require_of_sizes(is_within, [limit - sizes[name]], claim)
-                ):
-                    raise NeedsValuesError(text)
+        reach, cells = self._indexing.reach, self._indexing.array_shape
+        limit, most = reach.size_limit(known, names, bits), most_elements(bits)
+        if limit >= min(LONGEST_AXIS, largest_size(bits)):
+            return
+        # Each bound is on a product. Where sizes are multiplied, one for each would be too strict.
+        bounds: list[tuple[str, Extents, int]] = [(name, (sizes[name],), limit) for name in names]
+        if limit < most >> _LINEAR_BITS and reach.fits_arrays(known, names, cells, bits):
+            shapes, rank = self._shapes.on_sizes(sizes, library), len(self._indexing.shape)
+            arrays = (shapes[:rank], shapes[rank:]) if most < LONGEST_AXIS else ()
+            bounds = [("the count of elements", shape, most) for shape in arrays]
+        for what, factors, bound in bounds:
+            claim = f"{what} must be at most {bound}, as {text}"
+            if len(factors) > 1:
+                factors = tuple([library.extreme(each, 1, is_max=True) for each in factors])
+            is_within = functools.partial(_is_product_within, bound)
+            if not (bound and library.require_of_sizes(is_within, factors, claim)):
+                raise NeedsValuesError(text)
 
     def _check_table_shapes(
         self, binding: TableBinding | TracedBinding, sizes: dict[str, Any], library: Library
@@ -172,6 +182,12 @@ class OpenPlan:
 
 
 open_plan = functools.lru_cache(maxsize=64)(OpenPlan)
+
+
+def _is_product_within(bound: int, factors: Sequence[Any]) -> Any:
+    """By division, as the product itself may overflow. All but the last must be positive."""
+    *others, last = factors or [1]
+    return functools.reduce(operator.floordiv, others, bound) >= last
 
 
 def _as_bounds(comparison: Comparison) -> Claim:

@@ -194,6 +194,37 @@ def test_jax_never_lets_an_index_overflow():
 
 
 @pytest.mark.parametrize(
+    ("formula", "fits", "overflows"),
+    [
+        ("(i + 2147483000) % n", 100, 1000),
+        ("(i + i // 2**21 * 2**30) % n", 1000, 2**22 + 7),
+        ("(2*i + 1) % n", 1001, 2**30 + 9),
+    ],
+)
+def test_an_overflow_that_only_some_sizes_show_is_refused(formula, fits, overflows):
+    layout = ia.Layout(f"i -> {formula}", ["n"], transformed_shape=["n"])
+    function, i = exported_by_jax(layout.gather, "n"), np.arange(fits)
+    assert function(i.astype("f4")).tolist() == eval(formula, {"i": i, "n": fits}).tolist()
+    with pytest.raises(ValueError):
+        jax.jit(function).lower(jax.ShapeDtypeStruct((overflows,), "f4")).compile()
+
+
+def test_a_shape_that_has_no_value_at_the_least_sizes_is_exported():
+    text = "i, j -> (i*m + j) // (m - 1), (i*m + j) % (m - 1)"
+    layout, x = ia.Layout(text, ["n", "m"], assume="m >= 2"), np.ones((30, 4), "f4")
+    assert exported_by_jax(layout.pack, "n, m + 1")(x).tolist() == layout.pack(x).tolist()
+
+
+def test_a_product_of_sizes_limits_the_elements_and_no_one_size():
+    layout = ia.Layout("i, j -> (i*m + j + 1) % (n*m) // m, (j + 1) % m", ["n", "m"])
+    function = jax.jit(exported_by_jax(layout.gather, "n, m"))
+    x = np.arange(200_000, dtype="f4").reshape(2, -1)
+    assert np.array_equal(function(x).ravel(), np.roll(x.ravel(), -1))
+    with pytest.raises(ValueError):
+        function.lower(jax.ShapeDtypeStruct((2**16, 2**16), "f4")).compile()
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: LAYOUTS["tiles"].pack(x, lambda *at: 0), "a function as pad_value"),
