@@ -15,18 +15,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.multiples import multiples_of
 from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import find_piece, pruned, shows, simplest, split_into_cases
-from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.abstraction import by_outermost_parts, by_parts, is_irregular
@@ -35,8 +33,8 @@ from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.knowledge import Bounds
 from indexalg.algebra.simplify.polynomials import cofactor, common_factor
 from indexalg.algebra.simplify.rewriting import length, shortest, simplify_one
-from indexalg.budget import OutOfBudgetError
-from indexalg.errors import IndexAlgError, Point, UndecidedError
+from indexalg.budget import OutOfBudgetError, attempt
+from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import (
     apply,
     branch,
@@ -77,22 +75,22 @@ from indexalg.expr.form import (
     uses,
     uses_of_all,
 )
-from indexalg.expr.intervals import NEGATIVE_INFINITY
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD
 from indexalg.iterators.digit_map import DigitMap
-from indexalg.iterators.digits import digit_choices, period
+from indexalg.iterators.digits import digit_choices
+from indexalg.iterators.static_extremes import where_greatest
 from indexalg.limits import (
     MAX_CORNER_ORDERS,
     MAX_CORNERS,
-    MAX_ENUMERATED,
     MAX_GUESSED_BOUNDS,
     MAX_LISTED_PART,
-    MAX_PARTS,
     MAX_QUICKLY_SAMPLED_SIZES,
     MAX_SAMPLED_SIZES,
     MAX_SPLIT_VALUES,
     MAX_TABULATED,
 )
+from indexalg.nests.nest import Nest
+from indexalg.nests.statements import last_values, program_of
 
 _Samples: TypeAlias = list[tuple[dict[str, int], int]]  # sizes, and the greatest value at them
 _Point: TypeAlias = dict[Atom, Expr]  # a formula in the sizes for each index
@@ -255,6 +253,8 @@ def _greatest(domain: Domain, expr: Expr) -> Expr | None:
     top = _at_points(domain, expr)
     if top is None and (skewed := sheared(domain, expr))[0] is not domain:
         top = _at_points(*skewed)
+    if top is None and domain.where:
+        top = _at_last_iteration(domain, expr)
     if top is None and (multiples := multiples_of(domain)) is not None:
         top = _at_points(multiples.domain, *multiples.into([expr]))
         return None if top is None else multiples.back([top])[0]
@@ -295,6 +295,30 @@ def _at_points(domain: Domain, expr: Expr) -> Expr | None:
             is_proved(domain, disjunction(some)) for some in _few_then_all(ways, samples)
         ):
             return top
+    return None
+
+
+def _at_last_iteration(domain: Domain, expr: Expr) -> Expr | None:
+    """The value at which loops over the domain end, if each runs the way in which `expr` rises."""
+    sizes, samples = domain.sizes.scope, sampled_greatest(domain, expr)
+    own, axes = positions(uses(expr)), range(len(domain.starts))
+    falling = uses_of_all([a.form for a, k in linear(expr)[0].items() if sizes.proves(-k)])
+    for first in itertools.islice(itertools.permutations(own), MAX_CORNER_ORDERS):
+        order = [*first, *[k for k in axes if k not in own]]
+        loops = [index(order.index(k)) for k in axes]
+        indices = [
+            stop - 1 - loop if k in positions(falling) else start + loop
+            for k, loop, start, stop in zip(axes, loops, domain.starts, domain.stops)
+        ]
+        where = tuple(substituted(domain.where, for_indices(indices)))
+        nest = Nest(tuple([domain.extents[k] for k in order]), tuple(indices), where)
+        with contextlib.suppress(IndexAlgError), attempt(1 / 2):
+            point = for_indices(last_values(program_of(nest, sizes).block) or domain.starts)
+            top = shortest(sizes, substitute([expr], point)[0])
+            is_reached = substituted_claim(domain.membership(), point)
+            fits = all(_value_at(top, at) == most for at, most in samples)
+            if fits and _is_bound(domain, expr, top) and is_proved(domain, is_reached):
+                return top
     return None
 
 
@@ -438,52 +462,6 @@ def _solved(expr: Expr, wanted: Expr) -> Iterator[tuple[int, Expr]]:
             yield atom.position, own
         elif stride == 1 and atom.op in (DIV, MOD):
             yield from _solved(atom.args[0], own * atom.args[1] if atom.op == DIV else own)
-
-
-# Static expressions
-
-
-def where_greatest(points: StaticDomain, expr: Expr) -> Point | None:
-    """A point where the static `expr` is greatest, by branch and bound."""
-    whole = _best_periods(points.restricted_to([expr]), expr)
-    listed = MAX_ENUMERATED if whole.size <= MAX_ENUMERATED else MAX_LISTED_PART
-    best, best_point = NEGATIVE_INFINITY, None
-    order = itertools.count()  # settles ties in the heap
-    pending = [(-_ceiling(whole, expr), whole.size, next(order), whole)]
-    for _ in range(MAX_PARTS):
-        if not pending:
-            return best_point
-        negated_ceiling, _, _, part = heapq.heappop(pending)
-        if -negated_ceiling <= best:
-            return best_point
-        if part.size <= listed:
-            (values,) = part.values([expr])
-            if len(values) and (value := int(values.max())) > best:
-                best, best_point = value, part.point(values.argmax())
-        else:
-            for half in part.halves(part.extents.index(max(part.extents))):
-                heapq.heappush(pending, (-_ceiling(half, expr), half.size, next(order), half))
-    return None
-
-
-def _best_periods(points: StaticDomain, expr: Expr) -> StaticDomain:
-    """`points` cut to the first or the last period of each index, whichever holds the greatest."""
-    scope, first, best = points.scope(), points.starts, points
-    conditioned = positions(uses_of_all(exprs_of(points.where)))
-    for axis, (start, extent) in enumerate(zip(first, points.extents)):
-        if extent <= MAX_LISTED_PART or axis in conditioned:
-            continue
-        length = period([expr], axis, scope)
-        if length is not None and length < extent:
-            later = [*first[:axis], start + length, *first[axis + 1 :]]
-            rises = evaluate([expr], later) > evaluate([expr], first)
-            best = best.narrowed(axis, start + extent - length if rises else start, length)
-    return best
-
-
-def _ceiling(points: StaticDomain, expr: Expr) -> Any:
-    scope = points.scope()
-    return min(scope.interval(expr)[1], scope.interval(simplify_one(scope, expr))[1])
 
 
 # Bounds that need not be reached

@@ -166,7 +166,8 @@ class Scan:
             if atom.op != DIV or not self._is_radix(atom):
                 continue
             x, d = atom.args
-            if abs(k) == 1 and not divisions(rest):
+            is_inner = self.innermost([expr]) != self.innermost([rest])
+            if abs(k) == 1 and (is_inner or not divisions(rest)):
                 return self._unfolded(d * rest + (x if k > 0 else d - 1 - x))
             if has_indices(x) and not has_indices(rest):
                 return self._unfolded(d * apply(DIV, rest, abs(k)) + (x if k > 0 else d - 1 - x))

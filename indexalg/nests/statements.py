@@ -125,6 +125,19 @@ def exprs_in(block: Block) -> Iterator[Expr]:
             yield from (*statement.point, *(statement.values or ()))
 
 
+def last_values(block: Block) -> tuple[Expr, ...] | None:
+    """Those of the last iteration, supposing that no loop is empty and no guard fails."""
+    if not block:
+        return None
+    if isinstance(last := block[-1], Visit):
+        return last.values
+    values = last_values(last.body)
+    if values is None or isinstance(last, Guard):
+        return values
+    end = last.stop - 1 - apply(MOD, last.stop - 1 - last.start, last.step) * (last.step > 1)
+    return substitute(values, {index_atom(last.position): end})
+
+
 class _Place(NamedTuple):
     """What is known at one place in the tree."""
 

@@ -1,5 +1,7 @@
 """The shape rule, which stored arrays depend on."""
 
+import itertools
+
 import pytest
 import sympy
 
@@ -119,3 +121,16 @@ def test_caps_on_the_sizes_leave_a_ragged_shape_decided():
     text = f"p -> p // (G*N) * G + p % {rows}, p % (G*N) // {rows}"
     layout = ia.Layout(text, ["M*N"], assume=["M*N < 2**20", "G <= 8"])
     assert str(layout.transformed_shape) == "(M, N)"
+
+
+@pytest.mark.parametrize("outputs", ["i, j", "m*i + j", "i + j, j // 4", "n - 1 - i, 2*j"])
+@pytest.mark.parametrize(
+    "where", ["j <= i", "2*j <= i", "i - 2 <= j <= i + 1", "i - w <= j <= i", "j // 4 <= i // 4"]
+)
+def test_a_mask_on_an_oblong_has_its_exact_shape(outputs, where):
+    layout = ia.Layout(f"i, j -> {outputs}", ("n", "m"), where=where, assume="w >= 0")
+    for n, m, w in itertools.product([1, 2, 5, 9], [1, 3, 5, 12], [0, 3]):
+        sizes = {"n": n, "m": m, "w": w}
+        cells = eval(f"[({outputs},) for i in range(n) for j in range(m) if {where}]", sizes)
+        wanted = [max(axis) + 1 for axis in zip(*cells)]
+        assert [eval(str(extent), sizes) for extent in layout.transformed_shape] == wanted

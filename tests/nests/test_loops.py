@@ -78,6 +78,14 @@ def test_a_congruence_is_a_step():
     assert lines[1] == "    for j in range(i % 2, m, 2):"
 
 
+def test_a_block_causal_mask_is_a_bound():
+    assert text_of("i, j -> j, i", ("n", "n"), where="j // 4 <= i // 4") == [
+        "for j in range(n):",
+        "    for i in range(4*(j//4), n):",
+        "        body(i, j)",
+    ]
+
+
 def test_a_guard_stands_as_far_out_as_it_can():
     lines = text_of("i, j -> i, j", ("n", "m"), where="i != 3")
     assert lines[1:3] == ["    if i != 3:", "        for j in range(m):"]
