@@ -31,7 +31,6 @@ from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Comparison, conjunction, exprs_of
 from indexalg.expr.form import (
     Expr,
-    has_indices,
     index_atom,
     lone_atom,
     positions,
@@ -309,7 +308,10 @@ class _Function:
         self._add(f"$result = $xp.{call}, dtype=$array.dtype$device)", shape=shape)
 
     def _move(self, copy: Copy, value: str) -> None:
-        if (kernels := self._module.kernels) is not None:
+        if 0 in copy.logical.shape:
+            self._allocate(copy, value)
+            self._assign("$result")
+        elif (kernels := self._module.kernels) is not None:
             self._launch(kernels, copy, value)
         elif (steps := steps_of_copy(copy)) is not None:
             self._take_steps(steps, copy.source.shape, value)
@@ -382,11 +384,13 @@ class _Function:
             self._add("$stored = $xp.broadcast_to($xp.asarray($test$device), $shape)", **blanks)
             self._add(f"{as_tuple(indices)} = $stored.{self._library.nonzero}")
         cell = list(map(self._printer(side.outputs).text, side.outputs))
-        is_whole = not copy.where and len(positions(uses_of_all(side.outputs))) == len(shape)
-        at_index = f"[{', '.join(indices)}]"
-        at_cell = f"[{', '.join(cell)}]"
-        if not any(map(has_indices, side.outputs)):  # one cell at most, which `where` may leave out
-            at_cell = f"[None][{', '.join([f'0*{indices[0]}', *cell])}]"
+        used = positions(uses_of_all(side.outputs))
+        is_whole = not copy.where and len(used) == len(shape)
+        at_index, at_cell = f"[{', '.join(indices)}]", f"[{', '.join(cell)}]"
+        # An axis that no cell depends on has one stored element at most, and may have none.
+        idle = [x for k, x in enumerate(indices) if k not in used and (shape[k] != 1 or not used)]
+        if idle:
+            at_cell = f"[None][{', '.join([' + '.join(f'0*{x}' for x in idle), *cell])}]"
         if side is copy.source and is_whole:
             self._assign("$array$at", at=at_cell)
             self._assign(self._library.dense)

@@ -123,7 +123,8 @@ def _passes(copy: Copy) -> Iterator[_Pass]:
         yield over(
             "blanks", Nest(copy.logical.shape, (target.offset(target.outputs),), where), copy.names
         )
-    yield over("elements", *schedule_of(copy), split=True)
+    if 0 not in copy.logical.shape:
+        yield over("elements", *schedule_of(copy), split=True)
 
 
 def _only_padding(layout: Analysis, offset: Expr) -> Program | None:

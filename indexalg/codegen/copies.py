@@ -159,7 +159,7 @@ def _sizes_of_both(first: Analysis, second: Analysis) -> Sizes:
 
 def steps_of_copy(copy: Copy) -> tuple[ArrayCall, ...] | None:
     """The pads, reshapes and permutations that make the copy, if there are any."""
-    if copy.where or 0 in copy.logical.shape:
+    if copy.where:
         return None
 
     def indexing(side: Side) -> Indexing | None:

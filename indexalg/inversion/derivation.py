@@ -191,6 +191,7 @@ def _derive_for_empty(outputs: Sequence[Expr], domain: Domain, cells: Domain) ->
         stop + 1 if stop == start else stop for start, stop in zip(domain.starts, domain.stops)
     ]
     filled = domain.with_box(domain.starts, stops)
+    outputs = defined_everywhere(outputs, filled.scope())  # that index may lie outside a table
     solver = Solver(given(outputs), filled, filled.scope(), Scope(domain.sizes.limits))
     if solver.solve():
         indices = solver.solution().indices

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -188,14 +189,17 @@ class Analysis:
         shape = self.transformed_shape
         return shape if words is None else words.storage_shape(shape, self.domain.sizes.scope)
 
-    @property
+    @lazy
     def own_allocation(self) -> tuple[Expr, ...] | None:
-        """The transformed shape, where it is not the one that the map needs."""
-        try:
-            is_needed = self.allocated is None or self.allocated == self.needed_shape
-        except IndexAlgError:
-            is_needed = False
-        return None if is_needed else self.allocated
+        """The transformed shape, unless the map needs it anyway, under the same assumptions."""
+        if self.allocated is None:
+            return None
+        rest = self.condition, self.symbols, None, None, self.where
+        plain = Analysis(self.formula, self.ranges, *rest)
+        with contextlib.suppress(IndexAlgError), self.refusals():
+            if plain.assumptions == self.assumptions and plain.needed_shape == self.allocated:
+                return None
+        return self.allocated
 
     @lazy
     def cells(self) -> Domain:

@@ -6,6 +6,7 @@ the old index is `2*i + 1`. The cells and the transformed shape stay as they are
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Mapping, Sequence, Set
@@ -18,6 +19,8 @@ from indexalg.algebra.domain.deciding import find_witness
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.linear_systems import solve_linear
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.rewriting import readable, shortest, simplify_all, simplify_one
@@ -298,39 +301,63 @@ def _offset_of(layout: Analysis) -> Expr:
 
 
 def first_offset(layout: Analysis) -> Expr:
-    """That of the index whose entries are all 0."""
-    at_zero = substitute([_offset_of(layout)], for_indices([0] * len(layout.shape)))
-    return readable(simplify_all(layout.domain.sizes.scope, at_zero))[0]
+    """That of the index whose entries are all 0. If it is not stored, the strides say where."""
+    sizes, origin = layout.domain.sizes.scope, for_indices([0] * len(layout.shape))
+    offset = _offset_of(layout)
+    if layout.where:
+        with contextlib.suppress(UndecidedError):
+            offset = plane if (plane := _as_strided(layout)) is not None else offset
+    return readable(simplify_all(sizes, substitute([offset], origin)))[0]
 
 
 def strides_of(layout: Analysis) -> tuple[Expr, ...] | None:
-    """Only the steps from the first index to its neighbours can be strides, so those are tried."""
-    offset, domain, loops = _offset_of(layout), layout.domain, all_loops(len(layout.shape))
+    if (offset := _as_strided(layout)) is None:
+        return None
+    return readable([linear(offset)[0].get(index_atom(k), 0) for k in range(len(layout.shape))])
+
+
+def _as_strided(layout: Analysis) -> Expr | None:
+    """An offset that is linear in the indices, and right at each one that is stored."""
+    offset, domain = _offset_of(layout), layout.domain
     if domain.is_empty or _is_strided(offset):
-        return tuple([linear(offset)[0].get(index_atom(k), 0) for k in range(len(loops))])
-    offset, strides = shortest(layout.scope, offset), []
-    (first,) = substitute([offset], for_indices([0] * len(loops)))
-    for axis, extent in enumerate(layout.shape):
-        neighbour = [int(k == axis and extent != 1) for k in range(len(loops))]
-        known = domain.sizes.scope.assuming([Comparison(extent - 2)] if extent != 1 else [])
-        step = substitute([offset], for_indices(neighbour))[0] - first
-        strides.append(0 if known.is_impossible else shortest(known, step))
-    if find_difference([offset], [first + sum(map(operator.mul, strides, loops))], domain) is None:
-        return readable(strides)
-    if domain.where and not _has_points_off_any_plane(offset, domain):
+        return offset
+    offset = shortest(layout.scope, offset)
+    if domain.where:  # the first index may not be stored
+        (offset,) = defined_everywhere([offset], Scope(layout.scope.limits))
+    plane = _plane_at_first_index(layout, offset)
+    if find_difference([offset], [plane], domain) is None:
+        return plane
+    if not domain.where or (fitted := _plane_through_samples(offset, domain)) is None:
+        return None
+    if find_difference([offset], [fitted], domain) is not None:
         raise UndecidedError("no strides were found for the indices that meet where=")
-    return None
+    return fitted
 
 
-def _has_points_off_any_plane(offset: Expr, domain: Domain) -> bool:
-    """Whether some stored indices already rule out all strides, which are unknowns here."""
+def _plane_at_first_index(layout: Analysis, offset: Expr) -> Expr:
+    """On a box, only the steps from the first index to its neighbours can be strides."""
+    rank = len(layout.shape)
+    plane = first = substitute([offset], for_indices([0] * rank))[0]
+    for axis, extent in enumerate(layout.shape):
+        known = layout.domain.sizes.scope.assuming([Comparison(extent - 2)])
+        if extent != 1 and not known.is_impossible:
+            (neighbour,) = substitute([offset], for_indices([int(k == axis) for k in range(rank)]))
+            plane += shortest(known, neighbour - first) * index(axis)
+    return plane
+
+
+def _plane_through_samples(offset: Expr, domain: Domain) -> Expr | None:
+    """The strides are the unknowns here. `None` if some stored indices already rule out all."""
     rank = len(domain.starts)
+    plane: Expr = 0
     for _, points, (bound,) in domain.instances([offset], MAX_QUICKLY_SAMPLED_SIZES):
         near = points.corner(MAX_SAMPLED_POINTS).values([*all_loops(rank), bound])
         rows = [*zip(*[column.tolist() for column in near])]
         rows += [(*point, *evaluate([bound], point)) for point in points.sample(MAX_SAMPLED_POINTS)]
         unknowns = [*all_loops(rank), -1]
         misses = [index(rank) + sum(map(operator.mul, row, unknowns)) for row in rows]
-        if solve_linear([Comparison(miss, "==") for miss in misses], spend) is None:
-            return True
-    return False
+        if (fit := solve_linear([Comparison(miss, "==") for miss in misses], spend)) is None:
+            return None
+        values = [fit.values.get(index_atom(k), 0) for k in range(rank + 1)]
+        plane = sum(map(operator.mul, values, [*all_loops(rank), 1]))
+    return plane

@@ -179,8 +179,8 @@ def test_a_view_keeps_names_and_bits():
 def test_strides_under_a_condition():
     assert ia.Layout("i, j -> i, j", (4, 4), where="j <= i").strides == (4, 1)
     assert ia.Layout("i, j -> i * (i + 1) // 2 + j", ("n", "n"), where="j <= i").strides is None
-    with pytest.raises(ia.UndecidedError):
-        _ = ia.Layout("i -> i * i", [4], where="i >= 2").strides  # they are (5,), from -6
+    squares = ia.Layout("i -> i * i", [4], where="i >= 2")
+    assert (squares.strides, squares.offset) == ((5,), -6)
 
 
 @pytest.mark.parametrize(
@@ -229,3 +229,39 @@ def test_what_is_no_view_is_refused():
             ia.Layout.from_array(array)
     with pytest.raises(ia.IndexAlgError, match="rank"):
         ia.Layout.from_strides((2, 3), (1,))
+
+
+def test_strides_and_offset_agree_where_the_first_index_is_not_stored():
+    layout = ia.Layout("i -> 4*(5, 1)[i // 4] + 3 - i % 4", [8], where="i >= 5")
+    assert (layout.strides, layout.offset) == ((-1,), 11)
+    corner = ia.Layout("i, j -> i, j ^ i", (2, 4), where="j <= i")
+    (row, column), offset = corner.strides, corner.offset
+    assert [offset + row * i + column * j for i, j in [(0, 0), (1, 0), (1, 1)]] == [0, 3, 2]
+
+
+def test_a_stored_view_keeps_what_only_its_transformed_shape_assumes():
+    column = ia.Layout("i, j -> i, j", ("n", "m"))[:, -1]
+    for again in (pickle.loads(pickle.dumps(column)), eval(repr(column), vars(ia).copy())):
+        assert again == column
+        assert again.assumptions == ("m >= 1", "n >= 1")
+        assert again.transformed_shape == column.transformed_shape
+
+
+@pytest.mark.parametrize(
+    ("view", "sizes"),
+    [
+        (ia.Layout("i, j -> j, (0,)[i]", (1, 3))[1::2], {}),
+        (ia.Layout("i, j -> i // 4, j, i % 4", (5, 3))[None][1:], {}),
+        (ia.Layout("i, j -> i, 5 - j", (1, 6), where="j <= i")[None, 1:], {}),
+        (ia.Layout("i, j -> j, i", ("n", 3))[:2][1:], {"n": 1}),
+    ],
+)
+def test_an_empty_view_is_all_padding(view, sizes):
+    bound, code = view.bind(**sizes), {}
+    exec(ia.emit(view, "numpy", "it"), code)
+    exec(str(view.loops()), {"body": pytest.fail, **sizes})
+    nothing, padding = np.zeros(bound.shape), np.full(bound.transformed_shape, 7.0)
+    assert view.is_injective
+    np.testing.assert_array_equal(bound.pack(nothing, 7), padding, strict=True)
+    np.testing.assert_array_equal(code["it_pack"](nothing, 7, **sizes), padding, strict=True)
+    assert code["it_unpack"](padding, **sizes).shape == nothing.shape
