@@ -164,14 +164,22 @@ def by_square_root(state: State, fact: Fact) -> bool:
     whole, scale = _without_exact_quotients(fact.expr)
     if (square := _completed_square(whole)) is None:
         return False
+    return any(_by_rows(state, fact, whole, scale, square, sign) for sign in (1, -1))
+
+
+def _by_rows(
+    state: State, fact: Fact, whole: Expr, scale: int, square: tuple[int, Expr, Atom], sign: int
+) -> bool:
+    """The square hides whether the row is `i - j` or `j - i`, which `sign` tells."""
     a, row, pivot = square
-    in_rows = {pivot: _ROW.form - (row - pivot.form)}
+    in_rows, row = {pivot: sign * _ROW.form - (row - pivot.form)}, sign * row
     (rest,) = substitute([whole - a * row * row], in_rows)
     b, rest = by_atom(rest, _ROW)
     within, c = rest - linear(rest)[1], linear(rest)[1]
     if has_indices(b) or uses(within) & _ROW.uses:
         return False
-    for least in _least_within_a_row(state.logical, within, in_rows):
+    shells = [-b * _ROW.form] if scale == 1 else []  # rows that start at the squares themselves
+    for least in [*shells, *_least_within_a_row(state.logical, within, in_rows)]:
         slope, first = by_atom(least, _ROW)
         if has_indices(slope) or has_indices(first):
             continue
@@ -202,6 +210,8 @@ def _row_of(state: State, a: int, b: Expr, row: Expr, number: Expr, value: Expr)
     in_row = Comparison(number - start), Comparison(start + slope + a - 1 - number)
     if not shows(state.logical, is_rising, *in_row):
         return None
+    if a > 0 and (half := exact_quotient(b, 2)) is not None:
+        return floordiv(state.box, apply(ISQRT, half * half + a * value) - half, a)
     discriminant = b * b + 4 * a * value
     if a > 0:
         return apply(DIV, apply(ISQRT, discriminant) - b, 2 * a)

@@ -27,7 +27,7 @@ from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.search import is_shown
-from indexalg.algebra.simplify.bitwise import minimum
+from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import attempt
@@ -49,6 +49,7 @@ from indexalg.expr.form import (
     uses,
     uses_of_all,
 )
+from indexalg.expr.operators import INDEX
 from indexalg.expr.symbols import adopt_all
 from indexalg.expr.tables import declared_in
 from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
@@ -104,7 +105,8 @@ def _variant(
 def _reached(layout: Analysis) -> Expr:
     """The footprint, where no extent is 0."""
     domain, known = layout.domain, layout.domain.sizes.scope
-    outputs, where = [each for each in layout.outputs if has_indices(each)], domain.where
+    zeros = {size: 0 for size in known.limits if known.atom_interval(size) == (0, 0)}
+    outputs, where = list(filter(has_indices, substitute(layout.outputs, zeros))), domain.where
     if not outputs:
         return minimum(known, domain.count, 1)
     masks = [*map(uses, outputs), *[uses_of_all(exprs_of([claim])) for claim in where]]
@@ -128,12 +130,28 @@ def _reached(layout: Analysis) -> Expr:
     with contextlib.suppress(IndexAlgError), attempt(1 / 3):
         if layout.derive(layout.spanned_cells(False), gives_up_early=True).solution:
             return domain.count
-    for test in [shift.is_gapless(domain) for shift in shifts]:
+    if not where and len(outputs) == 1 and (count := _of_two_strides(outputs[0], domain)):
+        return count
+    strides = [stride for output in outputs for stride in linear(output)[0].values()]
+    may_be_zero = [k for k in strides if known.proves(k) and not known.proves(k - 1)]
+    tests = [shift.is_gapless(domain) for shift in shifts]
+    for test in [*tests, *[Comparison(stride - 1) for stride in may_be_zero]]:
         if {test, test.negated()}.isdisjoint(layout.condition) and uses(test.expr):
             sides = [side for side in (test, test.negated()) if _may_hold(domain, side)]
             cases = [_reached(_variant(layout, outputs, domain.extents, where, [s])) for s in sides]
             return _either(known, test, cases[0], cases[-1])
     return _by_cells(layout)
+
+
+def _of_two_strides(output: Expr, domain: Domain) -> Expr | None:
+    """In `2*o + 3*k`, an index repeats a cell just if `(o - 3, k + 2)` is an index too."""
+    strides = linear(output)[0]
+    steps = [abs(k) for atom, k in strides.items() if atom.op == INDEX and isinstance(k, int)]
+    if not len(steps) == len(strides) == 2:
+        return None
+    extents, known = [domain.extents[atom.position] for atom in strides], domain.sizes.scope
+    left = [maximum(known, n - k // math.gcd(*steps), 0) for n, k in zip(extents, steps[::-1])]
+    return math.prod(extents) - math.prod(left)
 
 
 class _Shift(NamedTuple):

@@ -392,3 +392,16 @@ def test_a_rectangle_that_is_numbered_by_wavefronts():
     )
     sizes = [{"m": m, "n": n} for m, n in [(1, 1), (1, 4), (3, 3), (3, 7), (5, 6)]]
     oracle.check_layout(text, ["m", "n"], sizes, transformed_shape=["m*n"], assume="m <= n")
+
+
+@pytest.mark.parametrize(
+    ("output", "where"),
+    [
+        ("(j - i)*n - (j - i)*(j - i - 1)//2 + i", "i <= j"),
+        ("i*i + j if j < i else j*j + j + i", None),
+        ("max(i, j)**2 + max(i, j) + i - j", None),
+    ],
+)
+def test_a_square_that_is_numbered_by_diagonals_or_by_shells(output, where):
+    text, sizes = f"lambda i, j: [{output}]", [{"n": n} for n in (1, 2, 5)]
+    oracle.check_layout(text, ["n", "n"], sizes, transformed_shape=["n*n"], where=where)
