@@ -67,5 +67,6 @@ CALLS: Mapping[str, KnownFunction] = {
     "ceildiv": KnownFunction(ceiling_division, 2),
     "cdiv": KnownFunction(ceiling_division, 2),
     "isqrt": _plain(ISQRT),
+    "abs": KnownFunction(lambda operand: apply(MAX, operand, -operand), 1),
     **TORCH_CALLS,
 }

@@ -205,6 +205,7 @@ class TracedTest(Traced):
         return TracedTest(disjunction([self.claim, other.claim]), self.reader)
 
     def __invert__(self) -> Traced:
+        self.reader.has_negated_a_test = True
         return TracedTest(self.claim.negated(), self.reader)
 
 
@@ -234,6 +235,7 @@ class Tracer(Reader):
     refusal: IndexAlgError | None = None
     has_caught_refusal = False
     has_met_sympy = False
+    has_negated_a_test = False  # by `~`, which means something else to Python's `bool`
     taken: Sequence[Comparison] = ()  # what holds on the present path, in the order of its `if`s
     _planned: Sequence[bool] = ()  # the first answers of this run; later ones are true
     _runs = 0

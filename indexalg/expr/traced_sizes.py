@@ -38,7 +38,7 @@ Method = tuple[type, str]
 _TESTS: list[Method] = [
     *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
     *[(sympy.Integer, f"__{name}__") for name in ("eq", "ne")],
-    *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "bool")],
+    *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "hash", "bool")],
 ]
 # With these a symbol computes as Python's integers do, but its results are no longer sympy's.
 _ARITHMETIC: list[Method] = [

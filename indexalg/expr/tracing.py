@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy
@@ -15,7 +15,7 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, branch, ceiling_division
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Claim, Comparison, conjunction
-from indexalg.expr.evaluate import at_arrays
+from indexalg.expr.evaluate import at_arrays, evaluate
 from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operands import Items, Traced, Tracer, read_operand
@@ -26,6 +26,8 @@ from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
 from indexalg.expr.traced_sizes import PASSING_ON, may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
+
+_Read: TypeAlias = Callable[[Any, Tracer], Items]
 
 
 class _Separator:
@@ -121,16 +123,18 @@ def _traced(
     names: Sequence[str],
     sizes: Sequence[str],
     symbols: Symbols,
-    read: Callable[[Any, Tracer], Items],
+    read: _Read,
 ) -> tuple[Items, Symbols]:
     def by(tracer: Tracer, call: Callable[..., Any]) -> tuple[Items, Symbols]:
         indices = [Traced(index(position), tracer) for position in range(len(names))]
         keywords = {name: Traced(size(name), tracer) for name in sizes}
         items = _along_each_path(lambda: read(call(*indices, **keywords), tracer), names, tracer)
+        if is_open and not (tracer.has_negated_a_test or tracer.has_met_sympy):
+            _check_on_integers(function, len(names), sizes, items, read)
         return items, tracer.symbols
 
     tracer, ours = Tracer(symbols), _with_our_extremes(function)
-    if not may_test(function):
+    if not (is_open := may_test(function)):
         return by(tracer, ours)
     try:
         with with_sizes_traced(ours, tracer, in_arithmetic=True) as call:
@@ -142,6 +146,25 @@ def _traced(
     tracer = Tracer(symbols)
     with with_sizes_traced(ours, tracer, in_arithmetic=False) as call:
         return by(tracer, call)
+
+
+def _check_on_integers(
+    function: Callable[..., Any], rank: int, sizes: Sequence[str], items: Items, read: _Read
+) -> None:
+    """No tracer sees a function look at the type or the text of an index, but a plain call does."""
+    given = dict.fromkeys(sizes, 3)
+    for point in ([0] * rank, [1] * rank, [*range(13, 13 + rank)]):
+        try:
+            actual = read(function(*point, **given), Tracer())
+            traced = evaluate([item for item in items if item is not None], point, given)
+        except Exception:  # the index may lie outside the domain, or a size have no value
+            continue
+        values = tuple([item for item in actual if item is not None])
+        if values != traced and all(isinstance(value, int) for value in values):
+            raise IndexAlgError(
+                f"the function gives {values} for the integers {tuple(point)}, but {traced} when "
+                "it is traced; it must not look at the type or the text of an index"
+            )
 
 
 def _along_each_path(run: Callable[[], Items], names: Sequence[str], tracer: Tracer) -> Items:

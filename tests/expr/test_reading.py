@@ -90,7 +90,7 @@ def test_one_name_is_one_symbol():
         ("i -> i * 0.5", "float"),
         ("i -> i // 0", "zero"),
         ("i -> i % (i - i)", "zero"),
-        ("i -> abs(i)", "call"),
+        ("i -> round(i)", "call"),
         ("i -> __import__('os')", "call"),
         ("i -> i.real", "attribute"),
         ("i, i -> i", "repeated"),

@@ -205,3 +205,21 @@ def test_a_function_can_trace_another():
 def test_an_undefined_sympy_function_is_refused():
     with pytest.raises(ia.IndexAlgError, match="no integer expression"):
         ia.simplify(sympy.Function("f")(N) + 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda i: [i // 4 if isinstance(i, int) else i],
+        lambda i: [i if np.isscalar(i) else 7 - i],
+        lambda i, *, t: [i + len(str(t))],
+        lambda i: [i + {True: 1}.get(N > 1, 0)],
+    ],
+)
+def test_a_function_that_would_differ_on_integers_is_refused(function):
+    with pytest.raises(ia.IndexAlgError, match=r"type or the text|hashed"):
+        ia.IndexMap.from_func(function)
+
+
+def test_abs_reads_alike_in_text_and_in_a_function():
+    assert ia.IndexMap("i, j -> abs(i - j)") == ia.IndexMap(lambda i, j: [abs(i - j)])
