@@ -15,7 +15,7 @@ from indexalg.expr.symbols import Sympy, name_of
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.inversion.collisions import Collision
 from indexalg.layout.facts import LayoutFacts, analysis_of
-from indexalg.maps.accesses import find_overlap, find_race, footprint
+from indexalg.maps.accesses import find_overlap, find_race, footprint, in_wider_cells
 from indexalg.maps.views import read_axis
 from indexalg.regions.copies import Copy, copies
 from indexalg.repack.repacker import check_index_order
@@ -40,7 +40,7 @@ class LayoutAccesses(LayoutFacts):
 
         Args:
             other: A `Layout` of the same memory. Sizes are matched by name, and meet the
-                assumptions of both.
+                assumptions of both. Views from arrays of two dtypes meet in the wider one's cells.
 
         Returns:
             `None` if it is proved that there is none. Else a witness, with an index of this layout
@@ -60,7 +60,11 @@ class LayoutAccesses(LayoutFacts):
             theirs = analysis_of(other, "find_overlap")
             if self.bits != other.bits:
                 raise IndexAlgError("the two layouts differ in bits=, so their cells do too")
-            return find_overlap(self._analysis, theirs)
+            ours, their_size = self._analysis, other._itemsize  # noqa: SLF001 (another layout's)
+            if self._itemsize and their_size:
+                ours = in_wider_cells(ours, self._itemsize, their_size)
+                theirs = in_wider_cells(theirs, their_size, self._itemsize)
+            return find_overlap(ours, theirs)
 
     def find_race(self, parallel: Any) -> Collision | None:
         """Find a cell that two threads both reach.

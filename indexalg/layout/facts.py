@@ -21,6 +21,7 @@ AnyLayout = TypeVar("AnyLayout", bound="LayoutFacts")
 
 class LayoutFacts:
     _words: Words | None
+    _itemsize: int | None = None  # of the array that it was made from
     _binding: TableBinding | TracedBinding | None = None  # the next two then come from that
 
     @lazy
@@ -236,14 +237,22 @@ class LayoutFacts:
         with self._analysis.refusals():
             return explain(self._analysis)
 
+    def _viewed(self: AnyLayout, view: Analysis) -> AnyLayout:
+        return assembled(type(self), view, self._words, self._itemsize)
+
     def _repr_latex_(self) -> str:
         with self._analysis.refusals():
             return rf"$\displaystyle {layout_latex(self._analysis)}$"
 
 
-def assembled(kind: type[AnyLayout], analysis: Analysis, words: Words | None = None) -> AnyLayout:
-    layout = object.__new__(kind)
-    layout.__dict__.update(_analysis=analysis, _words=words, _map=index_map_of(analysis.formula))
+def assembled(
+    kind: type[AnyLayout],
+    analysis: Analysis,
+    words: Words | None = None,
+    itemsize: int | None = None,
+) -> AnyLayout:
+    layout, index_map = object.__new__(kind), index_map_of(analysis.formula)
+    layout.__dict__.update(_analysis=analysis, _words=words, _itemsize=itemsize, _map=index_map)
     return layout
 
 

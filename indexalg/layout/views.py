@@ -77,7 +77,7 @@ class LayoutViews(LayoutFacts):
                 )
             made = strided(view.shape, [each // width for each in view.strides], start // width, ())
             made.allocated = (len(allocation_of(view.array)) // width,)
-            return assembled(cls, made)
+            return assembled(cls, made, None, width)
 
     def __getitem__(self: AnyLayout, key: Any) -> AnyLayout:
         """`layout[key]` is a view by integers, slices, `None` and `...`, as in numpy.
@@ -88,7 +88,7 @@ class LayoutViews(LayoutFacts):
         lambda j: [j//2, 1, 2*(j % 2)]
         """
         with self._analysis.refusals():
-            return assembled(type(self), Viewer(self._analysis).indexed(key), self._words)
+            return self._viewed(Viewer(self._analysis).indexed(key))
 
     def transpose(self: AnyLayout, *axes: Any) -> AnyLayout:
         """Give the logical axes another order.
@@ -107,7 +107,7 @@ class LayoutViews(LayoutFacts):
         """
         with self._analysis.refusals():
             order = axes[0] if len(axes) == 1 else axes or None
-            return assembled(type(self), Viewer(self._analysis).transposed(order), self._words)
+            return self._viewed(Viewer(self._analysis).transposed(order))
 
     def reshape(self: AnyLayout, *shape: Any) -> AnyLayout:
         """Give the elements, in row-major order, another logical shape. It never needs a copy.
@@ -127,7 +127,7 @@ class LayoutViews(LayoutFacts):
         """
         with self._analysis.refusals():
             extents = shape[0] if len(shape) == 1 else shape
-            return assembled(type(self), Viewer(self._analysis).reshaped(extents), self._words)
+            return self._viewed(Viewer(self._analysis).reshaped(extents))
 
     def broadcast_to(self: AnyLayout, shape: Sequence[ExprLike]) -> AnyLayout:
         """Repeat the axes of extent 1, and the whole along new first axes.
@@ -145,7 +145,7 @@ class LayoutViews(LayoutFacts):
         (0, 1, 0)
         """
         with self._analysis.refusals():
-            return assembled(type(self), Viewer(self._analysis).broadcast(shape), self._words)
+            return self._viewed(Viewer(self._analysis).broadcast(shape))
 
     @property
     def strides(self) -> tuple[Sympy, ...] | None:

@@ -32,7 +32,7 @@ from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import branch, substitute, substituted
+from indexalg.expr.arithmetic import apply, branch, substitute, substituted
 from indexalg.expr.conditions import Claim, Comparison, conjunction, disjunction, exprs_of, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
@@ -49,7 +49,7 @@ from indexalg.expr.form import (
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import INDEX
+from indexalg.expr.operators import DIV, INDEX
 from indexalg.expr.symbols import adopt_all
 from indexalg.expr.tables import declared_in
 from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
@@ -255,6 +255,17 @@ def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
         for each in (first, second)
     ]
     return _collision(one, other)
+
+
+def in_wider_cells(layout: Analysis, itemsize: int, other: int) -> Analysis:
+    """Over the same memory, in elements of `other` bytes if those are wider than its own."""
+    if other <= itemsize:
+        return layout
+    if other % itemsize:
+        raise IndexAlgError(f"elements of {itemsize} and {other} bytes differ; view both as bytes")
+    outputs = [apply(DIV, output, other // itemsize) for output in layout.outputs]
+    formula = layout.formula.with_outputs(outputs, (), layout.symbols)
+    return Analysis(formula, layout.ranges, layout.condition, layout.symbols)
 
 
 def find_race(layout: Analysis, parallel: Sequence[int]) -> Collision | None:

@@ -265,3 +265,12 @@ def test_an_empty_view_is_all_padding(view, sizes):
     np.testing.assert_array_equal(bound.pack(nothing, 7), padding, strict=True)
     np.testing.assert_array_equal(code["it_pack"](nothing, 7, **sizes), padding, strict=True)
     assert code["it_unpack"](padding, **sizes).shape == nothing.shape
+
+
+def test_views_of_two_dtypes_overlap_as_their_bytes_do():
+    floats = np.zeros((3, 4), "float32")
+    halves = floats.view("uint16")
+    for row, start, step in itertools.product(range(3), range(0, 24, 5), (1, 8)):
+        first, second = ia.Layout.from_array(floats)[row, ::2], halves.reshape(-1)[start::step]
+        witness = first.find_overlap(ia.Layout.from_array(second))
+        assert (witness is not None) == np.shares_memory(floats[row, ::2], second)
