@@ -64,6 +64,7 @@ MAX_COLLISION_MOVES = 50_000  # atoms evaluated in moving those digits
 # Listing and sampling
 MAX_ENUMERATED = 1 << 20  # points that an analysis may list where its rules are stuck
 MAX_LISTED_CELLS = 1 << 34  # of a layout that only listing can show to be injective
+MAX_LISTED_TO_ANSWER = 1 << 25  # the same where no array is moved, which would take as long
 MAX_LISTED_FOR_PADDING = 1 << 16  # cells on which the parts of a predicate are compared
 MAX_LISTED_PER_SIZE = 1 << 14  # points listed at one choice of the sizes
 MAX_LISTED_PART = 1 << 12  # points in a part that branch and bound lists, and does not halve

@@ -168,3 +168,10 @@ def test_few_guesses_are_made_among_many_sizes(monkeypatch):
     monkeypatch.setattr(Sizes, "allows", lambda *given: guesses.append(1) or allows(*given))
     assert ia.prove("s0 < s100", assume=[f"s{k} < s{k + 1}" for k in range(100)])
     assert len(guesses) < 1000
+
+
+@pytest.mark.slow
+def test_a_question_lists_fewer_cells_than_a_move_does():
+    probing = ia.Layout("i -> (i*i + i)//2 % 2**30", [2**30])
+    with pytest.raises(ia.UndecidedError):
+        _ = probing.is_injective

@@ -39,7 +39,7 @@ from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.equivalence import find_difference
 from indexalg.iterators.shape_rule import ShapeRule
 from indexalg.lazy import lazy
-from indexalg.limits import MAX_LISTED_CELLS, MAX_SAMPLED_SIZES
+from indexalg.limits import MAX_LISTED_CELLS, MAX_LISTED_TO_ANSWER, MAX_SAMPLED_SIZES
 from indexalg.maps.formula import Formula, Refusals
 from indexalg.maps.shapes import check_not_negative, output_spans, tight_shape
 from indexalg.maps.words import Words
@@ -290,7 +290,7 @@ class Analysis:
             formula = formula._replace(index_symbols=supplied.index_symbols)
         return Inverse(formula, padding_of(requirements))
 
-    def check_is_injective(self) -> None:
+    def check_is_injective(self, most_cells: int = MAX_LISTED_CELLS) -> None:
         """Without an inverse, a static map is listed in full."""
         if self.origin is not None and self.origin[0].is_known_to_be_injective:
             return
@@ -305,7 +305,7 @@ class Analysis:
                 raise
             with self.refusals():
                 points, cells = self.domain.at({}), evaluate(self.transformed_shape)
-            if min(math.prod(cells), 8 * points.size) > MAX_LISTED_CELLS:
+            if min(math.prod(cells), 8 * points.size) > most_cells:
                 raise
         if collision := list_all_for_collision(self.outputs, points, cells):
             raise not_injective(collision)
@@ -325,7 +325,7 @@ class Analysis:
             rest = self.condition, self.symbols, extents, None, self.where
             asked = Analysis(formula, self.ranges, *rest)
         try:
-            asked.check_is_injective()
+            asked.check_is_injective(MAX_LISTED_TO_ANSWER)
         except NotInjectiveError:
             return False
         return True
