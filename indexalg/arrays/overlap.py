@@ -1,4 +1,9 @@
-"""Whether arrays share memory, and copies that keep them apart without holding a file in memory."""
+"""Whether arrays share memory, and copies that keep them apart without holding a file in memory.
+
+Two mappings of one file overlap though their addresses differ. Linux lists its mappings, so there
+the cells are compared. Elsewhere, two arrays that do not own their memory are taken to overlap,
+unless they are `np.memmap`s whose names or cells show that they do not.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""C: safe names, helpers, and a layout's header, which is also C++ and CUDA."""
+"""C: safe names, helpers, and a layout's header, which is also C++ and CUDA.
+
+A constant table is a `static const` array of the narrowest type, inside a function `NAME_table0`
+that gives one entry, so that CUDA's host and device code both see it.
+"""
 
 from __future__ import annotations
 

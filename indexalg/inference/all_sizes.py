@@ -3,6 +3,11 @@
 A size that fails the check joins those that are fitted. It may show a tile that the others were too
 small for, so the next ones are drawn above it. A formula must hold at every size ever fitted, which
 is why a packer that changes its scheme gets none.
+
+The check tries each axis with the others short, and all axes alike, at the 33 least multiples and
+at round and ragged lengths up to 4096; and the sizes that `trials` gives for the formula's tiles.
+Of these the smallest come first, up to `MAX_ELEMENTS_IN_CHECKS`. It also tries each axis at 4096
+while the others hold 1 to 256 elements, each axis at up to 65,537, and over 2**20 elements in all.
 """
 
 from __future__ import annotations

@@ -4,6 +4,12 @@ Index code goes wrong where a digit carries. For `i -> i // 32, i % 32` that is 
 32, so the extent is tried at 31, 32 and 33, at 63, 64 and 65, and so on. Symbolic tile sizes get
 their values first, as they say where those places are. Each trial is then moved to nearby sizes
 that meet the layout's assumptions, and gets random entries for its declared tables.
+
+For each tile, and each constant in a branch or a condition, an axis is tried at 1, half a tile, one
+and two tiles with their neighbours, three tiles, and four and a half. All axes at once get two or
+three tiles, in a grid that is not square. A symbolic tile is 1 and two values from 2 to 8. A
+stride, an offset or a table's `below` is the least that is allowed, and a larger one. If the limits
+cut the list short, one whole tile and the start of the next come first.
 """
 
 from __future__ import annotations

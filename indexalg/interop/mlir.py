@@ -341,6 +341,10 @@ def _by_name(name: str) -> list[tuple[str, int, str]]:
 def to_mlir(index_map: Any) -> str:
     """Write a map as an `affine_map` of MLIR.
 
+    The order of the symbols that `from_mlir` read survives `then`, `simplify` and pickling, and
+    `==` and `str` ignore it. `subs` removes the symbols that it binds. All sizes of an inverse go
+    by name, with `s2` before `s10`.
+
     Args:
         index_map: An `IndexMap`, a lambda or text.
 

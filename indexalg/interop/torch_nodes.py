@@ -170,6 +170,11 @@ def _sides(exprs: Iterable[Expr]) -> list[Expr]:
 def to_torch(expr: Any) -> Sympy:
     """Write an expression or a predicate in the nodes of `torch.utils._sympy`.
 
+    PyTorch merges `a // b // c` for any `c`, so a divisor that can be negative, under more than a
+    plain sum, gets a `Where` on its sign. `Where` computes both sides, so a divisor or a shift in a
+    branch gets a `Max` that keeps it valid. A `min` of a `max` of a `min`, or the reverse, becomes
+    a `Where`, because PyTorch's `Min` drops an operand there.
+
     Args:
         expr: Text or a sympy expression.
 

@@ -73,6 +73,10 @@ def _memory_layout(bases: Bases, paddings: Sequence[tuple[int, int]]) -> Layout:
 def from_triton(text: str, shape: Sequence[int]) -> Layout:
     """Read a layout encoding of Triton.
 
+    It has the meaning that Triton 3.9 gives it. Triton 3.7 lacks `generic_linear`, and differs at
+    least on an operand of the 8 by 8 `nvidia_mma`, on a transposed `nvmma_shared` without a
+    swizzle, and on the registers of a `blocked` whose `sizePerThread` exceeds the shape.
+
     Args:
         text: An encoding, an alias or a type. Lines that define aliases may come first.
         shape: That of the tile, in powers of two.

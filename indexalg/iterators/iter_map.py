@@ -50,6 +50,9 @@ LEVELS = ("any", "surjective", "injective", "bijective")
 class IterMark:
     """In an `IterMap`, a number that is split into digits.
 
+    It starts at 0. An iterator whose range starts elsewhere is wrapped in an `IterSum` that shifts
+    it, and the shift goes into the base.
+
     Attributes:
         source: An iterator's sympy symbol, or the `IterSum` of several that are fused.
         extent: How many values it takes.

@@ -89,6 +89,11 @@ class LayoutFacts:
     def names(self) -> tuple[str, ...]:
         """The name of each transformed axis, as given or as derived.
 
+        An index that passes through keeps its name, the digits of `c` are `c_outer`, `c_middle` (or
+        `c_middle1`, `c_middle2`, ...) and `c_inner`, and `h*7 + w` is `h_w_fused`. Others get a
+        suffix such as `_shifted` or `_swizzled`, and a name that is taken gets a number, as in
+        `n_2`.
+
         >>> Layout("n, c -> c // 4, n, c % 4", (2, 6)).names
         ('c_outer', 'n', 'c_inner')
         """

@@ -232,6 +232,10 @@ def explore(
 
     It computes from the formulas, so it takes a layout of any size, and needs no extra.
 
+    Below 3 pixels, one cell stands for those around it. If the map has no inverse and over 2**18
+    indices, a cell gives one of its indices where a formula is found, and else is marked as not
+    known.
+
     Args:
         layout: A `Layout`. Each symbolic size becomes a field that the reader can change.
         color_by: The colouring to start with, as for `plot`. The page offers others.

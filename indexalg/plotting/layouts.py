@@ -276,6 +276,10 @@ def plot(
     a red frame. A large layout has no labels, and one that is larger still is cut; the figure says
     which.
 
+    Without labels, a collision has a red corner, and the axes leave row-major order where that
+    would make a thin strip. If the map has no inverse and over 2**18 indices, a cell that the
+    window does not reach shows `?`.
+
     Args:
         layout: A static `Layout`.
         ax: A matplotlib `Axes` for both grids, or a pair of them; by default, a new figure.

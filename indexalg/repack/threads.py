@@ -1,4 +1,9 @@
-"""Work on other threads, all of which is over when the call returns or is interrupted."""
+"""Work on other threads, all of which is over when the call returns or is interrupted.
+
+After Ctrl-C, a call finishes the blocks or the compilation in progress, and a fork waits for a
+compilation. Packing also works from `atexit`, from a thread that outlives the main one, in a forked
+child, and where no thread can be started.
+"""
 
 from __future__ import annotations
 
