@@ -376,3 +376,29 @@ def test_objects_have_their_own_values(plain, swizzle, offset):
 def test_what_does_not_fit_its_tile_is_refused(given, tile, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         from_cute(given, tile=tile)
+
+
+def agrees(ours, theirs):
+    """At every coordinate, of which CuTe counts the first mode fastest."""
+    points = [point[::-1] for point in np.ndindex(ours.shape[::-1])]
+    return [ours(*point)[0] for point in points] == [*map(theirs, range(cute.size(theirs)))]
+
+
+def test_the_operations_of_cute_are_compositions_and_inverses():
+    A, B = cute.Layout((4, 2, 3), (2, 1, 8)), cute.Layout(4, 2)
+    a, b = from_cute("((4,2,3)):((2,1,8))"), from_cute("4:2")
+    assert to_cute(from_cute("((2,1,6)):((1,6,2))")) == "12:1"
+    assert cute.coalesce(cute.Layout((2, 1, 6), (1, 6, 2))) == cute.Layout(12, 1)
+    assert agrees(b.then(a.index_map), cute.compose(A, B))
+
+    both = ia.Layout("x -> x // 2 % 4, x // 8 * 2 + x % 2", [24]).inverse
+    assert agrees(ia.Layout(lambda rest: both(0, rest), [6]), cute.complement(B, 24))
+    assert agrees(ia.Layout(both.then(a), (4, 6)), cute.logical_divide(A, B))
+    c = from_cute("((3,2)):((2,1))").index_map
+    product = ia.Layout(lambda i, j: both(i, *c(j)), (4, 6))
+    assert agrees(product, cute.logical_product(B, cute.Layout((3, 2), (2, 1))))
+
+    assert agrees(ia.Layout(a.inverse, [24]), cute.left_inverse(A))
+    repeats = from_cute("((2,3,4)):((4,0,1))")
+    inverse, _ = repeats.index_map.right_inverse(repeats.shape)
+    assert agrees(ia.Layout(inverse, [8]), cute.right_inverse(cute.Layout((2, 3, 4), (4, 0, 1))))
