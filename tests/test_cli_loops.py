@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import indexalg as ia
@@ -35,7 +36,41 @@ def test_json_has_the_loops(capsys):
     assert json.loads(capsys.readouterr().out)["loops"] == str(LAYOUT.loops())
 
 
-@pytest.mark.parametrize("options", ["--functions pack", "--loops --grid", "--emit c --dtype int8"])
+X = np.arange(24).reshape(4, 6)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "before", "after"),
+    [
+        (["i, j -> j, i", "--shape", "m,n"], "i, j -> m - 1 - i, j", X.T, X[::-1]),
+        (["--from", "NC", "--to", "CN", "--shape", "4x6"], "NC2c", X.T, X.reshape(4, 3, 2)),
+        (["--from", "NC", "--to", "CN", "--shape", "4x6"], "(4,6):(6,1)", X.T, X.ravel()),
+        (["f32[4,6]{0,1}"], "affine_map<(d0, d1) -> (d0 * 6 + d1)>", X.T, X.ravel()),
+        (["--infer", "numpy:rot90", "--shape", "4,6"], "numpy:flip", np.rot90(X), np.flip(X)),
+        (["--infer", "numpy:rot90", "--shape", "4,6"], "i, j -> j, i", np.rot90(X), X.T),
+    ],
+)
+def test_a_conversion_to_another_layout(capsys, source, target, before, after):
+    assert main([*source, "--emit", "numpy", "--convert-to", target]) == 0
+    exec(capsys.readouterr().out, code := {})
+    assert np.array_equal(code["layout_convert"](before), after)
+
+
+def test_a_target_of_another_shape_is_refused(capsys):
+    assert main(["(4,6):(6,1)", "--emit", "c", "--convert-to", "(6,4):(4,1)"]) == 1
+    assert "--convert-to: the text has the shape (6, 4)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--functions pack",
+        "--loops --grid",
+        "--emit c --dtype int8",
+        "--convert-to 15:1",
+        "--emit c --functions convert",
+    ],
+)
 def test_options_that_do_not_go_together_are_refused(capsys, options):
     with pytest.raises(SystemExit, match="2"):
         main([TEXT, "--shape", "5,3", *options.split()])

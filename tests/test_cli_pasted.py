@@ -6,6 +6,7 @@ import json
 import pytest
 
 import indexalg as ia
+from indexalg import interop
 from tests.test_cli import run
 
 BLOCKED = (
@@ -129,6 +130,19 @@ def test_pasting_changes_nothing(capsys, text, typed):
     texts = [pasting.format(text) for pasting in PASTINGS]
     texts += [text.replace("\n", "\r\n").replace(" ", "\u00a0"), text.replace("->", "\u2192")]
     assert [each for each in texts if results(capsys, each, typed) != clean] == []
+
+
+@pytest.mark.parametrize("pasting", PASTINGS)
+def test_the_readers_take_what_the_command_takes(pasting):
+    for read, text in [
+        (interop.from_cute, "sA: (2,3):(3,1)"),
+        (interop.from_xla, DOMAIN),
+        (interop.from_mlir, f"#map = {SPLIT}"),
+        (lambda text: interop.from_triton(text, (4, 8)), f"#shared = {SHARED}"),
+        (lambda text: interop.from_einops(text, (2, 3, 4)), "a ... -> (a ...)"),
+        (lambda text: interop.from_layout_strings("NC", text), "NC4c"),
+    ]:
+        assert read(pasting.format(text)) == read(text)
 
 
 def test_options_add_to_what_the_text_says(capsys):

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from indexalg.cli.options import read_options
-from indexalg.cli.report import Report, place_of, place_rows, table
-from indexalg.cli.sources import GivenLayout, read_source
+from indexalg.cli.report import Entry, place_of, report, table
+from indexalg.cli.sources import GivenLayout, read_source, read_target
 from indexalg.codegen import emit
 from indexalg.codegen.c_loops import own_c_name
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
@@ -55,10 +55,11 @@ def _loops(layout: Layout, options: Namespace) -> str:
 def _print_code(layout: Layout, options: Namespace) -> None:
     """A map with no inverse is refused, but still gets the function that needs none."""
     language, name = options.emit, options.name
-    if options.functions is not None or language in ("numpy", "torch"):
+    to = None if options.convert_to is None else read_target(options, layout)
+    if options.functions is not None or to is not None or language in ("numpy", "torch"):
         functions = None if options.functions is None else re.findall(r"[^,\s]+", options.functions)
-        dtype = options.dtype or "float32"
-        print(emit(layout, language, name, functions=functions, dtype=dtype).rstrip())
+        dtype = (options.dtype or "float32").removeprefix("torch.")
+        print(emit(layout, language, name, functions=functions, dtype=dtype, to=to).rstrip())
         return
     analysis = analysis_of(layout)
     try:
@@ -82,25 +83,22 @@ def _run(options: Namespace) -> None:
         _print_code(source.layout, options)
         return
 
-    def show(report: Report | None) -> None:
+    def show(entries: list[Entry]) -> None:
         if options.json:
-            with_map = bool(source.notation or options.infer)
-            results = report.as_json(with_map=with_map) if report else {}
+            results = {key: value for entry in entries for key, value in entry.keys.items()}
             if places:
-                results["at"] = [place.as_json() for place in places]
+                results["at"] = [place.keys for place in places]
             print(json.dumps(results | views))
         else:
-            rows = [*(report.rows() if report else []), *place_rows(places)]
-            print("\n\n".join(filter(None, [table(rows), *views.values()])))
+            print("\n\n".join(filter(None, [table([*entries, *places]), *views.values()])))
 
     try:
-        report = Report(source)
+        entries = report(source, is_derived=bool(source.notation or options.infer))
     except IndexAlgError:
         if places or views:  # they need no inverse, and may show why there is none
-            show(None)
+            show([])
         raise
-    with analysis_of(source.layout).refusals():
-        show(report)
+    show(entries)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

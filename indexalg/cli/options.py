@@ -32,6 +32,7 @@ examples:
   indexalg --from NCHW --to NCHW16c --shape 2,30,7,7 --emit c --name blocked
   indexalg --infer my_module:pack_weights --shape N,K --bits 4 --dtype torch.int32
   indexalg --from NCHW --to NCHW16c --shape N,C,H,W --emit c --functions pack,unpack --dtype int8
+  indexalg --from NCHW --to NCHW16c --shape N,C,H,W --emit torch --convert-to NHWC
   indexalg "i, j -> i // 8, j, i % 8" --shape n,n --where "j <= i" --loops
 """
 _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
@@ -105,6 +106,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
         help="print the map, the inverse and the padding as functions; packers in numpy or torch",
     )
     add("--functions", metavar="NAMES", help="which to emit, such as pack,unpack or forward")
+    add("--convert-to", metavar="MAP", help="emit a function that repacks into this other layout")
     add("--name", default="layout", help="how the names of those functions start")
     add("--loops", action="store_true", help="print the loops over the cells; in C with --emit c")
     add("--loop-padding", action="store_true", help="those loops also visit the padding")
@@ -141,13 +143,16 @@ def read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             refuse_options("--infer does not go with --where or --tight")
         if not re.fullmatch(r".+:.+", options.infer):
             refuse_options(f"--infer needs MODULE:FUNCTION, not {quoted(options.infer)}")
-    elif options.dtype is not None and options.functions is None:
-        refuse_options("--dtype describes a packer, so it needs --infer or --functions")
+    elif options.dtype is not None and options.functions is None and options.convert_to is None:
+        refuse_options("--dtype is a packer's, so it needs --infer, --functions or --convert-to")
     if options.codes is not None and options.bits is None:
         refuse_options("--codes says what the bits of an element mean, so it needs --bits")
     options.loops |= options.loop_padding or options.loop_split
-    if options.functions is not None and (options.loops or not options.emit):
-        refuse_options("--functions needs --emit, and does not go with --loops")
+    for name, value in ("--functions", options.functions), ("--convert-to", options.convert_to):
+        if value is not None and (options.loops or not options.emit):
+            refuse_options(f"{name} needs --emit, and does not go with --loops")
+    if options.functions and ("convert" in options.functions) == (options.convert_to is None):
+        refuse_options("convert among --functions and --convert-to need each other")
     source = "--emit" if options.emit else "--loops" if options.loops and not options.json else ""
     if source and (options.explain or options.grid or options.at):
         refuse_options(

@@ -1,9 +1,9 @@
-"""A layout's results, and where `--at` finds an index, as rows of text and as JSON."""
+"""A layout's results, and where `--at` finds an index, each as a row of text and as JSON."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.domain.deciding import is_proved
@@ -16,6 +16,7 @@ from indexalg.errors import IndexAlgError, NotInjectiveError, quoted
 from indexalg.expr.arithmetic import for_indices, row_major_offset, substitute
 from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import (
+    FALSE,
     TRUE,
     Claim,
     Comparison,
@@ -27,55 +28,28 @@ from indexalg.expr.conditions import (
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
-from indexalg.expr.printing import (
-    abbreviated,
-    claim_text,
-    expr_text,
-    in_full,
-    int_or_text,
-    map_text,
-    tuple_text,
-)
+from indexalg.expr.printing import claim_text, expr_text, in_full, int_or_text, tuple_text
 from indexalg.expr.reader import Reader
 from indexalg.layout import Layout, analysis_of, words_of
-from indexalg.maps.analysis import Analysis
-from indexalg.maps.formula import Formula
-from indexalg.maps.words import Words
+from indexalg.maps.analysis import Analysis, Inverse
 
 _MUCH_SMALLER = 32  # times; a block or a tile that is mostly padding seldom costs so much
-ReportRow = tuple[str, str]
 
 
-class Place(NamedTuple):
-    """`offset` counts cells in row-major order. A narrow element starts at `bit` of `word`."""
+class Entry(NamedTuple):
+    """One result: a row of the table, and its keys in JSON, where a table is written out."""
 
-    point: tuple[Expr, ...]
-    cell: tuple[Expr, ...]
-    offset: Expr
-    proviso: Claim  # on the sizes, for the index to be stored
-    word: tuple[Expr, ...] | None = None
-    bit: Expr = 0
+    label: str
+    text: str
+    keys: dict[str, object]
 
-    def as_text(self) -> str:
-        text = f"{tuple_text(self.point)} -> {tuple_text(self.cell)}"
-        if self.word is not None:
-            text += f", from bit {expr_text(self.bit)} of the word {tuple_text(self.word)}"
-        elif len(self.cell) > 1:
-            text += f", at the offset {expr_text(self.offset)}"
-        return text if self.proviso == TRUE else f"{text}, if {claim_text(self.proviso)}"
 
-    def as_json(self) -> dict[str, object]:
-        results: dict[str, object] = {
-            "index": list(map(int_or_text, self.point)),
-            "cell": list(map(int_or_text, self.cell)),
-        }
-        if self.word is None:
-            results["offset"] = int_or_text(self.offset)
-        else:
-            results |= {"word": list(map(int_or_text, self.word)), "bit": int_or_text(self.bit)}
-        if self.proviso != TRUE:
-            results["if"] = claim_text(self.proviso, (), in_full)
-        return results
+def table(entries: Sequence[Entry]) -> str:
+    return "\n".join(f"{label:<19}{text}" for label, text, _ in entries)
+
+
+def _listed(exprs: Sequence[Expr]) -> list[int | str]:
+    return list(map(int_or_text, exprs))
 
 
 def _read_point(text: str, analysis: Analysis) -> tuple[Expr, ...]:
@@ -121,28 +95,30 @@ def _proviso(point: tuple[Expr, ...], analysis: Analysis) -> Claim:
     return conjunction(needed)
 
 
-def place_of(text: str, layout: Layout) -> Place:
+def place_of(text: str, layout: Layout) -> Entry:
+    """The cell, and its offset in row-major order or else the word and the bit where it starts."""
     analysis, words = analysis_of(layout), words_of(layout)
     with analysis.refusals():
         point, scope = _read_point(text, analysis), analysis.domain.sizes.scope
         proviso = _proviso(point, analysis)
-        cell = substitute(analysis.formula.outputs, for_indices(point))
-        offset = row_major_offset(cell, analysis.transformed_shape)
-        *plain, offset = readable(simplify_all(scope, [*cell, offset]))
-        place = Place(point, tuple(plain), offset, proviso)
+        written = substitute(analysis.formula.outputs, for_indices(point))
+        offset = row_major_offset(written, analysis.transformed_shape)
+        *cell, offset = readable(simplify_all(scope, [*written, offset]))
+        row = f"{tuple_text(point)} -> {tuple_text(cell)}"
+        keys: dict[str, object] = {"index": _listed(point), "cell": _listed(cell)}
         if words is None:
-            return place
-        start, width = plain[-1] * words.bits, words.width
-        last, bit = readable([floordiv(scope, start, width), floormod(scope, start, width)])
-        return place._replace(word=(*plain[:-1], last), bit=bit)
-
-
-def table(rows: Sequence[ReportRow]) -> str:
-    return "\n".join(f"{label:<19}{value}" for label, value in rows)
-
-
-def place_rows(places: Sequence[Place]) -> list[ReportRow]:
-    return [("at", place.as_text()) for place in places]
+            row += f", at the offset {expr_text(offset)}" if len(cell) > 1 else ""
+            keys["offset"] = int_or_text(offset)
+        else:
+            start, width = cell[-1] * words.bits, words.width
+            last, bit = readable([floordiv(scope, start, width), floormod(scope, start, width)])
+            word = [*cell[:-1], last]
+            row += f", from bit {expr_text(bit)} of the word {tuple_text(word)}"
+            keys |= {"word": _listed(word), "bit": int_or_text(bit)}
+        if proviso != TRUE:
+            row += f", if {claim_text(proviso)}"
+            keys["if"] = claim_text(proviso, (), in_full)
+    return Entry("at", row, keys)
 
 
 def _much_smaller_shape(analysis: Analysis) -> tuple[int, ...] | None:
@@ -170,84 +146,62 @@ def _share(padded: Expr, cells: Expr) -> str:
     return f"{percent} ({padded} of {cells} cells)"
 
 
-def _short(formula: Formula) -> str:
-    return map_text(formula.names, formula.outputs, formula.separators, abbreviated)
+def _inverse_of(source: GivenLayout) -> tuple[Inverse, Expr, int]:
+    """With the count of padding, and how often each element is held."""
+    analysis = analysis_of(source.layout)
+    try:
+        return analysis.inverse, analysis.padding_count, 1
+    except NotInjectiveError:
+        if not source.is_of_threads or analysis.where:
+            raise
+    # Triton's encodings are linear and onto, so all elements are held equally often.
+    places, elements = evaluate([analysis.domain.count, analysis.cells.count])
+    return analysis.right_inverse(analysis.cells), 0, places // elements
 
 
-class Report:
-    """Making one derives the inverse and the padding, or raises the refusal."""
+def report(source: GivenLayout, is_derived: bool) -> list[Entry]:
+    """All the results, or the refusal. JSON repeats only a formula that `is_derived` by us."""
+    analysis = analysis_of(source.layout)
+    with analysis.refusals():
+        inverse = _inverse_of(source)
+    with analysis.refusals():  # with a budget of its own
+        entries = list(_entries(source, is_derived, *inverse))
+    if (tight := _much_smaller_shape(analysis)) is not None:
+        row = f"{tight} holds it too, with --tight"
+        entries.append(Entry("much smaller", row, {"tight_shape": tight}))
+    return entries
 
-    def __init__(self, source: GivenLayout) -> None:
-        self._notation, self._words = source.notation, words_of(source.layout)
-        self._analysis = analysis = analysis_of(source.layout)
-        self._copies = 1
-        with analysis.refusals():
-            try:
-                self._inverse, self._padded = analysis.inverse, analysis.padding_count
-            except NotInjectiveError:
-                if not source.is_of_threads or analysis.where:
-                    raise
-                # Triton's encodings are linear and onto, so all elements are held equally often.
-                places, elements = evaluate([analysis.domain.count, analysis.cells.count])
-                self._inverse, self._padded = analysis.right_inverse(analysis.cells), 0
-                self._copies = places // elements
-        self._tight = _much_smaller_shape(analysis)
 
-    def _storage_shape(self, words: Words) -> tuple[Expr, ...]:
-        return words.storage_shape(
-            self._analysis.transformed_shape, self._analysis.domain.sizes.scope
-        )
+def _entries(
+    source: GivenLayout, is_derived: bool, inverse: Inverse, padded: Expr, copies: int
+) -> Iterator[Entry]:
+    analysis, words = analysis_of(source.layout), words_of(source.layout)
+    formula, shape = analysis.formula, analysis.shape
+    if source.notation:
+        yield Entry("read as", source.notation, {"notation": source.notation})
+    yield Entry("map", formula.short_text, {"map": formula.text} if is_derived else {})
+    yield Entry("logical shape", tuple_text(shape), {"shape": _listed(shape)} if is_derived else {})
+    if analysis.where:
+        yield _claim("stored where", "where", conjunction(analysis.where), formula.names)
+    shape = analysis.transformed_shape
+    yield Entry("transformed shape", tuple_text(shape), {"transformed_shape": _listed(shape)})
+    if words:
+        shape = analysis.storage_shape(words)
+        kind = f"{words.codes} codes" if words.codes else "elements"
+        row = f"{tuple_text(shape)} of {words.word}, with {words.bits}-bit {kind}"
+        keys = {key: value for key, value in words._asdict().items() if value}
+        yield Entry("storage shape", row, {"storage_shape": _listed(shape), **keys})
+    if copies > 1:
+        yield Entry("copies", f"each element is held {copies} times", {"copies": copies})
+    label, back = "right inverse" if copies > 1 else "inverse", inverse.formula
+    yield Entry(label, back.short_text, {label.replace(" ", "_"): back.text})
+    padding = _claim("padding", "padding", inverse.padding, back.names)
+    yield padding._replace(text="none") if inverse.padding == FALSE else padding
+    share = _share(padded, analysis.cells.count)
+    yield Entry("share of padding", share, {"padding_count": int_or_text(padded)})
+    if assumed := analysis.assumptions:
+        yield Entry("assuming", "; ".join(assumed), {"assumptions": assumed})
 
-    def rows(self) -> list[ReportRow]:
-        analysis, inverse = self._analysis, self._inverse
-        rows: dict[str, str] = {"read as": self._notation} if self._notation else {}
-        rows |= {"map": _short(analysis.formula), "logical shape": tuple_text(analysis.shape)}
-        if analysis.where:
-            rows["stored where"] = claim_text(conjunction(analysis.where), analysis.formula.names)
-        rows["transformed shape"] = tuple_text(analysis.transformed_shape)
-        if words := self._words:
-            shape = tuple_text(self._storage_shape(words))
-            kind = f"{words.codes} codes" if words.codes else "elements"
-            rows["storage shape"] = f"{shape} of {words.word}, with {words.bits}-bit {kind}"
-        if self._copies == 1:
-            rows["inverse"] = _short(inverse.formula)
-        else:
-            rows["copies"] = f"each element is held {self._copies} times"
-            rows["right inverse"] = _short(inverse.formula)
-        padding = claim_text(inverse.padding, inverse.formula.names)
-        rows["padding"] = "none" if padding == "False" else padding
-        rows["share of padding"] = _share(self._padded, analysis.cells.count)
-        if analysis.assumptions:
-            rows["assuming"] = "; ".join(analysis.assumptions)
-        if self._tight is not None:
-            rows["much smaller"] = f"{self._tight} holds it too, with --tight"
-        return list(rows.items())
 
-    def as_json(self, *, with_map: bool) -> dict[str, object]:
-        """Here a table is written out. `with_map` is for a caller who has not seen the formula."""
-        analysis, inverse = self._analysis, self._inverse
-        results: dict[str, object] = {"notation": self._notation} if self._notation else {}
-        if with_map:
-            results |= {
-                "map": analysis.formula.text,
-                "shape": list(map(int_or_text, analysis.shape)),
-            }
-        if analysis.where:
-            results["where"] = claim_text(
-                conjunction(analysis.where), analysis.formula.names, in_full
-            )
-        results["transformed_shape"] = list(map(int_or_text, analysis.transformed_shape))
-        if words := self._words:
-            results["storage_shape"] = list(map(int_or_text, self._storage_shape(words)))
-            results |= {key: value for key, value in words._asdict().items() if value}
-        if self._copies == 1:
-            results["inverse"] = inverse.formula.text
-        else:
-            results |= {"copies": self._copies, "right_inverse": inverse.formula.text}
-        results["padding"] = claim_text(inverse.padding, inverse.formula.names, in_full)
-        results["padding_count"] = int_or_text(self._padded)
-        if analysis.assumptions:
-            results["assumptions"] = list(analysis.assumptions)
-        if self._tight is not None:
-            results["tight_shape"] = list(self._tight)
-        return results
+def _claim(label: str, key: str, claim: Claim, names: Sequence[str]) -> Entry:
+    return Entry(label, claim_text(claim, names), {key: claim_text(claim, names, in_full)})

@@ -20,27 +20,21 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.form import has_indices, size_names
-from indexalg.expr.from_text import clean, limited
-from indexalg.expr.printing import claim_text, in_full, int_or_text, tuple_text
+from indexalg.expr.from_text import clean
+from indexalg.expr.printing import claim_text, expr_text, in_full, int_or_text, tuple_text
 from indexalg.expr.reader import Reader
-from indexalg.index_map import IndexMap, formula_of
+from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.inference import infer
-from indexalg.interop import from_cute, from_layout_strings, from_mlir, from_triton, from_xla
-from indexalg.interop.mlir import PACK, split_shape, without_comments
+from indexalg.interop import from_cute, from_layout_strings, from_triton, from_xla
+from indexalg.interop.cute import without_label
+from indexalg.interop.mlir import PACK, read_mlir
+from indexalg.interop.mlir_text import without_comments
+from indexalg.interop.scanner import unwrapped
 from indexalg.interop.triton_layouts import shape_in_triton
 from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where
 
 NotationName = Literal["CuTe", "MLIR", "Triton", "XLA"]
-
-_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
-_INVISIBLE = re.compile("[\ufeff\u200b]")
-_STOP = re.compile(r"(?:[;,]|(?<=[])}>\"'`\u2019\u201d])\.)\Z")  # of a statement or a sentence
-_FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
-_COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
-_LABEL = re.compile(r"[A-Za-z][\w .]*(?::(?!:)|=)(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
-_TYPE = re.compile(r"(?:\btensor|\bmemref|!\w+\.memdesc)\s*<")
-_LOCATION = re.compile(r"\sloc\(")
 
 _TRITON = re.compile(
     r"\b(?:ttg|ttng|tt|triton_gpu|triton_nvidia_gpu)\.\w+ ?<|^tensor ?< ?\d+x|^#(?!map)\w+$"
@@ -52,37 +46,6 @@ _AFFINE_HEAD = re.compile(r"(?:#[\w$.-]+ ?= ?)?\([^()]*\) ?(\[[^\]]*\])? ?(\{[^}
 _AFFINE_WORD = re.compile(r"[\w)] (?:floordiv|ceildiv|mod)\b")
 _CUTE = re.compile(r"\bcute[.:]|^\(? ?(?:S|Sw|Swizzle) ?[<(]|ptr ?[<[(]|tmem_\[|ArithTuple")
 _NUMBER = r"_?-?\d+\b|\?"
-
-
-def _unwrapped(text: str) -> str:
-    """Without what a copy from a chat, a document or source code brings along."""
-    text = _COMMENT.sub("", _INVISIBLE.sub("", limited(text)))
-    text = _STOP.sub("", text.strip())
-    if fenced := _FENCED.fullmatch(text):
-        return fenced[1].strip()
-    if len(text) > 1 and text[0] in _QUOTES and text[-1] in _QUOTES:
-        return text.strip(_QUOTES).strip()
-    return text
-
-
-def _without_label(text: str) -> str:
-    """A CuTe layout without the name that a program printed before it."""
-    label = _LABEL.match(text)
-    return text[label.end() :] if label else text
-
-
-def _without_operation(text: str) -> str:
-    """The last line, such as `%1 = tt.load %0 : TYPE loc(#loc3)`, cut down to its `TYPE`.
-
-    A line with several types is left for the notation's reader, as any of them may be meant.
-    """
-    aliases, newline, line = text.rpartition("\n")
-    types = list(_TYPE.finditer(line))
-    if len(types) != 1 or PACK.search(text):
-        return text
-    if line.lstrip().startswith("%"):
-        line = line[types[0].start() :]
-    return aliases + newline + _LOCATION.split(line)[0]
 
 
 def _is_cute(text: str) -> bool:
@@ -117,7 +80,7 @@ def _notation_of(text: str) -> NotationName | None:
             return "XLA"
         is_spelled_out = _AFFINE_WORD.search(line) and "//" not in line and "%" not in line
         return "MLIR" if head[1] or is_spelled_out or line.startswith("#") else None
-    return "CuTe" if _is_cute(clean(_without_label(text))) else None
+    return "CuTe" if _is_cute(clean(without_label(text))) else None
 
 
 class GivenLayout(NamedTuple):
@@ -135,10 +98,6 @@ def _typed_shape(options: Namespace, rank: int, subject: str) -> list[str]:
     if options.shape is None:
         refuse_options(f"{subject} has no shape of its own, so it needs --shape")
     return read_tuple(options.shape, rank)
-
-
-def _typed_numbers(options: Namespace, subject: str) -> Any:
-    return _typed_shape(options, 1, subject)  # numbers need no rank to be told apart
 
 
 def _check_names_indices(conditions: list[str], names: tuple[str, ...]) -> None:
@@ -206,49 +165,41 @@ def _of_pasted(pasted: Layout, options: Namespace, shape: str | None = None) -> 
     )
 
 
-def _of_cute(text: str, options: Namespace) -> Layout:
-    return _of_pasted(from_cute(_without_label(text)), options, options.shape)
-
-
-def _of_xla(text: str, options: Namespace) -> Layout:
-    return _of_pasted(from_xla(text), options, options.shape)
-
-
 def _of_mlir(text: str, options: Namespace) -> Layout:
-    text, shape = split_shape(_without_operation(text))
+    formula, shape = read_mlir(text)
     if shape is None:
-        return _of_map(from_mlir(text), options, "an affine_map")
-    index_map = from_mlir(text)
-    if clashes := set(shape).intersection(size_names(formula_of(index_map).outputs)):
+        return _of_map(index_map_of(formula), options, "an affine_map")
+    if clashes := set(size_names(shape)).intersection(size_names(formula.outputs)):
         raise IndexAlgError(
             f"a `?` of the type is called {min(clashes)}, and so is a symbol of its map; "
             "rename the symbol"
         )
-    return _of_pasted(Layout(index_map, shape), options, options.shape)
+    pasted = Layout(index_map_of(formula), Reader().results(shape))
+    return _of_pasted(pasted, options, options.shape)
 
 
 def _of_triton(text: str, options: Namespace) -> Layout:
     """`--shape` is that of the tile, which for a thread layout is the transformed shape."""
-    text = _without_operation(text)
-    tile = shape_in_triton(text)
+    tile: Any = shape_in_triton(text)
     if tile is None or options.shape is not None:
-        tile = _typed_numbers(options, "this Triton encoding")
+        tile = _typed_shape(options, 1, "this Triton encoding")  # numbers need no rank
     return _of_pasted(from_triton(text, tile), options)
-
-
-_READERS = {"CuTe": _of_cute, "MLIR": _of_mlir, "Triton": _of_triton, "XLA": _of_xla}
 
 
 def _of_text(options: Namespace) -> GivenLayout:
     """Whatever reads as a formula is one."""
-    text = _unwrapped(options.map)
+    text = unwrapped(options.map)
     try:
         index_map = IndexMap.parse(text)
     except IndexAlgError:
         if (notation := _notation_of(text)) is None:
             raise
-        return GivenLayout(_READERS[notation](text, options), notation)
-    return GivenLayout(_of_map(index_map, options, "a formula"))
+    else:
+        return GivenLayout(_of_map(index_map, options, "a formula"))
+    if notation in ("CuTe", "XLA"):
+        pasted = from_cute(text) if notation == "CuTe" else from_xla(text)
+        return GivenLayout(_of_pasted(pasted, options, options.shape), notation)
+    return GivenLayout((_of_mlir if notation == "MLIR" else _of_triton)(text, options), notation)
 
 
 def _of_packer(options: Namespace) -> Layout:
@@ -279,3 +230,20 @@ def read_source(options: Namespace) -> GivenLayout:
         index_map = from_layout_strings(options.source, options.target)
         return GivenLayout(_of_map(index_map, options, "a layout string"))
     return _of_text(options)
+
+
+def read_target(options: Namespace, source: Layout) -> Layout:
+    """The layout of `--convert-to`, on the shape of `source` and under the same options."""
+    shape = ", ".join([expr_text(extent, (), in_full) for extent in analysis_of(source).shape])
+    text, target = options.convert_to, Namespace(**vars(options) | {"shape": f"({shape})"})
+    is_name = re.fullmatch(r"[\w.:\[\]]+", text.strip())
+    if is_name and options.infer is not None:
+        target.infer = text.strip()
+    elif is_name and options.source is not None:
+        target.target = text
+    else:
+        target.map, target.infer = text, None
+    try:
+        return read_source(target).layout
+    except IndexAlgError as refusal:
+        raise IndexAlgError(f"--convert-to: {refusal}") from None

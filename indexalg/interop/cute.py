@@ -19,7 +19,7 @@ from indexalg.expr.printing import point_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader, integer_at_least, sequence
 from indexalg.expr.symbols import is_name, name_of, unique_names
 from indexalg.index_map import index_map_of
-from indexalg.interop.scanner import Scanner, split
+from indexalg.interop.scanner import Scanner, split, unwrapped
 from indexalg.layout import Layout, analysis_of, layout_of
 from indexalg.limits import MAX_RANK, MAX_SHIFT
 from indexalg.maps.analysis import Analysis
@@ -34,6 +34,7 @@ _DSL_TYPE = r"[a-z]+(?P<bits>[0-9]+)\w*"
 _NO_ADDRESS = re.compile(r"(?![0-9A-Fa-f]+$)[A-Za-z_]\w*|\(nil\)|(0x)?(\.\.\.|\u2026)")
 _BASE_OF_BYTES = 4  # the hardware swizzles units of 16 bytes
 _DYNAMIC = r"\?(?:\{(?:[iu][0-9]+)? ?(?:div ?= ?([0-9]+))?\})?"
+_LABEL = re.compile(r"\A[A-Za-z][\w .]*(?::(?!:)|=)(?=[^:]+:)")  # as in `sA: (8,8):(8,1)`
 _OPERATOR = r"\*\*|//|<<|[-+*%/]"
 # What may stand before a layout, and what then ends it. `print_tensor` goes on to the elements.
 _WRAPPERS = {
@@ -204,10 +205,10 @@ _Shape: TypeAlias = "Expr | list[_Shape]"
 _Path: TypeAlias = tuple[int, ...]  # to an entry of a nested coordinate; `()` is a plain offset
 
 
-class _Leaf(NamedTuple):
+class Leaf(NamedTuple):
     extent: Expr
     stride: Expr
-    path: _Path  # `4@1@0` has the stride 4, in entry 1 of entry 0
+    path: _Path = ()  # `4@1@0` has the stride 4, in entry 1 of entry 0
 
 
 def _flattened(nested: _Shape, path: _Path = ()) -> Iterator[tuple[_Path, Expr]]:
@@ -305,16 +306,16 @@ class _LayoutReader:
         scanner.expect(rf"[)}}] ?{_THEN}" if is_counted else _THEN, "`o` and a layout")
         return dict(_flattened(origin))
 
-    def _stride(self, extent: Expr) -> _Leaf:
+    def _stride(self, extent: Expr) -> Leaf:
         scanner = self._scanner
         stride, path = self._number("s", "a stride, nested as the shape is"), []
         while entry := scanner.accept("@ ?([0-9]+)"):
             path.append(scanner.integer(entry, 1))
             if sum(path) + len(path) > MAX_RANK:
                 raise scanner.refusal(f"the rank is past the limit of {MAX_RANK}", entry.start())
-        return _Leaf(extent, stride, tuple(reversed(path)))
+        return Leaf(extent, stride, tuple(reversed(path)))
 
-    def _strides(self, shape: _Shape) -> list[list[_Leaf]]:
+    def _strides(self, shape: _Shape) -> list[list[Leaf]]:
         """The leaves of each mode of `shape`, with strides that are nested as it is."""
         scanner = self._scanner
         if not isinstance(shape, list):
@@ -328,7 +329,13 @@ class _LayoutReader:
         scanner.expect(r",? ?\)", f"`)` after a stride for each of {len(shape)} modes")
         return modes
 
-    def modes(self) -> list[list[_Leaf]]:
+    def shape(self) -> list[Expr]:
+        """The size of each mode of a shape that has no strides."""
+        shape = self._nested("n", "an extent or `(`")
+        modes = shape if isinstance(shape, list) else [shape]
+        return [math.prod([extent for _, extent in _flattened(mode)]) for mode in modes]
+
+    def modes(self) -> list[list[Leaf]]:
         """The leaves of each mode, fastest first."""
         scanner = self._scanner
         # Brackets may enclose both the shape and the strides, as in `((2,4):(1,2))`.
@@ -357,7 +364,8 @@ def _entries(paths: set[_Path]) -> list[_Path]:
     ]
 
 
-def _outputs(origin: dict[_Path, Expr], modes: list[list[_Leaf]]) -> list[Expr]:
+def outputs_of(origin: dict[_Path, Expr], modes: list[list[Leaf]]) -> list[Expr]:
+    """The offset, or each entry of the coordinate, with an index for each mode."""
     terms = list(origin.items())
     for position, leaves in enumerate(modes):
         # An extent of 1 adds nothing to the offset, so its stride must not widen the shape.
@@ -374,8 +382,13 @@ def _outputs(origin: dict[_Path, Expr], modes: list[list[_Leaf]]) -> list[Expr]:
     return list(outputs.values())
 
 
+def without_label(text: str) -> str:
+    """Without the name that a program printed before the layout."""
+    return _LABEL.sub("", unwrapped(text))
+
+
 def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: int | None) -> Layout:
-    scanner = Scanner(text, "CuTe layout")
+    scanner = Scanner(without_label(text), "CuTe layout")
     if itemsize is not None:
         itemsize = integer_at_least(1, itemsize, "itemsize")
     scanner.accept(r"![\w$.]+ ?=")  # the alias of a type, in a dump of the DSL's MLIR
@@ -396,7 +409,7 @@ def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: int | None) -
     scanner.finish()
     names = [f"i{position}" for position in range(len(modes))]
     check_index_names(names)
-    outputs = _outputs(origin, modes)
+    outputs = outputs_of(origin, modes)
     if scramble is not None:
         if len(outputs) > 1:
             raise scanner.refusal("a swizzle acts on an offset, and these are coordinates", 0)
@@ -404,6 +417,18 @@ def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: int | None) -
     shape = [math.prod([leaf.extent for leaf in leaves]) for leaves in modes]
     formula = Formula.of_items(names, outputs, {})
     return Layout(index_map_of(formula), Reader().results(shape), assume=reader.assumed)
+
+
+def _read_tile(tile: Any) -> tuple[Expr, ...]:
+    """From a sequence of extents, or from a shape as CuTe prints it."""
+    if not isinstance(tile, str):
+        return Reader().shape(tile)
+    scanner = Scanner(tile, "tile")
+    if "?" in scanner.text:
+        raise scanner.refusal("write a number or a size for the `?`", scanner.text.index("?"))
+    extents = _LayoutReader(scanner).shape()
+    scanner.expect("$", "the end of a shape such as `(_16,_8)`")
+    return tuple(extents)
 
 
 def _with_outputs(layout: Layout, outputs: Sequence[Expr]) -> Layout:
@@ -454,7 +479,7 @@ def from_cute(
     swizzle: Sequence[int] | None = None,
     *,
     itemsize: int | None = None,
-    tile: Sequence[ExprLike] | None = None,
+    tile: Sequence[ExprLike] | str | None = None,
 ) -> Layout:
     """Read a layout of CuTe.
 
@@ -464,8 +489,8 @@ def from_cute(
         swizzle: `(bits, base, shift)` on elements, for a text that has no swizzle of its own.
         itemsize: The bytes in an element. The CuTe DSL's `S<bits,base,shift>` needs it if `base` is
             at least 4 and no pointer gives the type, as that swizzle acts on bytes.
-        tile: The shape of a column-major tile, such as `(M, N)`, into whose coordinates the offset
-            is cut. That makes a thread layout of an atom's `(thread, value)` layout.
+        tile: The shape of a column-major tile, such as `(M, N)` or `"(_16,_8)"`, into whose
+            coordinates the offset is cut. That makes a thread layout of an atom's layout.
 
     Returns:
         The layout with one index for each top-level mode, and the offset as its one output. Basis
@@ -490,7 +515,7 @@ def from_cute(
         layout = _read_text(str(text), swizzle, itemsize)
     if tile is None:
         return layout
-    if not (extents := Reader().shape(tile)):
+    if not (extents := _read_tile(tile)):
         raise IndexAlgError("tile needs at least one extent")
     cut = analysis_of(_cut(layout, extents, "the tile"))
     names = ("thread", "value") if len(cut.shape) == 2 else cut.formula.names

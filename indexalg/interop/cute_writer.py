@@ -18,8 +18,7 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, atoms_of, index, linear, size_names
 from indexalg.expr.operators import XOR, Operator
 from indexalg.expr.printing import expr_text, in_full, stride_rank
-from indexalg.interop.cute import Swizzle
-from indexalg.interop.scanner import split
+from indexalg.interop.cute import Leaf, Swizzle, outputs_of
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.digits import as_digits
 from indexalg.iterators.equivalence import find_difference
@@ -30,33 +29,24 @@ from indexalg.maps.analysis import Analysis
 _NO_SWIZZLE = Swizzle(0, 0, 0)
 
 
-class _Leaf(NamedTuple):
-    extent: Expr
-    stride: Expr
-
-
 class _Strided(NamedTuple):
     """An offset, and the leaves of each mode, fastest first."""
 
     offset: Expr
-    modes: list[list[_Leaf]]
+    modes: list[list[Leaf]]
 
     def expr(self) -> Expr:
-        total = self.offset
-        for position, leaves in enumerate(self.modes):
-            digits = split(index(position), [leaf.extent for leaf in reversed(leaves[:-1])])
-            total += sum([digit * leaf.stride for digit, leaf in zip(digits, reversed(leaves))])
-        return total
+        return outputs_of({(): self.offset}, self.modes)[0]
 
 
-def _coalesced(leaves: Sequence[_Leaf]) -> list[_Leaf]:
-    merged: list[_Leaf] = []
+def _coalesced(leaves: Sequence[Leaf]) -> list[Leaf]:
+    merged: list[Leaf] = []
     for leaf in leaves:
         if merged and leaf.stride == merged[-1].extent * merged[-1].stride:
-            merged[-1] = _Leaf(merged[-1].extent * leaf.extent, merged[-1].stride)
+            merged[-1] = Leaf(merged[-1].extent * leaf.extent, merged[-1].stride)
         elif leaf.extent != 1:
             merged.append(leaf)
-    return merged or [_Leaf(1, 0)]
+    return merged or [Leaf(1, 0)]
 
 
 def _from_digits(expr: Expr, analysis: Analysis) -> _Strided | None:
@@ -76,7 +66,7 @@ def _from_digits(expr: Expr, analysis: Analysis) -> _Strided | None:
                 if floormod(known, end, place) != 0:
                     return None
                 count = floordiv(known, end, place)
-            leaves.append(_Leaf(count, stride))
+            leaves.append(Leaf(count, stride))
             place = end
         modes.append(_coalesced(leaves))
     return _Strided(linear(expr)[1], modes)
@@ -95,9 +85,9 @@ def _from_values(value_at: Callable[[Point], int], shape: Point) -> _Strided:
                     break
                 if value_at((*before, place * count, *after)) - offset != stride * count:
                     break
-            leaves.append(_Leaf(count, stride))
+            leaves.append(Leaf(count, stride))
             place, left = place * count, left // count
-        modes.append(leaves or [_Leaf(1, 0)])
+        modes.append(leaves or [Leaf(1, 0)])
     return _Strided(offset, modes)
 
 
@@ -148,7 +138,7 @@ def _of_static(analysis: Analysis) -> str | None:
 def _value(strided: _Strided, point: Point) -> Expr:
     total = strided.offset
     for number, leaves in zip(point, strided.modes):
-        for extent, stride in leaves:
+        for extent, stride, _ in leaves:
             assert isinstance(extent, int)
             number, digit = divmod(number, extent)
             total += digit * stride

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from indexalg.algebra.domain.domain import Domain
@@ -22,25 +23,20 @@ from indexalg.expr.form import (
     size_atom,
     size_names,
 )
-from indexalg.expr.from_text import limited
 from indexalg.expr.operators import DIV, MOD, Operator
 from indexalg.expr.printing import Walk, expr_text
 from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.interop.mlir_text import MlirScanner
 from indexalg.interop.scanner import Scanner, split
 from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
 from indexalg.maps.formula import Formula, Refusals
 
 _T = TypeVar("_T")
 _IDENTIFIER = r"(?!(?:floordiv|ceildiv|mod)(?![\w$.]))[A-Za-z_][A-Za-z0-9_$.]*"
-_ALIAS = re.compile(r"\A[^\w#]*#[\w$.-]+\s*=")
 PACK = re.compile(r"\b(?:linalg|tensor)\.(un)?pack\b")  # it was once in the tensor dialect
 _VALUE = r"%([\w$.-]+(?:#[0-9]+)?)"
-_MEMREF = re.compile(
-    r"memref\s*<\s*(?P<shape>(?:(?:[0-9]+|\?)x)*)[a-w]\w*\s*,\s*"
-    r"(?:(?P<alias>#[\w$.-]+)|(?P<map>affine_map\s*<[^<>]*->[^<>]*>))\s*(?:,\s*[0-9]+\s*)?>\s*\Z"
-)
 
 
 class AffineReader:
@@ -50,7 +46,22 @@ class AffineReader:
         self._scanner = scanner
         self.values: dict[str, Expr] = {}
 
-    def declaration(self) -> str:
+    def declarations(self, *brackets: str) -> list[list[str]]:
+        """The dimensions, and the names within each further pair of `brackets`, if it is there."""
+        scanner = self._scanner
+        scanner.expect(r"\(", "`(` and the dimensions")
+        groups = [scanner.items(")", self._declaration)]
+        for pair in brackets:
+            is_there = scanner.accept(re.escape(pair[0]))
+            groups.append(scanner.items(pair[1], self._declaration) if is_there else [])
+        return groups
+
+    def results(self) -> list[Expr]:
+        self._scanner.expect("->", "`->`")
+        self._scanner.expect(r"\(", "`(` and the results")
+        return self._scanner.items(")", self.sum)
+
+    def _declaration(self) -> str:
         name = self._scanner.expect(_IDENTIFIER, "a name")
         if name[0] in self.values:
             raise self._scanner.refusal(f"{name[0]} is declared twice", name.start())
@@ -107,123 +118,105 @@ class AffineReader:
         return self.values[name[0]]
 
 
-def _read_map(text: str) -> Formula:
-    text = _ALIAS.sub("", without_comments(text))
-    if "#" in text:  # the scanner would take the rest of its line for a comment
-        raise IndexAlgError(f"give one affine_map, without {text[text.index('#') :]!r:.60}")
-    scanner = Scanner(text, "affine_map")
+def _read_map(scanner: Scanner) -> Formula:
     reader = AffineReader(scanner)
     is_attribute = scanner.accept("affine_map ?<")
-    scanner.expect(r"\(", "`(` and the dimensions")
-    dimensions = scanner.items(")", reader.declaration)
-    symbols = scanner.items("]", reader.declaration) if scanner.accept(r"\[") else []
+    dimensions, symbols = reader.declarations("[]")
     reader.values.update({name: index(k) for k, name in enumerate(dimensions)})
     valid_first = sorted(symbols, key=lambda name: not is_name(name))  # those keep their names
     sizes = dict(zip(valid_first, unique_names(valid_first, ())))
     reader.values.update({symbol: size(name) for symbol, name in sizes.items()})
-    scanner.expect("->", "`->`")
-    scanner.expect(r"\(", "`(` and the results")
-    outputs = scanner.items(")", reader.sum)
+    outputs = reader.results()
     if is_attribute:
         scanner.expect(">", "`>`")
-    scanner.finish()
     order = tuple([sizes[symbol] for symbol in symbols])
     return Formula.of_items(dimensions, outputs, {})._replace(size_order=order)
 
 
 class _PackReader:
-    """A `linalg.pack`, with `None` for an extent that its types leave open."""
-
     def __init__(self, text: str) -> None:
-        operation, *others = PACK.finditer(text)
+        self.scanner = scanner = MlirScanner(text, "pack")
+        operation, *others = PACK.finditer(scanner.text)
         if others:
             raise IndexAlgError(f"the text has {len(others) + 1} packs; pass the one that you mean")
         if operation[1]:
             raise IndexAlgError("an unpack undoes the pack with the same attributes; pass that")
-        self.scanner = scanner = Scanner(text[operation.start() :], "pack", has_hashes=True)
+        self.start = scanner.position = operation.start()
         scanner.expect(rf"[\w.]+ ?{_VALUE}", "the operation and its source, as `linalg.pack %a`")
         scanner.accept(r"padding_value ?\([^()]*\)")
         has_order = scanner.sees("outer_dims_perm")
-        self.order = self._list("outer_dims_perm", self._number) if has_order else []
-        self.axes = self._list("inner_dims_pos", self._number)
+        self.order = self._list("outer_dims_perm", scanner.number) if has_order else []
+        self.axes = self._list("inner_dims_pos", scanner.number)
         self._sizes: dict[str, str] = {}
         self.tiles = self._list("inner_tiles", self._tile)
         scanner.expect(rf"into ?{_VALUE} ?(?:\{{.*\}} ?)?:", "`into`, the destination and `:`")
         self.source = self._type()
         scanner.expect("->", "`->`")
         self.result = self._type()
-        scanner.expect(r"(?:loc\(.*\))?[ `\"'.;]*$", "the end of the text")
+        scanner.finish()
 
     def _list(self, name: str, read_item: Callable[[], _T]) -> list[_T]:
         self.scanner.expect(rf"{name} ?= ?\[", f"`{name} = [...]`")
         return self.scanner.items("]", read_item)
 
-    def _number(self) -> int:
-        return self.scanner.integer(self.scanner.expect("[0-9]+", "a number"))
-
     def _tile(self) -> Expr:
         """A value such as `%t` is a size."""
         if not (value := self.scanner.accept(_VALUE)):
-            return self._number()
+            return self.scanner.number()
         if value[1] not in self._sizes:
             wish = value[1] if is_name(value[1]) else f"s{len(self._sizes)}"
             (self._sizes[value[1]],) = unique_names([wish], set(self._sizes.values()))
         return size(self._sizes[value[1]])
 
-    def _type(self) -> list[int | None]:
-        pattern = r"(?:tensor|memref) ?< ?((?:(?:[0-9]+|\?)x)*)[a-w!](?:[^<>]|<[^<>]*>)*>"
-        extents = self.scanner.expect(pattern, "a type such as `tensor<4x8xf32>`")[1]
-        each = re.finditer(r"[0-9]+|\?", extents)
-        return [None if x[0] == "?" else self.scanner.integer(x) for x in each]
+    def _type(self) -> tuple[Expr, ...]:
+        shape = self.scanner.start_of_type()
+        self.scanner.expect("(?:[^<>]|<[^<>]*>)*>", "`>`")
+        return shape
 
 
-def _read_pack(text: str) -> tuple[Formula, list[int | None]]:
+def _read_pack(text: str) -> tuple[Formula, tuple[Expr, ...]]:
     """The map of a `linalg.pack`, and the shape of its source."""
-    pack = _PackReader(without_comments(text))
-    rank, refusal = len(pack.source), pack.scanner.refusal
+    pack = _PackReader(text)
+    rank, refusal = len(pack.source), partial(pack.scanner.refusal, position=pack.start)
     order, tiles = pack.order or list(range(rank)), dict(zip(pack.axes, pack.tiles))
     if sorted(order) != list(range(rank)):
-        raise refusal(f"outer_dims_perm is no order of the {rank} axes of the source", 0)
+        raise refusal(f"outer_dims_perm is no order of the {rank} axes of the source")
     if not len(tiles) == len(pack.axes) == len(pack.tiles) or not set(tiles) <= set(order):
-        raise refusal("inner_dims_pos needs a different axis of the source for each tile", 0)
+        raise refusal("inner_dims_pos needs a different axis of the source for each tile")
     if 0 in pack.tiles:
-        raise refusal("a tile holds at least 1 element", 0)
+        raise refusal("a tile holds at least 1 element")
     outer: list[Expr] = [index(axis) for axis in range(rank)]
     inner, counts = [], list(pack.source)
     for axis, tile in tiles.items():
         outer[axis], within = split(index(axis), [tile])
         inner.append(within)
-        count = counts[axis]
-        counts[axis] = -(-count // tile) if count is not None and isinstance(tile, int) else None
+        counts[axis] = ceiling_division(counts[axis], tile)
     needed = [*[counts[axis] for axis in order], *pack.tiles]
     if len(needed) != len(pack.result) or any(
-        isinstance(mine, int) and theirs not in (mine, None)
+        isinstance(mine, int) and isinstance(theirs, int) and mine != theirs
         for mine, theirs in zip(needed, pack.result)
     ):
         shape = "x".join([str(each) if isinstance(each, int) else "?" for each in needed])
-        raise refusal(f"its result would have the shape {shape}, which its type does not say", 0)
+        raise refusal(f"its result would have the shape {shape}, which its type does not say")
     names = [f"d{axis}" for axis in range(rank)]
     return Formula.of_items(names, [*[outer[axis] for axis in order], *inner], {}), pack.source
 
 
-def without_comments(text: str) -> str:
-    """`//` starts a comment. In `(d0 // 2)` it was meant to divide, so it stays for the error."""
-    depth, lines = 0, []
-    for line in limited(text).splitlines():
-        code, _, comment = line.partition("//")
-        depth += code.count("(") - code.count(")")
-        is_division = depth > 0 and comment.count(")") > comment.count("(")
-        lines.append(line if is_division else code)
-    return "\n".join(lines)
-
-
 @depth_limited
+def read_mlir(text: str) -> tuple[Formula, tuple[Expr, ...] | None]:
+    """The map, and the shape if the text has a pack's or a memref's."""
+    scanner = MlirScanner(text, "affine_map")
+    if PACK.search(scanner.text):
+        return _read_pack(text)
+    return scanner.whole(partial(_read_map, scanner), "an affine_map")
+
+
 def from_mlir(text: str) -> IndexMap:
     """Read an `affine_map` or a `linalg.pack` of MLIR.
 
     Args:
-        text: An affine or semi-affine map, with or without `#alias =` and `affine_map<...>`; or
-            one `linalg.pack` with its types.
+        text: An affine or semi-affine map, with or without `affine_map<...>`; an alias or a memref
+            type, after the lines that define aliases; or one `linalg.pack` with its types.
 
     Returns:
         The map whose indices are the dimensions, and whose sizes are the symbols. For a pack, it
@@ -235,36 +228,7 @@ def from_mlir(text: str) -> IndexMap:
     >>> print(from_mlir("#map = affine_map<(d0, d1)[s0] -> (d0 floordiv 4, d0 mod 4 + d1 * s0)>"))
     lambda d0, d1: [d0//4, s0*d1 + d0 % 4]
     """
-    is_pack = PACK.search(without_comments(text))
-    return index_map_of(_read_pack(text)[0] if is_pack else _read_map(text))
-
-
-def _named(extents: Sequence[object]) -> list[str]:
-    return [f"n{axis}" if n in (None, "?") else str(n) for axis, n in enumerate(extents)]
-
-
-def split_shape(text: str) -> tuple[str, list[str] | None]:
-    """The text of the map, and the shape if it has a pack's or a memref's. `?` is a new size."""
-    text = without_comments(text)
-    if PACK.search(text):
-        return text, _named(_read_pack(text)[1])
-    count = len(re.findall(r"\bmemref\s*<", text))
-    if not count:
-        return text, None
-    if count > 1:
-        raise IndexAlgError(f"the text has {count} memref types; pass the one that you mean")
-    memref = _MEMREF.search(text)
-    if memref is None:
-        raise IndexAlgError(
-            "a memref is read with an affine_map as its layout, as in memref<4x8xf32, #map>"
-        )
-    shape = _named(memref["shape"].split("x")[:-1])
-    if alias := memref["alias"]:
-        definition = re.search(rf"{re.escape(alias)}\s*=([^#]*)", text[: memref.start()])
-        if definition is None:
-            raise IndexAlgError(f"{alias} is not defined; put its line `{alias} = ...` first")
-        return definition[1], shape
-    return memref["map"], shape
+    return index_map_of(read_mlir(text)[0])
 
 
 def _cannot_express(what: str) -> IndexAlgError:

@@ -1,4 +1,4 @@
-"""What the readers share: a cursor whose refusals point at the place, and mixed radices."""
+"""What the readers share: pasted text, a cursor whose refusals point at the place, and radices."""
 
 from __future__ import annotations
 
@@ -15,7 +15,22 @@ from indexalg.limits import MAX_INTEGER_BITS
 
 _T = TypeVar("_T")
 _HASH = "\N{FULLWIDTH NUMBER SIGN}"
-_QUOTED = re.compile("""["'`\u2018\u201c] ?(.*?) ?["'`\u2019\u201d]""")
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_INVISIBLE = re.compile("[\ufeff\u200b]")
+_STOP = re.compile(r"(?:[;,]|(?<=[])}>\"'`\u2019\u201d])\.)\Z")  # of a statement or a sentence
+_FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
+_COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
+
+
+def unwrapped(text: str) -> str:
+    """Without what a copy from a chat, a document or source code brings along."""
+    text = _COMMENT.sub("", _INVISIBLE.sub("", limited(text)))
+    text = _STOP.sub("", text.strip())
+    if fenced := _FENCED.fullmatch(text):
+        return fenced[1].strip()
+    if len(text) > 1 and text[0] in _QUOTES and text[-1] in _QUOTES:
+        return text.strip(_QUOTES).strip()
+    return text
 
 
 class Scanner:
@@ -23,11 +38,8 @@ class Scanner:
 
     def __init__(self, text: str, notation: str, *, has_hashes: bool = False) -> None:
         """`#` starts a comment, unless the notation `has_hashes` of its own."""
-        if has_hashes:
-            text = clean(limited(text).replace("#", _HASH)).replace(_HASH, "#")
-        else:
-            text = clean(limited(text))
-        self.text = inner[1] if (inner := _QUOTED.fullmatch(text)) else text
+        kept = _HASH if has_hashes else "#"
+        self.text = clean(unwrapped(text).replace("#", kept)).replace(kept, "#")
         self.position = 0
         self._notation = notation
 
@@ -65,6 +77,12 @@ class Scanner:
             cause = f"an integer has more than the limit of {MAX_INTEGER_BITS} bits"
             raise self.refusal(cause, match.start(group))
         return int(digits, base)
+
+    def number(self, least: int = 0) -> int:
+        digits = self.expect("[0-9]+", "a number")
+        if (number := self.integer(digits)) < least:
+            raise self.refusal(f"expected at least {least}", digits.start())
+        return number
 
     def refusal(self, cause: str, position: int | None = None) -> IndexAlgError:
         place = excerpt(self.text, self.position if position is None else position)

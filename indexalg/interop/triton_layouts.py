@@ -14,6 +14,7 @@ from indexalg.expr.arithmetic import digit, row_major_offset
 from indexalg.expr.bit_matrix import BitMatrix, as_formula
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
+from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import Reader, integer_at_least
 from indexalg.gpu.accesses import WARP, Held, held_by
 from indexalg.index_map import index_map_of
@@ -97,15 +98,18 @@ def from_triton(text: str, shape: Sequence[int]) -> Layout:
     is_shared = "shared" in encoding.kind
     # The buffer of a pipelined loop has an axis of stages first, which its encoding leaves out.
     is_one_stage = is_shared and written is not None and written[1:] == shape
-    if written not in (None, shape) and not is_one_stage:
-        raise IndexAlgError(f"the text is about the shape {written}, but shape is {shape}")
+    if written is not None and written != shape and not is_one_stage:
+        raise IndexAlgError(
+            f"the text is about the shape {tuple_text(written)}, but shape is {shape}"
+        )
     bases = bases_of(encoding, shape)
     if is_shared:
         return _memory_layout(bases, encoding.fields.get("paddings", ()))
     return _thread_layout(bases)
 
 
-def shape_in_triton(text: str) -> Point | None:
+@depth_limited
+def shape_in_triton(text: str) -> Sequence[int] | None:
     """The shape of one tile, if `text` has a type, or bases that say how far they reach."""
     encoding, written = read_encoding(text)
     fields = encoding.fields
@@ -120,7 +124,7 @@ def shape_in_triton(text: str) -> Point | None:
     if written is None:
         return spanned or None
     has_stages = "shared" in encoding.kind and len(written) - 1 == rank
-    return written[1:] if has_stages else written
+    return Reader().results(written[1:] if has_stages else written)
 
 
 def _bases_in(held: Held) -> tuple[list[list[int]], list[list[int]]]:

@@ -15,7 +15,8 @@ from indexalg.expr.from_text import check_index_names, limited
 from indexalg.expr.operators import INDEX, MAX, MIN, MOD
 from indexalg.expr.reader import Reader
 from indexalg.index_map import index_map_of
-from indexalg.interop.mlir import AffineReader, without_comments
+from indexalg.interop.mlir import AffineReader
+from indexalg.interop.mlir_text import without_comments
 from indexalg.interop.scanner import Scanner, split
 from indexalg.layout import Layout, layout_of
 from indexalg.limits import MAX_RANK
@@ -29,17 +30,10 @@ _IGNORED = r"[EMS]\([0-9]+\)|[#*]\(\w+\)|D\(D(?:, ?D)*\)"
 _RUNTIME_SOURCE = r"hlo ?:[^>]*-> ?\((?:[^()]|\([^()]*\))*\) ?,?"
 
 
-def _read_number(scanner: Scanner, least: int = 0) -> int:
-    match = scanner.expect("[0-9]+", "a number")
-    if (number := scanner.integer(match)) < least:
-        raise scanner.refusal(f"expected at least {least}", match.start())
-    return number
-
-
 def _read_extent(scanner: Scanner) -> int | None:
     """A bounded dynamic extent, `<=8`, is stored at its bound."""
     scanner.accept("<=")
-    return None if scanner.accept(r"\?") else _read_number(scanner)
+    return None if scanner.accept(r"\?") else scanner.number()
 
 
 def _cut(coordinate: Expr, side: int) -> list[Expr]:
@@ -75,16 +69,14 @@ def _read_tiling(scanner: Scanner, axes: _Axes) -> _Axes:
         position = scanner.position
         if scanner.accept(r"T? ?\(" if is_tiled else r"T ?\("):
             is_tiled = True
-            tile = scanner.items(
-                ")", lambda: None if scanner.accept(r"\*") else _read_number(scanner, 1)
-            )
+            tile = scanner.items(")", lambda: None if scanner.accept(r"\*") else scanner.number(1))
             if not tile or tile[-1] is None:
                 raise scanner.refusal("a tile ends in a number", position)
             axes = _tiled(axes, tile)
             if len(axes) > MAX_RANK:
                 raise scanner.refusal(f"the rank is past the limit of {MAX_RANK}", position)
         elif scanner.accept(r"L ?\("):
-            multiple, count = _read_number(scanner, 1), math.prod([n for _, n in axes])
+            multiple, count = scanner.number(1), math.prod([n for _, n in axes])
             scanner.expect(r"\)", "`)`")
             if (padded := ceiling_division(count, multiple) * multiple) != count:
                 axes = [(row_major_offset([x for x, _ in axes], [n for _, n in axes]), padded)]
@@ -104,7 +96,7 @@ def _read_shape(scanner: Scanner) -> Layout:
     if opening := scanner.accept(r"\{"):
         order = []
         while not scanner.sees("[:}]"):
-            order.append(_read_number(scanner))
+            order.append(scanner.number())
             scanner.expect(",|(?=[:}])", "`,`, `:` or `}`")
         if sorted(order) != list(range(len(shape))):
             raise scanner.refusal(f"expected an order of the {len(shape)} axes", opening.end())
@@ -174,14 +166,9 @@ def _read_domain(
 def _read_indexing_map(scanner: Scanner) -> Layout:
     reader = _IndexingReader(scanner)
     is_attribute = scanner.accept(r'(?:#[\w$.-]+ ?= ?)?#xla\w*\.indexing_map ?< ?"')
-    scanner.expect(r"\(", "`(` and the dimensions")
-    names = scanner.items(")", reader.declaration)
-    for opener, closer in ("[]", "{}"):
-        if scanner.accept(re.escape(opener)):
-            names += scanner.items(closer, reader.declaration)
+    names = [name for group in reader.declarations("[]", "{}") for name in group]
     reader.values.update({name: index(position) for position, name in enumerate(names)})
-    scanner.expect(r"-> ?\(", "`->` and the results")
-    outputs = scanner.items(")", reader.sum)
+    outputs = reader.results()
     shape, where = _read_domain(scanner, reader, names)
     if is_attribute:
         scanner.expect('" ?>', '`">`')

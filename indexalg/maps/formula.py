@@ -79,9 +79,14 @@ class Formula(NamedTuple):
         return map_text(self.names, self.outputs, self.separators)
 
     @property
+    def short_text(self) -> str:
+        """With long tables abbreviated."""
+        return map_text(self.names, self.outputs, self.separators, abbreviated)
+
+    @property
     def quoted(self) -> str:
         """The text, cut short for a message."""
-        text = map_text(self.names, self.outputs, self.separators, abbreviated)
+        text = self.short_text
         return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]} ..."
 
     def key(self) -> tuple[object, ...]:

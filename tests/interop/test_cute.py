@@ -369,6 +369,8 @@ def test_objects_have_their_own_values(plain, swizzle, offset):
         ("(4,2):(1@0,1@1)", (4, 2), "gives coordinates"),
         ("(32,4):(1,32)", ("M", 8), "the size M"),
         ("8:1", (), "at least one extent"),
+        ("(?,2):(2,1)", "(?,2)", "a number or a size"),
+        ("8:1", "(_2,_4):(_1,_2)", "the end of a shape"),
         (atoms_nv.SM80_16x8x16_F16F16F16F16_TN, None, "a_layout, not a MMAAtom"),
         (cute.ComposedLayout(cute.Layout(4, 2), cute.Layout(8, 1)), None, "the outer layout"),
     ],
@@ -402,3 +404,9 @@ def test_the_operations_of_cute_are_compositions_and_inverses():
     repeats = from_cute("((2,3,4)):((4,0,1))")
     inverse, _ = repeats.index_map.right_inverse(repeats.shape)
     assert agrees(ia.Layout(inverse, [8]), cute.right_inverse(cute.Layout((2, 3, 4), (4, 0, 1))))
+
+
+@pytest.mark.parametrize("tile", ["(_16,_8)", " (16, 8)\n", "((_8,_2),_8)", "`(_16,_8)`"])
+def test_a_tile_as_cute_prints_it(tile):
+    theirs = atoms_nv.SM80_16x8x16_F16F16F16F16_TN.c_layout
+    assert from_cute(theirs, tile=tile) == from_cute(theirs, tile=(16, 8))

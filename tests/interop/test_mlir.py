@@ -120,6 +120,9 @@ def test_names_that_one_side_lacks():
         "#map1 = affine_map<(d0, d1) -> (d1, d0 - 1)>",
         "// a transpose\n#map = affine_map<(d0,d1)->(d1,d0-1)> // (shifted)\n",
         "(d0, d1)[] \u2192 (d1,  // the column\n\td0 \u2212 1)",
+        "#a = (d0) -> (d0)\n#b = (d0, d1) -> (d1, d0 - 1)\n#c = #b\n#c",
+        "#set = affine_set<(d0) : (d0 >= 0)>\n#map = affine_map<(d0, d1) -> (d1, d0 - 1)>\n"
+        "%0 = memref.alloc(%n) : memref<?x4xf32, #map, #gpu.address_space<workgroup>> loc(#loc)",
     ],
 )
 def test_pasted_text(text):
@@ -141,6 +144,7 @@ def test_pasted_text(text):
         ("(d0) (d0)", "`->`", 5),
         ("affine_map<(d0) -> (d0)", "`>`", 23),
         ("(d0) -> (d0) (d0)", "the end", 13),
+        ("#a = (d0) -> (d0) (d0)", "the end of #a", 18),
     ],
 )
 def test_errors_point_at_the_place(text, cause, column):
@@ -150,7 +154,7 @@ def test_errors_point_at_the_place(text, cause, column):
 
 
 def test_two_maps_or_deep_nesting_are_refused():
-    with pytest.raises(ia.IndexAlgError, match=r"one affine_map, without .#b"):
+    with pytest.raises(ia.IndexAlgError, match="defines #a, #b; end it with"):
         from_mlir("#a = affine_map<(i) -> (i)>\n#b = affine_map<(i) -> (i + 1)>")
     with pytest.raises(ia.IndexAlgError, match="nested too deeply"):
         from_mlir(f"(i) -> ({'(' * 5000}i{')' * 5000})")

@@ -218,6 +218,18 @@ def test_an_operand_of_the_float64_instruction_has_one_value():
     assert operand.index_map.is_equivalent_to("t, v -> t // 4, t % 4", (32, 1))
 
 
+@NEEDS_3_9
+@pytest.mark.parametrize(("element", "bits"), [("f32", 32), ("i32", 32), ("f64", 64)])
+def test_the_type_of_an_mfma_stands_for_its_width(context, element, bits):
+    builder = libtriton.gluon_ir.GluonOpBuilder(context)
+    attribute = AMDMFMALayout(3, [16, 16, 16], True, [2, 1], bits)._to_ir(builder)
+    theirs = builder.to_linear_layout(attribute, [32, 32])._to_ir(builder)
+    linear = str(builder.get_distributed_ty(builder.get_half_ty(), [32, 32], theirs))
+    fields = "version = 3, warpsPerCTA = [2, 1], instrShape = [16, 16], isTransposed = true"
+    older = f"#ttg.amd_mfma<{{{fields}, elementType = {element}}}>"
+    assert from_triton(older, (32, 32)) == from_triton(linear, (32, 32))
+
+
 def test_one_stage_of_a_pipelined_buffer():
     staged = f"!ttg.memdesc<3x8x64xf16, {NVMMA}, #smem, mutable>"
     assert from_triton(staged, (8, 64)) == from_triton(NVMMA, (8, 64))
@@ -242,6 +254,7 @@ def test_one_stage_of_a_pipelined_buffer():
         (BLOCKED.replace("[1, 4]", f"[{2**300}, 4]"), (2**300, 8), "limit"),
         (BLOCKED.replace("order", "odrer"), (8, 8), "odrer is no field"),
         (BLOCKED.replace("}", ", CGALayout = [[0, 1]]}"), (8, 8), "cluster"),
+        (BLOCKED.replace("}", ", elementType = f32}"), (8, 8), "elementType is no field"),
         (BLOCKED[:-1], (8, 8), "expected `>`"),
         (f"tensor<8x16xf32, {BLOCKED}>", (8, 8), r"about the shape \(8, 16\)"),
         (f"!ttg.memdesc<8x64xf16, {NVMMA}, #smem, 8x128>", (8, 64), "larger buffer"),
@@ -254,7 +267,7 @@ def test_one_stage_of_a_pipelined_buffer():
         ("#ttg.linear<{register = [], lane = [[2], [4]], warp = []}>", [8], "every element"),
         ("#ttg.slice<{dim = 0, parent = " * 2000, [8], "nested too deeply"),
     ],
-    ids=range(27),
+    ids=range(28),
 )
 def test_bad_encodings_are_named(text, shape, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
