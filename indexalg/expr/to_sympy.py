@@ -51,7 +51,7 @@ def _power(base: Sympy, exponent: int) -> Sympy:
 
 
 def _tree_size(expr: Sympy) -> int:
-    return 1 + sum([_tree_size(arg) for arg in expr.args])
+    return 1 + sum(map(_tree_size, expr.args))
 
 
 def _broadcasting(junction: Sympy, operator: str) -> Sympy:
@@ -84,10 +84,11 @@ class SympyBuilder:
 
     def _any_of(self, relations: list[Sympy]) -> Sympy:
         if all(atom.depth <= _MAX_ORDERED_DEPTH for atom in self._built):
-            if len(set(map(_tree_size, relations))) == len(relations):
-                relations.sort(key=_tree_size)
-            else:
-                relations = list(sympy.ordered(relations))
+            by_size = {_tree_size(relation): relation for relation in relations}
+            has_ties = len(by_size) < len(relations)
+            relations = (
+                [*sympy.ordered(relations)] if has_ties else [by_size[k] for k in sorted(by_size)]
+            )
         result = _new(sympy.Or, *relations)
         result._argset = frozenset(relations)  # noqa: SLF001 (a test holds this to sympy's own)
         result.nargs = sympy.S.Naturals0

@@ -204,6 +204,8 @@ def read_ranges(call: Refusals, reader: Reader) -> list[Span]:
 
 def check_is_box(names: Sequence[str], ranges: Sequence[Span]) -> None:
     """In the shape `("n", "i + 1")`, `i` would be a new size, which is not what was meant."""
+    if set(names).isdisjoint(size_names(itertools.chain(*ranges))):
+        return
     earlier: set[str] = set()
     for axis, (start, stop) in enumerate(ranges):
         own = size_names([start, stop])

@@ -341,10 +341,13 @@ class _Defaults:
         return self._with_conditions(Sizes(raised, condition), overridden)
 
     def _bounded_names(self) -> list[str]:
-        names = _sizes_outside_shifts(self._divisors).union(size_names(self._allocated))
-        for (_, stop), extent in zip(self._ranges, self._extents):
-            # The `a` of `Range(a, b)` may be any integer.
-            names.update(set(size_names([extent])).intersection(size_names([stop])))
+        from_zero = [stop for start, stop in self._ranges if not start]
+        names = _sizes_outside_shifts(self._divisors).union(
+            size_names([*from_zero, *self._allocated])
+        )
+        for start, stop in self._ranges:
+            if start:  # the `a` of `Range(a, b)` may be any integer
+                names.update(set(size_names([stop - start])).intersection(size_names([stop])))
         return sorted(names)
 
     def _never_zero(self, sizes: Sequence[Atom], limits: Mapping[Atom, Bounds]) -> list[Atom]:
@@ -392,7 +395,8 @@ class _Defaults:
         self, limits: Mapping[Atom, Bounds], defaulted: Sequence[Atom], condition: Sequence[Claim]
     ) -> list[Atom]:
         """The sizes whose default limits cannot hold together with the conditions."""
-        claims = [*condition, *self._where]
+        if not (claims := [*condition, *self._where]):
+            return []
         named = size_names(exprs_of(claims))
         kept = {atom: limits[atom] for atom in defaulted if atom.name in named}
         if not kept:
@@ -413,7 +417,7 @@ class _Defaults:
         unsure = [d for d in self._divisors if not has_indices(d) and not sizes.is_nonzero(d)]
         if unsure:
             sizes = Sizes(sizes.limits, [*sizes.condition, *[Comparison(d, "!=") for d in unsure]])
-        for extent in self._extents:
+        for extent in dict.fromkeys(self._extents):
             if uses(extent) != USES_SIZES or sizes.scope.proves(extent - 1):
                 continue
             is_stated = any(isinstance(extent - e, int) for e in exprs_of(sizes.condition))

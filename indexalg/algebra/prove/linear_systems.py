@@ -8,7 +8,6 @@ is a proof. It may keep a system that has no solution in integers, so a point is
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
@@ -146,21 +145,19 @@ class _System:
 
     def cheapest(self, kept: Container[Atom]) -> Atom | None:
         """One that loses nothing, as all its lower or all its upper bounds have the factor 1."""
-        lower: Counter[Atom] = Counter()
-        upper: Counter[Atom] = Counter()
-        scaled = set()
+        lower: dict[Atom, list[int]] = {}  # the factors
+        upper: dict[Atom, list[int]] = {}
         for row in self.rows.values():
             for atom, k in row.expr.terms.items():
-                (lower if k > 0 else upper)[atom] += 1
-                if abs(k) > 1:
-                    scaled.add((atom, k > 0))
+                (lower if k > 0 else upper).setdefault(atom, []).append(k)
         self._spend(len(self.rows))
 
         def cost(atom: Atom) -> tuple[bool, int]:
-            is_lossy = (atom, True) in scaled and (atom, False) in scaled
-            return is_lossy, lower[atom] * upper[atom] - lower[atom] - upper[atom]
+            below, above = lower.get(atom, ()), upper.get(atom, ())
+            is_lossy = sum(below) > len(below) and -sum(above) > len(above)
+            return is_lossy, (len(below) - 1) * (len(above) - 1)
 
-        return min([atom for atom in (*lower, *upper) if atom not in kept], key=cost, default=None)
+        return min([atom for atom in lower | upper if atom not in kept], key=cost, default=None)
 
     def project(self, atom: Atom) -> None:
         rows = self._take_rows(atom)

@@ -39,7 +39,7 @@ from indexalg.expr.form import (
     node,
     terms_of,
 )
-from indexalg.expr.operators import DIV, INDEX, MOD, XOR, Operator
+from indexalg.expr.operators import DIV, INDEX, MOD, SIZE, XOR, Operator
 from indexalg.limits import MAX_RESIDUE_TERMS
 
 Rule = Callable[[Knowledge, Form, Expr], "Expr | None"]
@@ -59,10 +59,12 @@ def _divide(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
     if isinstance(d, int):
         if isinstance(x, int) or not d:
             return apply(op, x, d)
-        if d > 0 and x.atom is not None and x.atom.op == INDEX and not known.congruences:
-            lo, hi = known.atom_interval(x.atom)
-            if hi - lo >= d:
-                return node(op, x, d)  # no rule applies to an index that spans a period
+        if 0 <= x.const < d and len(x.terms) == 1 and not known.congruences:
+            ((atom, coefficient),) = x.terms.items()
+            if coefficient == 1 and atom.op in (INDEX, SIZE):
+                lo, hi = known.atom_interval(atom)
+                if hi - lo >= d:
+                    return node(op, x, d)  # no rule applies to a variable that spans a period
     key = op, x, d
     if key in known.rewritten:
         earlier = known.rewritten[key]

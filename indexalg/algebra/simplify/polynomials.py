@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from indexalg.budget import spend
 from indexalg.expr.form import (
@@ -41,6 +41,10 @@ def _rank(atom: Atom) -> tuple[int, list[int]]:
     return len(factors), [factor.digest for factor in factors]
 
 
+def _lead(expr: Form) -> Atom:
+    return next(iter(expr.terms)) if len(expr.terms) == 1 else max(expr.terms, key=_rank)
+
+
 def _other_factors(atom: Atom, divisor: Atom) -> list[Atom] | None:
     """The factors of `atom` that are left without those of `divisor`, if it has them all."""
     rest = list(factors_of(atom))
@@ -59,13 +63,15 @@ def exact_quotient(expr: Expr, divisor: Expr) -> Expr | None:
         if not divisor or math.gcd(expr.const, *expr.terms.values()) % divisor:
             return None
         return scaled_down(expr, divisor)
+    if isinstance(expr, int):
+        return None if expr else 0
     if expr == divisor:
         return 1
-    lead = max(divisor.terms, key=_rank)
+    lead = _lead(divisor)
     quotient: Expr = 0
     while not isinstance(expr, int):
         spend(4 * len(expr.terms))
-        top = max(expr.terms, key=_rank)
+        top = _lead(expr)
         rest = _other_factors(top, lead)
         if rest is None or expr.terms[top] % divisor.terms[lead]:
             return None
@@ -130,10 +136,11 @@ def split_multiples(expr: Form, divisor: Expr) -> tuple[Expr, Expr]:
         if not high and not carry:
             return 0, expr
         return from_terms(high, carry), from_terms(low, const)
-    lead = max(divisor.terms, key=_rank)
+    lead = _lead(divisor)
     quotient: Expr = 0
     rest: Expr = expr
-    for atom in sorted(expr.terms, key=_rank, reverse=True):
+    may_hold = [atom for atom in expr.terms if atom.sizes >= lead.sizes]
+    for atom in sorted(may_hold, key=_rank, reverse=True):
         if isinstance(rest, int) or atom not in rest.terms:
             continue
         others = _other_factors(atom, lead)
@@ -149,21 +156,21 @@ def split_multiples(expr: Form, divisor: Expr) -> tuple[Expr, Expr]:
 def monomial_factor(exprs: Iterable[Expr]) -> Expr:
     """The greatest monomial that divides all of `exprs`."""
     number = 0
-    shared: list[Atom] | None = None
+    shared: Sequence[Atom] | None = None
     for expr in exprs:
-        const = constant_of(expr)
-        number = math.gcd(number, const)
-        shared = [] if const else shared
-        for atom, coefficient in terms_of(expr).items():
-            number = math.gcd(number, coefficient)
-            own = list(factors_of(atom))
-            kept = []
-            for factor in factors_of(atom) if shared is None else shared:
-                if factor in own:
-                    own.remove(factor)
-                    kept.append(factor)
-            shared = kept
-    return monomial(shared or [], number)
+        const, terms = constant_of(expr), terms_of(expr)
+        number, shared = math.gcd(number, const, *terms.values()), () if const else shared
+        for atom in terms:
+            if shared is None:
+                shared = factors_of(atom)
+            elif shared:
+                shared = _common_atoms(shared, factors_of(atom))
+    return monomial(tuple(shared or ()), number)
+
+
+def _common_atoms(first: Sequence[Atom], second: Sequence[Atom]) -> list[Atom]:
+    """Each as often as both hold it."""
+    return [atom for k, atom in enumerate(first) if first[:k].count(atom) < second.count(atom)]
 
 
 def common_factor(exprs: Iterable[Expr]) -> Expr:
@@ -177,7 +184,7 @@ def common_factor(exprs: Iterable[Expr]) -> Expr:
             core = exact_quotient(item, monomial_factor([item]))
             assert isinstance(core, Form)
             if all(divides(core, other) for other in items):
-                return factor * (core if core.terms[max(core.terms, key=_rank)] > 0 else -core)
+                return factor * (core if core.terms[_lead(core)] > 0 else -core)
     return factor
 
 
