@@ -100,7 +100,7 @@ def read_itemsize(itemsize: ItemSize) -> int:
         if itemsize * 8 not in (1, 2, 4):
             raise IndexAlgError(f"an itemsize under a byte is 1/2, 1/4 or 1/8, not {itemsize}")
         return int(itemsize * 8)
-    is_whole = isinstance(itemsize, Fraction) and itemsize.denominator == 1
+    is_whole = isinstance(itemsize, Fraction | float) and itemsize % 1 == 0  # as from `bits / 8`
     return 8 * integer_at_least(1, int(itemsize) if is_whole else itemsize, "itemsize")
 
 

@@ -79,6 +79,23 @@ class _Packer:
         self.cells, self.dtype, self.own_dtype = array.shape, dtype, as_array(result).dtype
         return array.reshape(-1)
 
+    def change_in(self, cell: int, kept: Any) -> IndexAlgError:
+        """The refusal for a cell that follows no element, where those `kept` have their cells."""
+        is_lost, bits = np.ones(math.prod(self._shape), bool), self._elements.bits
+        is_lost[kept] = False
+        strange = f"the cell {point_at(cell, self.cells)} holds neither an element nor a constant"
+        if (lost := first_true(is_lost)) is None:
+            return IndexAlgError(f"the packer does more than move elements: {strange}")
+        hint = "if it keeps only narrower values, give their dtype= or bits="
+        if bits:
+            hint = "codes= says which values its bits stand for"
+        if bits and 8 * self.dtype.itemsize % bits:
+            hint += ", and a word that leaves bits over needs a last axis of its own"
+        return IndexAlgError(
+            f"the packer changes the element {point_at(lost, self._shape)}: no cell holds it as it "
+            f"was given, and {strange}; {hint}"
+        )
+
 
 def _chunks(count: int) -> Iterator[slice]:
     """Temporaries of this length stay in cache."""
@@ -123,7 +140,7 @@ def probe(
             varies[part] |= differs(packed[part], blank[part])
             is_changed[part] |= differs(packed[part], values.take(owners[part], mode="clip"))
     if (cell := first_true(varies & is_changed)) is not None:
-        raise _change(cell, owners[varies & ~is_changed], shape, packer.cells, elements)
+        raise packer.change_in(cell, kept=owners[varies & ~is_changed])
     offsets = _offsets(owners, varies, shape, packer.cells, "packer")
     word = packer.dtype.name if elements.bits else "uint8"
     return Probed(offsets, packer.cells, word, kept, not blank.any())
@@ -144,21 +161,6 @@ def packs_as(function: Callable[[Any], Any], expected: Probed, elements: Element
         if packed.any() and differs(packed, packer(np.zeros_like(given))).any():
             return False  # the padding depends on the elements
     return True
-
-
-def _change(cell: int, kept: Any, shape: Point, cells: Point, elements: Elements) -> IndexAlgError:
-    is_lost = np.ones(math.prod(shape), bool)
-    is_lost[kept] = False
-    strange = f"the cell {point_at(cell, cells)} holds neither an element nor a constant"
-    if (lost := first_true(is_lost)) is None:
-        return IndexAlgError(f"the packer does more than move elements: {strange}")
-    hint = "if it keeps only narrower values, give their dtype= or bits="
-    if elements.bits:
-        hint = "codes= says which values its bits stand for"
-    return IndexAlgError(
-        f"the packer changes the element {point_at(lost, shape)}: no cell holds it as it was "
-        f"given, and {strange}; {hint}"
-    )
 
 
 def read_table(table: Any, shape: Point) -> Probed:

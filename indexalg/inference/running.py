@@ -55,7 +55,7 @@ class Runs:
         self._room = max(MAX_STARTING_ELEMENTS, 16 * math.prod(self.least))
         self._start = self._find_start()
         self.first = probe(function, self._start, elements)  # with the whole range of values
-        self._steps = {axis: self._least_step(axis) for axis in self.axes}
+        self._steps = {axis: self._least_step(self._start, axis) for axis in self.axes}
         self._trade_factors()
         self._assume(self._divisibility())
         for axis in self.axes:
@@ -70,7 +70,7 @@ class Runs:
 
     def near(self, extents: Sequence[int]) -> Trial:
         """Sizes that give these extents, or the next ones that are likely to be allowed."""
-        return self._trials.with_extents({axis: extents[axis] for axis in self.axes})
+        return self._trials.near(extents)
 
     def allows(self, sizes: Trial) -> bool:
         return cells_at(self.box, sizes) < math.inf and 0 not in self.shape(sizes)
@@ -136,11 +136,16 @@ class Runs:
             "that were tried; if it needs special sizes, give them in the shape or in assume="
         ) from error.__cause__
 
-    def _least_step(self, axis: int) -> int:
-        start = self._start
+    def _least_step(self, start: Sequence[int], axis: int) -> int:
+        def after(distance: int) -> Trial:
+            return self.near(replaced(start, axis, start[axis] + distance))
+
         for step in sympy.divisors(start[axis]):
-            if self._runs(sizes := self.near(replaced(start, axis, start[axis] + step))):
-                return math.gcd(start[axis], self.shape(sizes)[axis])
+            if not self._runs(after(step)):
+                continue
+            # A step that runs by chance leaves a gap further on, where a bound would leave none.
+            if step == 1 or self._runs(after(3 * step)) or not self._runs(after(4 * step)):
+                return math.gcd(start[axis], self.shape(after(step))[axis])
         return start[axis]
 
     def _groups(self) -> list[Sequence[int]]:
@@ -150,19 +155,26 @@ class Runs:
         return [*itertools.combinations(self.axes, 2), *rows]
 
     def _trade_factors(self) -> None:
-        """One axis takes over the steps of the others, which runs if only a product counts."""
+        """One axis takes over the factors of the others, which runs if only a product counts.
+
+        From there it takes its least step again, or all runs might share a needless factor.
+        """
         for group in self._groups():
-            steps = {axis: self._steps[axis] for axis in group if axis in self._steps}
-            for taker in steps:
-                shape = [n + (k in steps) for k, n in enumerate(self._start)]
-                shape[taker] = math.lcm(self._start[taker], math.prod(steps.values()))
-                if max(steps.values()) > 1 and math.prod(shape) <= self._room:
-                    self._runs(self.near(shape))
+            axes = [axis for axis in group if axis in self.axes]
+            for taker in axes:
+                shape = [n + (k in axes) for k, n in enumerate(self._start)]
+                shape[taker] = math.lcm(self._start[taker], self._common_factor(axes))
+                if math.prod(shape) <= self._room and self._runs(self.near(shape)):
+                    self._least_step(shape, taker)
+
+    def _common_factor(self, axes: Sequence[int]) -> int:
+        """Of the product of these extents, in all runs."""
+        return math.gcd(*[math.prod([shape[k] for k in axes]) for shape in self._ran])
 
     def _divisibility(self) -> list[Claim]:
         def common(axes: Sequence[int]) -> Claim:
-            tile = math.gcd(*[math.prod([shape[k] for k in axes]) for shape in self._ran])
-            return self._is_multiple(math.prod([self.box.shape[k] for k in axes]), tile)
+            product = math.prod([self.box.shape[k] for k in axes])
+            return self._is_multiple(product, self._common_factor(axes))
 
         claims, unexplained = self._explaining(map(common, [*zip(self.axes), *self._groups()]))
         if unexplained:

@@ -217,6 +217,10 @@ class Trials:
                 return extent
         return first
 
+    def near(self, shape: Sequence[int]) -> Trial:
+        """As `with_extents`, for each axis that has a size."""
+        return self.with_extents({axis: shape[axis] for axis in self._size_of_axis})
+
     def with_extents(self, extents: Extents) -> Trial:
         """The least sizes, changed so that these axes have these extents, or the next above."""
         sizes = dict(self._least)

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from indexalg.errors import IndexAlgError, NotInjectiveError, Point, UndecidedError
-from indexalg.expr.conditions import Claim, exprs_of, holds
+from indexalg.expr.arithmetic import branch
+from indexalg.expr.conditions import Claim, conjunction
 from indexalg.expr.evaluate import evaluate_arrays
+from indexalg.expr.form import Expr
 from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
 from indexalg.layout import Layout, analysis_of
@@ -31,9 +33,9 @@ def _every_point(shape: Point) -> Any:
         raise IndexAlgError(f"numpy cannot list a shape of rank {len(shape)}: {error}") from None
 
 
-def mapped(index_map: Any, points: Any) -> Any:
-    """The outputs of a map without sizes, one row for each row of `points`."""
-    columns = index_map.map_indices(list(points.T))
+def mapped(exprs: Sequence[Expr], points: Any) -> Any:
+    """The values of `exprs`, which hold no sizes, with one row for each row of `points`."""
+    columns = list(map(np.asarray, evaluate_arrays(exprs, list(points.T))))
     rows = np.empty((len(points), len(columns)), dtype=np.result_type(np.int64, *columns))
     for axis, column in enumerate(columns):
         rows[:, axis] = column
@@ -41,8 +43,8 @@ def mapped(index_map: Any, points: Any) -> Any:
 
 
 def _meet(condition: Sequence[Claim], points: Any) -> Any:
-    tested = evaluate_arrays(exprs_of(condition), list(points.T)) if condition else []
-    return np.broadcast_to(np.asarray(holds(condition, tested), bool), len(points))
+    """As in Python, a claim needs a value only where those before it leave the answer open."""
+    return mapped([branch(conjunction(condition), 1, 0)], points)[:, 0] != 0
 
 
 def as_point(row: Any) -> Point:
@@ -82,7 +84,7 @@ class CellSample(Listing):
     def __init__(self, layout: Layout) -> None:
         analysis, points = analysis_of(layout), _some_points(layout.shape)
         self.indices = points[_meet(analysis.where, points)]
-        self.targets = mapped(layout.index_map, self.indices)
+        self.targets = mapped(analysis.formula.outputs, self.indices)
         padding = self.targets[:0]
         try:
             with contextlib.suppress(UndecidedError), analysis.refusals():
@@ -98,6 +100,7 @@ class CellTable(Listing):
     """`box` has every index of the shape, and `indices` those of them that are stored."""
 
     def __init__(self, layout: Layout, transformed_shape: Point) -> None:
+        analysis = analysis_of(layout)
         self.shape, self.transformed_shape = layout.shape, transformed_shape
         if max(math.prod(self.shape), math.prod(transformed_shape)) > MAX_CHECKED_CELLS:
             raise IndexAlgError(
@@ -105,9 +108,9 @@ class CellTable(Listing):
                 "check the same map on a smaller shape"
             )
         self.box, self.cells = _every_point(self.shape), _every_point(transformed_shape)
-        self.is_stored = _meet(analysis_of(layout).where, self.box)
+        self.is_stored = _meet(analysis.where, self.box)
         self.indices = self.box[self.is_stored]
-        self.targets = mapped(layout.index_map, self.indices)
+        self.targets = mapped(analysis.formula.outputs, self.indices)
         self._check_fits()
         strides = [math.prod(transformed_shape[k + 1 :]) for k in range(len(transformed_shape))]
         self._offsets = self.targets.astype(np.int64) @ np.array(strides, dtype=np.int64)

@@ -14,11 +14,12 @@ import sympy
 
 from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
+from indexalg.expr.form import size_names
 from indexalg.expr.printing import sizes_text
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Sympy, name_of
 from indexalg.expr.tables import integer_entries, table_of
-from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.index_map import IndexMap, formula_of
 from indexalg.inference.elements import first_true
 from indexalg.inference.probing import PADDING
 from indexalg.inference.trials import choose_huge_sizes, choose_sizes, with_tables
@@ -218,8 +219,7 @@ class _Checker:
         except UndecidedError:
             count = bound.padding_count  # there is no formula to check, but repacking works
         else:
-            name = "layout.inverse"
-            _check_inverse(table, name, self._results(name, inverse, table.targets))
+            self._check_map(table, "layout.inverse", inverse)
             test = sympy.lambdify(inverse.initial_indices, _at(padding, self._sizes), "numpy")
             flags = np.broadcast_to(test(*table.cells.T), len(table.cells))
             _check_padding(table, "layout.padding", flags)
@@ -243,14 +243,24 @@ class _Checker:
             return self._bound.count
 
     def _check_index_code(self, table: Listing, own: Mapping[str, Any]) -> None:
-        if own["forward"] is not None:
-            _check_forward(table, self._results("forward=", own["forward"], table.indices))
-        if own["inverse"] is not None:
-            results = self._results("inverse=", own["inverse"], table.targets)
-            _check_inverse(table, "inverse=", results)
+        for name in ("forward", "inverse"):
+            if own[name] is not None:
+                self._check_map(table, f"{name}=", own[name])
         if own["padding"] is not None:
             flags = self._results("padding=", own["padding"], table.cells)
             _check_padding(table, "padding=", np.array([_truth(flag) for flag in flags], bool))
+
+    def _check_map(self, table: Listing, name: str, function: IndexFunction | IndexMap) -> None:
+        """From the indices to their cells, or back."""
+        given, wanted = table.targets, table.indices
+        place = "the cell {}, which holds the index {}"
+        if name == "forward=":
+            given, wanted, place = wanted, given, "the index {}, which is in the cell {}"
+        results = self._results(name, function, given)
+        for k, (expected, actual) in enumerate(zip(wanted.tolist(), map(_as_index, results))):
+            if actual != expected:
+                where = place.format(as_point(given[k]), tuple(expected))
+                raise AssertionError(f"{name} is wrong at {where}: it gives {tuple(actual)}")
 
     def _check_own_pack(self, table: CellTable, pack: IndexFunction, filling: Filling) -> None:
         takers = [
@@ -274,29 +284,14 @@ class _Checker:
         if not isinstance(function, IndexMap):
             call = _own(name, function, points.shape[1], self._offered())
             return [call(*point) for point in points.tolist()]
-        formula = formula_of(function)
         values: dict[str, Any] = {
             n: table_of(v) if n in self._tables else v for n, v in self._sizes.items()
         }
-        return list(mapped(index_map_of(formula.with_sizes(values, {})), points).tolist())
-
-
-def _check_forward(table: Listing, results: list[Any]) -> None:
-    for k, (cell, result) in enumerate(zip(table.targets.tolist(), results)):
-        if (actual := _as_index(result)) != cell:
-            raise AssertionError(
-                f"forward= is wrong at the index {as_point(table.indices[k])}, which is in "
-                f"the cell {tuple(cell)}: it gives {tuple(actual)}"
-            )
-
-
-def _check_inverse(table: Listing, name: str, results: list[Any]) -> None:
-    for k, (index, result) in enumerate(zip(table.indices.tolist(), results)):
-        if (actual := _as_index(result)) != index:
-            raise AssertionError(
-                f"{name} is wrong at the cell {as_point(table.targets[k])}, which holds the "
-                f"index {tuple(index)}: it gives {tuple(actual)}"
-            )
+        formula = formula_of(function).with_sizes(values, {})
+        formula.check_rank(points.shape[1], f"what {name} is given")
+        if sizes := size_names(formula.outputs):
+            raise IndexAlgError(f"{name} has the size {sizes[0]}, which the layout does not have")
+        return list(mapped(formula.outputs, points).tolist())
 
 
 def _check_padding(table: Listing, name: str, flags: Any) -> None:

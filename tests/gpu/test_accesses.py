@@ -194,3 +194,9 @@ def test_parts_of_a_byte_and_accesses_of_32_bytes_are_counted(itemsize, pitch):
 def test_a_width_that_no_instruction_has_is_refused(call, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("bits", [4, 8, 16, 32])
+def test_an_itemsize_may_be_computed_from_bits(bits):
+    memory, threads = ia.Layout("i, j -> i, j", (32, 32)), ia.Layout("t, v -> t, v", (32, 32))
+    assert gpu.vector_width(memory, threads, bits / 8) == 128 // bits

@@ -91,6 +91,17 @@ def test_words(packer, options, assumed):
     assert_packs_alike(layout, packer, shapes, most=1 << options["bits"])
 
 
+def test_words_that_leave_bits_over_need_an_axis_of_their_own():
+    def tens(q):
+        groups = padded(q, 1, 10).reshape(len(q), -1, 10).astype(np.uint32)
+        return (groups << np.arange(0, 30, 3, dtype=np.uint32)).sum(-1, dtype=np.uint32)
+
+    with pytest.raises(ia.IndexAlgError, match="last axis of its own"):
+        ia.infer(tens, (4, 30), bits=3, dtype="uint8")
+    layout = ia.infer(lambda q: tens(q)[..., None], NK, bits=3, dtype="uint8")
+    assert_packs_alike(layout, lambda q: tens(q)[..., None], [(5, 43)], most=8)
+
+
 def test_tensors():
     import torch
 
@@ -108,12 +119,28 @@ def test_tensors():
         (lambda n, k: k % 24 == 0, {"K % 24 == 0"}),
         (lambda n, k: n % 128 == 0 and k % 256 == 0, {"N % 128 == 0", "K % 256 == 0"}),
         (lambda n, k: n * k % 32 == 0, {"(K*N) % 32 == 0"}),
+        (lambda n, k: n * k % 2 == 0, {"(K*N) % 2 == 0"}),
+        (lambda n, k: n * k % 3 == 0, {"(K*N) % 3 == 0"}),
+        (lambda n, k: n * k % 6 == 0, {"(K*N) % 6 == 0"}),
+        (lambda n, k: n * k % 8 == 0, {"(K*N) % 8 == 0"}),
+        (lambda n, k: k <= 8 and k % 2 == 0, {"K % 2 == 0", "K < 9"}),
         (lambda n, k: k >= 20, {"K >= 20"}),
         (lambda n, k: k <= 300 and n % 3 == 0, {"N % 3 == 0", "K < 301"}),
     ],
 )
 def test_the_conditions_under_which_it_runs(condition, assumed):
     assert conditions(ia.infer(only_if(condition), NK)) == assumed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "columns"), [(128, 64), (32, 32), (16, 8), (64, 256)])
+def test_a_reshape_that_also_runs_at_other_shapes_by_chance(rows, columns):
+    def packer(x):
+        return x.reshape(len(x) // rows, rows, -1, columns).swapaxes(1, 2)
+
+    layout = ia.infer(packer, NK)
+    assert conditions(layout) == {f"N % {rows} == 0", f"K % {columns} == 0"}
+    assert_packs_alike(layout, packer, [(rows, columns), (7 * rows, 3 * columns)])
 
 
 def test_sizes_at_which_it_drops_elements_are_ruled_out():

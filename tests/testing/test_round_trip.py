@@ -228,3 +228,17 @@ def test_mistakes_at_the_edge_of_a_triangle_are_found():
 @given(st.data())
 def test_irregular_layouts_pass(kind, data):
     assert_round_trip(data.draw(layouts(kinds=["blocked", kind], max_size=256, max_steps=2)))
+
+
+@pytest.mark.parametrize("where", ["i > 0 and 6 % i == 0", "i == 0 or (1, 0, 1, 1)[i - 1] == 1"])
+def test_a_later_part_of_a_condition_needs_no_value_where_an_earlier_decides(where):
+    layout = ia.Layout("i -> i", [5], where=where)
+    assert_round_trip(layout, padding=lambda i: not eval(where))
+    with pytest.raises(AssertionError, match="padding= is wrong"):
+        assert_round_trip(layout, padding=lambda i: False)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("i, j -> i", "rank 2"), ("i -> i + m", "size m")])
+def test_a_map_that_does_not_fit_the_layout_is_refused(text, cause):
+    with pytest.raises(ia.IndexAlgError, match=cause):
+        assert_round_trip(ia.Layout("i -> i", [5]), forward=text)
