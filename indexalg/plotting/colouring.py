@@ -30,6 +30,7 @@ from indexalg.maps.analysis import Analysis
 from indexalg.plotting.scene import COLOURS, Mark
 
 BANKS = DEVICES["nvidia"]
+THREAD_ROLES = {"thread": index(0), "warp": digit(index(0), WARP), "value": index(1)}
 # Points of viridis, whose lightness rises steadily. It serves where `COLOURS` has too few.
 _SCALE = "440154 472d7b 3b528b 2c728e 21918c 28ae80 5ec962 addc30 fde725"
 _SHORTEST_LINE = 8  # a shorter pitch is not shown as rows
@@ -129,23 +130,28 @@ def _is_one_tile(tile: Expr, shown: Sequence[Sequence[int]]) -> bool:
     return bool(least == most)
 
 
-def by_bank(analysis: Analysis, bits: int) -> Colouring:
-    """The bank of an element's first byte, in row-major memory of the transformed shape."""
+def named_colourings(
+    analysis: Analysis, cell_names: Sequence[str], bits: int
+) -> dict[str, Colouring]:
+    """Those that `color_by` may name. The layout's own names come before ours."""
+    # The bank is that of an element's first byte, in row-major memory of the transformed shape.
     offset = row_major_offset(analysis.outputs, analysis.transformed_shape)
-    return Colouring(digit(offset * bits, BANKS.bank_bits, BANKS.banks), "bank")
+    bank = Colouring(digit(offset * bits, BANKS.bank_bits, BANKS.banks), "bank")
+    named = {name: Colouring(expr, name) for name, expr in _variables(analysis, cell_names).items()}
+    return {"tile": by_tile(logical_tiles(analysis.outputs)), "bank": bank} | named
 
 
-def thread_roles(analysis: Analysis) -> dict[str, Expr]:
+def _variables(analysis: Analysis, cell_names: Sequence[str]) -> dict[str, Expr]:
     """Any layout with two indices can be taken for a thread layout."""
-    roles = {"thread": index(0), "warp": digit(index(0), WARP), "value": index(1)}
-    return roles if len(analysis.shape) == 2 else {}
+    indices = {name: index(k) for k, name in enumerate(analysis.formula.names)}
+    roles = THREAD_ROLES if len(indices) == 2 else {}
+    return roles | dict(zip(cell_names, analysis.outputs)) | indices
 
 
 def read_colouring(
     color_by: Any, analysis: Analysis, cell_names: Sequence[str], bits: int
 ) -> Colouring:
-    """The layout's own names come before ours."""
-    outputs, names = analysis.outputs, analysis.formula.names
+    outputs = analysis.outputs
     if isinstance(color_by, int | np.integer) and not isinstance(color_by, bool):
         if not -len(outputs) <= color_by < len(outputs):
             raise IndexAlgError(
@@ -156,15 +162,10 @@ def read_colouring(
         raise IndexAlgError(
             f"color_by must be the number of an output, or text: {quoted(color_by)}"
         )
-    known = thread_roles(analysis) | dict(zip(cell_names, outputs))
-    known |= {name: index(k) for k, name in enumerate(names)}
-    meaning = color_by if color_by in known else " ".join(color_by.split())
-    if meaning in known:
-        return Colouring(known[meaning], meaning)
-    if meaning == "bank":
-        return by_bank(analysis, bits)
-    if meaning == "tile":
-        return by_tile(logical_tiles(outputs))
+    named, known = named_colourings(analysis, cell_names, bits), _variables(analysis, cell_names)
+    meaning = color_by if color_by in named else " ".join(color_by.split())
+    if meaning in named:
+        return named[meaning]
     expr = Reader(indices=known).expr(color_by)
     if unknown := [name for name in size_names([expr]) if name not in analysis.size_names]:
         raise IndexAlgError(

@@ -21,24 +21,24 @@ from indexalg.expr.arithmetic import branch
 from indexalg.expr.branches import operands_outside, undefined_where
 from indexalg.expr.conditions import Comparison, Condition, conjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index, size_names
+from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, size_names
 from indexalg.expr.operators import POW2
-from indexalg.expr.printing import abbreviated, claim_text, map_text, point_text
+from indexalg.expr.printing import claim_text, point_text
 from indexalg.gpu.accesses import ItemSize, read_itemsize
+from indexalg.inference.trials import Trials
 from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_LISTED_FOR_PICTURE, MAX_SAMPLED_SIZES
 from indexalg.maps.analysis import Analysis
 from indexalg.plotting.colouring import (
     BANKS,
+    THREAD_ROLES,
     Colouring,
-    by_bank,
-    by_tile,
     default_colouring,
     line_length,
     logical_tiles,
+    named_colourings,
     read_colouring,
     scale,
-    thread_roles,
     transformed_tiles,
 )
 from indexalg.plotting.javascript import Script
@@ -116,12 +116,10 @@ def _assumed(analysis: Analysis) -> Condition:
 
 def _first_sizes(analysis: Analysis, assumed: Condition) -> dict[str, int]:
     """Values to start from: if they are allowed, extents of several tiles with a part left over."""
-    in_extents = size_names(analysis.shape)
-    extents = (50, 64, 256) if len(in_extents) < 3 else (6, 16, 64, 256)
-    guesses = [
-        {name: extent if name in in_extents else other for name in analysis.size_names}
-        for extent, other in itertools.product(extents, (8, 64, 256))
-    ]
+    extent = 50 if len(size_names(analysis.shape)) < 3 else 6
+    guesses = []
+    with contextlib.suppress(IndexAlgError):  # an extent has no value at some sizes
+        guesses.append(Trials(analysis, tile_values=[8]).near([extent] * len(analysis.shape)))
     samples = analysis.domain.sample_sizes(analysis.outputs, MAX_SAMPLED_SIZES)
     for sizes in itertools.chain(guesses, samples):
         if holds_at(assumed, sizes):
@@ -141,15 +139,12 @@ def _way_back(analysis: Analysis) -> tuple[Sequence[Expr] | None, bool]:
 
 def _colourings(analysis: Analysis, sizes: dict[str, int], bits: int) -> Iterator[Colouring]:
     """The choices on the page, the default first."""
-    names, outputs = analysis.formula.names, analysis.outputs
+    named, names = named_colourings(analysis, analysis.cell_names, bits), analysis.formula.names
     if names in _THREAD_NAMES:
-        yield from [Colouring(expr, role) for role, expr in thread_roles(analysis).items()]
+        yield from [named[role] for role in THREAD_ROLES]
     yield default_colouring(analysis, list(map(range, evaluate(analysis.shape, (), sizes))))
-    if tiles := logical_tiles(outputs):
-        yield by_tile(tiles)
-    yield by_bank(analysis, bits)
-    yield from [Colouring(index(axis), name) for axis, name in enumerate(names)]
-    yield from map(Colouring, outputs, analysis.cell_names)
+    tile = ["tile"] if logical_tiles(analysis.outputs) else []
+    yield from [named[name] for name in (*tile, "bank", *names, *analysis.cell_names)]
 
 
 def _check_has_values(analysis: Analysis, exprs: Sequence[Expr]) -> None:
@@ -251,12 +246,11 @@ def explore(
     <an interactive view of lambda i: [i//32, i % 32]; save(path) writes it as HTML>
     """
     analysis, bits = analysis_of(layout, "explore"), read_itemsize(itemsize)
-    formula = analysis.formula
     with analysis.refusals():
         if analysis.tables:
             example = ", ".join(f"{name}=..." for name in analysis.tables)
             raise IndexAlgError(
                 f"explore needs the entries of each table; use layout.bind({example})"
             )
-        heading = map_text(formula.names, formula.outputs, formula.separators, abbreviated)
+        heading = analysis.formula.short_text
         return Explorer(heading, _model(analysis, heading, color_by, bits))

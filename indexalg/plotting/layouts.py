@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from indexalg.errors import IndexAlgError, Point
@@ -12,7 +13,7 @@ from indexalg.expr.arithmetic import branch
 from indexalg.expr.conditions import conjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
-from indexalg.expr.printing import abbreviated, claim_text, map_text, tuple_text
+from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.reader import sequence
 from indexalg.extras import require
 from indexalg.gpu.accesses import ItemSize, read_itemsize
@@ -46,7 +47,7 @@ from indexalg.plotting.scene import (
     Scene,
     as_text,
     borders,
-    dense_line,
+    dense_grid,
     read_window,
     values_at,
     window_notes,
@@ -75,7 +76,7 @@ class Placement:
         """A flat transformed array is wrapped into lines of `line` cells, or else of its pitch."""
         analysis.check_is_static("a picture")
         formula = analysis.formula
-        self.heading = map_text(formula.names, formula.outputs, formula.separators, abbreviated)
+        self.heading = formula.short_text
         self._where = (
             claim_text(conjunction(analysis.where), formula.names) if analysis.where else ""
         )
@@ -124,12 +125,10 @@ class Placement:
     def _fitted(self, window: list[range], may_be_dense: bool) -> tuple[Grid, Grid]:
         """All of the window, with labels or else without; or a part of it, with labels."""
         logical, transformed = self._halved(list(window))
-        count = math.prod([values.stop - values.start for values in window])
-        is_cut = math.prod(map(len, logical.shown)) < count
-        if may_be_dense and is_cut and count <= MAX_DENSE_CELLS:
-            whole = Grid(self.names, self.shape, window, dense_line(window), is_dense=True)
-            if whole.fits and (image := self._around_the_image(window, is_dense=True)).fits:
-                return whole, image
+        is_cut = all(window) and logical.shown != window
+        whole = dense_grid(self.names, self.shape, window) if may_be_dense and is_cut else None
+        if whole and (image := self._around_the_image(window, is_dense=True)).fits:
+            return whole, image
         return logical, transformed
 
     def _halved(self, window: list[range]) -> tuple[Grid, Grid]:
@@ -141,7 +140,7 @@ class Placement:
             if math.prod(lengths) <= most:
                 # Where one extent is 0, the product says nothing about the others.
                 window = [values[:MAX_GRID_CELLS] for values in window]
-                logical = Grid(self.names, self.shape, window, _line_for(window))
+                logical = Grid(self.names, self.shape, window)
                 transformed = self._around_the_image(window)
                 if (logical.fits and transformed.fits) or max(lengths, default=0) <= 1:
                     return logical, transformed
@@ -169,9 +168,8 @@ class Placement:
         return grid
 
     def _cell_grid(self, shown: Sequence[Sequence[int]], is_dense: bool) -> Grid:
-        shape, line = self.transformed_shape, (dense_line if is_dense else _line_for)(shown)
-        grid = Grid(self.cell_names, shape, shown, self._line or line, is_dense)
-        return grid if grid.fits else Grid(self.cell_names, shape, shown, line, is_dense)
+        grid = partial(Grid, self.cell_names, self.transformed_shape, shown, is_dense=is_dense)
+        return by_pitch if (by_pitch := grid(self._line)).fits else grid()
 
     def _by_inverse(self, cells: list[Point], inverse: Sequence[Expr]) -> dict[Point, list[Point]]:
         points = values_at(inverse, cells)
@@ -197,10 +195,6 @@ def _spare(length: int, weight: int, lengths: Sequence[int]) -> int:
     """How readily an axis is halved. With only two axes, the longer one is."""
     is_folded = sum(each > 1 for each in lengths) > 2
     return length * weight if is_folded and length > 1 else length
-
-
-def _line_for(shown: Sequence[Sequence[int]]) -> int:
-    return 16 if math.prod(map(len, shown)) <= 256 else 32
 
 
 def _read_names(given: Any, derived: Sequence[str]) -> Sequence[str]:
@@ -261,6 +255,13 @@ def _scene(placement: Placement, colouring: Colouring) -> Scene:
     return Scene(panels, key, [meaning, *placement.notes()], placement.heading, is_dense=is_dense)
 
 
+def drawn(scene: Scene, ax: Any, caller: str) -> Figure:
+    require("matplotlib", "plot", caller)
+    from indexalg.plotting.figure import draw
+
+    return draw(scene, ax)
+
+
 def plot(
     layout: Layout,
     *,
@@ -302,9 +303,6 @@ def plot(
     ['logical (50,)', 'transformed (2, 32)']
     """
     analysis, bits = analysis_of(layout, "plot"), read_itemsize(itemsize)
-    require("matplotlib", "plot", "plot")
-    from indexalg.plotting.figure import draw
-
     with analysis.refusals():
         line = line_length(analysis.outputs, color_by, bits)
         placement = Placement(analysis, window, line, axis_names, may_be_dense=True)
@@ -312,7 +310,7 @@ def plot(
             colouring = default_colouring(analysis, placement.logical.shown)
         else:
             colouring = read_colouring(color_by, analysis, placement.cell_names, bits)
-        return draw(_scene(placement, colouring), ax)
+        return drawn(_scene(placement, colouring), ax, "plot")
 
 
 def text_grid(layout: Layout, *, window: Any = None) -> str:

@@ -137,10 +137,11 @@ class Grid:
         names: Sequence[str],
         shape: Point,
         shown: Sequence[Sequence[int]],
-        line: int,
+        line: int | None = None,
         is_dense: bool = False,
     ) -> None:
         self.shape, self.shown, self.is_dense = shape, list(shown), is_dense
+        line = line or _usual_line(shown, is_dense)
         axes = [axis for axis, extent in enumerate(shape) if extent != 1]
         longest = _LONGEST_LINE if len(axes) == 1 else MAX_DENSE_SIDE if is_dense else math.inf
         self._wrapped = {axis: set(shown[axis]) for axis in axes if len(shown[axis]) > longest}
@@ -198,9 +199,19 @@ class Grid:
         return places
 
 
-def dense_line(shown: Sequence[Sequence[int]]) -> int:
-    """A line for a dense grid, at which a wrapped vector is nearly square."""
-    return 1 << (max(map(len, shown), default=0).bit_length() + 1) // 2
+def dense_grid(names: Sequence[str], shape: Point, window: Sequence[range]) -> Grid | None:
+    """All of a window without labels, if that fits."""
+    if math.prod([values.stop - values.start for values in window]) > MAX_DENSE_CELLS:
+        return None
+    grid = Grid(names, shape, window, is_dense=True)
+    return grid if grid.fits else None
+
+
+def _usual_line(shown: Sequence[Sequence[int]], is_dense: bool) -> int:
+    """In a dense grid, one at which a wrapped vector is nearly square."""
+    if is_dense:
+        return 1 << (max(map(len, shown), default=0).bit_length() + 1) // 2
+    return 16 if math.prod(map(len, shown)) <= 256 else 32
 
 
 def values_at(exprs: Sequence[Expr], points: Collection[Point]) -> dict[Point, Point]:

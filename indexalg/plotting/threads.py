@@ -6,7 +6,6 @@ with a cell for each vector, and one access marked.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,6 @@ from indexalg.errors import IndexAlgError, Point
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import index
 from indexalg.expr.reader import integer_at_least
-from indexalg.extras import require
 from indexalg.gpu.accesses import (
     IDLE,
     Device,
@@ -35,9 +33,10 @@ from indexalg.gpu.accesses import (
 )
 from indexalg.gpu.banks import worst_access
 from indexalg.layout import Layout
-from indexalg.limits import MAX_DENSE_CELLS, MAX_SHOWN_CELLS, MAX_SHOWN_LINES
+from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.maps.analysis import Analysis
 from indexalg.plotting.colouring import Colouring, colour_key, palette_for, read_colouring
+from indexalg.plotting.layouts import drawn
 from indexalg.plotting.scene import (
     CLASH,
     COLOURS,
@@ -50,9 +49,8 @@ from indexalg.plotting.scene import (
     Panel,
     Place,
     Scene,
-    dense_line,
+    dense_grid,
     read_window,
-    span,
     values_at,
     window_notes,
 )
@@ -66,13 +64,6 @@ _USUAL_LINES = 16  # of memory, that are shown where no access asks for more
 _PLAIN = Mark(colour=GREY)
 
 Owners = Sequence[tuple[int, int]]
-
-
-def _drawn(scene: Scene, ax: Any, caller: str) -> Figure:
-    require("matplotlib", "plot", caller)
-    from indexalg.plotting.figure import draw
-
-    return draw(scene, ax)
 
 
 def _fitted(window: list[range]) -> list[range]:
@@ -119,29 +110,13 @@ def _lines(owners: Owners) -> list[str]:
     return lines if len(shown) == len(owners) else [*lines, f"+{len(owners) - len(shown)} more"]
 
 
-def _tile_grid(
-    names: Sequence[str], shape: Point, window: list[range]
-) -> tuple[Panel, dict[Place, Point], list[range]]:
-    """A panel without marks, the index at each of its places, and the window that it shows."""
-    fitted = _fitted(window)
-    if (
-        fitted != window
-        and math.prod([each.stop - each.start for each in window]) <= MAX_DENSE_CELLS
-    ):
-        whole = Grid(names, shape, window, dense_line(window), is_dense=True)
-        if whole.fits:
-            return Panel("", whole.rows, whole.columns, {}), whole.places(), window
-    levels = [Level(name, values) for name, values in zip(names, fitted)]
-    if len(fitted) == 1:
-        levels = [Level(names[0], fitted[0][::_LINE]), Level("+", range(len(fitted[0]))[:_LINE])]
-    points = {divmod(k, span(levels[-1:])): p for k, p in enumerate(itertools.product(*fitted))}
-    return Panel("", levels[:-1], levels[-1:], {}), points, fitted
-
-
 def _thread_scene(held: Held, shape: Point, asked: list[range], colouring: Colouring) -> Scene:
     names = held.analysis.axis_names or [f"axis {k}" for k in range(len(shape))]
-    panel, points, window = _tile_grid(names, shape, asked)
-    is_dense, owners = window != _fitted(window), _owners(held, window)
+    window = _fitted(asked)
+    grid = Grid(names, shape, window, _LINE)
+    if window != asked and (whole := dense_grid(names, shape, asked)):
+        grid, window = whole, asked
+    is_dense, points, owners = grid.is_dense, grid.places(), _owners(held, window)
     firsts = {place: owners[point][0] for place, point in points.items() if point in owners}
     value_of = values_at([colouring.expr], firsts.values())
     values = {place: value_of[first][0] for place, first in firsts.items()}
@@ -162,7 +137,7 @@ def _thread_scene(held: Held, shape: Point, asked: list[range], colouring: Colou
     title = f"{threads} threads with {count} value{'s' if count > 1 else ''} each, on {shape}"
     key = [] if is_by_thread else colour_key(colours, colouring)
     key += [(_PLAIN, "held by no thread")] if len(owners) < len(points) else []
-    panels = [panel._replace(title=title, marks=marks)]
+    panels = [Panel(title, grid.rows, grid.columns, marks)]
     return Scene(panels, key, notes, has_square_cells=False, is_dense=is_dense)
 
 
@@ -199,7 +174,7 @@ def plot_threads(
         if color_by is not None:
             colouring = read_colouring(color_by, held.analysis, held.analysis.cell_names, 32)
         scene = _thread_scene(held, shape, read_window(window, shape), colouring)
-        return _drawn(scene, ax, "plot_threads")
+        return drawn(scene, ax, "plot_threads")
 
 
 class _Marked(NamedTuple):
@@ -364,4 +339,4 @@ def plot_banks(
     elif value is not None:
         raise IndexAlgError("value picks an access of a thread layout; give that as threads=")
     with analysis.refusals():
-        return _drawn(_bank_scene(analysis, bits, vector, banks, marked), ax, "plot_banks")
+        return drawn(_bank_scene(analysis, bits, vector, banks, marked), ax, "plot_banks")

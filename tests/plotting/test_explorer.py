@@ -31,6 +31,15 @@ def test_the_command_names_a_file_that_it_cannot_write(tmp_path, capsys):
     assert "cannot save the picture" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("extent", "assume", "sizes"),
+    [("n", (), '["n", "50"]'), ("n", "n % 7 == 0", '["n", "56"]'), ("n // (m - 1)", (), '["m", ')],
+)
+def test_the_page_starts_at_sizes_that_are_allowed(extent, assume, sizes):
+    layout = ia.Layout("i -> i // 4, i % 4", [extent], assume=assume)
+    assert f"sizes: [{sizes}" in explore(layout)._repr_html_()
+
+
 def test_no_text_can_end_the_script():
     view = explore(ia.Layout("i -> 0 if i < 1 else i", [3]), color_by="i # </script><!--")
     assert view._repr_html_().count("</script") == 1 and "<!--" not in view._repr_html_()

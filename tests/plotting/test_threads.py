@@ -64,7 +64,7 @@ def test_a_large_tile_shows_a_window():
     threads = ia.Layout("t, v -> t // 2, t % 2, v", (40_000, 2), names="a b c")
     assert "window 0 <= a < 32" in words(plot_threads(threads))
     cells = grid(plot_threads(threads, window=[199, None, 1]))
-    assert [row[0][0] for row in cells] == ["T398 V1", "T399 V1"]
+    assert [cell[0] for row in cells for cell in row] == ["T398 V1", "T399 V1"]
 
 
 @pytest.mark.parametrize(
