@@ -175,7 +175,7 @@ def _split_outside_brackets(text: str, separator: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
-def _unwrapped(text: str) -> str:
+def _without_brackets(text: str) -> str:
     """Without the brackets of `(2, 3)`, `[2, 3]` or `torch.Size([2, 3])`."""
     text = text.removeprefix("torch.Size")
     for _ in range(2):
@@ -212,7 +212,7 @@ def read_tuple(text: str, rank: int, option: str = "--shape") -> list[str]:
     """The entries in the value of `option`. The rank settles what an `x` or a space means."""
     # The multiplication sign may stand within an extent, or between two.
     pieces = limited(text).split("\N{MULTIPLICATION SIGN}")
-    starred, crossed = [_unwrapped(clean(sign.join(pieces))) for sign in ("*", " x ")]
+    starred, crossed = [_without_brackets(clean(sign.join(pieces))) for sign in ("*", " x ")]
     if not starred:
         return []
     if len(extents := _split_outside_brackets(starred, "[,;]")) > 1:
