@@ -39,7 +39,8 @@ def find_overflow(
 
     Args:
         expr: An expression or a claim. Each name, constant and operation in it must fit, apart from
-            those that an `if`, an `and` or an `or` skips. A sympy expression is read as it prints.
+            those that an `if`, an `and`, an `or` or a chain of comparisons skips. A sympy
+            expression is read as it prints.
         ranges: A dict from each index to its extent or `Range`, as for `prove`.
         dtype: A signed or an unsigned integer dtype.
         assume: A condition on the sizes and indices, such as "m * n < 2**31", or a list of them.
@@ -145,8 +146,10 @@ def _operands(reader: TextReader, node: ast.expr) -> list[tuple[ast.expr, Claim]
             parts = [operand]
         case ast.BinOp(left=left, right=right):
             parts = [left, right]
-        case ast.Compare(left=left, comparators=others):
-            parts = [left, *others]
+        case ast.Compare(left=left, ops=ops, comparators=others):
+            chains = [ast.Compare(left, ops[:k], others[:k]) for k in range(1, len(ops))]
+            held = [reader.claim(ast.copy_location(chain, node)) for chain in chains]
+            return list(zip([left, *others], [TRUE, TRUE, *held]))
         case ast.Call(func=ast.Attribute(value=operand, attr="bit_length")):
             parts = [operand]
         case ast.Call(args=[_, *parts]) if "bisect" in ast.unparse(node.func):

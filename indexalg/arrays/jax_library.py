@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,16 @@ class JaxLibrary(TracingLibrary):
     def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
         core = sys.modules["jax"].core
         return (core.max_dim if is_max else core.min_dim)(first, second)
+
+    @contextlib.contextmanager
+    def deciding_sizes(self) -> Iterator[None]:
+        try:
+            yield
+        except sys.modules["jax"].errors.InconclusiveDimensionOperation as error:
+            raise IndexAlgError(
+                f"JAX cannot compute with these symbolic sizes ({str(error).splitlines()[0]}); "
+                'tell it their bounds, as by the shape "m + 1" or by constraints=["m >= 2"]'
+            ) from error
 
     def require_of_sizes(self, test: Callable[..., Any], sizes: Sequence[Any], claim: str) -> bool:
         """To JAX `==` is false where it is not shown, so only a test that passes is believed."""
@@ -155,6 +165,10 @@ class JaxLibrary(TracingLibrary):
         sys.modules["jax"].debug.callback(functools.partial(_refuse_unless, message), flag)
 
     def require_if_possible(self, flag: Any, message: str) -> None:
+        """`jax.export` stores no call to the host, but it does store what `checkify` returns."""
+        from jax.experimental import checkify
+
+        checkify.debug_check(flag, message)  # does nothing unless the caller applies `checkify`
         _checked_unless_exported().bind(flag, message=message)
 
     def has_values(self, array: Any) -> bool:

@@ -80,6 +80,10 @@ class Library:
     def extreme(self, first: Any, second: Any, is_max: bool) -> Any:
         return max(first, second) if is_max else min(first, second)
 
+    def deciding_sizes(self) -> AbstractContextManager[Any]:
+        """In it, a question about symbolic sizes that the library leaves open is a refusal."""
+        return nullcontext()
+
     def require_of_sizes(self, test: Callable[..., Any], sizes: Sequence[Any], claim: str) -> bool:
         """False if `test(sizes)` fails. Otherwise a graph refuses the sizes at which it would."""
         return bool(test(sizes))
@@ -338,7 +342,7 @@ class TracingLibrary(Library, ABC):
 
     def recording(self) -> AbstractContextManager[Any]:
         """The context in which to apply its operations."""
-        return nullcontext()
+        return self.deciding_sizes()
 
     def pinned(self, array: Any) -> Any:
         """`array`, such that a graph which is recorded from here on fails at another shape."""

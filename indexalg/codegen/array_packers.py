@@ -7,18 +7,17 @@ elements are moved, and put together afterwards.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from string import Template, ascii_lowercase
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
+from indexalg.algebra.domain.size_solving import closed_forms, equations_of
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
-from indexalg.algebra.simplify.division import floormod
-from indexalg.algebra.simplify.polynomials import by_atom
 from indexalg.arrays.library import ArrayCall
-from indexalg.codegen.copies import PACKERS, Copy, Packers, Side, steps_of_copy
-from indexalg.codegen.printing import CodePrinter, Namespace
+from indexalg.codegen.copies import Copy, Packers, Side, steps_of_copy
+from indexalg.codegen.printing import CodePrinter
 from indexalg.codegen.python_source import (
     TRITON_IMPORTS,
     PythonModule,
@@ -27,19 +26,10 @@ from indexalg.codegen.python_source import (
 )
 from indexalg.codegen.routines import free_names
 from indexalg.codegen.triton_kernels import Kernels
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import Comparison, conjunction, exprs_of
-from indexalg.expr.form import (
-    Expr,
-    index_atom,
-    lone_atom,
-    positions,
-    size,
-    size_atom,
-    size_names,
-    uses_of_all,
-)
-from indexalg.expr.operators import DIV, Operator
+from indexalg.expr.form import Expr, index_atom, positions, size, size_atom, size_names, uses_of_all
+from indexalg.expr.operators import Operator
 from indexalg.expr.printing import as_tuple
 from indexalg.expr.spelling import Helper, Spelling, enclosing
 from indexalg.expr.tables import TableOperator, declared_in, is_lookup
@@ -136,21 +126,19 @@ class _ArrayModule(PythonModule):
         sides = [side for copy in packers.copies for side in (copy.source, copy.target)]
         exprs = [e for s in sides for e in (*s.outputs, *s.shape, *exprs_of(s.where))]
         exprs += [e for copy in packers.copies for e in exprs_of(copy.sizes.assumptions())]
-        super().__init__(f"{prefix}_packer", [*exprs, *packers.copies[0].logical.shape])
+        prefix, free = f"{prefix}_packer", free_names(*packers.layouts)
+        while any(name.startswith(f"_{prefix}_") for name in free):
+            prefix += "_"
+        super().__init__(prefix, [*exprs, *packers.copies[0].logical.shape])
         self.library = _NUMPY if language == "numpy" else _TORCH
         self.kernels = Kernels(self.prefix, exprs, packers.tables) if language == "triton" else None
         self.declared = packers.tables
         names = self.namespace()
-        self.variables = names.parameters((), free_names(*packers.layouts))
+        self.variables = names.parameters((), free)
         own = "array", "pad_value", "result", "stored", "size", *_BUILTINS
         self.own = {name: names.fresh(name) for name in own}
         self.own |= {"xp": names.fresh(self.library.alias), "prefix": self.prefix}
         self.constants = {table: names.fresh(f"table{k}") for table, k in self.tables.items()}
-
-    def namespace(self) -> Namespace:
-        names = super().namespace()
-        names.reserve([f"_{self.prefix}_{stem}" for stem in (*_HELPERS, *PACKERS)])
-        return names
 
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
         if not isinstance(op, TableOperator):
@@ -189,7 +177,10 @@ class _Function:
             self._regroup("from_words", source.shape[-1], source.words, "")
             if not source.words.is_signed and not target.words:
                 self._assign("$array.$cast($xp.uint8)")
-        if target.is_padded:
+        if target.is_padded and target.words:  # it need only fit the bits, which is checked later
+            self._add(f"if {self._library.changes_pad}:")
+            self._add("    $array = $array.$cast($xp.float32)")
+        elif target.is_padded:
             message = module.filled('f"{$array.dtype} cannot hold the pad_value {$pad_value}"')
             self._refuse_if(module.filled(self._library.changes_pad), message)
         plain = copy._replace(
@@ -269,36 +260,37 @@ class _Function:
         return optional
 
     def _solve_sizes(self, shapes: Mapping[str, Sequence[Expr]]) -> set[str]:
-        """Read each size off an extent that is linear in it, once the others there are known."""
-        ways: list[_Way] = []
-        for name, shape in shapes.items():
-            for axis, extent in enumerate(shape):
-                actual = size(f"{name}.shape[{axis}]")
-                self._variables[size_atom(f"{name}.shape[{axis}]")] = f"{name}.shape[{axis}]"
-                ways += _ways_to_solve(extent, actual, self._copy.sizes.scope)
-        known: set[str] = set()
-        doubtful: dict[str, str] = {}  # each is known only if enough of the others were given
-        while ways := [way for way in ways if way.name not in known]:
-            way = min(ways, key=lambda way: len(way.needs - known))
-            ways.remove(way)
-            name, *needs = [
-                self._variables[size_atom(n)] for n in (way.name, *sorted(way.needs - known))
-            ]
-            test = " and ".join([f"{name} is None", *[f"{each} is not None" for each in needs]])
-            self._lines += [f"if {test}:", f"    {name} = {self._texts([way.value])[0]}"]
-            if needs:
-                doubtful[way.name] = name
-            else:
-                known.add(way.name)
-        for name in doubtful.values():
-            self._refuse_if(f"{name} is None", f'"the shapes do not give {name}; pass it"')
-        return {*known, *doubtful}
+        """Read those that were left out off the shapes. Gives the ones that may be."""
+        allowed, exprs = self._copy.sizes, [n for shape in shapes.values() for n in shape]
+        texts = [f"{name}.shape[{k}]" for name, shape in shapes.items() for k in range(len(shape))]
+        self._variables |= {size_atom(text): text for text in texts}
+        extents = {text: expr for text, expr in zip(texts, exprs) if not declared_in([expr])}
+
+        def solved(extents: Mapping[str, Expr], known: Set[str]) -> dict[str, Expr]:
+            forms = closed_forms(equations_of(tuple(extents.values()), allowed), frozenset(known))
+            values = substitute(list(forms.values()), for_indices(map(size, extents)))
+            return {name: value for name, value in zip(forms, values) if not declared_in([value])}
+
+        certain = solved(extents, set())
+        ways = list(certain.items())
+        # An extent such as `m*n` gives either size, if the caller gives the other.
+        for text, expr in extents.items():
+            for name in sorted(set(size_names([expr])).difference(certain)):
+                ways += solved({text: expr}, set(allowed.names) - {name}).items()
+        for name, value in ways:
+            needs = [n for n in size_names([value]) if n not in certain and n not in extents]
+            own, *others = [self._variables[size_atom(each)] for each in (name, *needs)]
+            test = " and ".join([f"{own} is None", *[f"{each} is not None" for each in others]])
+            self._lines += [f"if {test}:", f"    {own} = {self._texts([value])[0]}"]
+        for name in dict.fromkeys([name for name, _ in ways if name not in certain]):
+            own = self._variables[size_atom(name)]
+            self._refuse_if(f"{own} is None", f'"the shapes do not give {own}; pass it"')
+        return {name for name, _ in ways}
 
     # The moves
 
     def _regroup(self, helper: str, count: Expr, words: Words, dtype: str) -> None:
-        least = -(1 << words.bits - 1) if words.is_signed else 0
-        coding = words.bits, words.width, least, -least if words.codes == "signed" else 0
+        coding = words.bits, words.width, words.least, words.flip
         call = self._module.call(helper, self._array, *self._texts([count]), *coding)
         self._assign(f"$call.$cast($xp.{dtype})" if dtype else "$call", call=call)
 
@@ -401,26 +393,6 @@ class _Function:
         )
         self._add("$result$written = $array$read", written=ends[0], read=ends[1])
         self._assign("$result")
-
-
-class _Way(NamedTuple):
-    name: str
-    value: Expr
-    needs: set[str]
-
-
-def _ways_to_solve(extent: Expr, actual: Expr, known: Scope) -> Iterator[_Way]:
-    """For each size that `extent == actual` gives."""
-    quotient, divisor = lone_atom(extent), cast(Expr, 1)
-    if quotient and quotient.op == DIV and isinstance(rest := floormod(known, *quotient.args), int):
-        extent, divisor = quotient.args
-        actual = divisor * actual + rest
-    for name in [] if declared_in([extent]) else size_names([extent]):
-        slope, others = by_atom(extent, size_atom(name))
-        needs = set(size_names([slope, others, divisor]))
-        if slope and name not in needs:
-            value = actual - others if slope == 1 else apply(DIV, actual - others, slope)
-            yield _Way(name, value, needs)
 
 
 def array_packers(packers: Packers, language: str, name: str) -> str:

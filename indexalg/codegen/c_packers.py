@@ -72,10 +72,9 @@ def c_type(dtype: Any) -> str:
 
 def _accessor(header: Header, name: str, words: Words, is_put: bool) -> str:
     """Add the function that writes or reads one element of `words`, and give its name."""
-    half = 1 << words.bits - 1 if words.is_signed else 0
     blanks = {
-        "half": half,
-        "flip": half if words.codes == "signed" else 0,
+        "half": -words.least,
+        "flip": words.flip,
         "mask": (1 << words.bits) - 1,
         "width": words.width,
         "last": words.width - 1,

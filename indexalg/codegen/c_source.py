@@ -27,7 +27,6 @@ from indexalg.codegen.printing import (
     wrapped,
 )
 from indexalg.codegen.routines import FUNCTIONS, Routine, description, free_names
-from indexalg.codegen.widths import width_of
 from indexalg.expr.form import Atom, Expr
 from indexalg.expr.operators import OPERATORS, Operator
 from indexalg.expr.spelling import Dialect, Helper, Spelling, call, enclosing
@@ -254,7 +253,7 @@ def _preamble(code: str) -> str:
 
 
 def c_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    widths = [width_of(each) for each in wanted]
+    widths = [each.width() for each in wanted]
     exprs = [value for each in wanted for value in each.values]
     header = Header(prefix, exprs, analysis.tables, max(widths))
     functions = [header.function(*pair, free_names(analysis)) for pair in zip(wanted, widths)]

@@ -20,8 +20,7 @@ from indexalg.algebra.simplify.polynomials import by_atom
 from indexalg.algebra.simplify.rewriting import simplify_all, simplify_one
 from indexalg.arrays.library import ArrayCall
 from indexalg.codegen.printing import Namespace
-from indexalg.codegen.routines import Routine, cheapest, description, for_machines, free_names
-from indexalg.codegen.widths import width_of
+from indexalg.codegen.routines import cheapest, description, for_machines, free_names, width_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import ceiling_division, row_major_offset
 from indexalg.expr.conditions import Claim, compare, exprs_of
@@ -59,8 +58,7 @@ class Side(NamedTuple):
         outputs = for_machines(layout.scope, cheapest(layout.scope, layout.outputs))
         if isinstance(cells := math.prod(layout.transformed_shape), int) and cells >> 60:
             raise IndexAlgError(f"no array can hold the layout's {cells} cells")
-        # This refuses a map that passes 64 bits.
-        width_of(Routine("forward", "", layout.formula.names, layout.domain, layout.scope, outputs))
+        width_of(layout.domain, layout.scope, outputs, "forward")  # refuses one past 64 bits
         return cls(outputs, layout.transformed_shape, tuple(layout.where), words, layout)
 
     @property

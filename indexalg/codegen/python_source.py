@@ -20,12 +20,11 @@ from indexalg.codegen.printing import (
     wrapped,
 )
 from indexalg.codegen.routines import Routine, description, free_names
-from indexalg.codegen.widths import width_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.form import Atom, atoms_of, has_indices, index_atom, size_atom
 from indexalg.expr.intervals import Interval
-from indexalg.expr.operators import OPERATORS, Operator
+from indexalg.expr.operators import Operator
 from indexalg.expr.printing import as_tuple
 from indexalg.expr.spelling import SUM, Dialect, Helper, Spelling, call
 from indexalg.expr.symbols import name_of, unique_names
@@ -86,8 +85,14 @@ TRITON_IMPORTS = "import triton\nimport triton.language as tl"
 _TRITON_GLOBALS = ("tl", "interpreter_semantic")  # the interpreter writes the second into code
 
 
-def _python_name(wish: str) -> str:
-    return unique_names([name_of(wish)], ["__debug__"])[0]
+def _namespace(prefix: str, reserved: Sequence[str] = ()) -> Namespace:
+    """Every helper, table and kernel has a name that starts with `_prefix_`, and nothing else."""
+
+    def spell(wish: str) -> str:
+        (name,) = unique_names([name_of(wish)], ["__debug__"])
+        return f"v{name}" if name.startswith(f"_{prefix}_") else name
+
+    return Namespace(spell, reserved)
 
 
 def _tuple_of(texts: Sequence[str]) -> str:
@@ -148,15 +153,7 @@ class PythonModule(Module):
     language = PYTHON
 
     def namespace(self) -> Namespace:
-        stems = [op.python.name for op in OPERATORS if isinstance(op.python, Helper)]
-        stems += [
-            "wide",
-            "narrow",
-            "lookup",
-            "bisect",
-            *[f"table{k}" for k in self.tables.values()],
-        ]
-        return Namespace(_python_name, [f"_{self.prefix}_{stem}" for stem in stems])
+        return _namespace(self.prefix)
 
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
         name, parameters = f"_{self.prefix}_{helper.name}", list(ascii_lowercase[: op.arity])
@@ -216,10 +213,7 @@ class TritonModule(Module):
     language = TRITON
 
     def namespace(self) -> Namespace:
-        stems = [op.triton.name for op in OPERATORS if isinstance(op.triton, Helper)]
-        stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
-        stems += ["entry", "search"]
-        return Namespace(_python_name, [*_TRITON_GLOBALS, *[f"_{self.prefix}_{s}" for s in stems]])
+        return _namespace(self.prefix, _TRITON_GLOBALS)
 
     def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
         if isinstance(op, TableOperator) and not op.is_known:
@@ -265,7 +259,7 @@ class TritonModule(Module):
 
 
 def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    widths = [width_of(each) for each in wanted]
+    widths = [each.width() for each in wanted]
     module = TritonModule(prefix, [value for each in wanted for value in each.values], max(widths))
     functions = [module.function(*pair, analysis) for pair in zip(wanted, widths)]
     comment = python_comment(description(analysis, module.namespace()))

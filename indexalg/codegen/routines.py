@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.widths import is_proved_to_fit
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_all
@@ -38,9 +39,25 @@ class Routine(NamedTuple):
     values: tuple[Expr, ...]
     relations: tuple[str, ...] | None = None
 
+    def width(self) -> int:
+        return width_of(self.domain, self.scope, self.values, self.suffix)
+
     def tests(self, printer: Walk) -> list[str]:
         sides = self.values[::2], self.relations or (), self.values[1::2]
         return list(map(printer.relation, *sides))
+
+
+def width_of(domain: Domain, scope: Scope, values: Sequence[Expr], function: str) -> int:
+    """32 where every value on the way is proved to fit, and else 64."""
+    reach = magnitude(scope, values)
+    if (reach.is_bounded and reach.fits(32)) or is_proved_to_fit(domain, scope, values, 32):
+        return 32
+    if reach.fits(64) or is_proved_to_fit(domain, scope, values, 64):
+        return 64
+    raise IndexAlgError(
+        f"the layout does not fit 64 bits: a value in its {function} function can reach "
+        f"{reach.largest}; the 'python' code has no such limit"
+    )
 
 
 def _forward(found: Analysis) -> Routine:

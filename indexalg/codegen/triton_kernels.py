@@ -10,8 +10,7 @@ from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.codegen.copies import TILE, Copy, schedule_of
 from indexalg.codegen.printing import CodePrinter
 from indexalg.codegen.python_source import TritonModule, python_function
-from indexalg.codegen.routines import Routine
-from indexalg.codegen.widths import width_of
+from indexalg.codegen.routines import width_of
 from indexalg.expr.arithmetic import ceiling_division
 from indexalg.expr.conditions import Comparison, compare, comparisons_in
 from indexalg.expr.form import Expr, has_indices, index_atom, size_atom
@@ -46,7 +45,7 @@ class Kernels(TritonModule):
             *[side for c in where for each in comparisons_in(c) for side in each.sides()[::2]],
         )
         domain = Domain((0,) * len(loops), nest.extents, copy.sizes)
-        width = width_of(Routine(copy.suffix, "", loops, domain, box, (*exprs, count + _BLOCK)))
+        width = width_of(domain, box, (*exprs, count + _BLOCK), copy.suffix)
 
         names = self.namespace()
         names.reserve(_OF_THE_LAUNCHER)

@@ -7,20 +7,22 @@ outside a table as the nearest one inside. Such values are never used.
 
 from __future__ import annotations
 
-import bisect
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from indexalg.algebra.domain.domain import Domain
+from indexalg.algebra.domain.sizes import Sizes
+from indexalg.algebra.domain.widths import is_proved_to_fit
+from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import NUMPY
-from indexalg.errors import IndexAlgError
 from indexalg.expr import operators
 from indexalg.expr.bounds import Intervals, magnitude
+from indexalg.expr.conditions import Comparison
 from indexalg.expr.evaluate import sum_at
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom, size, size_atom
 from indexalg.expr.intervals import Interval
@@ -61,18 +63,6 @@ class Program:
         self.exprs, self.atoms = exprs, atoms_of(exprs)
         self._clamps = not is_total or any(atom.op in BRANCHES for atom in self.atoms)
 
-    def on_sizes(self, sizes: Values, library: Library = NUMPY) -> tuple[Any, ...]:
-        """For expressions without indices or tables. A symbolic size gives a symbolic result."""
-
-        def apply(op: Operator, *operands: Any) -> Any:
-            if op in (DIV, MOD):
-                return (operator.floordiv if op == DIV else operator.mod)(*operands)
-            if op in (MIN, MAX):
-                return library.extreme(operands[0], operands[1], is_max=op == MAX)
-            return op.on_integers(*map(library.pinned_size, operands))
-
-        return tuple(self._run(sizes, (), apply))
-
     def on_arrays(
         self, grid: Sequence[Any], values: Values, library: Library = NUMPY, like: Any = None
     ) -> list[Any]:
@@ -98,9 +88,10 @@ class Program:
                 others = [xp.where(library.indices(others[0], like) == 0, 1, others[0])]
             return ON_ARRAYS[op](xp, library.indices(first, like), *others)
 
-        return self._run(values, grid, apply)
+        return self.run(values, grid, apply)
 
-    def _run(self, inputs: Values, grid: Sequence[Any], apply: Callable[..., Any]) -> list[Any]:
+    def run(self, inputs: Values, grid: Sequence[Any], apply: Callable[..., Any]) -> list[Any]:
+        """`apply` takes each operator, and the values of its operands."""
         values: dict[Atom, Any] = {}
         for atom in self.atoms:
             if atom.op is INDEX:
@@ -114,6 +105,21 @@ class Program:
         return [sum_at(expr, values) for expr in self.exprs]
 
 
+def on_sizes(
+    exprs: Sequence[Expr], sizes: Values, library: Library = NUMPY, point: Sequence[Any] = ()
+) -> tuple[Any, ...]:
+    """For expressions without tables. A symbolic size gives a symbolic result."""
+
+    def apply(op: Operator, *operands: Any) -> Any:
+        if op in (DIV, MOD):
+            return (operator.floordiv if op == DIV else operator.mod)(*operands)
+        if op in (MIN, MAX):
+            return library.extreme(operands[0], operands[1], is_max=op == MAX)
+        return op.on_integers(*map(library.pinned_size, operands))
+
+    return tuple(Program(exprs).run(sizes, point, apply))
+
+
 def largest_open_entry(bits: int) -> int:
     """What an entry that has no `below` may be, where integers have so many `bits`."""
     return (1 << min(31, bits - 2)) - 1
@@ -122,11 +128,6 @@ def largest_open_entry(bits: int) -> int:
 def largest_size(bits: int) -> int:
     """A tracer holds its symbolic sizes in the integers that it indexes with."""
     return (1 << bits - 1) - 1
-
-
-def most_elements(bits: int) -> int:
-    """In an array whose indices hold products of sizes. It leaves room to round them up."""
-    return 1 << bits - 2
 
 
 class Reach:
@@ -145,42 +146,24 @@ class Reach:
 
     def size_limit(self, known: Mapping[str, int], names: Sequence[str], bits: int) -> int:
         """How large all of the sizes `names` may be at once for nothing to overflow."""
+        known = {name: abs(value) for name, value in known.items()}
         limits = [largest_size(bits), *[1 << width for width in range(bits - 2, 0, -1)]]
         fitting = (n for n in limits if self._is_exact({**known, **dict.fromkeys(names, n)}, bits))
         return next(fitting, 0)
 
-    def fits_arrays(
-        self, known: Mapping[str, int], names: Sequence[str], cells: Sequence[Expr], bits: int
-    ) -> bool:
-        """Whether nothing overflows while the logical array and its `cells` are not too many.
-
-        Values are largest at a corner of those sizes, where some are 1 and the others as large as
-        `most_elements` lets them be. Each such corner is tried.
-        """
-        shapes, most = (Program(self._shape), Program(cells)), most_elements(bits)
-        values = range(1, most + 1)
-
-        def corner(large: Sequence[str], value: int) -> dict[str, int]:
-            return {**known, **dict.fromkeys(names, 1), **dict.fromkeys(large, value)}
-
-        def count(large: Sequence[str], value: int) -> int:
-            extents = [shape.on_sizes(corner(large, value)) for shape in shapes]
-            return int(max([math.prod([max(n, 1) for n in each]) for each in extents]))
-
-        for number in range(1, len(names) + 1):
-            for large in itertools.combinations(names, number):
-                try:
-                    value = bisect.bisect(values, most, key=functools.partial(count, large))
-                except (ZeroDivisionError, IndexAlgError):  # the shapes have no value there
-                    return False
-                if not self._is_exact(corner(large, max(value, 1)), bits):
-                    return False
-        return True
+    def fits_wherever(self, allowed: Sizes, bits: int) -> bool:
+        """By a proof, which unlike intervals can use a bound on a product of sizes."""
+        atoms = self._program.atoms
+        if not all(map(_runs_on_arrays, atoms)):
+            return False
+        declared = [atom for atom in atoms if is_lookup(atom.op) and not atom.op.is_known]
+        unbounded = [atom.form for atom in declared if end_of(atom.op) is None]
+        checked = [Comparison(largest_open_entry(bits) - entry) for entry in unbounded]
+        box = Domain((0,) * len(self._shape), self._shape, allowed, checked)
+        scope = box.scope()
+        return is_proved_to_fit(box, scope, defined_everywhere(self._program.exprs, scope), bits)
 
     def _is_exact(self, sizes: Mapping[str, int], bits: int) -> bool:
-        return self._at(sizes, bits) < 1 << bits - 1
-
-    def _at(self, sizes: Mapping[str, int], bits: int) -> float:
         """At any sizes up to these."""
         ends: dict[Atom, Interval] = {}
         for name, most in sizes.items():
@@ -189,15 +172,18 @@ class Reach:
         for axis, extent in enumerate(self._shape):
             ends[index_atom(axis)] = 0, max(known.interval(extent)[1] - 1, 0)
         for atom in self._program.atoms:
-            if not isinstance(atom.op, TableOperator):
-                if atom.args and atom.op not in ON_ARRAYS:
-                    return math.inf
-            elif not atom.op.is_known:
+            if not _runs_on_arrays(atom):
+                return False
+            if isinstance(atom.op, TableOperator) and not atom.op.is_known:
                 end = end_of(atom.op)
                 most = largest_open_entry(bits) if end is None else known.interval(end)[1]
                 ends[atom] = 0, sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
         reach = magnitude(known, self._program.exprs)
-        return reach.largest if reach.is_bounded else math.inf
+        return reach.is_bounded and reach.fits(bits)
+
+
+def _runs_on_arrays(atom: Atom) -> bool:
+    return not atom.args or atom.op in ON_ARRAYS or isinstance(atom.op, TableOperator)
 
 
 def as_inputs(values: Values, library: Library, like: Any) -> Values:

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.domain.size_solving import solve_sizes
+from indexalg.algebra.domain.size_solving import can_match, solve_sizes
 from indexalg.algebra.prove.promises import breach, filled
 from indexalg.arrays.library import Library, TracingLibrary
 from indexalg.arrays.views import NUMPY, dtype_name, library_tracing
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import Comparison, Condition, tidied
-from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, size, size_names
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.tables import Declaration, Table, integer_entries, table_of
 from indexalg.lazy import lazy
@@ -38,7 +36,7 @@ class TableBinding:
     ) -> None:
         self.declared = declared
         self.tables = {name: _copied(declared.tables[name], each) for name, each in tables.items()}
-        shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
+        shapes = self._shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
         self.sizes, self._bounds, are_allowed = _from_shapes(declared, tuple(sizes.items()), shapes)
         if doubts := [name for name in self.tables if self._is_in_doubt(name)]:
             self.tables |= {name: self._without_rubbish(name) for name in doubts}
@@ -85,16 +83,12 @@ class TableBinding:
         """
         if len(sizes) == len(self.sizes):
             return self._keeps_assumptions
-        shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
-        _, bounds, are_allowed = _from_shapes(self.declared, tuple(sizes.items()), shapes)
+        _, bounds, are_allowed = _from_shapes(self.declared, tuple(sizes.items()), self._shapes)
         for name, below in bounds.items():
             (declaration, known), entries = self._promises(name), self.tables[name]
             if below is not None and known is None and entries.max(initial=-1) >= below:
                 raise IndexAlgError(breach(declaration._replace(distinct=False), entries, below))
         return are_allowed and self._meets_conditions(sizes)
-
-    def _values(self) -> dict[Atom, Any]:
-        return for_sizes(self._constants)
 
     @property
     def _constants(self) -> dict[str, Any]:
@@ -124,7 +118,7 @@ class TableBinding:
             np.diff(e).all() for each, e in promises if each.distinct and each.increasing
         )
         if self._keeps_assumptions and is_strict:
-            made.origin = self.declared, self._values()
+            made.origin = self.declared, for_sizes(self._constants)
         return made
 
 
@@ -136,18 +130,19 @@ def _from_shapes(
 ) -> tuple[dict[str, int], dict[str, int | None], bool]:
     """The sizes that follow, each table's bound if that does, and whether the sizes are allowed."""
     tables = [(declared.tables[name], shape) for name, shape in shapes]
-    exprs = [*(size(name) for name, _ in given), *(n for table, _ in tables for n in table.shape)]
-    sizes = solve_sizes(exprs, [*(n for _, n in given), *(n for _, shape in tables for n in shape)])
+    exprs = [extent for table, _ in tables for extent in table.shape]
+    sizes = solve_sizes(exprs, [n for _, shape in tables for n in shape], given=dict(given))
     bounds = {}
     for table, shape in tables:
-        if any(_value(extent, sizes) not in (None, n) for extent, n in zip(table.shape, shape)):
+        if not can_match(table.shape, shape, sizes):
             wanted = substitute(table.shape, for_sizes(sizes))
             raise IndexAlgError(
                 f"the table {table.text} has the shape {tuple_text(table.shape)}, which here "
                 f"is {tuple_text(wanted)}, and not {shape}"
             )
         below = table.declaration and table.declaration.below
-        bounds[table.text] = None if below is None else _value(below, sizes)
+        (limit,) = [None] if below is None else substitute([below], for_sizes(sizes))
+        bounds[table.text] = limit if isinstance(limit, int) else None
     return sizes, bounds, declared.domain.sizes.allows_so_far(sizes, {})
 
 
@@ -196,12 +191,6 @@ def _check_rank(table: Table, entries: Any) -> None:
         raise IndexAlgError(
             f"the table {table.text} has the shape {wanted}, not {tuple(entries.shape)}"
         )
-
-
-def _value(expr: Expr, sizes: Mapping[str, int]) -> int | None:
-    if isinstance(expr, int):
-        return expr
-    return evaluate([expr], (), sizes)[0] if sizes.keys() >= set(size_names([expr])) else None
 
 
 def _copied(table: Table, given: Any) -> Any:

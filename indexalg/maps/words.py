@@ -34,6 +34,15 @@ class Words(NamedTuple):
         return self.codes in ("signed", "offset")
 
     @property
+    def least(self) -> int:
+        return -(1 << self.bits - 1) if self.is_signed else 0
+
+    @property
+    def flip(self) -> int:
+        """The code of a value is `(value - least) ^ flip`."""
+        return -self.least if self.codes == "signed" else 0
+
+    @property
     def width(self) -> int:
         return 8 * np.dtype(self.word).itemsize
 

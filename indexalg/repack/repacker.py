@@ -6,18 +6,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.domain.size_solving import solve_sizes
+from indexalg.algebra.domain.size_solving import can_match, solve_sizes
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import for_sizes, substitute
 from indexalg.expr.conditions import exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
@@ -27,7 +26,7 @@ from indexalg.extras import missing_extra
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import bound
-from indexalg.maps.program import Program
+from indexalg.maps.program import on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, points_of, values_at
@@ -42,7 +41,7 @@ from indexalg.repack.backends.torch_strides import DeviceWords, TorchStrides
 from indexalg.repack.driver import Backend, Storage
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.placement import Placement, cell_copy
-from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan, with_assumed_equations
+from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan
 
 _ENGINES = ("auto", "numpy", "compiled", "native")
 _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
@@ -80,7 +79,10 @@ class Repacker:
         formulas, extents = self._measured(logical, packed)
         with self._analysis.refusals():
             actual = [n if type(n) is int else _library_of_size(n).pinned_size(n) for n in extents]
-            sizes = _sizes_that_fit(self._analysis, formulas, actual, what)
+            sizes = solve_sizes(formulas, actual, self._analysis.domain.sizes)
+            if not can_match(formulas, actual, sizes):
+                wanted = tuple_text(formulas)
+                raise IndexAlgError(f"{what} takes the shape {wanted}, not {tuple(actual)}")
             static = self._bound_to(tuple(sorted(sizes.items())))
             static._analysis.check_is_static(what)
             return static
@@ -227,8 +229,9 @@ class Repacker:
         shape, sizes = self._analysis.shape, self._binding.sizes if self._binding else {}
         if not sizes.keys() >= set(size_names(shape)) or declared_in(shape):
             return None
-        tracers = filter(None, map(library_tracing, sizes.values()))
-        return Program(shape).on_sizes(sizes, next(tracers, NUMPY))
+        library = next(filter(None, map(library_tracing, sizes.values())), NUMPY)
+        with library.deciding_sizes():
+            return on_sizes(shape, sizes, library)
 
     def padding_mask(self) -> Array:
         if self._binding is not None:
@@ -284,22 +287,6 @@ def _run_time_backend(
         way_out = "pass no out" if JAX in tracers else "the arrays must be tensors"
         raise NeedsValuesError(f"a size or a table is being traced, so {way_out}")
     raise NeedsValuesError("these arrays are moved by a plan for one table")
-
-
-def _sizes_that_fit(
-    analysis: Analysis, formulas: Sequence[Expr], actual: Sequence[int], what: str
-) -> dict[str, int]:
-    """The sizes that follow from `formulas` being equal to `actual`, and from the assumptions."""
-    sizes = solve_sizes(formulas, actual)
-    if len(sizes) < len(analysis.size_names) and len(formulas) == len(actual):
-        exprs, zeros = with_assumed_equations(analysis.domain.sizes, formulas)
-        more = solve_sizes([*exprs, *zeros], [*actual, *[0] * len(zeros)])
-        sizes = {name: more[name] for name in analysis.size_names if name in more} | sizes
-    fitted = substitute(formulas, for_sizes(sizes))
-    differs = any(isinstance(n, int) and n != extent for n, extent in zip(fitted, actual))
-    if differs or len(fitted) != len(actual):
-        raise IndexAlgError(f"{what} takes the shape {tuple_text(formulas)}, not {tuple(actual)}")
-    return sizes
 
 
 def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:

@@ -7,32 +7,22 @@ other call binds the layout, and gets a plan for its very sizes.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.algebra.domain.size_solving import equation, plan_sizes
+from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.algebra.domain.sizes import Sizes
-from indexalg.algebra.simplify.division import floormod
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import extents_of
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import (
-    Claim,
-    Comparison,
-    comparisons_of,
-    disjunction,
-    exprs_of,
-    holds,
-    mapped,
-)
-from indexalg.expr.form import Atom, Expr, atoms_of, size
-from indexalg.expr.operators import DIV
+from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, holds, mapped, tidied
+from indexalg.expr.form import Expr, size
 from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import declared_in
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.program import Program, largest_open_entry, largest_size, most_elements
+from indexalg.maps.program import largest_open_entry, largest_size, on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.repack.indexing import Indexing, Inputs
 from indexalg.repack.placement import Placement
@@ -58,11 +48,11 @@ class OpenPlan:
         except UndecidedError as error:  # given values may still have a shape
             raise NeedsValuesError(str(error)) from None
         self._indexing = Indexing(declared.outputs, *shapes, declared.where, declared.scope)
-        self._shapes = Program([*shapes[0], *shapes[1]])
+        self._shapes = shapes
         self._remembered = functools.lru_cache(maxsize=64)(self._at_sizes)
         tables = [table.declaration for table in declared.tables.values() if table.declaration]
         self._open_tables = [table.name for table in tables if table.below is None]
-        self._table_in_shape = next(iter(declared_in(self._shapes.exprs)), None)
+        self._table_in_shape = next(iter(declared_in([*shapes[0], *shapes[1]])), None)
 
     def placement(
         self,
@@ -89,9 +79,10 @@ class OpenPlan:
             for name, entries in binding.tables.items():
                 formulas += self._declared.tables[name].shape
                 extents += extents_of(entries)
-            sizes, shape, array_shape = self._at_sizes(given, formulas, extents, library, bits)
-            self._require_assumptions(sizes, library)
-            self._check_table_shapes(binding, sizes, library)
+            with library.deciding_sizes():
+                sizes, shape, array_shape = self._at_sizes(given, formulas, extents, library, bits)
+                self._require_assumptions(sizes, library)
+                self._check_table_shapes(binding, sizes, library)
             unchecked = self._declared if binding.tables else None
         indexing = self._indexing
         inputs = Inputs(indexing, sizes | binding.tables, unchecked)
@@ -105,43 +96,27 @@ class OpenPlan:
         library: Library,
         bits: int,
     ) -> tuple[dict[str, Any], Extents, Extents]:
-        """All the sizes, and the logical and the transformed shape."""
-        sizes = self._sizes(dict(given), formulas, extents, library)
-        self._require_exactness(sizes, library, bits)
-        shapes = tuple(map(library.as_extent, self._shapes.on_sizes(sizes, library)))
-        rank = len(self._indexing.shape)
-        return sizes, shapes[:rank], shapes[rank:]
+        """All the sizes, and the logical and the transformed shape, which the driver checks."""
 
-    def _sizes(
-        self,
-        given: dict[str, Any],
-        formulas: tuple[Expr, ...],
-        extents: Extents,
-        library: Library,
-    ) -> dict[str, Any]:
-        """A quotient is rounded, and the driver then checks the shapes."""
-        names = self._declared.size_names
-        if len(given) == len(names):
-            return given
-        sizes = {f"#{axis}": extent for axis, extent in enumerate(extents)} | given
-        for name, program in _size_programs(self._declared, formulas, frozenset(given)):
-            numerator, denominator = program.on_sizes(sizes, library)
-            if type(denominator) is int and not denominator:
-                break
-            sizes[name] = numerator // denominator
-        if unknown := [name for name in names if name not in sizes]:
+        def compute(exprs: Sequence[Expr], point: Extents, sizes: dict[str, Any]) -> Extents:
+            return on_sizes(exprs, sizes, library, point)
+
+        sizes = solve_sizes(formulas, extents, self._declared.domain.sizes, dict(given), compute)
+        if unknown := [name for name in self._declared.size_names if name not in sizes]:
             example = ", ".join(f"{name}=..." for name in unknown)
             raise NeedsValuesError(
                 f"the shapes give no value for {', '.join(unknown)}; use layout.bind({example})"
             )
-        return {name: sizes[name] for name in names}
+        self._require_exactness(sizes, library, bits)
+        shape, array_shape = (map(library.as_extent, compute(s, (), sizes)) for s in self._shapes)
+        return sizes, tuple(shape), tuple(array_shape)
 
     def _require_assumptions(self, sizes: dict[str, Any], library: Library) -> None:
         for claim in self._declared.domain.sizes.assumptions():
             text, claims = f"the layout assumes {claim_text(claim)}", [mapped(claim, _as_bounds)]
             if declared_in(exprs_of(claims)):
                 raise NeedsValuesError(f"{text}, which needs the entries of a table")
-            values = Program(exprs_of(claims)).on_sizes(sizes, library)
+            values = on_sizes(exprs_of(claims), sizes, library)
             if not library.require_of_sizes(functools.partial(holds, claims), values, text):
                 raise NeedsValuesError(f"{text}, which these sizes do not meet")
 
@@ -152,17 +127,17 @@ class OpenPlan:
         text = f"the indices must fit {bits} bits" + ("; set jax_enable_x64" if bits < 64 else "")
         if is_known:
             raise NeedsValuesError(text)
-        known = {name: abs(value) for name, value in sizes.items() if type(value) is int}
+        known = {name: value for name, value in sizes.items() if type(value) is int}
         names = [name for name in sizes if name not in known]
-        reach, cells = self._indexing.reach, self._indexing.array_shape
-        limit, most = reach.size_limit(known, names, bits), most_elements(bits)
+        limit = self._indexing.reach.size_limit(known, names, bits)
         if limit >= min(LONGEST_AXIS, largest_size(bits)):
             return
         # Each bound is on a product. Where sizes are multiplied, one for each would be too strict.
         bounds: list[tuple[str, Extents, int]] = [(name, (sizes[name],), limit) for name in names]
-        if limit < most >> _LINEAR_BITS and reach.fits_arrays(known, names, cells, bits):
-            shapes, rank = self._shapes.on_sizes(sizes, library), len(self._indexing.shape)
-            arrays = (shapes[:rank], shapes[rank:]) if most < LONGEST_AXIS else ()
+        most = 1 << bits - 2  # elements in an array; it leaves room to round them up
+        if limit < most >> _LINEAR_BITS and self._fits_in_arrays_of(most, known, bits):
+            shapes = self._shapes if most < LONGEST_AXIS else ()
+            arrays = [on_sizes(shape, sizes, library) for shape in shapes]
             bounds = [("the count of elements", shape, most) for shape in arrays]
         for what, factors, bound in bounds:
             claim = f"{what} must be at most {bound}, as {text}"
@@ -172,11 +147,24 @@ class OpenPlan:
             if not (bound and library.require_of_sizes(is_within, factors, claim)):
                 raise NeedsValuesError(text)
 
+    def _fits_in_arrays_of(self, most: int, known: dict[str, int], bits: int) -> bool:
+        """Whether it is proved that no index overflows while neither array has more elements."""
+        allowed = self._declared.domain.sizes
+        with self._declared.refusals():
+            shapes = [
+                shape for shape in self._shapes if all(map(self._declared.scope.proves, shape))
+            ]
+            claims = [Comparison(most - math.prod(shape)) for shape in shapes]
+            claims += [Comparison(size(name) - value, "==") for name, value in known.items()]
+            fewer = Sizes(allowed.limits, tidied([*allowed.condition, *claims]), allowed.nonempty)
+            fewer.tables = allowed.tables
+            return self._indexing.reach.fits_wherever(fewer, bits)
+
     def _check_table_shapes(
         self, binding: TableBinding | TracedBinding, sizes: dict[str, Any], library: Library
     ) -> None:
         for name, entries in binding.tables.items():
-            shape = Program(self._declared.tables[name].shape).on_sizes(sizes, library)
+            shape = on_sizes(self._declared.tables[name].shape, sizes, library)
             if (actual := extents_of(entries)) != shape:
                 raise IndexAlgError(f"the table {name} has shape {actual}, but must have {shape}")
 
@@ -195,29 +183,3 @@ def _as_bounds(comparison: Comparison) -> Claim:
     if comparison.relation != "!=":
         return comparison
     return disjunction([Comparison(comparison.expr - 1), Comparison(-1 - comparison.expr)])
-
-
-@functools.lru_cache(maxsize=128)
-def _size_programs(
-    declared: Analysis, formulas: tuple[Expr, ...], known: frozenset[str]
-) -> list[tuple[str, Program]]:
-    """The numerator and the denominator of each size, in the extents `#0`, `#1` and so on."""
-    exprs, zeros = with_assumed_equations(declared.domain.sizes, formulas)
-    axes = range(len(formulas))
-    steps = plan_sizes((tuple(map(equation, exprs, axes)), tuple(zeros)), known)
-    measured = for_indices([size(f"#{axis}") for axis in axes])
-    return [(step.name, Program(substitute(step[1:], measured))) for step in steps]
-
-
-def with_assumed_equations(
-    allowed: Sizes, formulas: Sequence[Expr]
-) -> tuple[Sequence[Expr], list[Expr]]:
-    """`formulas` with a new size for each quotient whose remainder is known, and what must be 0."""
-    zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
-    quotients: dict[Atom, Expr] = {}
-    for atom in atoms_of(formulas):
-        if atom.op == DIV and isinstance(rest := floormod(allowed.scope, *atom.args), int):
-            numerator, divisor = substitute(atom.args, quotients)
-            quotients[atom] = size(f"quotient {len(quotients)}")
-            zeros.append(numerator - divisor * quotients[atom] - rest)
-    return substitute(formulas, quotients), zeros

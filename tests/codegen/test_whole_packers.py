@@ -207,6 +207,24 @@ def test_a_size_that_a_shape_gives_may_be_left_out():
         pack(np.arange(6))
 
 
+def test_sizes_are_solved_together_and_from_the_assumptions():
+    pack, _ = numpy_packers("i, j -> i + a, j + k", ["a + b", "a - b"], assume="k == 2*b, b >= 0")
+    assert pack(np.ones((4, 2))).shape == (4 + 3, 2 + 2)
+
+
+@pytest.mark.parametrize("language", ["numpy", "torch", "triton"])
+def test_the_padding_of_words_need_not_fit_the_dtype_of_the_array(language, tmp_path):
+    layout, adapted = ia.Layout("i -> i + 1", [3], bits=4, codes="signed"), adapter(language)
+    source = ia.emit(layout, language, "it", functions=["pack"])
+    pack = functions_of(source, language, tmp_path)["it_pack"]
+    for dtype, pad in [("uint8", -1), ("bool", 7), ("uint64", -8)]:
+        x = np.array([1, 0, 7]).astype(dtype)
+        assert pack(adapted(x), pad).tolist() == layout.pack(x, pad).tolist()
+    for x, pad in [([1, 255, 3], -1), ([1, 2, 3], -9), ([1, 2, 3], 0.5)]:
+        with pytest.raises(ValueError, match="-8 to 7"):
+            pack(adapted(np.array(x, "uint8")), pad)
+
+
 def test_a_layout_whose_offsets_would_overflow_is_refused():
     with pytest.raises(ia.IndexAlgError, match="no array can hold"):
         ia.emit(ia.Layout("i, j -> i * 2**61, j", (2, 8)), "c", functions=["pack"])
@@ -262,7 +280,7 @@ def test_a_packer_refuses_what_does_not_fit_its_layout():
 
 NAMES = (
     "array pad_value result np torch tl triton lane source logical packed int ValueError i_outer "
-    "size isinstance"
+    "size isinstance _it_packer_jit_pack _it_packer_to_words"
 )
 
 
@@ -270,12 +288,13 @@ NAMES = (
 def test_sizes_and_indices_may_have_the_names_that_the_code_uses(language, tmp_path):
     adapted, headers, calls = adapter("numpy" if language == "c" else language), [], []
     for number, name in enumerate(NAMES.split()):
+        own = f"it{number}" if language == "c" else "it"
         function = eval(f"lambda {name}: [{name} % 2, {name} // 2]")
         layout = ia.Layout(function, [sympy.Symbol(name)])
-        headers.append(ia.emit(layout, language, f"it{number}", functions=["pack"], dtype="int32"))
-        calls.append(f'it{number}_pack(x, y, 9, 3); printf("%d%d%d%d ", y[0], y[1], y[2], y[3]);')
+        headers.append(ia.emit(layout, language, own, functions=["pack"], dtype="int32"))
+        calls.append(f'{own}_pack(x, y, 9, 3); printf("%d%d%d%d ", y[0], y[1], y[2], y[3]);')
         if language != "c":
-            pack = functions_of(headers[-1], language, tmp_path)[f"it{number}_pack"]
+            pack = functions_of(headers[-1], language, tmp_path)["it_pack"]
             assert pack(adapted([1, 2, 3]), 9, **{name: 3}).tolist() == [[1, 3], [2, 9]]
     if language == "c":
         printed = run_c("".join(headers), ["int32_t x[] = {1, 2, 3}, y[4];", *calls], tmp_path)

@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
 
 from functorch.compile import make_boxed_func  # noqa: E402
+from jax.experimental import checkify  # noqa: E402
 from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
@@ -213,6 +214,39 @@ def test_a_shape_that_has_no_value_at_the_least_sizes_is_exported():
     text = "i, j -> (i*m + j) // (m - 1), (i*m + j) % (m - 1)"
     layout, x = ia.Layout(text, ["n", "m"], assume="m >= 2"), np.ones((30, 4), "f4")
     assert exported_by_jax(layout.pack, "n, m + 1")(x).tolist() == layout.pack(x).tolist()
+    with pytest.raises(ia.IndexAlgError, match="tell it their bounds"):
+        exported_by_jax(layout.pack, "n, m")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "(i*m + j) // 8, (i*m + j) % 8",
+        "j*n + i",
+        "(i // 8 * ((m + 7) // 8) + j // 8) * 64 + i % 8 * 8 + j % 8",
+        "i*m + (j + i) % m",
+        "i*m + (j if i % 2 == 0 else m - 1 - j)",
+    ],
+)
+def test_indices_that_are_proved_to_stay_below_the_count_allow_a_long_axis(formula):
+    layout, x = (
+        ia.Layout(f"i, j -> {formula}", ["n", "m"]),
+        np.arange(2e5, dtype="f4").reshape(2, -1),
+    )
+    assert np.array_equal(exported_by_jax(layout.pack, "n, m")(x), layout.pack(x))
+
+
+def test_an_overflow_between_the_corners_of_the_sizes_is_refused():
+    """The factor is 1 if either size is, and also if the two are equal."""
+    text = "i, j -> (i*m + j + (max(n, m) - min(n, m)) * (min(n, m) - 1) * min(n, m)) % 7"
+    layout = ia.Layout(text, ["n", "m"], transformed_shape=[7])
+    function = exported_by_jax(
+        lambda x, y: layout.bind(n=y.shape[0], m=y.shape[1]).gather(x), "7", "n, m"
+    )
+    x, y = np.arange(7, dtype="f4"), np.zeros((3, 5), "i4")
+    assert function(x, y).tolist() == layout.bind(n=3, m=5).gather(x).tolist()
+    with pytest.raises(ValueError):
+        jax.jit(function).lower(x, jax.ShapeDtypeStruct((2**12, 2**13), "i4")).compile()
 
 
 def test_a_product_of_sizes_limits_the_elements_and_no_one_size():
@@ -322,6 +356,9 @@ def test_a_graph_fails_on_a_broken_promise_and_writes_nothing(entry, message):
         jax.jit(read_cache)(pool, pages, lengths).block_until_ready()
     stored = jax.export.export(jax.jit(read_cache))(pool, pages, lengths)
     assert not stored.call(pool, pages, lengths).any()  # it cannot fail, so it moves nothing
+    checked = jax.export.export(jax.jit(checkify.checkify(read_cache)))(pool, pages, lengths)
+    assert f"pages is {message}" in checked.call(pool, pages, lengths)[0].get()
+    assert checked.call(*serving_step(3, 5, 0)[:3])[0].get() is None
 
 
 def test_a_tracer_without_guards_serves_one_shape_of_table():

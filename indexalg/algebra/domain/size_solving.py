@@ -8,16 +8,30 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, NamedTuple, TypeAlias
 
+from indexalg.algebra.domain.sizes import NO_SIZES, Sizes
+from indexalg.algebra.simplify.division import floormod
 from indexalg.algebra.simplify.polynomials import by_atom, content, scaled_down
-from indexalg.expr.arithmetic import for_sizes, substitute
+from indexalg.expr.arithmetic import apply, for_sizes, substitute
+from indexalg.expr.conditions import comparisons_of
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, Form, factors_of, index, size, size_atom, size_names
-from indexalg.expr.operators import SIZE
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    factors_of,
+    index,
+    size,
+    size_atom,
+    size_names,
+)
+from indexalg.expr.operators import DIV, SIZE
 
 Tiers: TypeAlias = tuple[tuple[Expr, ...], ...]  # equations, the most trusted first
+_QUOTIENT = "quotient "  # starts the name of a size that stands for one
 
 
 class SizeFormula(NamedTuple):
@@ -104,33 +118,62 @@ def plan_sizes(tiers: Tiers, known: frozenset[str] = frozenset()) -> tuple[SizeF
     return tuple(steps)
 
 
-def _replanned(tiers: Tiers, sizes: Mapping[str, int]) -> list[SizeFormula]:
-    return list(plan_sizes(tuple([substitute(tier, for_sizes(sizes)) for tier in tiers])))
+@functools.lru_cache(maxsize=256)
+def equations_of(exprs: tuple[Expr, ...], allowed: Sizes = NO_SIZES) -> Tiers:
+    """That `exprs` are the measured values, and then the equations that `allowed` assumes.
 
-
-def follow(
-    steps: Sequence[SizeFormula], tiers: Tiers, values: Sequence[int]
-) -> Iterator[tuple[SizeFormula, int, bool]]:
-    """Each formula of the plan for `tiers`, its size rounded down, and whether that is exact.
-
-    Where a denominator is 0 at these values, the other equations are tried for what is left.
+    A quotient whose remainder is known becomes a size of its own, so `n // 4` gives `n` under
+    `n % 4 == 0`.
     """
-    sizes: dict[str, int] = {}
-    pending = list(steps)
+    zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
+    quotients: dict[Atom, Expr] = {}
+    for atom in atoms_of(exprs) if allowed else ():
+        if atom.op == DIV and isinstance(rest := floormod(allowed.scope, *atom.args), int):
+            numerator, divisor = substitute(atom.args, quotients)
+            quotients[atom] = size(f"{_QUOTIENT}{len(quotients)}")
+            zeros.append(numerator - divisor * quotients[atom] - rest)
+    return tuple(map(equation, substitute(exprs, quotients), range(len(exprs)))), tuple(zeros)
+
+
+def closed_forms(tiers: Tiers, known: frozenset[str] = frozenset()) -> dict[str, Expr]:
+    """The plan as one expression for each size, for code that is printed."""
+    forms: dict[str, Expr] = {}
+    quotients: dict[str, Expr] = {}
+    for name, *fraction in plan_sizes(tiers, known):
+        numerator, denominator = substitute(fraction, for_sizes(quotients))
+        value = numerator if denominator == 1 else apply(DIV, numerator, denominator)
+        (quotients if name.startswith(_QUOTIENT) else forms)[name] = value
+    return forms
+
+
+def solve_sizes(
+    exprs: Sequence[Expr],
+    values: Sequence[Any],
+    allowed: Sizes = NO_SIZES,
+    given: Mapping[str, Any] | None = None,
+    compute: Callable[..., Sequence[Any]] = evaluate,
+) -> dict[str, Any]:
+    """The sizes that are `given`, and those that follow from `exprs == values`.
+
+    A quotient is rounded, so the caller checks that the result `can_match`. For values that a
+    tracer keeps symbolic, `compute` takes the place of `evaluate`.
+    """
+    tiers, sizes = equations_of(tuple(exprs[: len(values)]), allowed), dict(given or {})
+    pending = list(plan_sizes(tiers, frozenset(sizes)))
     while pending:
         step = pending.pop(0)
-        numerator, denominator = evaluate(step[1:], values, sizes)
-        if denominator:
-            sizes[step.name], remainder = divmod(numerator, denominator)
-            yield step, sizes[step.name], not remainder
-        else:
-            pending = _replanned(tiers, sizes)
+        numerator, denominator = compute(step[1:], values, sizes)
+        if type(denominator) is not int or denominator:
+            sizes[step.name] = numerator // denominator
+            continue
+        # The other equations are tried for what is left.
+        numbers = for_sizes({name: n for name, n in sizes.items() if type(n) is int})
+        tiers, before = tuple([substitute(tier, numbers) for tier in tiers]), tiers
+        pending = [] if tiers == before else list(plan_sizes(tiers, frozenset(sizes)))
+    return {name: n for name, n in sizes.items() if not name.startswith(_QUOTIENT)}
 
 
-def solve_sizes(exprs: Sequence[Expr], values: Sequence[int]) -> dict[str, int]:
-    """The sizes that follow from `exprs == values`, where those are linear in the unknown ones.
-
-    A quotient is rounded, so the caller checks the equations at the result.
-    """
-    tiers = (tuple(map(equation, exprs, range(len(values)))),)
-    return {step.name: value for step, value, _ in follow(plan_sizes(tiers), tiers, values)}
+def can_match(exprs: Sequence[Expr], values: Sequence[int], sizes: Mapping[str, int]) -> bool:
+    """Whether each of `exprs` has its value at `sizes`, or else holds another size."""
+    pairs = zip(substitute(exprs, for_sizes(sizes)), values)
+    return len(exprs) == len(values) and all(a == b for a, b in pairs if isinstance(a, int))

@@ -27,7 +27,7 @@ from indexalg.expr.form import Expr, index, linear
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.tables import declared_in
 from indexalg.iterators.digit_map import DigitMap, Row, Source
-from indexalg.maps.program import Program
+from indexalg.maps.program import on_sizes
 from indexalg.repack.indexing import Indexing
 from indexalg.repack.placement import Placement
 
@@ -81,8 +81,8 @@ def steps_in_sizes(
 
 def _at_sizes(name: str, argument: Any, sizes: Any, library: Library) -> tuple[Any, ...]:
     if name == "pad":
-        return tuple([Program(pair).on_sizes(sizes, library) for pair in argument])
-    return Program(argument).on_sizes(sizes, library) if name == "reshape" else tuple(argument)
+        return tuple([on_sizes(pair, sizes, library) for pair in argument])
+    return on_sizes(argument, sizes, library) if name == "reshape" else tuple(argument)
 
 
 def _undone(move: _Move) -> ArrayCall:

@@ -1,4 +1,4 @@
-"""How many bits the arithmetic of a generated function needs."""
+"""Prove that each value on the way to some expressions fits a machine's integers."""
 
 from __future__ import annotations
 
@@ -7,44 +7,30 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.multiples import multiples_of
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import attempt, spend
-from indexalg.codegen.routines import Routine
 from indexalg.errors import IndexAlgError
-from indexalg.expr.bounds import magnitude
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, atoms_of, lone_atom
 from indexalg.expr.operators import BRANCHES, DIV, ISQRT, MAX, MIN, MOD
 from indexalg.expr.printing import ordered_terms
 
 
-def width_of(routine: Routine) -> int:
-    """32 where every value on the way is proved to fit, and else 64."""
-    reach = magnitude(routine.scope, routine.values)
-    if (reach.is_bounded and reach.fits(32)) or _is_proved_to_fit(routine, 32):
-        return 32
-    if reach.fits(64) or _is_proved_to_fit(routine, 64):
-        return 64
-    raise IndexAlgError(
-        f"the layout does not fit 64 bits: a value in its {routine.suffix} function can reach "
-        f"{reach.largest}; the 'python' code has no such limit"
-    )
-
-
-def _is_proved_to_fit(routine: Routine, bits: int) -> bool:
-    """Unlike `magnitude`, a proof sees that `i*n + j` is below `m*n`."""
-    if not routine.scope.facts:
+def is_proved_to_fit(domain: Domain, scope: Scope, exprs: Sequence[Expr], bits: int) -> bool:
+    """On `domain`, of which `scope` holds. Unlike `magnitude`, it sees that `i*n + j < m*n`."""
+    if not scope.facts:
         return False
     most = (1 << bits - 1) - 1
     with contextlib.suppress(IndexAlgError), attempt(0.25, is_extra=True):
-        written = multiples_of(routine.domain, of_indices=False)  # `n` as `t*q`, if `t` divides it
-        scope = written.domain.scope() if written else routine.scope
-        for value in _extreme_values(routine.scope, routine.values):
+        written = multiples_of(domain, of_indices=False)  # `n` as `t*q`, if `t` divides it
+        known = written.domain.scope() if written else scope
+        for value in _extreme_values(scope, exprs):
             if not _fits_if_operands_do(value):
                 (same,) = written.into([value]) if written else (value,)
-                if not shows(scope, Comparison(most - same), Comparison(most + same)):
+                if not shows(known, Comparison(most - same), Comparison(most + same)):
                     return False
         return True
     return False
