@@ -18,8 +18,8 @@ _CPU = 1  # a device type
 _UINT = 1  # a type code
 _IS_COPIED = 2  # a flag
 
-# By type code and bits.
-_EXTRA_FLOATS = {
+# The floats that numpy lacks, by type code and bits.
+EXTRA_FLOAT_CODES = {
     (4, 16): "bfloat16",
     (7, 8): "float8_e3m4",
     (8, 8): "float8_e4m3",
@@ -91,7 +91,7 @@ class _Export:
         else:
             header = _Header.from_address(_address_in(capsule, b"dltensor"))
         self.has_memory = header.data is not None
-        self.extra_float = _EXTRA_FLOATS.get((header.code, header.bits))
+        self.extra_float = EXTRA_FLOAT_CODES.get((header.code, header.bits))
         if self.extra_float:
             self._header, self._code = header, header.code
             header.code = _UINT

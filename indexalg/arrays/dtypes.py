@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.arrays.library import dtype_name
 from indexalg.arrays.torch_library import NARROW_INTEGER, as_integers
-from indexalg.arrays.views import as_array, dtype_name, library_of
+from indexalg.arrays.views import as_array, library_of
 from indexalg.errors import IndexAlgError, quoted
 
 # The floats that numpy lacks, each with its largest finite value.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import sys
@@ -204,13 +205,11 @@ class Library:
         return array.copy()
 
     def restrided(self, array: Any, shape: Sequence[int], strides: Sequence[int], lead: int) -> Any:
+        """A view that starts `lead` items before `array`, with no check. Strides count items."""
         width = array.itemsize
         raw = array.view(f"V{width}")  # `as_strided` cannot describe every float8
         start = as_strided(raw, (2,), (-lead * width,))[1:] if lead else raw
         return as_strided(start, shape, [stride * width for stride in strides]).view(array.dtype)
-
-    def as_int8(self, array: Any) -> Any:
-        return array.view(np.int8)
 
 
 class DaskLibrary(Library):
@@ -245,6 +244,27 @@ class ZarrLibrary(DaskLibrary):
             raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
         if array.read_only:
             raise IndexAlgError("out is read-only; open it with mode='r+'")
+
+
+def dtype_name(array: Any) -> str:
+    """One name for all libraries."""
+    dtype = array.dtype
+    if not getattr(dtype, "isbuiltin", True):
+        return str(dtype)  # not cached, since records that are equal may print differently
+    return _builtin_name(dtype)
+
+
+@functools.lru_cache(maxsize=128, typed=True)
+def _builtin_name(dtype: Any) -> str:
+    """Numpy takes several microseconds to print a dtype."""
+    return str(dtype).removeprefix("torch.")
+
+
+def reach_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """How far below and above the first element of an array the others start."""
+    reaches = [stride * (extent - 1) for stride, extent in zip(strides, shape)]
+    below = -sum([reach for reach in reaches if reach < 0])
+    return below, sum(reaches) + below
 
 
 def items_at(

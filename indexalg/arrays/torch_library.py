@@ -7,7 +7,6 @@ Torch has no public test for most of that, so `tests/repack/test_tensors.py` tri
 
 from __future__ import annotations
 
-import functools
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.library import ArrayCall, TracingLibrary, items_at
+from indexalg.arrays.library import ArrayCall, TracingLibrary, dtype_name, items_at, reach_of
 from indexalg.errors import IndexAlgError
 
 NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of its own
@@ -64,9 +63,13 @@ class TorchLibrary(TracingLibrary):
             ) from None
 
     def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
-        if is_wrapper(array) or array.is_nested or not array.is_contiguous():
+        if self.is_wrapper(array) or array.is_nested or not array.is_contiguous():
             return None
-        if _name_of(array.dtype) != dtype or array.is_conj() or array.is_neg():
+        if (
+            array.dtype is not getattr(self.module, dtype, None)
+            or array.is_conj()
+            or array.is_neg()
+        ):
             return None
         end = (array.storage_offset() + array.numel()) * array.element_size()
         fits = end <= array.untyped_storage().nbytes() and not array.data_ptr() % alignment
@@ -96,7 +99,7 @@ class TorchLibrary(TracingLibrary):
     def indices(self, values: Any, like: Any) -> Any:
         torch = self.module
         if isinstance(values, np.ndarray):
-            return on_device(values.astype(np.int64), like)
+            return torch.tensor(values.astype(np.int64, copy=False), device=like.device)
         if isinstance(values, torch.Tensor):
             return values.to(like.device, torch.int64) if _differs(values, like) else values
         return torch.full((), values, dtype=torch.int64, device=like.device)
@@ -108,7 +111,7 @@ class TorchLibrary(TracingLibrary):
         return array[tuple([each[None] for each in self.module.broadcast_tensors(*indices)])][0]
 
     def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
-        if (found := getattr(sys.modules["torch"], name, None)) is None:
+        if (found := getattr(self.module, name, None)) is None:
             raise IndexAlgError(f"torch has no dtype {name!r}")
         return found
 
@@ -116,7 +119,7 @@ class TorchLibrary(TracingLibrary):
         return None
 
     def integer_item(self, array: Any, bits: int) -> np.dtype[Any] | None:
-        name = _dtype_name(array)
+        name = dtype_name(array)
         if (narrow := NARROW_INTEGER.fullmatch(name)) and int(narrow[2]) == bits:
             return np.dtype(f"{narrow[1]}8")
         return np.dtype(name) if _INTEGER.fullmatch(name) else None
@@ -125,7 +128,7 @@ class TorchLibrary(TracingLibrary):
         return array.to(dtype)
 
     def device(self, array: Any) -> str:
-        return str(array.device)
+        return "cpu" if array.is_cpu else str(array.device)
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
@@ -147,10 +150,10 @@ class TorchLibrary(TracingLibrary):
 
     def check_storage(self, name: str, array: Any) -> None:
         """FSDP frees a parameter by shrinking its storage, and the tensor keeps its shape."""
-        if not is_traced(self.shared(array)) and array.numel():
-            reaches = [stride * (extent - 1) for stride, extent in zip(array.stride(), array.shape)]
-            needed = (array.storage_offset() + sum(reaches) + 1) * array.itemsize
-            if array.untyped_storage().nbytes() < needed:
+        if not self.is_traced(self.shared(array)) and (span := array.numel()):
+            if not array.is_contiguous():
+                span = reach_of(array.shape, array.stride())[1] + 1
+            if array.untyped_storage().nbytes() < (array.storage_offset() + span) * array.itemsize:
                 raise IndexAlgError(f"the storage of {name} was freed or shrunk")
 
     def check_out(self, array: Any) -> None:
@@ -161,35 +164,60 @@ class TorchLibrary(TracingLibrary):
             raise IndexAlgError("out requires a gradient; write to it under torch.no_grad()")
 
     def is_plain(self, array: Any) -> bool:
-        return is_plain(array)
+        return not (self.module.overrides.has_torch_function((array,)) or self.is_traced(array))
 
     def is_wrapper(self, array: Any) -> bool:
-        return is_wrapper(array)
+        """As masked, fake and distributed tensors are, and those in a `torch.func` transform."""
+        if type(array).__torch_dispatch__ is not self.module.Tensor.__torch_dispatch__:
+            return True
+        try:
+            array.untyped_storage().data_ptr()
+        except (RuntimeError, ValueError):
+            return True
+        return False
 
     def is_traced(self, array: Any) -> bool:
-        return is_traced(array)
+        torch = self.module
+        return bool(
+            not self.has_values(array)
+            or torch.jit.is_tracing()
+            or torch._C._len_torch_dispatch_stack()  # make_fx, export, fake tensors
+            or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
+            or torch._C._are_functorch_transforms_active()
+            or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+        )
+
+    def has_values(self, array: Any) -> bool:
+        """A fake, batched or functional tensor has none of its own."""
+        torch = self.module
+        return not (
+            type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+            or not torch._C._has_storage(array)
+            or torch._is_functional_tensor(array)
+            or array._is_zerotensor()
+        )
 
     def needs_gradient(self, array: Any) -> bool:
-        return needs_gradient(array)
+        return bool(array.requires_grad and self.module.is_grad_enabled())
 
     def detached(self, array: Any) -> Any:
         return array.detach()
 
     def note_write(self, array: Any) -> None:
-        sys.modules["torch"].autograd.graph.increment_version(array)
+        self.module.autograd.graph.increment_version(array)
 
     def empty(self, shape: Sequence[int], like: Any, dtype: Any = None) -> Any:
         return like.new_empty(shape, dtype=dtype)
 
     def adopted(self, array: np.ndarray[Any, Any]) -> Any:
-        return sys.modules["torch"].from_numpy(array)
+        return self.module.from_numpy(array)
 
     def put(self, target: Any, indices: Sequence[Any], values: Any) -> None:
         if isinstance(values, np.ndarray):
             values = self.from_numpy(values, target)
-        if is_plain(values) and not needs_gradient(values) and not target.requires_grad:
+        if self.is_plain(values) and not (self.needs_gradient(values) or target.requires_grad):
             target, values = as_integers(target), as_integers(values)
-        target[tuple([on_device(axis, target) for axis in indices])] = values.to(target.device)
+        target[tuple([self.indices(axis, target) for axis in indices])] = values.to(target.device)
 
     def copy(self, array: Any) -> Any:
         return _reinterpreted(_dense_copy(self.copyable(array)), array.dtype)
@@ -197,12 +225,9 @@ class TorchLibrary(TracingLibrary):
     def restrided(self, array: Any, shape: Sequence[int], strides: Sequence[int], lead: int) -> Any:
         return array.as_strided(shape, strides, array.storage_offset() - lead)
 
-    def as_int8(self, array: Any) -> Any:
-        return array.view(sys.modules["torch"].int8)
-
     def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
         dtypes = _CAN_FLIP if any(name == "flip" for name, _ in steps) else _CAN_PAD
-        return bool(dtypes.fullmatch(_dtype_name(like))) and not any(map(_needs_guard, steps))
+        return bool(dtypes.fullmatch(dtype_name(like))) and not any(map(_needs_guard, steps))
 
     def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         array = _dense_copy(array)
@@ -243,7 +268,7 @@ class TorchLibrary(TracingLibrary):
         return values.sort().values
 
     def indexable(self, array: Any) -> Any:
-        if _CAN_INDEX.fullmatch(_dtype_name(array)):
+        if _CAN_INDEX.fullmatch(dtype_name(array)):
             return array
         return _reinterpreted(array.detach(), getattr(self.module, f"int{8 * array.itemsize}"))
 
@@ -251,37 +276,34 @@ class TorchLibrary(TracingLibrary):
         return _reinterpreted(array.contiguous(), like.dtype)
 
     def from_numpy(self, array: np.ndarray[Any, Any], like: Any) -> Any:
-        tensor = sys.modules["torch"].empty(array.shape, dtype=like.dtype, device="cpu")
+        tensor = self.module.empty(array.shape, dtype=like.dtype, device="cpu")
         self.as_numpy(tensor)[...] = array.view(f"V{array.itemsize}")
         return tensor
 
     def constant(self, values: Any, like: Any) -> Any:
-        return sys.modules["torch"].ops.aten.lift_fresh_copy(values).to(like.device)
+        return self.module.ops.aten.lift_fresh_copy(values).to(like.device)
 
     def cast(self, values: Any, like: Any) -> Any:
         return values.resolve_conj().resolve_neg().to(like.device, like.dtype)
 
     def wrapped(self, array: Any, dtype: str) -> Any:
-        torch, integers = sys.modules["torch"], self.copyable(array)
+        torch, integers = self.module, self.copyable(array)
         if NARROW_INTEGER.fullmatch(dtype):
             return integers.to(torch.int8).view(getattr(torch, dtype))
         return integers.to(getattr(torch, dtype))
 
     def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
-        return sys.modules["torch"].arange(0, stop, step, dtype=like.dtype, device=like.device)
+        return self.module.arange(0, stop, step, dtype=like.dtype, device=like.device)
 
     def require(self, flag: Any, message: str) -> None:
         """The assertion has no rule for `vmap`, so it gets the flags of the whole batch."""
-        torch = sys.modules["torch"]
+        torch = self.module
         if torch.jit.is_tracing():
             raise IndexAlgError("torch.jit.trace would drop the check of values; use torch.export")
-        torch._assert_async(outside_transforms(flag).all(), message)
-
-    def has_values(self, array: Any) -> bool:
-        return not is_virtual(array)
+        torch._assert_async(_outside_transforms(flag).all(), message)
 
     def write(self, target: Any, values: Any) -> Any:
-        with sys.modules["torch"].no_grad():
+        with self.module.no_grad():
             self.copyable(target).copy_(self.copyable(values))
         return target
 
@@ -295,7 +317,7 @@ class TorchLibrary(TracingLibrary):
 
     def pinned(self, array: Any) -> Any:
         """`torch.jit.trace` and `make_fx` keep no guard on a shape, but a split checks it."""
-        torch, proxies = sys.modules["torch"], sys.modules.get("torch.fx.experimental.proxy_tensor")
+        torch, proxies = self.module, sys.modules.get("torch.fx.experimental.proxy_tensor")
         by_make_fx = proxies and proxies.get_proxy_mode() and not torch.compiler.is_compiling()
         if not (torch.jit.is_tracing() or by_make_fx):
             return array
@@ -305,7 +327,7 @@ class TorchLibrary(TracingLibrary):
 
     def copyable(self, array: Any) -> Any:
         """Torch has next to no operations for some dtypes, so they go as integers."""
-        return as_integers(array) if _OPAQUE.fullmatch(_dtype_name(array)) else array
+        return as_integers(array) if _OPAQUE.fullmatch(dtype_name(array)) else array
 
     def check_write_from(self, source: Any) -> None:
         if not self.has_values(source) and self.needs_gradient(source):
@@ -314,7 +336,7 @@ class TorchLibrary(TracingLibrary):
             )
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        return isinstance(error, sys.modules["torch"].cuda.OutOfMemoryError)
+        return isinstance(error, self.module.cuda.OutOfMemoryError)
 
 
 def is_dynamo_reading() -> bool:
@@ -328,15 +350,6 @@ def unread(function: Callable[..., Any]) -> Any:
     return sys.modules["torch"].compiler.disable(function) if is_dynamo_reading() else function
 
 
-def _dtype_name(tensor: Any) -> str:
-    return _name_of(tensor.dtype)
-
-
-@functools.cache
-def _name_of(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def _dense_copy(tensor: Any) -> Any:
     """A tracer records `reshape` as a view where it can, which holds only for known strides."""
     return tensor.clone(memory_format=sys.modules["torch"].contiguous_format)
@@ -346,7 +359,9 @@ def _reinterpreted(tensor: Any, dtype: Any) -> Any:
     """`torch.jit.trace` cannot record a view as another dtype, but a cast of integers wraps."""
     if tensor.dtype == dtype:
         return tensor
-    are_integers = all(_INTEGER.fullmatch(_name_of(each)) for each in (tensor.dtype, dtype))
+    are_integers = all(
+        _INTEGER.fullmatch(str(each).split(".")[1]) for each in (tensor.dtype, dtype)
+    )
     is_cast = are_integers and sys.modules["torch"].jit.is_tracing()
     return tensor.to(dtype) if is_cast else tensor.view(dtype)
 
@@ -387,10 +402,6 @@ def _padded(tensor: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:
     return tensor
 
 
-def on_device(indices: np.ndarray[Any, Any], like: Any) -> Any:
-    return sys.modules["torch"].tensor(indices, device=like.device)
-
-
 def as_integers(tensor: Any) -> Any:
     """The same memory as integers, which every library and device can move whatever they mean."""
     width = tensor.element_size()
@@ -399,53 +410,9 @@ def as_integers(tensor: Any) -> Any:
     return tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * width}"))
 
 
-def needs_gradient(tensor: Any) -> bool:
-    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether it is an ordinary eager tensor, whose operations no subclass or mode watches."""
-    return not (sys.modules["torch"].overrides.has_torch_function((tensor,)) or is_traced(tensor))
-
-
-def is_traced(tensor: Any) -> bool:
-    """Whether a tracer or a transform would miss a copy of the tensor's bytes."""
-    torch = sys.modules["torch"]
-    return bool(
-        is_virtual(tensor)
-        or torch.jit.is_tracing()
-        or torch._C._len_torch_dispatch_stack()  # make_fx, export, fake tensors
-        or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    )
-
-
-def is_wrapper(tensor: Any) -> bool:
-    """As masked, fake and distributed tensors are, and those inside a `torch.func` transform."""
-    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
-        return True
-    try:
-        tensor.untyped_storage().data_ptr()
-    except (RuntimeError, ValueError):
-        return True
-    return False
-
-
-def outside_transforms(tensor: Any) -> Any:
+def _outside_transforms(tensor: Any) -> Any:
     """The tensor that `torch.func` has wrapped, with an axis for each `vmap`."""
     functorch = sys.modules["torch"]._C._functorch
     while functorch.is_functorch_wrapped_tensor(tensor):
         tensor = functorch.get_unwrapped(tensor)
     return tensor
-
-
-def is_virtual(tensor: Any) -> bool:
-    """Whether it has no values of its own, as a fake, batched or functional tensor."""
-    torch = sys.modules["torch"]
-    return bool(
-        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        or not torch._C._has_storage(tensor)
-        or torch._is_functional_tensor(tensor)
-        or tensor._is_zerotensor()
-    )

@@ -5,17 +5,22 @@ No library is imported here: its arrays exist only once it is.
 
 from __future__ import annotations
 
-import functools
 import mmap
 import sys
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.arrays.dlpack import from_dlpack
 from indexalg.arrays.jax_library import JaxLibrary
-from indexalg.arrays.library import DaskLibrary, Library, ZarrLibrary, items_at
+from indexalg.arrays.library import (
+    DaskLibrary,
+    Library,
+    ZarrLibrary,
+    dtype_name,
+    items_at,
+    reach_of,
+)
 from indexalg.arrays.torch_library import TorchLibrary
 from indexalg.errors import IndexAlgError
 
@@ -155,19 +160,6 @@ def extents_of(value: Any) -> tuple[Any, ...]:
     return shape_of(value) if library is NUMPY else library.extents(value)
 
 
-def dtype_name(array: Any) -> str:
-    dtype = array.dtype
-    if not getattr(dtype, "isbuiltin", True):
-        return str(dtype)  # not cached, since records that are equal may print differently
-    return _builtin_name(dtype)
-
-
-@functools.lru_cache(maxsize=128, typed=True)
-def _builtin_name(dtype: Any) -> str:
-    """Numpy takes several microseconds to print a dtype."""
-    return str(dtype).removeprefix("torch.")
-
-
 def view_of(value: Any) -> ArrayView:
     """Describe anything that `shared_array` takes.
 
@@ -193,9 +185,8 @@ def byte_span(view: ArrayView) -> range:
     """The addresses from the lowest to the highest byte of an array."""
     if 0 in view.shape:
         return range(view.address, view.address)
-    reaches = [stride * (extent - 1) for stride, extent in zip(view.strides, view.shape)]
-    below = sum([reach for reach in reaches if reach < 0])
-    return range(view.address + below, view.address + sum(reaches) - below + view.itemsize)
+    below, above = reach_of(view.shape, view.strides)
+    return range(view.address - below, view.address + above + view.itemsize)
 
 
 def allocation_of(array: Any) -> range:
@@ -262,15 +253,6 @@ def byte_offset(view: ArrayView) -> int:
     return view.address - allocation_of(view.array).start
 
 
-def restrided(array: Any, shape: Sequence[int], strides: Sequence[int], lead: int = 0) -> Any:
-    """A view that starts `lead` items before `array`; strides count items. It checks no bounds."""
-    return library_of(array).restrided(array, shape, strides, lead)
-
-
-def as_int8(array: Any) -> Any:
-    return library_of(array).as_int8(array)
-
-
 # Between two strided views numpy moves numbers several times as fast as raw bytes.
 _FAST_ITEMS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}
 
@@ -288,9 +270,8 @@ class Memory:
         self._bytes, self._origin = array, 0
         if array.flags.forc:
             return
-        reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape)]
-        self._origin = -sum([reach for reach in reaches if reach < 0])
-        count = sum(map(abs, reaches)) + array.itemsize
+        self._origin, above = reach_of(array.shape, array.strides)
+        count = self._origin + above + array.itemsize
         self._bytes = items_at(array.ctypes.data - self._origin, [count], [1], 1, array)
 
     @property

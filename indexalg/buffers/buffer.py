@@ -13,14 +13,7 @@ import numpy as np
 from indexalg.algebra.domain.domain import from_zero
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import budgeted, depth_limited
-from indexalg.buffers.geometry import (
-    BufferSpec,
-    Description,
-    Geometry,
-    row_major,
-    same_strides,
-    spec_of,
-)
+from indexalg.buffers.geometry import BufferSpec, Description, Geometry, same_strides, spec_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, constant_of, index, size_names, terms_of
@@ -36,6 +29,7 @@ from indexalg.layout import Layout, analysis_of, layout_of, words_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula, Refusals
+from indexalg.nests.nest import row_major
 
 _FORMAT = 3  # of a pickle
 

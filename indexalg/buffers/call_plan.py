@@ -2,49 +2,42 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.domain.deciding import check_is_consistent
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.size_solving import Tiers, equation, plan_sizes
 from indexalg.algebra.domain.sizes import divisor_sizes, holds_at
-from indexalg.algebra.prove.predicates import defined_everywhere, follows
+from indexalg.algebra.prove.predicates import follows
 from indexalg.algebra.prove.scope import Scope
 from indexalg.buffers.geometry import BufferSpec, spec_of
 from indexalg.buffers.scalar import Scalar, ScalarSpec
-from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import branch_test, for_sizes, substitute
+from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.expr.arithmetic import for_sizes, substitute
+from indexalg.expr.branches import met_where
 from indexalg.expr.conditions import (
+    FALSE,
+    TRUE,
     Claim,
     Comparison,
     Condition,
     comparisons_of,
+    conjunction,
     disjunction,
     exprs_of,
+    mapped,
+    parts_of,
 )
-from indexalg.expr.form import (
-    Atom,
-    Expr,
-    atoms_of,
-    factors_of,
-    has_indices,
-    size,
-    size_atom,
-    size_names,
-    terms_of,
-)
-from indexalg.expr.operators import BRANCHES, POW2
+from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, size, size_atom, size_names
+from indexalg.expr.operators import POW2
 from indexalg.expr.symbols import Symbols
+from indexalg.nests.nest import always_defined
 
 Specs: TypeAlias = "Mapping[str, BufferSpec | ScalarSpec]"
 
 # Sizes are bound from the earliest of these that gives them, and are checked in this order.
 FIELDS = ("value", "shape", "strides", "offset")
-
-_Exemption: TypeAlias = tuple[Comparison, ...]
 
 
 class Measure(NamedTuple):
@@ -176,13 +169,19 @@ class CallPlan:
                     yield SizeCondition.of(reason, is_covered)
 
 
+def at_sizes(exprs: Sequence[Expr], sizes: Mapping[str, Expr]) -> tuple[Expr, ...] | None:
+    """`exprs` with these values put in, or `None` if one is undefined there."""
+    try:
+        return substitute(exprs, for_sizes(sizes))
+    except UndecidedError:
+        raise
+    except IndexAlgError:
+        return None
+
+
 def _vanishes(exprs: Sequence[Expr], name: str) -> bool:
     """Whether one of them is plainly 0 where that size is."""
-    for expr in exprs:
-        with contextlib.suppress(IndexAlgError):  # it divides by the size
-            if substitute([expr], for_sizes({name: 0})) == (0,):
-                return True
-    return False
+    return any(at_sizes([expr], {name: 0}) == (0,) for expr in exprs)
 
 
 def _depends_on_sizes(requirement: SizeCondition) -> bool:
@@ -227,21 +226,20 @@ def _size_limits(
 def _operand_limits(exprs: Sequence[Expr]) -> Iterator[tuple[str, Claim]]:
     """What gives each operator a value, and the words that lead up to it; inner ones first."""
     anything = Scope({size_atom(name): (None, None) for name in size_names(exprs)})
-    exemptions = _exemptions(exprs)
     for atom in atoms_of(exprs):
         for reason, limit in _limits(atom):
             if isinstance(limit.expr, int) or has_indices(limit.expr):
                 continue
-            for exemption in exemptions[atom]:
-                if not follows(anything.assuming([each.negated() for each in exemption]), limit):
-                    tests = [*exemption, limit]
-                    yield reason, _total(tests, anything) if exemption else limit
+            for spared in parts_of(_where_not_met(atom, exprs), "and"):
+                if not follows(anything.assuming(comparisons_of([spared.negated()])), limit):
+                    either = always_defined([disjunction([spared, limit])], anything)
+                    yield reason, limit if spared == FALSE else conjunction(either)
 
 
-def _total(tests: Sequence[Comparison], scope: Scope) -> Claim:
-    """That one of `tests` holds. All are computed, also those from a side that is not taken."""
-    exprs = defined_everywhere(exprs_of(tests), scope)
-    return disjunction([Comparison(expr, each.relation) for expr, each in zip(exprs, tests)])
+def _where_not_met(atom: Atom, exprs: Sequence[Expr]) -> Claim:
+    """The sizes at which no branch leads to it. A test on indices is no condition on a call."""
+    is_met = met_where(exprs, lambda each: TRUE if each is atom else FALSE)
+    return mapped(is_met.negated(), lambda test: FALSE if has_indices(test.expr) else test)
 
 
 def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
@@ -255,30 +253,3 @@ def _limits(atom: Atom) -> Iterator[tuple[str, Comparison]]:
             yield reason, Comparison(operand - least)
         if isinstance(most, int):
             yield reason, Comparison(most - operand)
-
-
-def _exemptions(exprs: Sequence[Expr]) -> dict[Atom, dict[_Exemption, None]]:
-    """For each place of an atom, tests of which one holds if the branches do not lead there.
-
-    A test on indices exempts nothing, as it is no condition on a call.
-    """
-    places: dict[Atom, dict[_Exemption, None]] = collections.defaultdict(dict)
-
-    def reach(expr: Expr, exemptions: Iterable[_Exemption]) -> None:
-        for term in terms_of(expr):
-            for factor in factors_of(term):
-                places[factor].update(dict.fromkeys(exemptions))
-
-    for expr in exprs:
-        reach(expr, [()])
-    for atom in reversed(atoms_of(exprs)):
-        own = [()] if () in places[atom] else list(places[atom])
-        places[atom] = dict.fromkeys(own)
-        operands = atom.args
-        if atom.op in BRANCHES and not any(map(has_indices, operands[:2])):
-            test, operands = branch_test(atom), atom.args[:2]
-            reach(atom.args[2], [(*tests, test.negated()) for tests in own])
-            reach(atom.args[3], [(*tests, test) for tests in own])
-        for operand in operands:
-            reach(operand, own)
-    return places

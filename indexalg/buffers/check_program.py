@@ -35,11 +35,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from indexalg.buffers.call_plan import CallPlan, SizeCondition
+from indexalg.buffers.call_plan import CallPlan, SizeCondition, at_sizes
 from indexalg.buffers.geometry import BufferSpec
 from indexalg.buffers.solving import SizeChoice, SolvingRule, size_choices, solving_rules
-from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import apply, for_sizes, substitute
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.branches import as_comparison
 from indexalg.expr.conditions import Claim, Comparison, comparisons_in, exprs_of, parts_of
 from indexalg.expr.form import Expr, index, is_index, positions, size, size_names, uses
@@ -341,7 +340,7 @@ class CheckProgram:
         for k in self.plan.measures_with(name):
             expr = self.plan.measures[k].expr
             for other in sorted(self._known.intersection(size_names([expr]))):
-                for rest in _at(expr, other, 0):
+                for rest in at_sizes([expr], {other: 0}) or ():
                     if self._known.issuperset(size_names([rest])):
                         at_zero = [Comparison(size(other), "==")]
                         self._compare(k, rest, [at_zero, *self._if_used([k])])
@@ -391,10 +390,9 @@ class CheckProgram:
             others = [name for name in size_names(exprs_of([claim])) if name != choice.name]
             ways = _alternatives(claim)
             applies = [*self._if_known(others), *self._if_used(measures)]
-            sides = [_at(each.expr, choice.name, value) for each in ways]
-            if not all(sides):
+            if (sides := at_sizes(exprs_of(ways), {choice.name: value})) is None:
                 return []
-            tests = [Comparison(side, each.relation) for (side,), each in zip(sides, ways)]
+            tests = [Comparison(side, each.relation) for side, each in zip(sides, ways)]
             if not any(isinstance(each.expr, int) and each.test(each.expr) for each in tests):
                 when.append([*(test.negated() for (test,) in applies), *tests])
         return [when]
@@ -474,13 +472,3 @@ def _joined(separator: str, parts: Iterable[Words]) -> Words:
 
 def _alternatives(claim: Claim) -> list[Comparison]:
     return list(map(as_comparison, parts_of(claim, "or")))
-
-
-def _at(expr: Expr, name: str, value: Expr) -> tuple[Expr, ...]:
-    """`expr` with that value for the size, or nothing if it is undefined there."""
-    try:
-        return substitute([expr], for_sizes({name: value}))
-    except UndecidedError:
-        raise
-    except IndexAlgError:
-        return ()

@@ -39,7 +39,7 @@ from indexalg.buffers.check_program import (
     Search,
     Statement,
 )
-from indexalg.buffers.geometry import BufferSpec, row_major, same_strides
+from indexalg.buffers.geometry import BufferSpec, same_strides
 from indexalg.buffers.scalar import ScalarSpec
 from indexalg.buffers.solving import searched_sizes
 from indexalg.errors import ArgumentError, IndexAlgError
@@ -49,6 +49,7 @@ from indexalg.expr.operators import INDEX, ISQRT, POW2
 from indexalg.expr.printing import Printer, as_tuple
 from indexalg.expr.spelling import Printed, call
 from indexalg.expr.tables import TableOperator
+from indexalg.nests.nest import row_major
 
 # The arguments in call order, as arrays and Python numbers, and the sizes.
 CheckedCall: TypeAlias = tuple[Sequence[Any], dict[str, int]]

@@ -35,6 +35,7 @@ from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
 from indexalg.maps.words import Words
+from indexalg.nests.nest import row_major
 
 _N = TypeVar("_N", int, Expr)
 _Spec = TypeVar("_Spec")
@@ -63,14 +64,6 @@ class Description(abc.ABC, Generic[_Spec]):
 
 def spec_of(description: Description[_Spec]) -> _Spec:
     return description._spec  # noqa: SLF001 (the one way from a front to its record)
-
-
-def row_major(shape: Sequence[_N]) -> tuple[_N, ...]:
-    """The strides of a compact array whose last axis is the fastest."""
-    strides: list[_N] = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
 
 
 def same_strides(shape: Sequence[Expr], first: Sequence[Expr], second: Sequence[Expr]) -> bool:

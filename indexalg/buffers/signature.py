@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from indexalg.arrays.views import as_int8, restrided
+from indexalg.arrays.views import library_of
 from indexalg.budget import depth_limited
 from indexalg.buffers.buffer import Buffer
 from indexalg.buffers.call_plan import CallPlan
@@ -270,7 +270,7 @@ def _physical_view(buffer: BufferSpec, array: Any, sizes: Mapping[str, int]) -> 
     """The memory of a valid `array` as `buffer.flatten()` describes it."""
     geometry, element = buffer.geometry, buffer.element
     array = array if type(array) is np.ndarray else array.detach()
-    array = as_int8(array) if element.item == "bool" else array
+    array = array.view(library_of(array).module.int8) if element.item == "bool" else array
     is_compact = geometry.strides is None and not geometry.offset
     if is_compact and not geometry.separators and element.lanes == 1:
         return array.ravel()  # the usual case; it copies nothing, as the array is contiguous
@@ -286,7 +286,8 @@ def _physical_view(buffer: BufferSpec, array: Any, sizes: Mapping[str, int]) -> 
     strides = [pitch * element.lanes if n > 1 else 1 for n, pitch in zip(extents, pitches)]
     if element.lane_axis:
         strides.append(1)
-    return restrided(array, extents + element.lane_axis, strides, offset * element.lanes)
+    lead = offset * element.lanes
+    return library_of(array).restrided(array, extents + element.lane_axis, strides, lead)
 
 
 def _kernel_slots(kernel: Callable[..., Any], plan: CallPlan) -> tuple[list[int], dict[str, int]]:

@@ -18,14 +18,15 @@ from indexalg.algebra.domain.size_solving import SizeFormula, plan_sizes
 from indexalg.algebra.domain.sizes import Sizes, holds_at
 from indexalg.algebra.simplify.polynomials import by_atom
 from indexalg.budget import budgeted
-from indexalg.buffers.call_plan import CallPlan, tiers_of
-from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import apply, for_indices, for_sizes, substitute, substituted
+from indexalg.buffers.call_plan import CallPlan, at_sizes, tiers_of
+from indexalg.errors import IndexAlgError
+from indexalg.expr.arithmetic import apply, for_indices, for_sizes, substituted
 from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction, exprs_of
 from indexalg.expr.form import (
     Expr,
     atoms_of,
     constant_of,
+    independent_groups,
     index,
     positions,
     size_atom,
@@ -73,13 +74,9 @@ def solving_rules(plan: CallPlan) -> list[SolvingRule]:
 
 def _groups(plan: CallPlan, certain: Sequence[str]) -> list[set[int]]:
     """The measures that the other sizes tie together. Cases multiply only within a group."""
-    groups: list[set[int]] = []
-    for name in plan.sizes:
-        if name not in certain:
-            own = set(plan.measures_with(name))
-            joined = own.union(*[group for group in groups if group & own])
-            groups = [*(group for group in groups if not group & own), joined]
-    return groups
+    tied = [plan.measures_with(name) for name in plan.sizes if name not in certain]
+    groups = independent_groups([sum([1 << k for k in own]) for own in tied])
+    return [{k for member in group for k in tied[member]} for group in groups]
 
 
 def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator[list[SolvingRule]]:
@@ -90,13 +87,10 @@ def _cases(plan: CallPlan, group: set[int], certain: frozenset[str]) -> Iterator
     seen = set(cases)
     followed: set[SolvingRule] = set()
     for left_out, given in cases:  # the list grows as cases are found
-        try:
-            sizes = for_sizes(dict(given))
-            tiers = tuple([substitute(t, sizes) for t in tiers_of(plan.measures, left_out)])
-        except UndecidedError:
-            raise
-        except IndexAlgError:  # a measure is undefined there, and so the call is refused
+        bound = [at_sizes(tier, dict(given)) for tier in tiers_of(plan.measures, left_out)]
+        if None in bound:  # a measure is undefined there, and so the call is refused
             continue
+        tiers = tuple(filter(None, bound))
         rules = [SolvingRule(step, given) for step in plan_sizes(tiers, certain)]
         yield rules
         for rule in rules:

@@ -4,8 +4,8 @@
 prints them from a table for each language, which stands at the top of `c_source` or
 `python_source`. `check_source` prints the check program that `validate` also runs.
 
-`copies` says what the packers move, and `c_packers`, `array_packers` and `triton_kernels` print
-them. `c_loops` prints any tree of loops.
+`copies` says what the packers move, and `c_packers` and `array_packers` print them. `c_loops`
+prints any tree of loops.
 """
 
 from indexalg.codegen.emitting import LANGUAGES, emit

@@ -7,34 +7,45 @@ elements are moved, and put together afterwards.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from string import Template, ascii_lowercase
 from typing import NamedTuple
 
+from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.size_solving import closed_forms, equations_of
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
 from indexalg.arrays.library import ArrayCall
-from indexalg.codegen.copies import Copy, Packers, Side, steps_of_copy
+from indexalg.codegen.copies import TILE, Copy, Packers, Side, schedule_of, steps_of_copy
 from indexalg.codegen.printing import CodePrinter
 from indexalg.codegen.python_source import (
     TRITON_IMPORTS,
     PythonModule,
+    TritonModule,
     python_comment,
     python_function,
 )
-from indexalg.codegen.routines import free_names
-from indexalg.codegen.triton_kernels import Kernels
-from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import Comparison, conjunction, exprs_of
-from indexalg.expr.form import Expr, index_atom, positions, size, size_atom, size_names, uses_of_all
+from indexalg.codegen.routines import free_names, width_of
+from indexalg.expr.arithmetic import ceiling_division, for_indices, substitute
+from indexalg.expr.conditions import Comparison, compare, comparisons_in, conjunction, exprs_of
+from indexalg.expr.form import (
+    Expr,
+    has_indices,
+    index_atom,
+    positions,
+    size,
+    size_atom,
+    size_names,
+    uses_of_all,
+)
 from indexalg.expr.operators import Operator
 from indexalg.expr.printing import as_tuple
-from indexalg.expr.spelling import Helper, Spelling, enclosing
+from indexalg.expr.spelling import CLOSED, SUM, Helper, Spelling, enclosing
 from indexalg.expr.tables import TableOperator, declared_in, is_lookup
 from indexalg.maps.words import Words
-from indexalg.nests.nest import all_loops, restated
+from indexalg.nests.nest import all_loops, always_defined
 
 
 class _Library(NamedTuple):
@@ -119,6 +130,75 @@ def _${prefix}_from_words($array, count, bits, width, least, flip):
 }
 
 
+_BLOCK = TILE * TILE  # iterations
+# Triton writes a function of the kernel's parameters, in which these names mean something else.
+_OF_THE_LAUNCHER = "backend", "options", "params", "specialization", "specialize_impl"
+
+
+class _Kernels(TritonModule):
+    """Those of Triton. A program takes one block of the iterations of a copy's loops."""
+
+    def __init__(self, prefix: str, exprs: Iterable[Expr], declared: Container[str]) -> None:
+        super().__init__(f"{prefix}_jit", exprs)
+        self._declared = declared
+        self._kernels: list[str] = []
+
+    def functions(self) -> list[str]:
+        return [f"@triton.jit\n{each}" for each in (*self.helpers.values(), *self._kernels)]
+
+    def add(self, copy: Copy) -> tuple[str, Expr]:
+        """The name of a new kernel, and how many programs it takes."""
+        nest, loops = schedule_of(copy)
+        count, box = math.prod(nest.extents), copy.box(nest.extents)
+        offsets, where = defined_everywhere(nest.values, box), nest.where
+        if declared_in(offsets):  # an entry that breaks its promise must not reach past an array
+            for offset, side in zip(offsets, (copy.source, copy.target)):
+                if declared_in([offset]):
+                    where += Comparison(offset), compare(offset, "<", math.prod(side.shape))
+        exprs = (
+            *offsets,
+            *[side for c in where for each in comparisons_in(c) for side in each.sides()[::2]],
+        )
+        domain = Domain((0,) * len(loops), nest.extents, copy.sizes)
+        width = width_of(domain, box, (*exprs, count + _BLOCK), copy.suffix)
+
+        names = self.namespace()
+        names.reserve(_OF_THE_LAUNCHER)
+        variables = names.parameters(loops, copy.free)
+        source, target, lane, inside = map(names.fresh, ("source", "target", "lane", "inside"))
+        free = [variables[size_atom(name)] for name in copy.free]
+        of_sizes = CodePrinter(self, names, variables, (), box, width)
+        integer = of_sizes.integer
+        lines = [
+            f"{x} = tl.cast({x}, {integer})"
+            for n, x in zip(copy.free, free)
+            if n not in self._declared
+        ]
+        lines += [
+            f"{lane} = tl.cast(tl.program_id(0), {integer})*{_BLOCK} + tl.arange(0, {_BLOCK})",
+            f"{inside} = {lane} < {of_sizes.at_least(count, SUM)}",
+        ]
+        for loop in reversed(range(len(loops))):
+            x, extent = variables[index_atom(loop)], of_sizes.at_least(nest.extents[loop], CLOSED)
+            lines.append(f"{x}, {lane} = {lane} % {extent}, {lane} // {extent}")
+        printer = CodePrinter(self, names, variables, exprs, box, width)
+        # Triton's interpreter fails on the `&` of a block and a scalar.
+        tests = [f"{inside} = tl.where({printer.claim(claim)}, {inside}, False)" for claim in where]
+        read, written = [
+            printer.at_least(each, CLOSED)
+            if has_indices(each)
+            else f"0*{lane} + {printer.at_least(each, CLOSED)}"
+            for each in offsets
+        ]
+        lines += [*printer.statements, *tests]
+        lines.append(
+            f"tl.store({target} + {written}, tl.load({source} + {read}, {inside}), {inside})"
+        )
+        name = f"_{self.prefix}_{copy.suffix}"
+        self._kernels.append(python_function(name, [source, target, *free], lines))
+        return name, ceiling_division(count, _BLOCK)
+
+
 class _ArrayModule(PythonModule):
     """The caller names the sizes, so every other name gives way to those."""
 
@@ -131,7 +211,9 @@ class _ArrayModule(PythonModule):
             prefix += "_"
         super().__init__(prefix, [*exprs, *packers.copies[0].logical.shape])
         self.library = _NUMPY if language == "numpy" else _TORCH
-        self.kernels = Kernels(self.prefix, exprs, packers.tables) if language == "triton" else None
+        self.kernels = (
+            _Kernels(self.prefix, exprs, packers.tables) if language == "triton" else None
+        )
         self.declared = packers.tables
         names = self.namespace()
         self.variables = names.parameters((), free)
@@ -318,7 +400,7 @@ class _Function:
                 self._index(copy._replace(target=row, logical=row), value)
                 self._assign("$array.reshape(())")
 
-    def _launch(self, kernels: Kernels, copy: Copy, value: str) -> None:
+    def _launch(self, kernels: _Kernels, copy: Copy, value: str) -> None:
         kernel, programs = kernels.add(copy)
         self._allocate(copy, value)
         free = "".join(f", {self._variables[size_atom(name)]}" for name in copy.free)
@@ -370,7 +452,7 @@ class _Function:
             spread = f"[:{', None' * (len(shape) - 1 - axis)}]" if axis < len(shape) - 1 else ""
             self._add(f"{name} = $xp.arange($extent$device){spread}", extent=extent)
         if copy.where:
-            where = restated(copy.where, defined_everywhere(exprs_of(copy.where), copy.box(shape)))
+            where = always_defined(copy.where, copy.box(shape))
             test = self._printer(()).claim(conjunction(where))
             blanks = {"test": test, "shape": as_tuple(self._texts(shape))}
             self._add("$stored = $xp.broadcast_to($xp.asarray($test$device), $shape)", **blanks)

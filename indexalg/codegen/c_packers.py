@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import attempt
 from indexalg.codegen.c_loops import Statements
 from indexalg.codegen.c_source import Header, inline_function, unused_in
 from indexalg.codegen.copies import Copy, Packers, schedule_of
-from indexalg.codegen.printing import Module, Namespace
 from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_indices, substitute
-from indexalg.expr.conditions import exprs_of
-from indexalg.expr.form import Atom, Expr, index
+from indexalg.expr.form import Expr, index
 from indexalg.layout.loops import nest_of_cells
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.words import Words
-from indexalg.nests.nest import Nest, all_loops, restated
+from indexalg.nests.nest import Nest, all_loops, always_defined
 from indexalg.nests.statements import Block, Guard, Loop, Program, Visit, exprs_in, program_of
 
 _PUT = """\
@@ -117,11 +113,9 @@ def _passes(copy: Copy) -> Iterator[_Pass]:
             program=_only_padding(target.layout, offset) or everything.program
         )
     if copy.has_blanks:
-        box = copy.box(copy.logical.shape)
-        where = restated(target.where, defined_everywhere(exprs_of(target.where), box))
-        yield over(
-            "blanks", Nest(copy.logical.shape, (target.offset(target.outputs),), where), copy.names
-        )
+        shape, offset = copy.logical.shape, target.offset(target.outputs)
+        where = always_defined(target.where, copy.box(shape))
+        yield over("blanks", Nest(shape, (offset,), where), copy.names)
     if 0 not in copy.logical.shape:
         yield over("elements", *schedule_of(copy), split=True)
 
@@ -149,21 +143,21 @@ def _padding_of(block: Block, offset: Expr) -> Block | None:
     return tuple(kept)
 
 
-class _Function:
-    """One packer."""
+class _Function(Statements):
+    """One packer. Each pass has its own loop variables and scope."""
 
-    def __init__(self, header: Header, copy: Copy, free: Sequence[str]) -> None:
-        self._header, self._copy, self._free = header, copy, free
+    def __init__(self, header: Header, copy: Copy) -> None:
+        self._header, self._copy = header, copy
         self._names = names = header.namespace()
-        self._parameters = names.parameters((), free)
+        self._parameters = names.parameters((), copy.free)
+        super().__init__(header, names, self._parameters, copy.sizes.scope)
         own = *_ARRAYS[copy.suffix], "pad_value", "misfit"
         self._own = [names.fresh(each) for each in own]
 
     def text(self, name: str, passes: Sequence[_Pass], element: str) -> str:
         copy, (source, target, pad, misfit) = self._copy, self._own
-        if words := copy.source.words or copy.target.words:
-            coded = copy.target.words or words
-            element = "int8_t" if coded.is_signed else "uint8_t"
+        if words := copy.target.words or copy.source.words:
+            element = f"{words.item}_t"
         types = [f"{s.words.word}_t" if s.words else element for s in (copy.source, copy.target)]
         declared = [f"const {types[0]} *__restrict {source}", f"{types[1]} *__restrict {target}"]
         pads = [pad] if copy.target.layout else []
@@ -180,10 +174,14 @@ class _Function:
         )
 
     def _statements(self, one: _Pass) -> list[str]:
-        names = self._names.inner()
-        variables = names.parameters(one.program.names(one.names), ()) | self._parameters
-        visit = functools.partial(self._move, one.kind)
-        return _Moves(self._header, names, variables, one.scope, visit).block(one.program.block)
+        self.names, self.scope, self._kind = self._names.inner(), one.scope, one.kind
+        self.variables = self.names.parameters(one.program.names(one.names), ()) | self._parameters
+        return self.block(one.program.block)
+
+    def visit(self, visit: Visit) -> list[str]:
+        printer = self.printer(visit.values or ())
+        statement = self._move(self._kind, list(map(printer.text, visit.values or ())))
+        return [*printer.statements, statement]
 
     def _move(self, kind: str, offsets: Sequence[str]) -> str:
         copy, header, (source, target, pad, misfit) = self._copy, self._header, self._own
@@ -192,31 +190,13 @@ class _Function:
             get = _accessor(header, f"{header.prefix}_get", copy.source.words, False)
             value = f"{get}({source}, {offsets[0]})"
             if not copy.target.words:
-                value = f"({'' if copy.source.words.is_signed else 'u'}int8_t){value}"
+                value = f"({copy.source.words.item}_t){value}"
         if kind == "words" or not copy.target.words:
             return f"{target}[{offsets[-1]}] = {value};"
         put = _accessor(
             header, f"{header.prefix}_put_{_ARRAYS[copy.suffix][1]}", copy.target.words, True
         )
         return f"{misfit} |= {put}({target}, {offsets[-1]}, {value});"
-
-
-class _Moves(Statements):
-    def __init__(
-        self,
-        module: Module,
-        names: Namespace,
-        variables: Mapping[Atom, str],
-        scope: Scope,
-        move: Callable[[Sequence[str]], str],
-    ) -> None:
-        super().__init__(module, names, variables, scope)
-        self._move = move
-
-    def visit(self, visit: Visit) -> list[str]:
-        printer = self.printer(visit.values or ())
-        statement = self._move(list(map(printer.text, visit.values or ())))
-        return [*printer.statements, statement]
 
 
 def c_packers(packers: Packers, name: str, dtype: Any) -> str:
@@ -226,7 +206,7 @@ def c_packers(packers: Packers, name: str, dtype: Any) -> str:
     exprs = [expr for own in passes for each in own for expr in exprs_in(each.program.block)]
     header = Header(f"{name}_packer", exprs, packers.tables)
     functions = [
-        _Function(header, copy, copy.free).text(f"{name}_{copy.suffix}", own, element)
+        _Function(header, copy).text(f"{name}_{copy.suffix}", own, element)
         for copy, own in zip(packers.copies, passes)
     ]
     return header.text(packers.description(header.namespace), functions)

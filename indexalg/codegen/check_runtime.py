@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from indexalg.arrays.dlpack import EXTRA_FLOAT_CODES
 from indexalg.arrays.dtypes import ElementType
 from indexalg.errors import IndexAlgError
 
@@ -14,14 +15,7 @@ _CODES = {
     "complex64": (5, 64, 1),
     "complex128": (5, 128, 1),
     "bool": (6, 8, 1),
-    "float8_e3m4": (7, 8, 1),
-    "float8_e4m3": (8, 8, 1),
-    "float8_e4m3b11fnuz": (9, 8, 1),
-    "float8_e4m3fn": (10, 8, 1),
-    "float8_e4m3fnuz": (11, 8, 1),
-    "float8_e5m2": (12, 8, 1),
-    "float8_e5m2fnuz": (13, 8, 1),
-    "float8_e8m0fnu": (14, 8, 1),
+    **{name: (code, bits, 1) for (code, bits), name in EXTRA_FLOAT_CODES.items()},
     "float4_e2m1fn_x2": (17, 4, 2),
 }
 

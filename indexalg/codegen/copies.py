@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.sizes import Sizes
-from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.division import floormod
 from indexalg.algebra.simplify.polynomials import by_atom
@@ -23,7 +22,7 @@ from indexalg.codegen.printing import Namespace
 from indexalg.codegen.routines import cheapest, description, for_machines, free_names, width_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import ceiling_division, row_major_offset
-from indexalg.expr.conditions import Claim, compare, exprs_of
+from indexalg.expr.conditions import Claim, compare
 from indexalg.expr.form import Expr, has_indices, index, index_atom, is_index, positions, uses
 from indexalg.expr.printing import stride_rank, tuple_text
 from indexalg.expr.tables import Table
@@ -34,9 +33,9 @@ from indexalg.layout.facts import analysis_of, words_of
 from indexalg.limits import MAX_PACKER_LOOPS
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.words import Words
-from indexalg.nests.nest import Nest, all_loops, reordered, restated, steps_of
+from indexalg.nests.nest import Nest, all_loops, always_defined, reordered, steps_of
 from indexalg.repack.backends.steps import steps_in_sizes
-from indexalg.repack.indexing import Indexing
+from indexalg.repack.placement import Indexing, has_blanks
 from indexalg.repack.repacker import check_index_order
 
 PACKERS = "pack", "unpack", "convert"
@@ -93,8 +92,7 @@ class Copy(NamedTuple):
 
     @property
     def has_blanks(self) -> bool:
-        """Whether the target stores elements that the source does not. They get 0."""
-        return not set(self.source.where) <= set(self.target.where)
+        return has_blanks(self.source.where, self.target.where)
 
     def box(self, extents: Sequence[Expr]) -> Scope:
         return Domain((0,) * len(extents), extents, self.sizes).scope()
@@ -203,7 +201,7 @@ def schedule_of(copy: Copy) -> Schedule:
     nest, rank = schedule.nest, len(source.outputs)
     read, written = nest.values[:rank], nest.values[rank:]
     order = sorted(range(len(nest.extents)), key=lambda loop: _place_in(written, loop))
-    where = restated(nest.where, defined_everywhere(exprs_of(nest.where), copy.box(nest.extents)))
+    where = always_defined(nest.where, copy.box(nest.extents))
     nest = Nest(nest.extents, (source.offset(read), target.offset(written)), where)
     moving = [loop for loop in order if nest.extents[loop] != 1]
     return _tiled(Schedule(nest, schedule.names).ordered(moving), copy)

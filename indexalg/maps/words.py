@@ -34,6 +34,11 @@ class Words(NamedTuple):
         return self.codes in ("signed", "offset")
 
     @property
+    def item(self) -> str:
+        """The dtype of an unpacked element, unless a caller asks for another."""
+        return "int8" if self.is_signed else "uint8"
+
+    @property
     def least(self) -> int:
         return -(1 << self.bits - 1) if self.is_signed else 0
 

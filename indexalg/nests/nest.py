@@ -34,6 +34,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import narrowing_bits, simplify_all
 from indexalg.expr.arithmetic import apply, ceiling_division, substitute
@@ -41,6 +42,7 @@ from indexalg.expr.conditions import Claim, Comparison, exprs_of, mapped, tidied
 from indexalg.expr.form import (
     Expr,
     atoms_of,
+    constant_of,
     index,
     index_atom,
     positions,
@@ -100,10 +102,14 @@ class Nest(NamedTuple):
         scope = self.scope()
         return simplify_all(scope, substitute(exprs, {}, functools.partial(narrowing_bits, scope)))
 
-    def reach(self, steps: Mapping[int, int], base: int) -> tuple[int, int]:
-        """The least and the greatest value of `base` plus each loop times its step."""
-        reaches = [step * (self.extents[loop] - 1) for loop, step in steps.items()]
-        least = base + sum([reach for reach in reaches if reach < 0])
+    def defined_everywhere(self: _N) -> _N:
+        """So that both sides of a branch, and iterations that are not done, can be computed."""
+        return self.with_exprs(defined_everywhere(self.exprs, self.scope()))
+
+    def ends(self, expr: Expr) -> tuple[int, int]:
+        """The least and the greatest value of a linear expression."""
+        reaches = [step * (self.extents[loop] - 1) for loop, step in steps_of(expr).items()]
+        least = constant_of(expr) + sum([reach for reach in reaches if reach < 0])
         return least, least + sum(map(abs, reaches))
 
 
@@ -111,6 +117,11 @@ def restated(where: Sequence[Claim], exprs: Sequence[Expr]) -> tuple[Claim, ...]
     """`where` on new expressions, one for each of `exprs_of(where)`."""
     new = dict(zip(exprs_of(where), exprs))
     return tuple(tidied([mapped(c, lambda old: old._replace(expr=new[old.expr])) for c in where]))
+
+
+def always_defined(where: Sequence[Claim], scope: Scope) -> tuple[Claim, ...]:
+    """`where`, for code that computes all of its comparisons wherever `scope` holds."""
+    return restated(where, defined_everywhere(exprs_of(where), scope))
 
 
 def all_loops(rank: int) -> tuple[Expr, ...]:
@@ -125,6 +136,10 @@ def steps_of(expr: Expr) -> dict[int, int]:
     return {atom.position: k for atom, k in terms_of(expr).items() if atom.op == INDEX}
 
 
+def without_loop(expr: Expr, loop: int) -> Expr:
+    return expr - stride_of(expr, loop) * index(loop)
+
+
 def stride_of(offset: Expr, loop: int) -> int:
     return 0 if isinstance(offset, int) else offset.terms.get(index_atom(loop), 0)
 
@@ -137,8 +152,12 @@ def offset_of(indices: Sequence[Expr], strides: Sequence[int], base: int = 0) ->
     return sum([position * stride for position, stride in zip(indices, strides)], base)
 
 
-def row_major(shape: Sequence[int], itemsize: int = 1) -> tuple[int, ...]:
-    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+def row_major(shape: Sequence[Extent], itemsize: int = 1) -> tuple[Extent, ...]:
+    """The strides of a compact array whose last axis is the fastest."""
+    strides = [itemsize] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
 
 
 def irregular_uses(offset: Expr) -> int:
@@ -153,7 +172,7 @@ def irregular_uses(offset: Expr) -> int:
 
 
 def is_linear_in(expr: Expr, loop: int) -> bool:
-    return loop not in positions(uses(expr - steps_of(expr).get(loop, 0) * index(loop)))
+    return loop not in positions(uses(without_loop(expr, loop)))
 
 
 # Cutting, reordering and fusing
@@ -185,6 +204,26 @@ def in_periods(nest: _N, loop: int, head: int, period: int) -> list[_N]:
         outer = loop_of(len(nest.extents), count)
         parts.insert(0, nest.reindexed(extents, {loop: head + period * outer + index(loop)}))
     return parts
+
+
+def turns(nest: Nest, test: Expr, loop: int, others: tuple[int, int] | None = None) -> list[int]:
+    """The first and the last iteration of `loop` at which `test >= 0` can change.
+
+    `others` bounds the rest of `test`, where that is not linear.
+
+    >>> turns(Nest((10, 3)), index(0) + index(1) - 6, 0)
+    [4, 6]
+    """
+    step, ends = stride_of(test, loop), others or nest.ends(without_loop(test, loop))
+    places = [-(end // step) if step > 0 else end // -step + 1 for end in ends]
+    return sorted([min(max(place, 0), nest.extents[loop]) for place in places])
+
+
+def first_whole_period(nest: Nest, number: Expr, loop: int, place: int) -> int:
+    """The iteration of `loop` from which a linear `number` runs through periods of `place`."""
+    step, (least, most) = stride_of(number, loop), nest.ends(without_loop(number, loop))
+    room = -least % place if step > 0 else (most + 1) % place
+    return -(-room // abs(step)) % (place // math.gcd(step, place))
 
 
 def reordered(nest: _N, order: Sequence[int]) -> _N:

@@ -25,7 +25,7 @@ import numpy as np
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.prove.points import StaticDomain
-from indexalg.algebra.prove.predicates import defined_everywhere, normalized
+from indexalg.algebra.prove.predicates import normalized
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.errors import UndecidedError
@@ -60,6 +60,7 @@ from indexalg.nests.nest import (
     all_loops,
     cut_loop,
     each_value,
+    first_whole_period,
     fusable_pair,
     in_periods,
     is_linear_in,
@@ -68,6 +69,8 @@ from indexalg.nests.nest import (
     runs_along,
     steps_of,
     stride_of,
+    turns,
+    without_loop,
 )
 from indexalg.regions.slices import Region, check_count, covering, disjoint, length_of, merged
 
@@ -82,7 +85,7 @@ def image(
     """The cells that the indices in `region` reach, as disjoint regions."""
     if not all(region):
         return []
-    return _values(_restricted(nest_of(outputs, domain), region), is_injective)
+    return _values(restricted(nest_of(outputs, domain), region), is_injective)
 
 
 def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Region]:
@@ -96,15 +99,16 @@ def preimage(outputs: Sequence[Expr], domain: Domain, region: Region) -> list[Re
     box, unsettled = left
     if not (where := (*stored, *unsettled)):
         return [box]
-    return _values(_restricted(Nest(extents, all_loops(len(box)), where), box), are_distinct=True)
+    return _values(restricted(Nest(extents, all_loops(len(box)), where), box), are_distinct=True)
 
 
 def nest_of(outputs: Sequence[Expr], domain: Domain) -> Nest:
     nest = Nest(tuple(evaluate(domain.extents)), tuple(outputs), tuple(domain.where))
-    return nest.with_exprs(defined_everywhere(nest.exprs, nest.scope()))
+    return nest.defined_everywhere()
 
 
-def _restricted(nest: Nest, region: Region) -> Nest:
+def restricted(nest: Nest, region: Region) -> Nest:
+    """With loops that count through `region` from 0."""
     extents = list(map(length_of, region))
     loops = {k: each.start + each.step * loop_of(k, extents[k]) for k, each in enumerate(region)}
     return nest.reindexed(extents, loops)
@@ -272,10 +276,6 @@ def _read_by(nest: Nest, exprs: Sequence[Expr]) -> tuple[int, ...]:
     return tuple([extent if loop in read else 1 for loop, extent in enumerate(nest.extents)])
 
 
-def _ends(nest: Nest, expr: Expr) -> tuple[int, int]:
-    return nest.reach(steps_of(expr), constant_of(expr))
-
-
 def _obstacle(exprs: Sequence[Expr]) -> Atom | None:
     """An atom that is not linear, though its operands are. Of a branch, only the test counts."""
     for atom in itertools.chain(*map(terms_of, exprs)):
@@ -290,7 +290,7 @@ def _cut(nest: Nest, goals: int, atom: Atom) -> Iterator[Nest]:
         return _at_periods(nest, atom.args[0] if divisor > 0 else -atom.args[0], abs(divisor))
     if is_piecewise(atom):
         test = sides_of(atom)[0].expr  # an equation turns twice: at 0, and at 1
-        return _at_threshold(nest, test if _ends(nest, test)[0] < 0 else test - 1)
+        return _at_threshold(nest, test if nest.ends(test)[0] < 0 else test - 1)
     if parts := next(_around_doubt(nest, nest.values[:goals]), None):
         return iter(parts)
     return each_value(nest, min(positions(atom.uses), key=nest.extents.__getitem__))
@@ -300,13 +300,12 @@ def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
     """Split a loop that runs through several periods, or else cut where the next one begins."""
     for loop, step in sorted(steps_of(number).items(), key=lambda item: -abs(item[1])):
         period, extent = divisor // math.gcd(step, divisor), nest.extents[loop]
-        if not 1 < period < extent:
-            continue
-        least, most = _ends(nest, number - step * index(loop))
-        room = -least % divisor if step > 0 else (most + 1) % divisor
-        yield from in_periods(nest, loop, -(-room // abs(step)) % period, period)
-        return
-    yield from _at_threshold(nest, number - (_ends(nest, number)[0] // divisor + 1) * divisor)
+        if 1 < period < extent:
+            yield from in_periods(
+                nest, loop, first_whole_period(nest, number, loop, divisor), period
+            )
+            return
+    yield from _at_threshold(nest, number - (nest.ends(number)[0] // divisor + 1) * divisor)
 
 
 def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
@@ -314,8 +313,7 @@ def _at_threshold(nest: Nest, test: Expr) -> Iterator[Nest]:
     if not (steps := steps_of(test)):
         raise TooManyCutsError
     loop = max(steps, key=lambda loop: (abs(steps[loop]), -nest.extents[loop], -loop))
-    extent = nest.extents[loop]
-    first, last = _turns(_ends(nest, test - steps[loop] * index(loop)), steps[loop], extent)
+    first, last = turns(nest, test, loop)
     return cut_loop(nest, loop, range(first, last + 1))
 
 
@@ -324,18 +322,12 @@ def _around_doubt(nest: Nest, goals: Sequence[Expr]) -> Iterator[list[Nest]]:
     scope = nest.scope()
     for atom in filter(is_piecewise, atoms_of(goals)):
         test = sides_of(atom)[0].expr
-        for loop, step in steps_of(test).items():
-            least, greatest = scope.interval(test - step * index(loop))
+        for loop in steps_of(test):
+            least, greatest = scope.interval(without_loop(test, loop))
             if is_linear_in(test, loop) and isinstance(least, int) and isinstance(greatest, int):
-                turns = _turns((least, greatest), step, nest.extents[loop])
-                if len(parts := list(cut_loop(nest, loop, turns))) > 1:
+                places = turns(nest, test, loop, (least, greatest))
+                if len(parts := list(cut_loop(nest, loop, places))) > 1:
                     yield parts
-
-
-def _turns(ends: tuple[int, int], step: int, extent: int) -> list[int]:
-    """The iterations at which `end + step * loop` changes its sign, the earlier first."""
-    turns = [-(end // step) if step > 0 else end // -step + 1 for end in ends]
-    return sorted([min(max(turn, 0), extent) for turn in turns])
 
 
 def _linear_regions(nest: Nest) -> Iterator[Region]:
@@ -352,7 +344,7 @@ def _linear_regions(nest: Nest) -> Iterator[Region]:
     ):
         raise TooManyCutsError
     at_first = substitute(nest.values, {index_atom(loop): 0 for loop in shared})
-    lowest = [_ends(nest, goal)[0] for goal in at_first]
+    lowest = [nest.ends(goal)[0] for goal in at_first]
     for values in itertools.product(*listed):
         choices = []
         for base, row, (longest, *others) in zip(lowest, rows, axes):

@@ -131,7 +131,7 @@ def disjoint(regions: Iterable[Region]) -> list[Region]:
 
 
 def _without(region: Region, other: Region) -> list[Region]:
-    shared = list(map(_common, region, other))
+    shared = intersection(region, other)
     if not all(shared):
         return [region]
     return [
@@ -139,6 +139,10 @@ def _without(region: Region, other: Region) -> list[Region]:
         for axis in range(len(region))
         for rest in _rest(region[axis], shared[axis])
     ]
+
+
+def intersection(first: Region, second: Region) -> Region:
+    return tuple(map(_common, first, second))
 
 
 def _common(first: range, second: range) -> range:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.arrays.dtypes import element_type, in_dtype_of
-from indexalg.arrays.library import CODED, TracingLibrary
+from indexalg.arrays.library import CODED, TracingLibrary, dtype_name
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.views import DASK, dtype_name, library_of, read_only_note, shared_array
+from indexalg.arrays.views import DASK, library_of, read_only_note, shared_array
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack.threads import on_own_thread

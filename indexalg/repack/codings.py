@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.library import CODED
-from indexalg.arrays.views import dtype_name, library_of
+from indexalg.arrays.library import CODED, dtype_name
+from indexalg.arrays.views import library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Points, points_of, values_at

@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.library import TracingLibrary
+from indexalg.arrays.library import TracingLibrary, dtype_name
 from indexalg.arrays.overlap import apart, as_numpy, scratch
-from indexalg.arrays.views import as_array, dtype_name, library_of
+from indexalg.arrays.views import as_array, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack import arguments
 from indexalg.repack.arguments import ZERO, Padding
 from indexalg.repack.codings import PLAIN, Coding, codings_of, pad_values
-from indexalg.repack.placement import Placement, padding_indices
+from indexalg.repack.padding import padding_indices
+from indexalg.repack.placement import Placement, has_blanks
 
 PLAIN_ITEMS = np.empty(0, PLAIN.item)
 
@@ -60,9 +61,7 @@ class Call(NamedTuple):
 
     @property
     def has_blanks(self) -> bool:
-        """A *blank* is an element that only the result has a cell for. It is written as 0."""
-        where = self.reading.placement.where
-        return bool(where) and not set(where) <= set(self.writing.placement.where)
+        return has_blanks(self.reading.placement.where, self.writing.placement.where)
 
 
 class Backend(ABC):
@@ -70,12 +69,12 @@ class Backend(ABC):
     def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
         """Whether it is for these arguments, which are as the caller gave them."""
 
-    def source(self, array: Any) -> Any:
+    def source(self, array: Any, out: Any) -> Any:
         """The array in the form that it reads."""
         if type(array) is np.ndarray:
             return array
         library = library_of(array)
-        if library.is_traced(array):
+        if out is not None and library.is_traced(array):  # without `out`, a graph serves it
             way_out = "out must be a tensor" if library.has_strides else "pass no out"
             raise IndexAlgError(f"{library.name} is tracing or transforming the array; {way_out}")
         return as_array(array)
@@ -101,7 +100,7 @@ def run(
 ) -> Any:
     library = library_of(array)
     library.check_storage("the array", array)
-    source, target = backend.source(array), None
+    source, target = backend.source(array, out), None
     arguments.check_shape("the array", source, reading.shape)
     source = library.resolved(source)
     if out is not None:
@@ -138,7 +137,7 @@ def _result_like(
         if target is not None:
             return target
         assert read is not None
-        dtype = "int8" if read.is_signed else "uint8"
+        dtype = read.item
     like = arguments.empty_of(dtype, source if target is None else target)
     if target is not None and dtype_name(target) != dtype_name(like):
         raise IndexAlgError(f"out has dtype {dtype_name(target)}, but must have {dtype_name(like)}")

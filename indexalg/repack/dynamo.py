@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from indexalg.arrays.torch_library import needs_gradient
-from indexalg.arrays.views import dtype_name
+from indexalg.arrays.library import dtype_name
+from indexalg.arrays.views import TORCH
 from indexalg.errors import IndexAlgError
 from indexalg.repack.arguments import empty_of
 
@@ -50,7 +50,9 @@ def _can_trace(array: Any, pad: Any, out: Any) -> bool:
     if not isinstance(array, torch.Tensor):
         return False
     if out is not None and (
-        not isinstance(out, torch.Tensor) or needs_gradient(array) or needs_gradient(out)
+        not isinstance(out, torch.Tensor)
+        or TORCH.needs_gradient(array)
+        or TORCH.needs_gradient(out)
     ):
         return False
     if isinstance(pad, torch.Tensor):

@@ -1,24 +1,33 @@
-"""Where the logical elements lie in an array, and which of its cells are padding."""
+"""Where the logical elements lie in an array.
+
+A `Placement` is cut into a plan for its very sizes. Its `Indexing` is the same map as arithmetic on
+`arange`s: the plan for a graph, and for sizes and tables that come at run time. There, trailing
+axes that pass through unchanged are moved whole. So `b, t, d -> pages[b, t // 16], t % 16, d`
+computes two indices for each *row* `(b, t)`, and none for `d`.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexalg.algebra.prove.scope import Scope
-from indexalg.expr.conditions import Claim
-from indexalg.expr.form import Expr
-from indexalg.nests.listing import Array, Shape, chunk_items, count_of, points_of, values_at
+from indexalg.arrays.library import Library
+from indexalg.arrays.views import NUMPY
+from indexalg.expr.arithmetic import apply, substitute
+from indexalg.expr.conditions import Claim, exprs_of, holds
+from indexalg.expr.evaluate import evaluate_arrays
+from indexalg.expr.form import Expr, index, lone_atom, node, size, uses_of_all
+from indexalg.expr.operators import DIV, MOD
+from indexalg.lazy import lazy
+from indexalg.maps.program import Program, Reach, Values, grid_of
+from indexalg.nests.listing import Shape, count_of
 from indexalg.nests.nest import Nest, all_loops, offset_of, row_major
-from indexalg.repack.gaps import gaps_between
-from indexalg.repack.indexing import Indexing, Inputs
-from indexalg.repack.plan import Piece, plan
-
-WINDOW_CELLS = 1 << 23  # one byte each
+from indexalg.repack.plan import Piece
 
 
 class Placement(NamedTuple):
@@ -102,48 +111,88 @@ def cell_copy(reading: Placement, writing: Placement) -> Piece:
     )
 
 
-@functools.lru_cache(maxsize=128)
-def padding_boxes(placement: Placement) -> tuple[Piece, ...] | None:
-    """Pieces whose targets are the numbers of the padding cells, or None if they are irregular."""
-    if not placement.is_padded:
-        return ()
-    pieces = plan(cell_copy(Placement.logical(placement.shape), placement))
-    return gaps_between(pieces, math.prod(placement.array_shape))
+def has_blanks(read: Sequence[Claim], written: Sequence[Claim]) -> bool:
+    """Whether some elements have a cell only in the result, by the conditions. They get 0."""
+    return bool(read) and not set(read) <= set(written)
 
 
-def padding_indices(placement: Placement) -> Iterator[tuple[Array, ...]]:
-    """The indices of exactly the padding cells, a bounded number at a time."""
-    for cells in _padding_cells(placement):
-        yield np.unravel_index(cells, placement.array_shape) if placement.array_shape else ()
+class Rows(NamedTuple):
+    """Arrays that broadcast to the `shape` of the leading logical axes, of which there is one."""
+
+    shape: tuple[Any, ...]
+    cells: list[Any]  # an index for each leading transformed axis
+    is_stored: Any  # or `None` where all are
 
 
-def _padding_cells(placement: Placement) -> Iterator[Array]:
-    boxes = padding_boxes(placement)
-    if boxes is not None:
-        for box in boxes:
-            for points in points_of(box):
-                yield values_at([box.target], points)[0]
-        return
-    stored = Piece(placement.shape, (0, placement.cell), placement.where)
-    items = chunk_items(stored)
-    for start, unreached in _unreached_windows(stored, math.prod(placement.array_shape)):
-        for first in range(0, unreached.size, items):
-            if (cells := np.flatnonzero(unreached[first : first + items])).size:
-                yield cells + (start + first)
+class Indexing:
+    """A map on a shape, which may hold sizes and declared tables. `scope` holds of its indices."""
+
+    def __init__(
+        self,
+        outputs: Sequence[Expr],
+        shape: Sequence[Expr],
+        array_shape: Sequence[Expr],
+        where: Sequence[Claim],
+        scope: Scope,
+    ) -> None:
+        self.outputs, self.shape, self.array_shape = tuple(outputs), shape, array_shape
+        self.where, self.scope = tuple(where), scope
+        rank, count = len(shape), len(outputs)
+        while min(rank, count) > 1 and self._passes_through(rank - 1, count - 1):
+            rank, count = rank - 1, count - 1
+        self.rank, self._count = rank, count  # of the leading axes on each side
+        self._program = Program([*outputs[:count], *exprs_of(where)], is_total=not where)
+        self.reach = Reach(self._program, shape, scope)
+
+    def _passes_through(self, axis: int, output: int) -> bool:
+        others = uses_of_all([*self.outputs[:output], *exprs_of(self.where)])
+        is_whole = self.shape[axis] == self.array_shape[output]
+        return is_whole and self.outputs[output] == index(axis) and not others & index(axis).uses
+
+    @lazy
+    def by_blocks(self) -> tuple[int, Indexing] | None:
+        """If a cell ends in `t % 16` and else holds only `t // 16`: 16, and the map of blocks."""
+        axis, count = self.rank - 1, self._count - 1
+        last = lone_atom(self.outputs[count]) if count > 0 and not self.where else None
+        if last is None or last.op != MOD or last.args != (index(axis), self.array_shape[count]):
+            return None
+        length, others = last.args[1], self.outputs[:count]
+        block = lone_atom(node(DIV, *last.args))
+        assert block is not None
+        if not isinstance(length, int):
+            return None
+        if uses_of_all(substitute(others, {block: size("block")})) & index(axis).uses:
+            return None
+        outputs, shape = substitute(others, {block: index(axis)}), list(self.shape[: self.rank])
+        shape[axis] = apply(DIV, shape[axis], length)
+        return length, Indexing(outputs, shape, self.array_shape[:count], (), self.scope)
+
+    def rows(
+        self, shape: Sequence[Any], values: Values, library: Library = NUMPY, like: Any = None
+    ) -> Rows:
+        """The cell of a row that is not stored may be anything."""
+        leading = tuple(shape[: self.rank]) or (1,)
+        grid = grid_of(leading, library, like)
+        return self._as_rows(leading, self._program.on_arrays(grid, values, library, like))
+
+    def exact_rows(self, shape: Sequence[int]) -> Rows:
+        """Of a static map, on the host and in Python's integers where it needs them."""
+        leading = tuple(shape[: self.rank]) or (1,)
+        rows = self._as_rows(leading, evaluate_arrays(self._program.exprs, grid_of(leading)))
+        is_stored = True if rows.is_stored is None else rows.is_stored
+        cells = [np.where(is_stored, cell, 0).astype(np.int64) for cell in rows.cells]
+        return rows._replace(cells=cells)
+
+    def _as_rows(self, shape: tuple[Any, ...], results: list[Any]) -> Rows:
+        is_stored = holds(self.where, results[self._count :]) if self.where else None
+        return Rows(shape, results[: self._count], is_stored)
 
 
-def _unreached_windows(stored: Piece, total: int) -> Iterator[tuple[int, Array]]:
-    """A mask for each window of cells, made from only the chunks that reach into it."""
-    reaches: dict[int, tuple[int, int]] = {}
-    buffer = np.empty(min(total, WINDOW_CELLS), bool)
-    for start in range(0, total, WINDOW_CELLS):
-        unreached = buffer[: total - start]
-        unreached[:] = True
-        stop = start + unreached.size
-        for number, points in enumerate(points_of(stored)):
-            lowest, highest = reaches.get(number, (start, start))
-            if lowest < stop and highest >= start:
-                (cells,) = values_at([stored.target], points)
-                reaches[number] = int(cells.min()), int(cells.max())
-                unreached[cells[(cells >= start) & (cells < stop)] - start] = False
-        yield start, unreached
+class Inputs:
+    """What one call gives an `Indexing`. It is never a key: the values may be traced."""
+
+    __slots__ = ("indexing", "unchecked", "values")
+
+    def __init__(self, indexing: Indexing, values: Values, unchecked: Any = None) -> None:
+        self.indexing, self.values = indexing, values
+        self.unchecked = unchecked  # the `Analysis` whose tables have yet to show their promises

@@ -22,19 +22,24 @@ from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, mapped, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form, atoms_of, constant_of, from_terms, index, positions, uses
-from indexalg.expr.operators import BRANCHES, INDEX, MAX, MIN
+from indexalg.expr.operators import BRANCHES, MAX, MIN
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.limits import BASE_PLAN_EFFORT, ITEMS_PER_PLAN_EFFORT, MAX_PIECES, MAX_PLAN_EFFORT
+from indexalg.nests.listing import Shape, grown_block
 from indexalg.nests.nest import (
     Nest,
     cut_loop,
     each_value,
+    first_whole_period,
     fused,
     in_periods,
     irregular_uses,
     reordered,
+    steps_of,
     stride_of,
     strides_of,
+    turns,
+    without_loop,
 )
 
 SMALL_TILE = 1 << 10  # a table of this many entries beats several passes over the arrays
@@ -58,6 +63,34 @@ class Piece(Nest):
     @property
     def target(self) -> Expr:
         return self.values[1]
+
+    @property
+    def bases(self) -> Shape:
+        """Like the next two, for the source and then for the target."""
+        return tuple(map(constant_of, self.values))
+
+    @property
+    def strides(self) -> list[Shape]:
+        return [strides_of(offset, len(self.extents)) for offset in self.values]
+
+    @property
+    def slopes(self) -> list[Shape]:
+        """About how far one step of each loop moves: its stride, where it has one."""
+        return [_slopes_of(offset, self.extents) for offset in self.values]
+
+    @property
+    def tile(self) -> Shape:
+        """The least block that holds each irregular loop whole."""
+        irregular = self.irregular_loops
+        return tuple([n if loop in irregular else 1 for loop, n in enumerate(self.extents)])
+
+    def block(self, items: int) -> Shape:
+        """Of at most `items`. It is made of whole tiles if one fits, so one table serves all."""
+        seed = self.tile if math.prod(self.tile) <= items else [1] * len(self.extents)
+        return grown_block(seed, self.extents, self.slopes, items)
+
+    def without_bases(self) -> Piece:
+        return self.with_offsets(*[offset - constant_of(offset) for offset in self.values])
 
     def with_offsets(self, source: Expr, target: Expr) -> Piece:
         return Piece(self.extents, (source, target), self.where)
@@ -99,11 +132,7 @@ def _plan(whole: Piece) -> tuple[Piece, ...]:
         return ()
     largest = max(pieces, key=lambda piece: piece.size)
     # Where nothing repeats, cuts only shorten the loops of a gather.
-    return (whole,) if _tile_size(largest) == largest.size > LARGE_TILE else pieces
-
-
-def _tile_size(piece: Piece) -> int:
-    return math.prod([piece.extents[loop] for loop in piece.irregular_loops])
+    return (whole,) if math.prod(largest.tile) == largest.size > LARGE_TILE else pieces
 
 
 def _refined(whole: Piece) -> tuple[Piece, ...]:
@@ -151,7 +180,7 @@ def _ways_to_cut(piece: Piece) -> Iterator[list[Piece]]:
     for number, place in places:
         if not irregular_uses(number):
             yield from _at_carry(piece, number, place)
-    if _tile_size(piece) > SMALL_TILE:
+    if math.prod(piece.tile) > SMALL_TILE:
         yield from _by_value(piece)
     tested = piece.tested_loops
     if tested and math.prod([piece.extents[loop] for loop in tested]) <= MOST_PASSES:
@@ -173,12 +202,9 @@ def _at_threshold(piece: Piece, test: Comparison) -> Iterator[list[Piece]]:
     loops = positions(uses(test.expr))
     if len(loops) != 1 or irregular_uses(test.expr):
         return
-    loop, extent = loops[0], piece.extents[loops[0]]
-    step, base = stride_of(test.expr, loop), constant_of(test.expr)
-    root = -base // step
-    for at in (root, root + 1):
-        if 0 < at < extent and test.test(base + step * at) != test.test(base + step * (at - 1)):
-            yield list(cut_loop(piece, loop, [at]))
+    for bound in [test.expr] if test.relation == ">=" else [test.expr, test.expr - 1]:
+        if len(parts := list(cut_loop(piece, loops[0], turns(piece, bound, loops[0])))) > 1:
+            yield parts
 
 
 def _places(piece: Piece) -> Iterator[tuple[Form, int]]:
@@ -187,54 +213,37 @@ def _places(piece: Piece) -> Iterator[tuple[Form, int]]:
         yield from ((source, place) for place in places if isinstance(place, int))
 
 
-def _steps(number: Form, place: int) -> dict[int, int]:
-    """How far each loop moves `number` within a period of `place`, forwards or backwards."""
-    steps = {}
-    for atom, k in number.terms.items():
-        if atom.op == INDEX and k % place:
-            steps[atom.position] = min(k % place, k % place - place, key=abs)
-    return steps
-
-
-def _range_of_others(piece: Piece, number: Form, steps: dict[int, int], loop: int) -> range:
-    """The values of `number`, up to whole periods, while `loop` is 0."""
-    least, most = piece.reach({**steps, loop: 0}, constant_of(number))
-    return range(least, most + 1)
-
-
-def _first_carry(others: range, step: int, place: int) -> int:
-    """The first iteration at which some value of `others` has moved to the next period."""
-    room = place - 1 - others[-1] % place if step > 0 else others[0] % place
-    return room // abs(step) + 1
+def _within_period(number: Form, place: int) -> Expr:
+    """Its linear part up to whole periods, each loop with its least step forwards or backwards."""
+    steps = {loop: k % place for loop, k in steps_of(number).items()}
+    terms = [min(k, k - place, key=abs) * index(loop) for loop, k in steps.items()]
+    return sum(terms, number.const)
 
 
 def _into_periods(piece: Piece, number: Form, place: int) -> Iterator[list[Piece]]:
     """Split a loop that runs through several periods; a ragged head and tail come off first."""
-    steps = _steps(number, place)
-    for loop, step in steps.items():
-        period, extent = place // math.gcd(step, place), piece.extents[loop]
-        if extent <= period:
-            continue
-        others = _range_of_others(piece, number, steps, loop)
-        can_align = len(others) <= abs(step) and not place % step and not irregular_uses(number)
-        head = _first_carry(others, step, place) % period if can_align else 0
-        yield in_periods(piece, loop, head, period)
+    line = _within_period(number, place)
+    for loop, step in steps_of(line).items():
+        if (period := place // math.gcd(step, place)) < piece.extents[loop]:
+            least, most = piece.ends(without_loop(line, loop))
+            can_align = most - least < abs(step) and not place % step and not irregular_uses(number)
+            head = first_whole_period(piece, line, loop, place) if can_align else 0
+            yield in_periods(piece, loop, head, period)
 
 
 def _at_carry(piece: Piece, number: Form, place: int) -> Iterator[list[Piece]]:
     """Cut a loop where `number` enters its next period, as a roll does, if that is rare."""
-    steps = _steps(number, place)
-    tile = math.prod([piece.extents[loop] for loop in steps])
+    line = _within_period(number, place)
+    steps, (lowest, highest) = steps_of(line), piece.ends(line)
+    carries, tile = highest // place - lowest // place, math.prod([piece.extents[k] for k in steps])
     for loop in sorted(steps, key=lambda loop: -abs(steps[loop]) * piece.extents[loop]):
         step, extent = steps[loop], piece.extents[loop]
-        others = _range_of_others(piece, number, steps, loop)
-        reach = step * (extent - 1)
-        carries = (others[-1] + max(0, reach)) // place - (others[0] + min(0, reach)) // place
-        straddling = min(extent, -(-(len(others) - 1) // abs(step)))
+        least, most = piece.ends(without_loop(line, loop))
+        straddling = min(extent, -((least - most) // abs(step)))
         if not 0 < carries * (1 + 2 * straddling) <= (MOST_PASSES if tile > SMALL_TILE else 1):
             continue
-        is_straddling = others[0] // place != others[-1] // place
-        at = 1 if is_straddling else _first_carry(others, step, place)
+        edge = place * (least // place + (step > 0))
+        at = 1 if least // place != most // place else turns(piece, line - edge, loop)[0]
         if at < extent:
             yield list(cut_loop(piece, loop, [at]))
 
@@ -252,8 +261,7 @@ def _by_value(piece: Piece) -> Iterator[list[Piece]]:
 # Putting one piece into the form that an engine runs
 
 
-def slopes_of(offset: Expr, extents: Sequence[int]) -> tuple[int, ...]:
-    """About how far one step of each loop moves `offset`: its stride, where it has one."""
+def _slopes_of(offset: Expr, extents: Sequence[int]) -> Shape:
     slopes = [abs(stride) for stride in strides_of(offset, len(extents))]
     for loop in positions(irregular_uses(offset)):
         points = [
@@ -274,7 +282,12 @@ def in_writing_order(piece: Piece) -> Piece:
         if stride_of(piece.target, loop) < 0
     }
     piece = fused(piece.reindexed(piece.extents, backwards))
-    slopes = slopes_of(piece.target, piece.extents)
+    return in_order_of(piece, piece.target)
+
+
+def in_order_of(piece: Piece, offset: Expr) -> Piece:
+    """With the loops that move one of its offsets most on the outside."""
+    slopes = _slopes_of(offset, piece.extents)
     return reordered(piece, sorted(range(len(slopes)), key=lambda loop: -slopes[loop]))
 
 

@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from indexalg.algebra.domain.size_solving import can_match, solve_sizes
-from indexalg.algebra.prove.predicates import defined_everywhere
-from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.conditions import exprs_of
+from indexalg.expr.conditions import tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import tuple_text
@@ -30,17 +28,16 @@ from indexalg.maps.program import on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, points_of, values_at
-from indexalg.nests.nest import restated
+from indexalg.nests.nest import Nest
 from indexalg.repack import arguments, driver
 from indexalg.repack.arguments import Padding
 from indexalg.repack.backends.chunked import Chunked, ThroughHost
 from indexalg.repack.backends.graph import Graph, JaxGraph, TorchGraph
-from indexalg.repack.backends.host import HOST, HOST_WORDS
-from indexalg.repack.backends.rows import HOST_ROWS
+from indexalg.repack.backends.host import HOST, HOST_ROWS, HOST_WORDS
 from indexalg.repack.backends.torch_strides import DeviceWords, TorchStrides
 from indexalg.repack.driver import Backend, Storage
 from indexalg.repack.engines import compiled_engine
-from indexalg.repack.placement import Placement, cell_copy
+from indexalg.repack.placement import Placement, cell_copy, has_blanks
 from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan
 
 _ENGINES = ("auto", "numpy", "compiled", "native")
@@ -103,11 +100,12 @@ class Repacker:
 
     def _at_run_time(
         self, what: str, logical: Extents | None, packed: Extents | None, *call: Any
-    ) -> Transfer | None:
-        """By the one plan for all sizes and tables, if the call needs that and can have it.
+    ) -> Any | None:
+        """The result by the one plan for all sizes and tables, if the call needs and can have it.
 
-        `call` is the array, the pad value, `out` and the engine.
+        `call` is the array, the pad value, `out`, the engine and the dtype.
         """
+        array, pad_value, out, engine, dtype = call
         binding, analysis = self._binding, self._analysis
         extents = (logical or ()) + (packed or ())
         if (are_known := set(map(type, extents)) <= {int}) and binding is None:
@@ -117,7 +115,7 @@ class Repacker:
         if not are_known:
             tracers.update([_library_of_size(n) for n in extents if type(n) is not int])
         try:
-            backend = _run_time_backend(self._words, tracers, *call)
+            backend = _run_time_backend(self._words, tracers, array, pad_value, out, engine)
             if len(binding.tables) < len(analysis.tables):
                 raise NeedsValuesError(f"{what} needs entries for {', '.join(analysis.tables)}")
             if what != "gather" and not analysis.is_known_to_be_injective:
@@ -132,8 +130,10 @@ class Repacker:
             return None
         stored = Storage(placement, self._words)
         if what == "pack":
-            return Transfer(Storage(Placement.logical(placement.shape)), stored, backend=backend)
-        return Transfer(stored, Storage(placement.in_order), "fill_value", backend)
+            ends = Storage(Placement.logical(placement.shape)), stored, Padding(pad_value)
+        else:
+            ends = stored, Storage(placement.in_order), Padding(pad_value, "fill_value")
+        return driver.run(backend, array, *ends, out, engine, dtype)
 
     @lazy
     def _bound_to(self) -> Callable[[tuple[tuple[str, int], ...]], Repacker]:
@@ -148,11 +148,10 @@ class Repacker:
         analysis = self._analysis
         with analysis.refusals():
             shape, cells = evaluate(analysis.domain.stops), evaluate(analysis.transformed_shape)
-        rank, exprs = len(analysis.outputs), (*analysis.outputs, *exprs_of(analysis.where))
-        if analysis.where and all(shape):  # the plan also looks at indices that are not stored
-            exprs = defined_everywhere(exprs, Scope.of_shape(shape))
-        where = restated(analysis.where, exprs[rank:])
-        return Storage(Placement(exprs[:rank], tuple(shape), tuple(cells), where), self._words)
+        nest = Nest(shape, analysis.outputs, tuple(tidied(analysis.where)))
+        if nest.where and nest.size:  # the plan also looks at indices that are not stored
+            nest = nest.defined_everywhere()
+        return Storage(Placement(nest.values, shape, cells, nest.where), self._words)
 
     @lazy
     def _storage(self) -> Storage:
@@ -165,9 +164,7 @@ class Repacker:
 
     @lazy
     def _gathering(self) -> Transfer:
-        placement = self._gathered.placement
-        logical = Placement.logical(placement.shape, placement.where)
-        return transfer(self._gathered, Storage(logical), "fill_value")
+        return transfer(self._gathered, Storage(self._gathered.placement.in_order), "fill_value")
 
     @lazy
     def _unpacking(self) -> Transfer:
@@ -179,9 +176,10 @@ class Repacker:
             return self._packing.run(array, pad_value, out, engine)
         logical = extents_of(array)
         packed = None if out is None or self._binding is None else extents_of(out)  # a pool's size
-        moving = self._at_run_time("pack", logical, packed, array, pad_value, out, engine)
-        moving = moving or self._pinned(logical, packed, "pack")._packing
-        return moving.run(array, pad_value, out, engine)
+        result = self._at_run_time("pack", logical, packed, array, pad_value, out, engine, None)
+        if result is not None:
+            return result
+        return self._pinned(logical, packed, "pack")._packing.run(array, pad_value, out, engine)
 
     def read(
         self,
@@ -199,8 +197,9 @@ class Repacker:
         static = self
         if not self._is_static:
             logical, packed = logical if out is None else extents_of(out), extents_of(array)
-            if moving := self._at_run_time(what, logical, packed, array, fill, out, engine):
-                return moving.run(array, fill, out, engine, dtype)
+            result = self._at_run_time(what, logical, packed, array, fill, out, engine, dtype)
+            if result is not None:
+                return result
             name = what if out is None else f"{what}, with out first,"
             static = self._pinned(logical, packed, name)
         reading = static._gathering if what == "gather" else static._unpacking
@@ -300,23 +299,13 @@ def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
 class Transfer:
     """Moves arrays from one storage of a logical shape to another."""
 
-    def __init__(
-        self,
-        reading: Storage,
-        writing: Storage,
-        pad_name: str = "pad_value",
-        backend: Backend | None = None,
-    ) -> None:
-        """One that is given its `backend` serves a single call."""
+    def __init__(self, reading: Storage, writing: Storage, pad_name: str = "pad_value") -> None:
         self._reading, self._writing, self._pad_name = reading, writing, pad_name
         self._has_words = bool(reading.words or writing.words)
-        self._backend, self._small_shape = backend, None
-        if backend is not None:
-            return
         ours, theirs = reading.placement, writing.placement
         shapes = (ours.shape, ours.array_shape, theirs.array_shape)
         is_small = all(shape and 0 < math.prod(shape) <= SMALL_CELLS for shape in shapes)
-        is_lookup = is_small and not self._has_words and set(ours.where) <= set(theirs.where)
+        is_lookup = is_small and not self._has_words and not has_blanks(ours.where, theirs.where)
         self._small_shape = ours.array_shape if is_lookup else None
 
     def run(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any = None) -> Any:
@@ -332,7 +321,7 @@ class Transfer:
             if pad_value is not None and arguments.is_plain_out(out, self._tables[0].shape, array):
                 out[...] = self._look_up(array, pad_value)
                 return out
-        backend = self._backend or _backend(self._has_words, array, pad_value, out, engine)
+        backend = _backend(self._has_words, array, pad_value, out, engine)
         pad = Padding(pad_value, self._pad_name)
         return driver.run(backend, array, self._reading, self._writing, pad, out, engine, dtype)
 
@@ -358,6 +347,4 @@ class Transfer:
         return picks.reshape(shape), np.flatnonzero(picks < 0)
 
 
-@functools.lru_cache(maxsize=64)
-def transfer(reading: Storage, writing: Storage, pad_name: str = "pad_value") -> Transfer:
-    return Transfer(reading, writing, pad_name)
+transfer = functools.lru_cache(maxsize=64)(Transfer)

@@ -24,8 +24,7 @@ from indexalg.expr.tables import declared_in
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.program import largest_open_entry, largest_size, on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
-from indexalg.repack.indexing import Indexing, Inputs
-from indexalg.repack.placement import Placement
+from indexalg.repack.placement import Indexing, Inputs, Placement
 
 LONGEST_AXIS = 1 << 40  # no memory holds a longer one
 _LINEAR_BITS = 2  # that a sum of a few sizes may need beyond those of one

@@ -1,7 +1,7 @@
 import pytest
 
 from indexalg.nests import listing
-from indexalg.repack import placement, repacker, threads
+from indexalg.repack import padding, repacker, threads
 from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine, schedule
 
 
@@ -25,7 +25,7 @@ def tiny_blocks():
         patch.setattr(numpy_engine, "ROWS_BYTES", 2048)
         patch.setattr(narrow_engines, "TABLE_ENTRIES", 2048)
         patch.setattr(threads, "BYTES_PER_THREAD", 1024)
-        patch.setattr(placement, "WINDOW_CELLS", 1000)
+        patch.setattr(padding, "WINDOW_CELLS", 1000)
         patch.setattr(listing, "CHUNK_WORDS", 10_000)
         patch.setenv("INDEXALG_NUM_THREADS", "3")
         _forget_schedules()

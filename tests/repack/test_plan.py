@@ -10,7 +10,7 @@ from indexalg.expr.form import index
 from indexalg.expr.operators import DIV, MOD, XOR
 from indexalg.nests.listing import offsets_in
 from indexalg.repack.engines.kernel_source import register_tile, shuffle_network, vectors_of
-from indexalg.repack.gaps import gaps_between
+from indexalg.repack.padding import gaps_between
 from indexalg.repack.plan import Piece, plan
 
 I, J = index(0), index(1)

@@ -18,17 +18,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from indexalg.algebra.domain.domain import Domain
-from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.errors import UndecidedError
-from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Claim, Comparison
-from indexalg.expr.form import Expr, index
 from indexalg.limits import MAX_BOXES_PER_CHUNK, MAX_LISTED_FOR_CHUNKS
 from indexalg.nests.listing import Array, Shape, blocks_of, grown_block, points_of, values_at
-from indexalg.nests.nest import all_loops, row_major
+from indexalg.nests.nest import Nest, all_loops, row_major
 from indexalg.regions import Region, image, preimage
+from indexalg.regions.mapping import restricted
+from indexalg.regions.slices import intersection
 from indexalg.repack.placement import Placement, cell_copy
 
 BLOCKS_PER_CHUNK = 16  # with more, a task gets fewer chunks that it turns out not to need
@@ -81,10 +80,10 @@ def _holding(edges: Shape, values: range) -> Iterator[int]:
         values = values[bisect.bisect_left(values, edges[number + 1]) :]
 
 
-def on_box(exprs: Sequence[Expr], box: Region) -> tuple[Expr, ...]:
-    """`exprs` in loops that count through `box` from 0."""
-    indices = [each.start + each.step * index(axis) for axis, each in enumerate(box)]
-    return simplify_all(Scope.of_shape(extents_of(box)), substitute(exprs, for_indices(indices)))
+def on_box(placement: Placement, box: Region) -> Nest:
+    """Its cells and its condition, in loops that count through `box` from 0."""
+    nest = restricted(Nest(placement.shape, placement.outputs, placement.where), box)
+    return nest.with_exprs(simplify_all(nest.scope(), nest.exprs))
 
 
 def extents_of(box: Region) -> Shape:
@@ -98,7 +97,8 @@ def matching_chunk(reading: Placement, grid: ChunkGrid, writing: Placement) -> S
     with contextlib.suppress(UndecidedError):
         if not reading.where and (boxes := _indices_in(reading, grid, grid.largest)):
             box = max(boxes, key=lambda box: math.prod(extents_of(box)))
-            spans = map(Scope.of_shape(extents_of(box)).interval, on_box(writing.outputs, box))
+            nest = on_box(writing, box)
+            spans = map(nest.scope().interval, nest.values)
             block = [int(min(high - low + 1, n)) for (low, high), n in zip(spans, shape)]
     block = [max(1, size) for size in block]
     while math.prod(block) > 2 * items:
@@ -129,14 +129,9 @@ def _domain(placement: Placement) -> Domain:
     return Domain([0] * len(placement.shape), placement.shape)
 
 
-def _is_logical(placement: Placement) -> bool:
-    is_unmoved = placement.outputs == all_loops(len(placement.shape))
-    return is_unmoved and placement.shape == placement.array_shape
-
-
 def _indices_in(placement: Placement, grid: ChunkGrid, window: Region) -> list[Region]:
     """An axis that is not cut is left out, so a swizzle within a chunk costs nothing."""
-    if _is_logical(placement):
+    if placement.is_logical:
         return [window]
     if not grid.cut_axes:
         return [tuple(map(range, placement.shape))]
@@ -153,23 +148,14 @@ def _sources(
     sources: dict[Shape, list[Region]] = {}
     outputs = [reading.outputs[axis] for axis in grid.cut_axes]
     for box in boxes:
-        if _is_logical(reading) or not outputs:
+        if reading.is_logical or not outputs:
             reached = [tuple([box[axis] for axis in grid.cut_axes])]
         else:
             reached = image(outputs, _domain(reading), box)
         for chunk in sorted({chunk for cells in reached for chunk in grid.touched(cells)}):
-            part = _clipped(box, grid.window(chunk)) if _is_logical(reading) else box
+            part = intersection(box, grid.window(chunk)) if reading.is_logical else box
             sources.setdefault(chunk, []).append(part)
     return sources
-
-
-def _clipped(box: Region, window: Region) -> Region:
-    return tuple(
-        [
-            each[bisect.bisect_left(each, kept.start) : bisect.bisect_left(each, kept.stop)]
-            for each, kept in zip(box, window)
-        ]
-    )
 
 
 def _bounded(
@@ -208,7 +194,7 @@ def _chunks_near(
         low, high = interval(placement.outputs[axis])
         cells.append(range(int(max(low, 0)), int(min(high + 1, placement.array_shape[axis]))))
     for chunk in grid.touched(tuple(cells)):
-        yield chunk, _clipped(box, grid.window(chunk)) if _is_logical(placement) else box
+        yield chunk, intersection(box, grid.window(chunk)) if placement.is_logical else box
 
 
 def _listed(

@@ -15,17 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import settled
 from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy, write_unit
 from indexalg.arrays.library import DaskLibrary, TracingLibrary
 from indexalg.arrays.overlap import scratch
 from indexalg.arrays.views import NUMPY, ZARR, as_array, library_of
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Comparison, exprs_of, tidied
+from indexalg.expr.conditions import Comparison, tidied
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
-from indexalg.nests.nest import restated
 from indexalg.regions import Region
 from indexalg.repack import arguments
 from indexalg.repack.arguments import ZERO, Padding
@@ -58,7 +56,7 @@ class Chunked(Functional):
             return False
         return engine == "native" or _has_dask()
 
-    def source(self, array: Any) -> Any:
+    def source(self, array: Any, out: Any) -> Any:
         return as_dask(as_array(array) if isinstance(array, np.ndarray) else array)
 
     def target(self, out: Any, source: Any) -> Any:
@@ -250,13 +248,13 @@ def _checked_chunk(chunk: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 def _within(placement: Placement, box: Region, window: Region) -> Placement:
     """The placement of a box in one chunk. An index whose cell lies elsewhere is not stored."""
-    shifted = [output - axis.start for output, axis in zip(placement.outputs, window)]
-    outputs, scope = on_box(shifted, box), Scope.of_shape(extents_of(box))
-    where = list(restated(placement.where, on_box(exprs_of(placement.where), box)))
+    nest = on_box(placement, box)
+    outputs = tuple([output - axis.start for output, axis in zip(nest.values, window)])
+    where, scope = list(nest.where), nest.scope()
     for output, axis, extent in zip(outputs, window, placement.array_shape):
         if len(axis) < extent:
             where += [settled(scope, Comparison(gap)) for gap in (output, len(axis) - 1 - output)]
-    return Placement(outputs, extents_of(box), extents_of(window), tuple(tidied(where)))
+    return Placement(outputs, nest.extents, extents_of(window), tuple(tidied(where)))
 
 
 def _in_whole_periods(array: Any, period: int) -> Any:

@@ -16,25 +16,25 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.library import TracingLibrary
-from indexalg.arrays.views import JAX, NUMPY, TORCH, dtype_name, library_of
+from indexalg.arrays.library import TracingLibrary, dtype_name
+from indexalg.arrays.views import JAX, NUMPY, TORCH, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.program import as_inputs
-from indexalg.maps.table_reads import keeps_promises
+from indexalg.maps.table_binding import keeps_promises
 from indexalg.repack.arguments import Padding, empty_of
 from indexalg.repack.backends.steps import steps_between
 from indexalg.repack.codings import PLAIN, Coding, check_fits, item_coding, recoded
 from indexalg.repack.driver import Call, Functional, Storage
-from indexalg.repack.indexing import Rows
-from indexalg.repack.placement import Placement, padding_indices
+from indexalg.repack.padding import padding_indices
+from indexalg.repack.placement import Placement, Rows
 from indexalg.repack.threads import on_own_thread
 
 
 class Graph(Functional):
     library: TracingLibrary
 
-    def source(self, array: Any) -> Any:
-        return array if library_of(array) is self.library else super().source(array)
+    def source(self, array: Any, out: Any) -> Any:
+        return array if library_of(array) is self.library else super().source(array, out)
 
     def run(self, call: Call) -> Any:
         try:

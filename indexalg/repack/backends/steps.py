@@ -28,8 +28,7 @@ from indexalg.expr.printing import stride_rank
 from indexalg.expr.tables import declared_in
 from indexalg.iterators.digit_map import DigitMap, Row, Source
 from indexalg.maps.program import on_sizes
-from indexalg.repack.indexing import Indexing
-from indexalg.repack.placement import Placement
+from indexalg.repack.placement import Indexing, Placement
 
 _Shape = tuple[Expr, ...]
 _Widths = Sequence[tuple[Expr, Expr]]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from indexalg.arrays.library import reach_of
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.torch_library import as_integers, needs_gradient, on_device
+from indexalg.arrays.torch_library import as_integers
 from indexalg.arrays.views import TORCH, library_of
 from indexalg.expr.form import Expr, constant_of
 from indexalg.nests.listing import Shape, chunks_of, points_of, values_at
@@ -23,12 +24,14 @@ class TorchStrides(InPlace):
         if library_of(array) is not TORCH:
             return False
         if out is None:
-            return engine == "native" or TORCH.device(array) != "cpu" or needs_gradient(array)
+            return engine == "native" or TORCH.device(array) != "cpu" or TORCH.needs_gradient(array)
         return library_of(out) is TORCH and (engine == "native" or TORCH.device(array) != "cpu")
 
     def copy(self, call: Call, target: Any, pad: Any) -> None:
         source, (reading, writing) = call.source.to(target.device), call.placements
-        if not needs_gradient(source):  # torch indexes every signed integer, but not every dtype
+        if not TORCH.needs_gradient(
+            source
+        ):  # torch indexes every signed integer, but not every dtype
             source, target = as_integers(source), as_integers(target)
             pad = None if pad is None else as_integers(pad)
         elif overlaps_itself(source):  # `as_strided` would average the gradients of shared cells
@@ -54,8 +57,7 @@ class DeviceWords(TorchGraph):
 
 
 def _copy_strided(source: Any, target: Any, piece: Piece) -> None:
-    rank = len(piece.extents)
-    backwards = [loop for loop, stride in enumerate(strides_of(piece.source, rank)) if stride < 0]
+    backwards = [loop for loop, stride in enumerate(piece.strides[0]) if stride < 0]
     for starts, sizes in chunks_of(piece.extents, FLIPPED_ITEMS if backwards else piece.size):
         read = _forward_view(source, piece.source, starts, sizes)
         write = _forward_view(target, piece.target, starts, sizes)
@@ -74,10 +76,10 @@ def _forward_view(tensor: Any, offset: Expr, starts: Shape, sizes: Shape) -> Any
 
 def _copy_by_tables(source: Any, target: Any, piece: Piece) -> None:
     for points in points_of(piece):
-        picks, places = values_at([piece.source, piece.target], points)
-        _flat(target)[on_device(places, target)] = _flat(source)[on_device(picks, source)]
+        offsets = values_at(piece.values, points)
+        picks, places = [TORCH.indices(each, target) for each in offsets]
+        _flat(target)[places] = _flat(source)[picks]
 
 
 def _flat(tensor: Any) -> Any:
-    span = 1 + sum([stride * (extent - 1) for stride, extent in zip(tensor.stride(), tensor.shape)])
-    return tensor.as_strided((span,), (1,))
+    return tensor.as_strided((reach_of(tensor.shape, tensor.stride())[1] + 1,), (1,))

@@ -10,14 +10,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from indexalg.algebra.prove.predicates import defined_everywhere
-from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.views import Memory
 from indexalg.expr.evaluate import fits_int64
-from indexalg.expr.form import atoms_of, constant_of
+from indexalg.expr.form import atoms_of
 from indexalg.expr.tables import TableOperator, tables_in
 from indexalg.nests.listing import Shape, block_count, count_of, grown_block
-from indexalg.nests.nest import sliced, strides_of
+from indexalg.nests.nest import sliced
 from indexalg.repack.engines.kernel_source import (
     COMPILED_KINDS,
     LINE_BYTES,
@@ -28,7 +26,7 @@ from indexalg.repack.engines.kernel_source import (
     register_tile,
     stream_items,
 )
-from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
+from indexalg.repack.plan import Piece, in_writing_order, widened
 from indexalg.repack.threads import on_own_thread, share
 
 BLOCK_BYTES = 1 << 15
@@ -64,7 +62,7 @@ def is_installed() -> bool:
 
 
 def can_compile(piece: Piece, width: int) -> bool:
-    exprs = _eager(piece).exprs
+    exprs = piece.defined_everywhere().exprs
     kinds = [atom.op for atom in atoms_of(exprs) if not isinstance(atom.op, TableOperator)]
     return (
         width <= WIDEST_ITEM
@@ -74,18 +72,12 @@ def can_compile(piece: Piece, width: int) -> bool:
     )
 
 
-def _eager(piece: Piece) -> Piece:
-    """A kernel computes both sides of a branch, so neither may divide by 0 or leave a table."""
-    return piece.with_exprs(defined_everywhere(piece.exprs, Scope.of_shape(piece.extents)))
-
-
 class KernelCopy:
     """The loops of `piece`, whose offsets count bytes, around the code that `move` emits."""
 
     def __init__(self, piece: Piece, nbytes: int, levels: Sequence[Shape], move: TileMover) -> None:
         # Without their bases, pieces that differ only in where they lie share a kernel.
-        self.read_base, self.write_base = constant_of(piece.source), constant_of(piece.target)
-        piece = piece.with_offsets(piece.source - self.read_base, piece.target - self.write_base)
+        (self.read_base, self.write_base), piece = piece.bases, piece.without_bases()
         self.count = block_count(piece.extents, levels[0])
         self.nbytes = nbytes
         self.kernel = _kernel(kernel_source(piece, levels, move))
@@ -108,27 +100,29 @@ class KernelCopy:
 
 
 class CompiledCopy(KernelCopy):
-    """Copies `piece`, whose offsets count bytes, in items of `width` bytes."""
+    """Copies `piece`, whose offsets count bytes, in items of `width` bytes.
+
+    A kernel computes both sides of a branch, so neither may divide by 0 or leave a table.
+    """
 
     def __init__(self, piece: Piece, width: int) -> None:
-        piece, width = widened(in_writing_order(_eager(piece)), width, WIDEST_ITEM)
+        piece, width = widened(in_writing_order(piece.defined_everywhere()), width, WIDEST_ITEM)
         levels = tiling(piece, width)
         move = functools.partial(move_items, piece, width, levels)
         super().__init__(piece, piece.size * width, levels, move)
 
 
 def tiling(piece: Piece, width: int) -> list[Shape]:
-    """A block for the second-level cache, a tile of whole cache lines, and one for registers."""
-    extents, irregular = piece.extents, piece.irregular_loops
-    offsets = (piece.target, piece.source)
-    strides = [
-        tuple([0 if k in irregular else s for k, s in enumerate(strides_of(offset, len(extents)))])
-        for offset in offsets
-    ]
-    slopes = [slopes_of(offset, extents) for offset in offsets]
-    tile = register_tile(extents, strides, width)
-    lines = grown_block(tile, extents, slopes, LINE_TILE_BYTES // width)
-    return [grown_block(lines, extents, slopes, BLOCK_BYTES // width), lines, tile]
+    irregular = piece.irregular_loops
+    sides = [tuple([0 if k in irregular else s for k, s in enumerate(x)]) for x in piece.strides]
+    return levels_around(register_tile(piece.extents, sides, width), piece, 8 * width)
+
+
+def levels_around(tile: Shape, piece: Piece, bits: int) -> list[Shape]:
+    """A block for the second-level cache, a tile of whole cache lines, and `tile` for registers."""
+    extents, slopes = piece.extents, piece.slopes
+    lines = grown_block(tile, extents, slopes, 8 * LINE_TILE_BYTES // bits)
+    return [grown_block(lines, extents, slopes, 8 * BLOCK_BYTES // bits), lines, tile]
 
 
 @functools.lru_cache(maxsize=128)
@@ -174,9 +168,7 @@ def compiled_copy(piece: Piece, width: int) -> CompiledCopy | StreamedCopy:
 
 def _is_long_transpose(piece: Piece, width: int) -> bool:
     """Whether it transposes long rows, and those that it writes start alike within a line."""
-    rank = len(piece.extents)
-    *outer_reads, _ = strides_of(piece.source, rank)
-    *outer_writes, step = strides_of(piece.target, rank)
+    (*outer_reads, _), (*outer_writes, step) = piece.strides
     if step != width or width not in outer_reads or any(k % LINE_BYTES for k in outer_writes):
         return False
     row: int = min(piece.extents[outer_reads.index(width)], piece.extents[-1])
@@ -196,7 +188,7 @@ class StreamedCopy:
 
     def __init__(self, piece: Piece, width: int) -> None:
         last, extent, line = len(piece.extents) - 1, piece.extents[-1], LINE_BYTES // width
-        reads = strides_of(piece.source, last + 1)
+        reads = piece.strides[0]
         self._width, self._read_step = width, reads[last]
 
         def shape(read: int, written: int) -> tuple[int, ...]:

@@ -32,7 +32,6 @@ from indexalg.expr.operators import (
 )
 from indexalg.expr.tables import Table, TableOperator, is_lookup, tables_in
 from indexalg.nests.listing import Shape, block_counts
-from indexalg.nests.nest import strides_of
 from indexalg.repack.plan import Piece
 
 COMPILED_KINDS = frozenset(
@@ -367,7 +366,7 @@ def stream_items(
 ) -> None:
     """As `move_items`, for a tile that writes whole aligned lines, past the cache."""
     loads, stores = _vectors(piece, width, levels[-1])
-    to_next_rows = levels[1][-1] * strides_of(piece.source, len(piece.extents))[-1]
+    to_next_rows = levels[1][-1] * piece.strides[0][-1]
     _prefetch(function, read, loads.values(), to_next_rows)
     streaming = f"align {VECTOR_BYTES}, !nontemporal !{{i32 1}}"
     _move_vectors(function, width, (read, loads), (write, stores), streaming)
@@ -375,8 +374,7 @@ def stream_items(
 
 
 def _vectors(piece: Piece, width: int, tile: Shape) -> list[dict[Vector, int]]:
-    offsets = piece.source, piece.target
-    return [vectors_of(tile, strides_of(offset, len(tile)), width) for offset in offsets]
+    return [vectors_of(tile, strides, width) for strides in piece.strides]
 
 
 def _move_vectors(function: Function, width: int, source: Side, target: Side, how: str) -> None:
@@ -403,10 +401,7 @@ def _move_vectors(function: Function, width: int, source: Side, target: Side, ho
 def _to_next_block(piece: Piece, block: Shape) -> list[int]:
     """The bytes from an item to the same one in the next block, in the source and the target."""
     cut = [loop for loop, extent in enumerate(piece.extents) if block[loop] < extent]
-    if not cut:
-        return [0, 0]
-    offsets = piece.source, piece.target
-    return [block[cut[-1]] * strides_of(offset, len(block))[cut[-1]] for offset in offsets]
+    return [block[cut[-1]] * strides[cut[-1]] if cut else 0 for strides in piece.strides]
 
 
 def _prefetch(function: Function, base: str, offsets: Iterable[int], ahead: int) -> None:

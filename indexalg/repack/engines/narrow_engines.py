@@ -28,7 +28,7 @@ from indexalg.nests.listing import (
     strided_axes,
     values_at,
 )
-from indexalg.nests.nest import all_loops, offset_of, row_major, strides_of
+from indexalg.nests.nest import all_loops, offset_of, row_major
 from indexalg.repack.codings import PLAIN, Coding, Step, recoding, stepped
 from indexalg.repack.engines import compiled_engine
 from indexalg.repack.engines.kernel_source import (
@@ -40,7 +40,7 @@ from indexalg.repack.engines.kernel_source import (
 )
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
 from indexalg.repack.engines.schedule import PieceCopier, Schedule
-from indexalg.repack.plan import Piece, in_writing_order, plan, slopes_of
+from indexalg.repack.plan import Piece, in_writing_order, plan
 
 TABLE_ENTRIES = 1 << 18  # for one block, if each of its elements had a byte to itself
 KEPT_TABLES = 64  # of 1 MiB at most; the layers of a model take turns, and each shape has a few
@@ -146,16 +146,11 @@ class BlockMove(NamedTuple):
         zero = len(reading.shifts) * reading.count
         picks = np.full(len(writing.shifts) * writing.count, zero)
         picks[writing.slots(writes)] = reading.slots(reads)
-        if not target.is_packed:
-            return cls(reading, writing, recoding(source, target), _reordering(picks), None)
-        kept = ~writing.narrowed((picks != zero) * np.uint8(target.mask))
-        return cls(
-            reading,
-            writing,
-            recoding(source, target),
-            _reordering(picks),
-            kept if kept.any() else None,
-        )
+        kept = None
+        if target.is_packed:
+            others = ~writing.narrowed((picks != zero) * np.uint8(target.mask))
+            kept = others if others.any() else None
+        return cls(reading, writing, recoding(source, target), _reordering(picks), kept)
 
     def run(self, source: Memory, read: int, target: Memory, write: int) -> None:
         mask = self.reading.coding.mask & self.writing.coding.mask
@@ -174,18 +169,10 @@ class NarrowCopy:
     def __init__(self, piece: Piece, source: Coding, target: Coding) -> None:
         piece = in_writing_order(piece)
         self.codings, self.irregular = (source, target), piece.irregular_loops
-        self.bases = constant_of(piece.source), constant_of(piece.target)
-        self.piece = piece.with_offsets(piece.source - self.bases[0], piece.target - self.bases[1])
-        extents, offsets = piece.extents, (piece.source, piece.target)
-        self.strides = [strides_of(offset, len(extents)) for offset in offsets]
+        self.piece, self.bases, self.strides = piece.without_bases(), piece.bases, piece.strides
         items = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step))
-        seed = [extent if loop in self.irregular else 1 for loop, extent in enumerate(extents)]
-        self.move_of = _repeated_move
-        if math.prod(seed) > items:
-            self.move_of = _passing_move
-            seed = [1] * len(extents)
-        sides = [slopes_of(offset, extents) for offset in offsets]
-        self.block = grown_block(seed, extents, sides, items)
+        self.move_of = _repeated_move if math.prod(piece.tile) <= items else _passing_move
+        self.block = piece.block(items)
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         """On one thread: blocks may share a byte, and the calls are too short to gain from more."""
@@ -239,9 +226,8 @@ def compiler_of(
     if piece.where or 8 % source.step or 8 % target.step:
         return None
     piece = in_writing_order(piece)
-    extents, offsets = piece.extents, (piece.source, piece.target)
-    seed = tuple([n if loop in piece.irregular_loops else 1 for loop, n in enumerate(extents)])
-    needs = [_least_tile(seed, extents, *side) for side in zip(offsets, (source, target))]
+    extents = piece.extents
+    needs = [_least_tile(piece, side, coding) for side, coding in enumerate((source, target))]
     if needs[0] is None or needs[1] is None:
         return None
     tile = tuple(map(max, needs[0], needs[1]))
@@ -250,39 +236,27 @@ def compiler_of(
         return None
     loads, stores = _vectors(tile, piece.source, source), _vectors(tile, piece.target, target)
     counts = tuple([n // size for n, size in zip(extents, tile)])
-    steps = [_steps(offset, tile, counts) for offset in offsets]
+    # The bits from one tile to the next, along each loop.
+    steps = [[s * n * (k > 1) for s, n, k in zip(side, tile, counts)] for side in piece.strides]
     if not loads or not stores or any(step % 8 for side in steps for step in side):
         return None
     in_bytes = [
-        offset_of(all_loops(len(tile)), [step // 8 for step in side], constant_of(offset) >> 3)
-        for side, offset in zip(steps, offsets)
+        offset_of(all_loops(len(tile)), [step // 8 for step in side], base >> 3)
+        for side, base in zip(steps, piece.bases)
     ]
     move = functools.partial(_move_tile, loads, source, stores, target)
-    levels = _levels(piece, tile, min(source.step, target.step))
+    in_items = compiled_engine.levels_around(tile, piece, min(source.step, target.step))
+    levels = [tuple([n // size for n, size in zip(level, tile)]) for level in in_items]
     tiles = Piece(counts, (in_bytes[0], in_bytes[1]))
     return functools.partial(compiled_engine.KernelCopy, tiles, piece.size, levels, move)
 
 
-def _steps(offset: Expr, tile: Shape, counts: Shape) -> list[int]:
-    """The bits from one tile to the next, along each loop."""
-    strides = strides_of(offset, len(tile))
-    return [stride * size if n > 1 else 0 for stride, size, n in zip(strides, tile, counts)]
-
-
-def _levels(piece: Piece, tile: Shape, bits: int) -> list[Shape]:
-    """As `compiled_engine.tiling`, but counted in tiles."""
-    extents = piece.extents
-    slopes = [slopes_of(offset, extents) for offset in (piece.target, piece.source)]
-    lines = grown_block(tile, extents, slopes, 8 * compiled_engine.LINE_TILE_BYTES // bits)
-    block = grown_block(lines, extents, slopes, 8 * compiled_engine.BLOCK_BYTES // bits)
-    return [tuple([n // size for n, size in zip(level, tile)]) for level in (block, lines, tile)]
-
-
-def _least_tile(seed: Shape, extents: Shape, offset: Expr, coding: Coding) -> Shape | None:
-    items, slopes = math.prod(seed), slopes_of(offset, extents)
+def _least_tile(piece: Piece, side: int, coding: Coding) -> Shape | None:
+    seed, slopes = piece.tile, piece.slopes[side]
+    items = math.prod(seed)
     while items <= _MOST_CELLS:
-        tile = grown_block(seed, extents, [slopes], items)
-        if _vectors(tile, offset, coding):
+        tile = grown_block(seed, piece.extents, [slopes], items)
+        if _vectors(tile, piece.values[side], coding):
             return tile
         items *= 2
     return None

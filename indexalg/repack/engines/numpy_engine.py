@@ -48,7 +48,7 @@ from indexalg.nests.nest import (
     strides_of,
 )
 from indexalg.repack.placement import Placement, cell_copy
-from indexalg.repack.plan import Piece, in_writing_order, slopes_of, widened
+from indexalg.repack.plan import Piece, in_order_of, in_writing_order, widened
 from indexalg.repack.threads import share
 
 BLOCK_BYTES = 1 << 19
@@ -116,23 +116,16 @@ class StridedCopy:
         self.extents, rank = piece.extents, len(piece.extents)
         self.item = item_dtype(width)
         self.nbytes = piece.size * width
-        self.read_base, self.read_strides = (
-            constant_of(piece.source),
-            strides_of(piece.source, rank),
-        )
-        self.write_base, self.write_strides = (
-            constant_of(piece.target),
-            strides_of(piece.target, rank),
-        )
-        sides = [slopes_of(piece.target, self.extents), slopes_of(piece.source, self.extents)]
-        self.block = grown_block([1] * rank, self.extents, sides, BLOCK_BYTES // width)
+        self.read_base, self.write_base = piece.bases
+        self.read_strides, self.write_strides = piece.strides
+        self.block = piece.block(BLOCK_BYTES // width)
         self.count = block_count(self.extents, self.block)
         choices = [(_overhead(self.block, unrolled, width), unrolled) for unrolled in range(rank)]
         self.overhead, self.unrolled = min(choices, default=(0.0, 0))
-        inner = rank - self.unrolled - 1
+        inner, slopes = rank - self.unrolled - 1, piece.slopes[0]
         self.staging: Shape | None = None
-        if rank > 1 and _evicts_itself(sides[1][inner], self.block[inner], width):
-            self.staging = _staggered_strides(self.block, sides[1], width)
+        if rank > 1 and _evicts_itself(slopes[inner], self.block[inner], width):
+            self.staging = _staggered_strides(self.block, slopes, width)
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         if self.count == 1 and not self.unrolled and not self.staging:
@@ -204,21 +197,15 @@ class TableCopy:
         self.scatters = bool(irregular_uses(piece.target))
         self.gathers = bool(irregular_uses(piece.source)) or not self.scatters
         if not self.gathers:
-            slopes = slopes_of(piece.source, piece.extents)
-            piece = reordered(piece, sorted(range(len(slopes)), key=lambda loop: -slopes[loop]))
+            piece = in_order_of(piece, piece.source)
         self.piece, self.width = piece, width
-        extents, irregular = piece.extents, piece.irregular_loops
         arrays = 6 + sum([atom.op != INDEX for atom in atoms_of((piece.source, piece.target))])
         # Wide items gain nothing from the cache, and making each table takes time.
         nbytes = TABLE_WORK_BYTES if width > WIDEST_ITEM else BLOCK_BYTES
-        items = min(TABLE_ITEMS, TABLE_WORK_BYTES // (8 * arrays), nbytes // width)
-        seed = [extent if loop in irregular else 1 for loop, extent in enumerate(extents)]
-        if math.prod(seed) > items:
-            seed = [1] * len(extents)
-        sides = [slopes_of(piece.target, extents), slopes_of(piece.source, extents)]
-        self.block = grown_block(seed, extents, sides, items)
-        self.reader = _Side(piece.source, len(extents), width)
-        self.writer = _Side(piece.target, len(extents), width)
+        self.block = piece.block(
+            min(TABLE_ITEMS, TABLE_WORK_BYTES // (8 * arrays), nbytes // width)
+        )
+        self.reader, self.writer = [_Side(each, len(self.block), width) for each in piece.values]
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         work = functools.partial(self._copy_blocks, source, target)
@@ -322,8 +309,7 @@ class RunCopy:
         self.is_contiguous = self.steps == (width, width)
         self.rows, self.run_bytes = row_extents(piece, runs), piece.extents[runs.loop] * width
         count = min(chunk_items(piece) // 8, ROWS_BYTES // self.run_bytes)
-        slopes = slopes_of(piece.target, piece.extents)
-        self.block = grown_block([1] * len(slopes), self.rows, [slopes], count)
+        self.block = grown_block([1] * len(self.rows), self.rows, piece.slopes[1:], count)
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         work = functools.partial(self._copy_rows, source, target)
@@ -368,7 +354,7 @@ class ListedCopy:
         strided = [loop for loop in range(len(piece.extents)) if loop not in irregular]
         self.listed = reordered(piece, irregular)
         self.extents = tuple([piece.extents[loop] for loop in strided])
-        self.strides = [_strides(offset, strided) for offset in (piece.source, piece.target)]
+        self.strides = [tuple([side[loop] for loop in strided]) for side in piece.strides]
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         items = max(1, BLOCK_BYTES // self.item.itemsize)
@@ -386,7 +372,3 @@ class ListedCopy:
         lowest = int(offsets.min())
         shape = (int(offsets.max()) - lowest + 1, *self.extents)
         return memory.view(self.item, lowest, shape, (1, *strides)), offsets - lowest
-
-
-def _strides(offset: Expr, loops: list[int]) -> Shape:
-    return tuple([stride_of(offset, loop) for loop in loops])

@@ -13,7 +13,8 @@ from indexalg.nests.nest import offset_of, row_major
 from indexalg.repack.engines import compiled_engine, numpy_engine
 from indexalg.repack.engines.compiled_engine import compiled_copy
 from indexalg.repack.engines.numpy_engine import RunCopy
-from indexalg.repack.placement import Placement, padding_boxes, whole_copy
+from indexalg.repack.padding import padding_boxes
+from indexalg.repack.placement import Placement, whole_copy
 from indexalg.repack.plan import Piece, plan
 
 # Numpy loses about as much time on this many bytes as loading LLVM and one kernel takes.

@@ -1,7 +1,8 @@
-"""The cells that a plan does not write, as a few strided boxes."""
+"""The cells that a plan does not write: as a few strided boxes where they are, or else listed."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,9 +12,69 @@ import numpy as np
 
 from indexalg.expr.form import constant_of, positions
 from indexalg.limits import MAX_GAP_STEPS, MAX_LISTED_FOR_GAPS
-from indexalg.nests.listing import offsets_in, strided_axes
+from indexalg.nests.listing import (
+    Array,
+    chunk_items,
+    offsets_in,
+    points_of,
+    strided_axes,
+    values_at,
+)
 from indexalg.nests.nest import all_loops, irregular_uses, offset_of, strides_of
-from indexalg.repack.plan import Piece
+from indexalg.repack.placement import Placement, cell_copy
+from indexalg.repack.plan import Piece, plan
+
+WINDOW_CELLS = 1 << 23  # one byte each
+
+
+@functools.lru_cache(maxsize=128)
+def padding_boxes(placement: Placement) -> tuple[Piece, ...] | None:
+    """Pieces whose targets are the numbers of the padding cells, or None if they are irregular."""
+    if not placement.is_padded:
+        return ()
+    pieces = plan(cell_copy(Placement.logical(placement.shape), placement))
+    return gaps_between(pieces, math.prod(placement.array_shape))
+
+
+def padding_indices(placement: Placement) -> Iterator[tuple[Array, ...]]:
+    """The indices of exactly the padding cells, a bounded number at a time."""
+    for cells in _padding_cells(placement):
+        yield np.unravel_index(cells, placement.array_shape) if placement.array_shape else ()
+
+
+def _padding_cells(placement: Placement) -> Iterator[Array]:
+    boxes = padding_boxes(placement)
+    if boxes is not None:
+        for box in boxes:
+            for points in points_of(box):
+                yield values_at([box.target], points)[0]
+        return
+    stored = Piece(placement.shape, (0, placement.cell), placement.where)
+    items = chunk_items(stored)
+    for start, unreached in _unreached_windows(stored, math.prod(placement.array_shape)):
+        for first in range(0, unreached.size, items):
+            if (cells := np.flatnonzero(unreached[first : first + items])).size:
+                yield cells + (start + first)
+
+
+def _unreached_windows(stored: Piece, total: int) -> Iterator[tuple[int, Array]]:
+    """A mask for each window of cells, made from only the chunks that reach into it."""
+    reaches: dict[int, tuple[int, int]] = {}
+    buffer = np.empty(min(total, WINDOW_CELLS), bool)
+    for start in range(0, total, WINDOW_CELLS):
+        unreached = buffer[: total - start]
+        unreached[:] = True
+        stop = start + unreached.size
+        for number, points in enumerate(points_of(stored)):
+            lowest, highest = reaches.get(number, (start, start))
+            if lowest < stop and highest >= start:
+                (cells,) = values_at([stored.target], points)
+                reaches[number] = int(cells.min()), int(cells.max())
+                unreached[cells[(cells >= start) & (cells < stop)] - start] = False
+        yield start, unreached
+
+
+# The gaps between pieces
 
 
 class _NoBoxesError(Exception):
