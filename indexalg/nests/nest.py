@@ -219,10 +219,9 @@ def turns(nest: Nest, test: Expr, loop: int, others: tuple[int, int] | None = No
     return sorted([min(max(place, 0), nest.extents[loop]) for place in places])
 
 
-def first_whole_period(nest: Nest, number: Expr, loop: int, place: int) -> int:
-    """The iteration of `loop` from which a linear `number` runs through periods of `place`."""
-    step, (least, most) = stride_of(number, loop), nest.ends(without_loop(number, loop))
-    room = -least % place if step > 0 else (most + 1) % place
+def first_whole_period(start: int, step: int, place: int) -> int:
+    """The first iteration at which `start + step*loop` begins a period of `place`."""
+    room = -start % place if step > 0 else (start + 1) % place
     return -(-room // abs(step)) % (place // math.gcd(step, place))
 
 

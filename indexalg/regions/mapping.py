@@ -301,9 +301,9 @@ def _at_periods(nest: Nest, number: Expr, divisor: int) -> Iterator[Nest]:
     for loop, step in sorted(steps_of(number).items(), key=lambda item: -abs(item[1])):
         period, extent = divisor // math.gcd(step, divisor), nest.extents[loop]
         if 1 < period < extent:
-            yield from in_periods(
-                nest, loop, first_whole_period(nest, number, loop, divisor), period
-            )
+            least, most = nest.ends(without_loop(number, loop))
+            head = first_whole_period(least if step > 0 else most, step, divisor)
+            yield from in_periods(nest, loop, head, period)
             return
     yield from _at_threshold(nest, number - (nest.ends(number)[0] // divisor + 1) * divisor)
 

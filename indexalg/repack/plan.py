@@ -227,7 +227,7 @@ def _into_periods(piece: Piece, number: Form, place: int) -> Iterator[list[Piece
         if (period := place // math.gcd(step, place)) < piece.extents[loop]:
             least, most = piece.ends(without_loop(line, loop))
             can_align = most - least < abs(step) and not place % step and not irregular_uses(number)
-            head = first_whole_period(piece, line, loop, place) if can_align else 0
+            head = first_whole_period(most if step > 0 else least, step, place) if can_align else 0
             yield in_periods(piece, loop, head, period)
 
 
