@@ -120,6 +120,8 @@ class Repacker:
                 raise NeedsValuesError(f"{what} needs entries for {', '.join(analysis.tables)}")
             if what != "gather" and not analysis.is_known_to_be_injective:
                 raise NeedsValuesError("the map was not shown to be injective at all sizes")
+            if backend is HOST_ROWS and not (analysis.shape and analysis.outputs):
+                raise NeedsValuesError("an array of rank 0 has no rows")
             library = backend.library if isinstance(backend, Graph) else NUMPY
             placement = open_plan(analysis).placement(
                 binding, *self._measured(logical, packed), library

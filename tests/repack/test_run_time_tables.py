@@ -131,6 +131,15 @@ def test_a_pool_may_be_its_own_source():
     assert_same(pool, expected)
 
 
+def test_one_element_or_one_cell():
+    one = CACHE[0, 1, 0].bind(pages=[[2, 0]], N=3, D=2)
+    pool = np.arange(24).reshape(3, 4, 2)
+    assert one.unpack(pool).tolist() == pool[2, 1, 0]
+    assert_same(one.pack(np.array(7), -1), np.where(pool == pool[2, 1, 0], 7, -1))
+    cell = ia.Layout(lambda b: [], ["B"], where="lengths[b] > 0", assume=[LENGTHS])
+    assert cell.bind(lengths=[0, 2]).gather(np.array(7)).tolist() == [0, 7]
+
+
 def test_large_entries_do_not_overflow():
     keys = ia.table("keys", shape=("n",), dtype="int64")
     hashed = ia.Layout(lambda i: [keys[i] * 1000003 % 7], ["n"], transformed_shape=[7])
