@@ -346,12 +346,12 @@ class _Function:
         allowed, exprs = self._copy.sizes, [n for shape in shapes.values() for n in shape]
         texts = [f"{name}.shape[{k}]" for name, shape in shapes.items() for k in range(len(shape))]
         self._variables |= {size_atom(text): text for text in texts}
-        extents = {text: expr for text, expr in zip(texts, exprs) if not declared_in([expr])}
+        extents = dict(zip(texts, exprs))
 
         def solved(extents: Mapping[str, Expr], known: Set[str]) -> dict[str, Expr]:
             forms = closed_forms(equations_of(tuple(extents.values()), allowed), frozenset(known))
             values = substitute(list(forms.values()), for_indices(map(size, extents)))
-            return {name: value for name, value in zip(forms, values) if not declared_in([value])}
+            return dict(zip(forms, values))
 
         certain = solved(extents, set())
         ways = list(certain.items())

@@ -1,8 +1,13 @@
 """32-bit code at the largest sizes that it allows, where the sanitizer would see an overflow."""
 
+import itertools
+import random
+
 import pytest
 
 import indexalg as ia
+from indexalg.algebra.domain.widths import is_proved_to_fit
+from indexalg.layout import analysis_of
 from tests.codegen.compiled import Case, check_c
 from tests.codegen.in_triton import check_triton
 
@@ -93,3 +98,21 @@ def test_an_assumption_can_prove_64_bits(language):
     assert "n*i + j" in ia.emit(
         ia.Layout(text, ["m", "n"], assume=[*caps, "m*n < 2**63"]), language
     )
+
+
+def test_what_is_proved_to_fit_does_at_every_point():
+    """In 8 bits, where all sizes with `n*m <= 64` can be listed."""
+    rng, outcomes = random.Random(0), set()
+    terms = ["i*m", "j", "i", "j*n", "n*m", "i*j", "i*i", "i // 4 * m", "abs(n - m)*i", "(i ^ j)"]
+    for _ in range(40):
+        chosen = rng.sample(terms, rng.randint(2, 3))
+        total = " + ".join(f"{rng.choice((1, 1, 2, -1))}*{term}" for term in chosen)
+        layout = ia.Layout(f"i, j -> ({total}) % (n + m)", ["n", "m"], assume="n*m <= 64")
+        analysis = analysis_of(layout)
+        fits = is_proved_to_fit(analysis.domain, analysis.scope, analysis.outputs, 8)
+        outcomes.add(fits)
+        code = compile(total, "", "eval")
+        for n, m in itertools.product(range(1, 65 if fits else 0), repeat=2):
+            for i, j in itertools.product(range(n * (n * m <= 64)), range(m)):
+                assert abs(eval(code, {"i": i, "j": j, "n": n, "m": m})) < 128, total
+    assert outcomes == {False, True}

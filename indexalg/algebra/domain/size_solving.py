@@ -29,6 +29,7 @@ from indexalg.expr.form import (
     size_names,
 )
 from indexalg.expr.operators import DIV, SIZE
+from indexalg.expr.tables import declared_in
 
 Tiers: TypeAlias = tuple[tuple[Expr, ...], ...]  # equations, the most trusted first
 _QUOTIENT = "quotient "  # starts the name of a size that stands for one
@@ -123,7 +124,7 @@ def equations_of(exprs: tuple[Expr, ...], allowed: Sizes = NO_SIZES) -> Tiers:
     """That `exprs` are the measured values, and then the equations that `allowed` assumes.
 
     A quotient whose remainder is known becomes a size of its own, so `n // 4` gives `n` under
-    `n % 4 == 0`.
+    `n % 4 == 0`. An equation that needs the entries of a table is left out.
     """
     zeros = [each.expr for each in comparisons_of(allowed.condition) if each.relation == "=="]
     quotients: dict[Atom, Expr] = {}
@@ -132,7 +133,9 @@ def equations_of(exprs: tuple[Expr, ...], allowed: Sizes = NO_SIZES) -> Tiers:
             numerator, divisor = substitute(atom.args, quotients)
             quotients[atom] = size(f"{_QUOTIENT}{len(quotients)}")
             zeros.append(numerator - divisor * quotients[atom] - rest)
-    return tuple(map(equation, substitute(exprs, quotients), range(len(exprs)))), tuple(zeros)
+    measured = map(equation, substitute(exprs, quotients), range(len(exprs)))
+    tiers = [[each for each in tier if not declared_in([each])] for tier in (measured, zeros)]
+    return tuple(map(tuple, tiers))
 
 
 def closed_forms(tiers: Tiers, known: frozenset[str] = frozenset()) -> dict[str, Expr]:
