@@ -237,8 +237,8 @@ def test_indices_that_are_proved_to_stay_below_the_count_allow_a_long_axis(formu
 
 
 def test_an_overflow_between_the_corners_of_the_sizes_is_refused():
-    """The factor is 1 if either size is, and also if the two are equal."""
-    text = "i, j -> (i*m + j + (max(n, m) - min(n, m)) * (min(n, m) - 1) * min(n, m)) % 7"
+    """At `2**30` elements, the last term is 0 if either size is 1, and if the two are equal."""
+    text = "i, j -> (i*m + j + min(n // 2**16, m - 1) * 2**28) % 7"
     layout = ia.Layout(text, ["n", "m"], transformed_shape=[7])
     function = exported_by_jax(
         lambda x, y: layout.bind(n=y.shape[0], m=y.shape[1]).gather(x), "7", "n, m"
@@ -246,7 +246,7 @@ def test_an_overflow_between_the_corners_of_the_sizes_is_refused():
     x, y = np.arange(7, dtype="f4"), np.zeros((3, 5), "i4")
     assert function(x, y).tolist() == layout.bind(n=3, m=5).gather(x).tolist()
     with pytest.raises(ValueError):
-        jax.jit(function).lower(x, jax.ShapeDtypeStruct((2**12, 2**13), "i4")).compile()
+        jax.jit(function).lower(x, jax.ShapeDtypeStruct((2**20, 2**5), "i4")).compile()
 
 
 def test_a_product_of_sizes_limits_the_elements_and_no_one_size():
