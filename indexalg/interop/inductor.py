@@ -40,6 +40,7 @@ from indexalg.expr.form import (
     size_atom,
     size_names,
     terms_of,
+    uses,
 )
 from indexalg.expr.operators import BRANCHES, DIV, MOD
 from indexalg.expr.reader import Reader
@@ -120,6 +121,19 @@ def _cost(expr: Expr) -> tuple[int, int]:
     return len(atoms) - len(of_sizes), sum(not isinstance(atom.args[1], int) for atom in of_sizes)
 
 
+def _is_cheaper(expr: Expr, written: Expr, innermost: Expr) -> bool:
+    """C++ compilers lift remainders out of a loop, but only a few quotients by a size."""
+
+    def quotients_by_sizes(each: Expr) -> int:
+        atoms = [atom for atom in _divisions(each) if atom.op == DIV and has_indices(atom.form)]
+        return sum(not isinstance(atom.args[1], int) for atom in atoms)
+
+    is_lifted = not any(atom.uses & uses(innermost) for atom in _divisions(written))
+    if is_lifted and quotients_by_sizes(expr) > quotients_by_sizes(written):
+        return False
+    return _cost(expr) < _cost(written)
+
+
 def _may_overflow(scope: Scope, expr: Expr) -> bool:
     """At static sizes, a kernel for a GPU may compute its indices in 32 bits."""
     sums = [expr, *(operand for atom in atoms_of([expr]) for operand in atom.args)]
@@ -168,7 +182,7 @@ def _better(shape_env: Any, expr: Sympy, var_ranges: Mapping[Sympy, Any]) -> Sym
         return None
     forms = equal_forms(scope, *multiples.into([written]))
     (best,) = multiples.back([with_strides_showing(best_to_read(forms))])
-    is_cheaper = _cost(best) < _cost(written)
+    is_cheaper = _is_cheaper(best, written, index(len(variables) - 1) if variables else 0)
     return _as_nodes(best, multiples, reader.symbols, variables) if is_cheaper else None
 
 

@@ -100,6 +100,7 @@ def test_the_form_that_a_person_would_write(text, ranges, assume, expected):
         ("64*i - 1016*(i // 16) + i // 128", {"i": 128}, "8*(i//16) + 64*(i % 16)"),
         ("64*i - 1016*(i // 16)", {"i": 128}, "64*i - 1016*(i//16)"),  # or it would grow
         ("(n*i + j) % (4*n)", {"i": "t", "j": "n"}, "j + n*(i % 4)"),
+        ("i // 2 - n*(i // (2*n))", {"i": "4*n*t"}, "(i//2) % n"),
     ],
 )
 def test_strides_show(text, ranges, expected):

@@ -118,6 +118,19 @@ def test_a_divisor_of_the_index_is_not_0():
         assert_equal(ours, expr, {i: n}, dict(zip((n, m), bound)))
 
 
+def test_an_upsampled_index_gains_no_quotient_by_a_size():
+    env, w, h, c = sizes(12, 5, 7)
+    image = ModularIndexing(i, 1, 4 * w * h)
+    row = ModularIndexing(ModularIndexing(image, 2 * w, 2 * h), 2, h)
+    column = ModularIndexing(ModularIndexing(image, 1, 2 * w), 2, w)
+    expr = w * h * (c * FloorDiv(i, 4 * w * h) + j) + w * row + column
+    ranges = {i: 12 * w * h, j: c}
+    stock, ours = both(env, expr, ranges)
+    assert count(ours) < count(stock)
+    assert sum(not each.args[1].is_Integer for each in ours.atoms(FloorDiv)) == 2
+    assert_equal(ours, expr, ranges, {w: 3, h: 2, c: 2})
+
+
 @settings(max_examples=12)
 @given(st.data())
 def test_a_chain_of_views_keeps_its_values(data):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from indexalg.algebra.simplify import bitwise
 from indexalg.algebra.simplify.bitwise import possible_bits
@@ -15,6 +15,7 @@ from indexalg.algebra.simplify.polynomials import (
     least_residues,
     multiple_within,
 )
+from indexalg.budget import spend
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.conditions import compare
 from indexalg.expr.form import (
@@ -114,15 +115,28 @@ def length(expr: Expr) -> tuple[int, int]:
 
 
 def fold_remainders(known: Knowledge, expr: Expr) -> Expr:
-    """`x - d*(x // d) = x % d`, where that is shorter."""
-    for atom in dict.fromkeys(
-        f for term in terms_of(expr) for f in factors_of(term) if f.op == DIV
-    ):
-        (x, d), stride = atom.args, by_atom(expr, atom)[0]
-        if count := exact_quotient(stride, d):
-            folded = expr + count * (x - floormod(known, x, d)) - stride * atom.form
-            expr = min(expr, folded, key=length)
+    """`x - d*(x // d) = x % d`, where that is shorter. That `x` may be a quotient itself."""
+    quotients: dict[Expr, dict[Atom, None]] = {}  # by their dividend
+    for atom in [f for term in terms_of(expr) for f in factors_of(term) if f.op == DIV]:
+        quotients.setdefault(atom.args[0], {})[atom] = None
+    for atoms in quotients.values():
+        for atom in atoms:
+            for x, d in _ways_to_read(known, atom, atoms):
+                stride = by_atom(expr, atom)[0]
+                if count := exact_quotient(stride, d):
+                    folded = expr + count * (x - floormod(known, x, d)) - stride * atom.form
+                    expr = min(expr, folded, key=length)
     return expr
+
+
+def _ways_to_read(known: Knowledge, atom: Atom, others: Iterable[Atom]) -> Iterator[Sequence[Expr]]:
+    """A dividend and a divisor for a quotient: `x // (a*c)` is also `(x // a) // c`, if `c > 0`."""
+    yield atom.args
+    for other in others:
+        spend(4)
+        rest = exact_quotient(atom.args[1], other.args[1])
+        if other is not atom and rest is not None and known.proves(rest - 1):
+            yield other.form, rest
 
 
 def equal_forms(known: Knowledge, expr: Expr) -> list[Expr]:
@@ -200,13 +214,14 @@ def with_strides_showing(expr: Expr) -> Expr:
 
 
 def _hidden_strides(expr: Expr) -> int:
-    """The quotients that are subtracted from their own dividend, or whose dividend is negated."""
+    """The quotients that are subtracted from their dividend or its quotient, or that negate it."""
     count = 0
     for term, k in terms_of(expr).items():
-        for dividend in [terms_of(each.args[0]) for each in factors_of(term) if each.op == DIV]:
-            opposed = [other for other, j in terms_of(expr).items() if j * k < 0]
-            is_subtracted = any(not dividend.keys().isdisjoint(factors_of(a)) for a in opposed)
-            count += is_subtracted or max(dividend.values(), default=0) < 0
+        opposed = {f for other, j in terms_of(expr).items() if j * k < 0 for f in factors_of(other)}
+        divided = [f.args[0] for f in opposed if f.op == DIV and k < 0]
+        for x in [each.args[0] for each in factors_of(term) if each.op == DIV]:
+            is_subtracted = x in divided or not opposed.isdisjoint(terms_of(x))
+            count += is_subtracted or max(terms_of(x).values(), default=0) < 0
     return count
 
 
