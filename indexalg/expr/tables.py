@@ -323,7 +323,7 @@ def integer_entries(values: Any) -> Any:
     """A copy, as `int64`."""
     if isinstance(values, range) and values[MAX_TABLE_ENTRIES:]:
         raise IndexAlgError(_TOO_LONG)
-    if np.ma.is_masked(values):
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise IndexAlgError("a table must not have masked entries")
     try:
         array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)

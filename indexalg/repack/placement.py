@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.division import recombine
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import NUMPY
-from indexalg.expr.arithmetic import apply, substitute
+from indexalg.expr.arithmetic import apply, row_major_offset, substitute
 from indexalg.expr.conditions import Claim, exprs_of, holds
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr, index, lone_atom, node, size, uses_of_all
@@ -140,7 +141,7 @@ class Indexing:
         rank, count = len(shape), len(outputs)
         while min(rank, count) > 1 and self._passes_through(rank - 1, count - 1):
             rank, count = rank - 1, count - 1
-        self.rank, self._count = rank, count  # of the leading axes on each side
+        self.rank, self.count = rank, count  # of the leading axes on each side
         self._program = Program([*outputs[:count], *exprs_of(where)], is_total=not where)
         self.reach = Reach(self._program, shape, scope)
 
@@ -152,7 +153,7 @@ class Indexing:
     @lazy
     def by_blocks(self) -> tuple[int, Indexing] | None:
         """If a cell ends in `t % 16` and else holds only `t // 16`: 16, and the map of blocks."""
-        axis, count = self.rank - 1, self._count - 1
+        axis, count = self.rank - 1, self.count - 1
         last = lone_atom(self.outputs[count]) if count > 0 and not self.where else None
         if last is None or last.op != MOD or last.args != (index(axis), self.array_shape[count]):
             return None
@@ -166,6 +167,14 @@ class Indexing:
         outputs, shape = substitute(others, {block: index(axis)}), list(self.shape[: self.rank])
         shape[axis] = apply(DIV, shape[axis], length)
         return length, Indexing(outputs, shape, self.array_shape[:count], (), self.scope)
+
+    @lazy
+    def by_numbers(self) -> Indexing:
+        """With the leading transformed axes fused, which often undoes a split: `t`, for pages."""
+        count, outputs, shape = self.count, self.outputs, self.array_shape
+        number = recombine(self.scope, row_major_offset(outputs[:count], shape[:count]))
+        fused = [number, *outputs[count:]], self.shape, [math.prod(shape[:count]), *shape[count:]]
+        return Indexing(*fused, self.where, self.scope)
 
     def rows(
         self, shape: Sequence[Any], values: Values, library: Library = NUMPY, like: Any = None
@@ -184,8 +193,8 @@ class Indexing:
         return rows._replace(cells=cells)
 
     def _as_rows(self, shape: tuple[Any, ...], results: list[Any]) -> Rows:
-        is_stored = holds(self.where, results[self._count :]) if self.where else None
-        return Rows(shape, results[: self._count], is_stored)
+        is_stored = holds(self.where, results[self.count :]) if self.where else None
+        return Rows(shape, results[: self.count], is_stored)
 
 
 class Inputs:

@@ -87,22 +87,23 @@ def breach(declaration: Declaration, entries: Any, below: int | None, read: Any 
         )
         return f"{name}[{', '.join(map(str, position))}] = {values[number]}"
 
-    ordered = values if increasing or not distinct else np.sort(values)
-    if increasing and (falls := values[1:] < values[:-1]).any():
+    ordered = values
+    if distinct and not increasing:
+        (ordered := values.copy()).sort()
+    if increasing and np.count_nonzero(falls := values[1:] < values[:-1]):
         number = falls.argmax()
         return f"{name} is not increasing: {entry(number + 1)} comes after {entry(number)}"
     if not values.size:
         return ""
-    least, most = (
-        (ordered[0], ordered[-1]) if increasing or distinct else (values.min(), values.max())
-    )
+    ends = (0, -1) if increasing or distinct else (values.argmin(), values.argmax())
+    least, most = map(ordered.item, ends)
     if least < 0:
         return f"{entry(np.argmax(values < 0))} is negative"
-    if below is not None and int(most) >= below:
+    if below is not None and most >= below:
         return f"{entry(np.argmax(values >= below))} is not below {below}"
-    if int(most) > (largest := _largest(dtype)):
+    if most > (largest := _largest(dtype)):
         return f"{entry(np.argmax(values > largest))} does not fit {dtype}"
-    if distinct and (repeats := ordered[1:] == ordered[:-1]).any():
+    if distinct and np.count_nonzero(repeats := ordered[1:] == ordered[:-1]):
         first, second = np.flatnonzero(values == ordered[repeats.argmax()])[:2]
         return f"{name} is not distinct: {entry(first)} and {entry(second)}"
     return ""

@@ -167,17 +167,23 @@ class HostRows(Host):
         reading, writing = call.placements
         mapped = writing if reading.is_logical else reading
         assert mapped.inputs is not None
-        indexing, logical = mapped.inputs.indexing, target if mapped is reading else source
+        indexing = mapped.inputs.indexing
+        packed, logical = (source, target) if mapped is reading else (target, source)
         if indexing.by_blocks is not None:
             (length, blocks), axis, shape = indexing.by_blocks, indexing.rank - 1, logical.shape
             if shape[axis] % length == 0:  # to split an axis always gives a view
                 split = *shape[:axis], shape[axis] // length, length, *shape[axis + 1 :]
                 indexing, logical = blocks, logical.reshape(split)
+        if indexing.count > 1 and packed.flags.c_contiguous and packed.size:
+            indexing, packed = (
+                indexing.by_numbers,
+                packed.reshape(-1, *packed.shape[indexing.count :]),
+            )
         rows = indexing.rows(logical.shape, mapped.inputs.values)
         if mapped is reading:
-            _gather(source, logical, rows, pad)
+            _gather(packed, logical, rows, pad)
         else:
-            _scatter(logical, target, rows, pad)
+            _scatter(logical, packed, rows, pad)
 
 
 HOST_ROWS = HostRows()
@@ -231,11 +237,8 @@ def _take(source: Array, cells: list[Any], target: Array, rank: int) -> None:
         everywhere = np.ones(leading, bool)  # `take` would first copy the whole of `source`
         _copy_rows(source, _at(everywhere, cells), target, everywhere.nonzero())
         return
-    numbers = cells[0]
-    for cell, extent in zip(cells[1:], source.shape[1:]):
-        numbers = numbers * extent + cell
-    numbers = np.broadcast_to(numbers, leading).reshape(-1)
-    source, target = source.reshape(-1, *row), target.reshape(-1, *row)
+    (numbers,) = cells  # the leading axes of a contiguous array are fused
+    numbers, target = np.broadcast_to(numbers, leading).reshape(-1), target.reshape(-1, *row)
 
     def take(part: range) -> None:
         window = slice(part.start, part.stop)
