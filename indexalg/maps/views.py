@@ -243,7 +243,10 @@ class Viewer:
             and set(size_names([extent])) <= set(sizes.names)
             and not sizes.scope.proves(extent - 1)
         ]
-        condition = tidied([*base.condition, *may_be_empty])
+        # A lookup may stay in its table only by the default for an axis that is now gone.
+        gone = set(sizes.names).difference(size_names(shape)) if base.tables else set()
+        defaults = [c for c in sizes.assumptions() if gone.intersection(size_names(exprs_of([c])))]
+        condition = tidied([*base.condition, *may_be_empty, *defaults])
 
         def with_outputs(outputs: Sequence[Expr]) -> Analysis:
             formula = Formula.of(unique, outputs, base.formula.separators, symbols)

@@ -274,3 +274,10 @@ def test_views_of_two_dtypes_overlap_as_their_bytes_do():
         first, second = ia.Layout.from_array(floats)[row, ::2], halves.reshape(-1)[start::step]
         witness = first.find_overlap(ia.Layout.from_array(second))
         assert (witness is not None) == np.shares_memory(floats[row, ::2], second)
+
+
+def test_the_last_row_of_a_ragged_batch():
+    starts = ia.table("starts", shape=["B + 1"], below="T + 1", increasing=True)
+    options = {"where": "t < starts[b + 1] - starts[b]", "transformed_shape": ["T"]}
+    last = ia.Layout("b, t -> starts[b] + t", ("B", 4), assume=[starts], **options)[-1]
+    assert last.bind(starts=[0, 2, 5], T=6).gather(np.arange(6)).tolist() == [2, 3, 4, 0]
