@@ -26,8 +26,8 @@ from indexalg.expr.form import Atom, Expr, index, index_atom, size_atom
 from indexalg.expr.operators import Operator
 from indexalg.expr.spelling import BRANCH, CLOSED, SUM, Helper, Printed, Spelling
 from indexalg.expr.tables import TableOperator, is_lookup
-from indexalg.maps.analysis import Analysis
-from indexalg.nests.statements import Block, Guard, Loop, Program, Visit, exprs_in
+from indexalg.layout.loops import Contents
+from indexalg.nests.statements import Block, Guard, Loop, Visit, exprs_in
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _SIMPLE = re.compile(r"(\(int64_t\))?\w+")
@@ -127,7 +127,8 @@ def own_c_name(wish: str) -> str:
 
 
 class _AroundTheCallers(Statements):
-    def __init__(self, analysis: Analysis, program: Program, body: str, pad: str) -> None:
+    def __init__(self, contents: Contents, body: str, pad: str) -> None:
+        analysis, program, _, order = contents
         module = Header("", exprs_in(program.block), analysis.tables)
         names, spelling = Namespace(own_c_name, ()), Namespace(own_c_name, ())
         self._texts = body, pad
@@ -153,10 +154,13 @@ class _AroundTheCallers(Statements):
             variables[size_atom(table.digest)] = names.fresh(f"table{number}")
             self.opening += c_array(table, variables[size_atom(table.digest)])
         same = dict(zip(self._index, analysis.inverse.formula.outputs))
-        for k, name in enumerate(program.names(self._cell)):
-            is_own = k < len(self._cell) and same.get(name, index(k)) == index(k)
+        own, box = contents.own_names(self._cell, self._index), analysis.cells
+        if order is not None:
+            same, box = {}, box.with_box([0] * len(order), [analysis.shape[k] for k in order])
+        for k, name in enumerate(program.names(own)):
+            is_own = k < len(own) and same.get(name, index(k)) == index(k)
             variables[index_atom(k)] = name if is_own else names.fresh(name)
-        super().__init__(module, names, variables, analysis.cells.scope())
+        super().__init__(module, names, variables, box.scope())
 
     def printer(self, exprs: Sequence[Expr]) -> CodePrinter:
         return _InliningPrinter(self.module, self.names, self.variables, exprs, self.scope)
@@ -173,8 +177,8 @@ class _AroundTheCallers(Statements):
         return [*printer.statements, *declared, *unused_in(own, texts), *own] or [";"]
 
 
-def c_loops(analysis: Analysis, program: Program, body: str, pad: str) -> str:
-    statements = _AroundTheCallers(analysis, program, body, pad)
-    lines = statements.block(program.block)
+def c_loops(contents: Contents, body: str, pad: str) -> str:
+    statements = _AroundTheCallers(contents, body, pad)
+    lines = statements.block(contents.program.block)
     # In a block of their own, the loops are one statement, and can be pasted twice.
     return "\n".join(["{", *indented([*statements.opening, *lines]), "}"]) + "\n"

@@ -116,15 +116,15 @@ def _check_is_alone(
 
 
 def _loops_source(loops: Loops, body: Any, pad: Any) -> str:
-    analysis, program, has_padding = contents_of(loops)
+    contents = contents_of(loops)
     if not isinstance(body, str):
         raise IndexAlgError(f"loops need body=, the text of C statements, not {quoted(body)}")
-    if has_padding and not isinstance(pad, str):
+    if contents.has_padding and not isinstance(pad, str):
         raise IndexAlgError(f"loops with padding=True need pad=, as text, not {quoted(pad)}")
-    if pad is not None and not has_padding:
+    if pad is not None and not contents.has_padding:
         raise IndexAlgError("these loops skip the padding; pad= needs loops(padding=True)")
-    with analysis.refusals():
-        return c_loops(analysis, program, body, pad or "")
+    with contents.analysis.refusals():
+        return c_loops(contents, body, pad or "")
 
 
 def _layout_source(

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from indexalg.algebra.domain.deciding import find_witness
+from indexalg.algebra.domain.deciding import find_witness, is_proved
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.prove.guards import pruned
 from indexalg.algebra.prove.linear_systems import projected
@@ -40,7 +40,7 @@ from indexalg.expr.arithmetic import (
     substituted,
     substituted_claim,
 )
-from indexalg.expr.conditions import TRUE, Comparison, conjunction, disjunction
+from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Atom,
@@ -300,11 +300,8 @@ def decide_collision(
 
     With `differing`, the two are one access, and the indices must differ on one of those axes.
     """
-    first, second, rank = one.domain, other.domain, len(one.domain.starts)
-    moved = for_indices([index(rank + k) for k in range(len(second.starts))])
-    where = [*first.where, *substituted(second.where, moved)]
-    pairs = Domain(first.starts + second.starts, first.stops + second.stops, first.sizes, where)
-    scope, gaps = pairs.scope(), map(operator.sub, one.outputs, substitute(other.outputs, moved))
+    rank, (pairs, gaps) = len(one.domain.starts), _paired(one, other)
+    scope = pairs.scope()
     agree = [Comparison(part, "==") for gap in gaps for part in _without_carries(scope, gap)]
     differ = [Comparison(index(rank + k) - index(k) - 1) for k in differing or ()]
     claim = conjunction([TRUE if differing is None else disjunction(differ), *agree])
@@ -313,6 +310,34 @@ def decide_collision(
     points = [witness.point[:rank], witness.point[rank:]]
     mine, theirs = points if differing is None else sorted(points)
     return Collision(mine, theirs, witness.sizes, evaluate(one.outputs, mine, witness.sizes))
+
+
+def _paired(one: Access, other: Access) -> tuple[Domain, list[Expr]]:
+    """An index of each, one after the other, and each output of the first less the second's."""
+    first, second, rank = one.domain, other.domain, len(one.domain.starts)
+    moved = for_indices([index(rank + k) for k in range(len(second.starts))])
+    where = [*first.where, *substituted(second.where, moved)]
+    pairs = Domain(first.starts + second.starts, first.stops + second.stops, first.sizes, where)
+    return pairs, list(map(operator.sub, one.outputs, substitute(other.outputs, moved)))
+
+
+def rises_in_order(access: Access, order: Sequence[int]) -> bool:
+    """Whether loops over the indices, nested in `order`, are proved to meet ever later cells."""
+    rank, (pairs, gaps) = len(order), _paired(access, access)
+    is_earlier: Claim = FALSE
+    for gap in reversed(gaps):
+        is_tied = conjunction([Comparison(gap, "=="), is_earlier])
+        is_earlier = disjunction([Comparison(-1 - gap), is_tied])
+    for depth, axis in enumerate(order):
+        # The later index is written as a distance, so that its square has no term of each sign.
+        later = index(axis) + 1 + index(rank + axis) - pairs.starts[axis]
+        second: dict[Atom, Expr] = {index_atom(rank + k): index(k) for k in order[:depth]}
+        second[index_atom(rank + axis)] = later
+        where = [Comparison(pairs.stops[axis] - 1 - later), *substituted(pairs.where, second)]
+        steps = Domain(pairs.starts, pairs.stops, pairs.sizes, where)
+        if not is_proved(steps, substituted_claim(is_earlier, second)):
+            return False
+    return True
 
 
 def _without_carries(scope: Scope, gap: Expr) -> list[Expr]:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from indexalg.budget import depth_limited
+from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.budget import attempt, depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.branches import whole_branch
 from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, mapped, parts_of
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, constant_of, has_indices, lone_atom
-from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, Operator
+from indexalg.expr.operators import BRANCHES, DIV, INDEX, ISQRT, MAX, MIN, MOD, Operator
 from indexalg.expr.printing import Printer, in_full
 from indexalg.expr.spelling import CLOSED, Printed, Spelling
 from indexalg.expr.symbols import unique_names
+from indexalg.expr.tables import TableOperator, is_lookup
+from indexalg.inversion.collisions import Access, rises_in_order
 from indexalg.layout.facts import LayoutFacts
+from indexalg.limits import MAX_CORNER_ORDERS
 from indexalg.maps.analysis import Analysis
-from indexalg.nests.nest import Nest
-from indexalg.nests.statements import Block, Guard, Loop, Program, program_of
+from indexalg.nests.nest import Nest, all_loops, reordered, restated
+from indexalg.nests.statements import Block, Guard, Loop, Program, program_of, with_points
 
 # What the text calls, and where each comes from if a size has taken its name.
 _MODULES = {
@@ -30,15 +38,27 @@ _MODULES = {
 }
 
 
+class Contents(NamedTuple):
+    """Each visit of `program` has its cell as its point, and its logical index as its values."""
+
+    analysis: Analysis
+    program: Program
+    has_padding: bool
+    order: tuple[int, ...] | None = None  # the logical axes, if the loops run over those
+
+    def own_names(self, cells: Sequence[str], indices: Sequence[str]) -> list[str]:
+        return list(cells) if self.order is None else [indices[axis] for axis in self.order]
+
+
 class Loops:
     """The loops of a layout. Print them for Python, or give them to `emit` for C."""
 
-    def __init__(self, analysis: Analysis, program: Program, has_padding: bool) -> None:
-        self._contents = analysis, program, has_padding
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
 
     @depth_limited
     def __str__(self) -> str:
-        return "\n".join(_PythonText(*self._contents[:2]).lines())
+        return "\n".join(_PythonText(self._contents).lines())
 
     __repr__ = __str__
 
@@ -46,8 +66,7 @@ class Loops:
         return f"```python\n{self}\n```"
 
 
-def contents_of(loops: Loops) -> tuple[Analysis, Program, bool]:
-    """The layout, the tree, and whether that visits the padding."""
+def contents_of(loops: Loops) -> Contents:
     return loops._contents  # noqa: SLF001 (as in `analysis_of`)
 
 
@@ -79,7 +98,10 @@ class LayoutLoops(LayoutFacts):
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
-            return Loops(analysis, program_of(nest, sizes, padding=padding, split=split), padding)
+            if not padding and (by_rows := _over_indices(analysis, nest)):
+                return Loops(by_rows)
+            program = program_of(nest, sizes, padding=padding, split=split)
+            return Loops(Contents(analysis, program, padding))
 
 
 def _in_whole_tiles(analysis: Analysis) -> Analysis:
@@ -100,6 +122,25 @@ def _in_whole_tiles(analysis: Analysis) -> Analysis:
     except IndexAlgError:
         return analysis
     return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
+
+
+def _over_indices(analysis: Analysis, cells: Nest) -> Contents | None:
+    """Rows that lie end to end need no root or search for each cell, if they are walked in turn."""
+    ops = [atom.op for atom in atoms_of(cells.values) if has_indices(atom.form)]
+    if not any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops):
+        return None
+    domain, rank = analysis.domain, len(analysis.shape)
+    access = Access(analysis.outputs, domain)
+    orders = itertools.islice(itertools.permutations(range(rank)), MAX_CORNER_ORDERS)
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2, is_extra=True):
+        for order in filter(functools.partial(rises_in_order, access), orders):
+            box = domain.with_box(domain.starts, domain.stops).scope()
+            where = restated(domain.where, defined_everywhere(exprs_of(domain.where), box))
+            nest = Nest(domain.extents, (*analysis.outputs, *all_loops(rank)), where)
+            program = program_of(reordered(nest, order), domain.sizes.scope)
+            block = with_points(program.block, len(analysis.outputs))
+            return Contents(analysis, program._replace(block=block), False, order)
+    return None
 
 
 def nest_of_cells(analysis: Analysis) -> Nest:
@@ -126,12 +167,15 @@ def _without_branch(comparison: Comparison) -> Claim:
 class _PythonText:
     """The sizes keep their names, so a function or an index gives way to a size."""
 
-    def __init__(self, analysis: Analysis, program: Program) -> None:
+    def __init__(self, contents: Contents) -> None:
+        analysis, program = contents[:2]
         self._block, free = program.block, [*analysis.size_names, *analysis.tables]
         called = [*_MODULES, "body", "pad"]
         self._calls = dict(zip(called, unique_names(called, free)))
         taken = [*free, *self._calls.values()]  # the printer's own names avoid these too
-        wishes = program.names(analysis.inverse.formula.names)
+        wishes = program.names(
+            contents.own_names(analysis.inverse.formula.names, analysis.formula.names)
+        )
         self._names = [*unique_names(wishes, taken), *taken]
 
     def lines(self) -> Iterator[str]:

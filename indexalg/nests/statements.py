@@ -125,6 +125,21 @@ def exprs_in(block: Block) -> Iterator[Expr]:
             yield from (*statement.point, *(statement.values or ()))
 
 
+def with_points(block: Block, count: int) -> Block:
+    """With the first `count` values of each visit as its point."""
+    moved: list[Loop | Guard | Visit] = []
+    for each in block:
+        if isinstance(each, Visit):
+            assert each.values is not None
+            moved.append(Visit(each.values[:count], each.values[count:]))
+        elif isinstance(each, Guard):
+            sides = with_points(each.body, count), with_points(each.otherwise, count)
+            moved.append(Guard(each.claim, *sides))
+        else:
+            moved.append(each._replace(body=with_points(each.body, count)))
+    return tuple(moved)
+
+
 def last_values(block: Block) -> tuple[Expr, ...] | None:
     """Those of the last iteration, supposing that no loop is empty and no guard fails."""
     if not block:

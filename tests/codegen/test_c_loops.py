@@ -29,7 +29,8 @@ def declaration(name, value):
 def test_the_statements_visit_each_cell_in_order(tmp_path):
     cases = [*IRREGULAR, *NAMED, *map(random_schedule, range(16))]
     blocks, wanted = [], []
-    for case, (padding, split) in zip(cases, itertools.cycle([(1, 1), (0, 0), (1, 0), (0, 1)])):
+    options = itertools.cycle([(1, 1), (0, 0), (1, 0), (0, 1)])
+    for case, (padding, split) in [*zip(cases, options), *[(case, (0, 0)) for case in IRREGULAR]]:
         layout = case.layout()
         indices = [str(each) for each in layout.index_map.initial_indices]
         shown = [k for k, name in enumerate(layout.names) if name not in indices]

@@ -11,6 +11,9 @@ from tests.nests.schedules import FUNCTIONS, Case, random_schedule
 STARTS = ia.table("starts", shape=["B + 1"], below="T + 1", increasing=True)
 IRREGULAR = [
     Case("i, j -> i * (i + 1) // 2 + j", ("n", "n"), {"where": "j <= i"}, ({"n": 1}, {"n": 6})),
+    Case("i, j -> i + j*(2*n - j - 1) // 2", ("n", "n"), {"where": "j <= i"}, ({"n": 1}, {"n": 5})),
+    Case("i, j -> (i + j)*(i + j + 1) // 2 + j", (4, 4), {"where": "i + j < 4"}),
+    Case("b, t -> (4, 0, 1)[b] + t", (3, 3), {"where": "t < (2, 1, 3)[b]"}),
     Case("i -> i // 4, (0, 2, 1, 3)[i % 4]", ("n",), {}, ({"n": 1}, {"n": 10})),
     Case("i, j -> i, j ^ i % 4", (5, 6)),
     Case("i -> i // 2 if i % 2 == 0 else n - 1 - i // 2", ("n",), {}, ({"n": 1}, {"n": 7})),
@@ -70,6 +73,19 @@ def test_a_tiled_triangle_reads_as_a_person_would_write_it():
         "    for j in range(min(8*i_outer + 8, n)):",
         "        for i_inner in range(max(j - 8*i_outer, 0), min(n - 8*i_outer, 8)):",
         "            body(8*i_outer + i_inner, j)",
+    ]
+
+
+def test_rows_that_lie_end_to_end_are_walked_in_turn():
+    assert text_of("i, j -> j*(j + 1) // 2 + i", ("n", "n"), where="i <= j") == [
+        "for j in range(n):",
+        "    for i in range(j + 1):",
+        "        body(i, j)",
+    ]
+    assert str(IRREGULAR[-1].layout().loops()).splitlines() == [
+        "for b in range(B):",
+        "    for t in range(min(starts[b + 1] - starts[b], L)):",
+        "        body(b, t)",
     ]
 
 
