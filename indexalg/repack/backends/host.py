@@ -162,7 +162,9 @@ class HostRows(Host):
     """
 
     def move(self, call: Call, source: Array, target: Array, pad: Any) -> None:
-        if not target.nbytes:
+        if not (source.size and target.nbytes):  # so no row is stored
+            if pad is not None:
+                target[...] = pad
             return
         reading, writing = call.placements
         mapped = writing if reading.is_logical else reading
@@ -174,7 +176,7 @@ class HostRows(Host):
             if shape[axis] % length == 0:  # to split an axis always gives a view
                 split = *shape[:axis], shape[axis] // length, length, *shape[axis + 1 :]
                 indexing, logical = blocks, logical.reshape(split)
-        if indexing.count > 1 and packed.flags.c_contiguous and packed.size:
+        if indexing.count > 1 and packed.flags.c_contiguous:
             indexing, packed = (
                 indexing.by_numbers,
                 packed.reshape(-1, *packed.shape[indexing.count :]),
@@ -190,10 +192,6 @@ HOST_ROWS = HostRows()
 
 
 def _gather(source: Array, target: Array, rows: Rows, pad: Any) -> None:
-    if not source.size:  # so no row is stored
-        if pad is not None:
-            target[...] = pad
-        return
     if rows.is_stored is None:
         _take(source, rows.cells, target, len(rows.shape))
         return
