@@ -21,6 +21,8 @@ from indexalg.nests.nest import Nest, stride_of
 from indexalg.regions.mapping import TooManyCutsError, linear_parts, nest_of
 
 Copy: TypeAlias = tuple[tuple[slice, ...], tuple[slice, ...]]
+# A pair that joins shards is not what one rank sends to another, so it must save a third of all.
+_COST_OF_FUSING = 1.5
 
 
 class _Move(NamedTuple):
@@ -35,10 +37,10 @@ class _Loop(NamedTuple):
     extent: int
     position: int
 
-    def can_hold(self, inner: _Loop) -> bool:
+    def can_hold(self, inner: _Loop, may_fuse: bool) -> bool:
         """Whether on each side `inner` is on a later axis, or fills the step of this loop."""
         return all(
-            own.axis < other.axis or own == (other.axis, other.step * inner.extent)
+            own.axis < other.axis or (may_fuse and own == (other.axis, other.step * inner.extent))
             for own, other in zip(self.moves, inner.moves)
         )
 
@@ -62,11 +64,14 @@ def copies(source: Sequence[Expr], target: Sequence[Expr], domain: Domain) -> li
             parts = list(linear_parts(nest_of([*first, *second], domain), MAX_REGION_CUTS))
             turn = 0 if first is source else len(target)
             nests = [Nest(extents, values[turn:] + values[:turn]) for extents, values, _ in parts]
-            plans.append([_Box(nest, _longest_chain(nest, rank)) for nest in nests])
-    counts = [sum([box.pair_count for box in plan]) for plan in plans]
-    if min(counts, default=math.inf) > MAX_REGIONS:
+            for may_fuse in (False, True):
+                plan = [_Box(nest, _longest_chain(nest, rank, may_fuse)) for nest in nests]
+                if (count := sum([box.pair_count for box in plan])) <= MAX_REGIONS:
+                    plans.append((count * (_COST_OF_FUSING if may_fuse else 1), not may_fuse, plan))
+    if not plans:
         raise UndecidedError("the two layouts give no short list of copies; use convert")
-    pairs = [pair for box in plans[counts.index(min(counts))] for pair in _pairs(box, rank)]
+    *_, best = min(plans, key=lambda each: each[:2])
+    pairs = [pair for box in best for pair in _pairs(box, rank)]
     return sorted(pairs, key=lambda pair: [each.start for each in pair[1]])
 
 
@@ -74,7 +79,7 @@ def _items(chain: Sequence[_Loop]) -> int:
     return math.prod([loop.extent for loop in chain])
 
 
-def _longest_chain(nest: Nest, rank: int) -> list[_Loop]:
+def _longest_chain(nest: Nest, rank: int, may_fuse: bool) -> list[_Loop]:
     """The one that moves the most items, of the loops that move one axis of each array."""
     loops = []
     for position, extent in enumerate(nest.extents):
@@ -90,7 +95,7 @@ def _longest_chain(nest: Nest, rank: int) -> list[_Loop]:
             loops.append(_Loop(source + target, extent, position))
     chains: list[list[_Loop]] = [[]]
     for loop in sorted(loops, key=lambda loop: (loop.moves[1].axis, -abs(loop.moves[1].step))):
-        outer = [chain for chain in chains if not chain or chain[-1].can_hold(loop)]
+        outer = [chain for chain in chains if not chain or chain[-1].can_hold(loop, may_fuse)]
         chains.append([*max(outer, key=_items), loop])
     return max(chains, key=_items)
 

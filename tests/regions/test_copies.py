@@ -46,7 +46,9 @@ def test_from_eight_shards_to_three(n):
     columns = [sharded(ranks, "c // s, r, c % s") for ranks in (8, 3)]
     assert len(_check(*columns)) == len(_check(*columns[::-1])) == 10
     rows = [sharded(ranks, "c // s, c % s, r") for ranks in (8, 3)]
-    assert len(_check(*rows)) <= 10  # whole shards that follow each other go together
+    pairs = _check(*rows)
+    assert len(pairs) == 10
+    assert all(region[0].stop == region[0].start + 1 for pair in pairs for region in pair)
 
 
 def test_the_list_does_not_grow_with_the_extents():
