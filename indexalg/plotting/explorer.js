@@ -1,7 +1,7 @@
 // What the page of `plotting.explore` draws. `formulas.js` comes before it, and a `model` after.
 // Indices are BigInts, and pixels are numbers. A user's text reaches the page only as text nodes.
 
-const FINEST = 3; // pixels: below this, one cell stands for those around it
+const FINEST = 2; // pixels: below this, one cell stands for those around it
 const SEPARATE = 8; // pixels, from which there is a seam between cells
 const LABELLED = 24; // pixels, from which a cell has a label
 const LARGEST = 96;
