@@ -16,8 +16,9 @@ from indexalg.expr.form import Expr, index, size, size_names
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import XOR
 from indexalg.expr.printing import point_text, tuple_text
-from indexalg.expr.reader import ExprLike, Reader, integer_at_least, sequence
+from indexalg.expr.reader import ExprLike, Reader, sequence
 from indexalg.expr.symbols import is_name, name_of, unique_names
+from indexalg.gpu.accesses import ItemSize, read_itemsize
 from indexalg.index_map import index_map_of
 from indexalg.interop.scanner import Scanner, split, unwrapped
 from indexalg.layout import Layout, analysis_of, layout_of
@@ -122,10 +123,10 @@ def _read_swizzle(scanner: Scanner) -> Swizzle | None:
     return swizzle
 
 
-def _element_width(scanner: Scanner, pointer: re.Match[str], itemsize: int | None) -> int:
+def _element_width(scanner: Scanner, pointer: re.Match[str], item_bits: int | None) -> int:
     width = scanner.integer(pointer, 1)
-    if itemsize is not None and width != 8 * itemsize:
-        cause = f"the elements have {width} bits, but itemsize is {itemsize} bytes"
+    if item_bits not in (None, width):
+        cause = f"the elements have {width} bits, but itemsize says {item_bits}"
         raise scanner.refusal(cause, pointer.start())
     return width
 
@@ -146,10 +147,10 @@ def _check_is_aligned(scanner: Scanner, pointer: re.Match[str], period: int) -> 
 
 
 def _read_dsl_pointer(
-    scanner: Scanner, opening: re.Match[str], itemsize: int | None
+    scanner: Scanner, opening: re.Match[str], item_bits: int | None
 ) -> Swizzle | None:
     """The rest of `ptr<f16, smem, align<1024>, S<3,4,3>>`. Such a swizzle acts on addresses."""
-    width = _element_width(scanner, scanner.expect(_DSL_TYPE, "a type such as f16"), itemsize)
+    width = _element_width(scanner, scanner.expect(_DSL_TYPE, "a type such as f16"), item_bits)
     scanner.expect(r", ?\w+", "`,` and a memory space")
     alignment = scanner.accept(r", ?align ?< ?([0-9]+) ?>")
     swizzle = _read_swizzle(scanner) if scanner.accept(",") else None
@@ -166,16 +167,16 @@ def _read_dsl_pointer(
     return swizzle.on_elements(width)
 
 
-def _read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> Swizzle | None:
+def _read_pointer_and_swizzle(scanner: Scanner, item_bits: int | None) -> Swizzle | None:
     """The swizzle in the text, if there is one, as it acts on the offsets of elements."""
     on_pointer = None
     if outer := scanner.accept(f"{_POINTER} ?{_THEN}"):
-        _element_width(scanner, outer, itemsize)
+        _element_width(scanner, outer, item_bits)
     elif outer := scanner.accept(_DSL_POINTER):
-        on_pointer = _read_dsl_pointer(scanner, outer, itemsize)
+        on_pointer = _read_dsl_pointer(scanner, outer, item_bits)
         scanner.expect(f"[>)] ?{_THEN}", "the end of the pointer, `o` and a layout")
     elif outer := scanner.accept(r"!?cute\.memref ?<"):
-        on_pointer = _read_dsl_pointer(scanner, outer, itemsize)
+        on_pointer = _read_dsl_pointer(scanner, outer, item_bits)
         scanner.expect(',? ?"', "a layout in quotes")
     if on_pointer is not None:
         return on_pointer
@@ -187,18 +188,18 @@ def _read_pointer_and_swizzle(scanner: Scanner, itemsize: int | None) -> Swizzle
     scanner.expect(_THEN, "`o` and a layout")
     if inner:
         _check_is_aligned(scanner, inner, swizzle.period)
-        return swizzle.on_elements(_element_width(scanner, inner, itemsize))
+        return swizzle.on_elements(_element_width(scanner, inner, item_bits))
     # What is added to a pointer counts in elements, and so does a swizzle of less than 16 bytes.
     if outer or not is_of_the_dsl or not swizzle.bits or swizzle.base < _BASE_OF_BYTES:
         return swizzle
-    if itemsize is None:
+    if item_bits is None:
         raise scanner.refusal(
             "the CuTe DSL's swizzle acts on bytes, so pass the bytes in an element as itemsize=, "
             "or put a pointer such as `o smem_ptr[16b](unset)` after it; one of elements is "
             "written `Sw<...>`",
             start,
         )
-    return swizzle.on_elements(8 * itemsize)
+    return swizzle.on_elements(item_bits)
 
 
 _Shape: TypeAlias = "Expr | list[_Shape]"
@@ -387,13 +388,12 @@ def without_label(text: str) -> str:
     return _LABEL.sub("", unwrapped(text))
 
 
-def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: int | None) -> Layout:
+def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: ItemSize | None) -> Layout:
     scanner = Scanner(without_label(text), "CuTe layout")
-    if itemsize is not None:
-        itemsize = integer_at_least(1, itemsize, "itemsize")
+    item_bits = None if itemsize is None else read_itemsize(itemsize)
     scanner.accept(r"![\w$.]+ ?=")  # the alias of a type, in a dump of the DSL's MLIR
     ending = next(end for start, end in _WRAPPERS.items() if scanner.accept(start))
-    scramble = _read_pointer_and_swizzle(scanner, itemsize)
+    scramble = _read_pointer_and_swizzle(scanner, item_bits)
     if swizzle is not None:
         if scramble is not None:
             raise scanner.refusal("it has a swizzle already; leave out swizzle=", 0)
@@ -478,7 +478,7 @@ def from_cute(
     text: Any,
     swizzle: Sequence[int] | None = None,
     *,
-    itemsize: int | None = None,
+    itemsize: ItemSize | None = None,
     tile: Sequence[ExprLike] | str | None = None,
 ) -> Layout:
     """Read a layout of CuTe.

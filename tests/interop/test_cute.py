@@ -410,3 +410,8 @@ def test_the_operations_of_cute_are_compositions_and_inverses():
 def test_a_tile_as_cute_prints_it(tile):
     theirs = atoms_nv.SM80_16x8x16_F16F16F16F16_TN.c_layout
     assert from_cute(theirs, tile=tile) == from_cute(theirs, tile=(16, 8))
+
+
+def test_a_swizzle_of_bytes_over_four_bit_elements():
+    layout = from_cute("S<3,4,3> o 0 o (8,256):(256,1)", itemsize=0.5)
+    assert [layout(row, 0) for row in range(8)] == [(2 * (128 + 16) * row,) for row in range(8)]
