@@ -2,6 +2,7 @@
 // Indices are BigInts, and pixels are numbers. A user's text reaches the page only as text nodes.
 
 const FINEST = 2; // pixels: below this, one cell stands for those around it
+const POINTABLE = 3; // pixels, at which an array opens if it does not fit
 const SEPARATE = 8; // pixels, from which there is a seam between cells
 const LABELLED = 24; // pixels, from which a cell has a label
 const LARGEST = 96;
@@ -212,7 +213,7 @@ class Pane {
     [this.rows, this.columns] = [new Ruler(rows), new Ruler(columns)];
     this.widths = rows.map(({ extent, step }) => 7 * `${extent * step}`.length + 6);
     [this.left, this.top] = [this.widths.reduce((a, b) => a + b, 2), HEADER * columns.length + 2];
-    this.scale = Math.max(FINEST, this.fitting);
+    this.scale = this.fitting < FINEST ? POINTABLE : this.fitting;
     this.scroll(0, 0);
   }
 
