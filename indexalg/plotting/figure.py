@@ -239,7 +239,9 @@ class _Footer:
             text.set(**_PLAIN)
 
 
-class _NotebookFigure(Figure):
+class LayoutFigure(Figure):
+    """A stored picture names this class."""
+
     def _repr_mimebundle_(self, **_: object) -> None:
         """A notebook shows a returned figure, and would show an open one a second time."""
         pyplot.close(self)
@@ -328,7 +330,7 @@ def _own_figure(scene: Scene, drawings: Sequence[_Drawing]) -> Figure:
     top, footer = _MARGIN + _LINE * (len(lines) + 0.3), _Footer(scene, width)
     across, down = width + 2 * _MARGIN, top + height + footer.height + _MARGIN
     size = (across * _CELL_INCHES, down * _CELL_INCHES)
-    figure = pyplot.figure(figsize=size, FigureClass=_NotebookFigure, layout="none")
+    figure = pyplot.figure(figsize=size, FigureClass=LayoutFigure, layout="none")
     figure.set_facecolor("white")
     for each, (left, below) in zip(drawings, corners):
         x, y = _MARGIN + left, down - top - below - each.height

@@ -1,6 +1,7 @@
 """The tests read the picture back from matplotlib's own artists."""
 
 import io
+import pickle
 import subprocess
 import sys
 
@@ -199,3 +200,8 @@ def test_small_cells_that_collide_have_a_corner():
     _, has_corner = small_cells(ia.plot(ia.Layout("i, j -> 60*i + j", (40, 64))).axes[0])
     offsets = np.add.outer(60 * np.arange(40), np.arange(64))
     assert np.array_equal(has_corner, np.bincount(offsets.flat)[offsets] > 1)
+
+
+def test_a_stored_picture_finds_its_class():
+    as_released = b"cindexalg.plotting.figure\nLayoutFigure\n."
+    assert type(ia.plot(ia.Layout("i -> i // 4, i % 4", [6]))) is pickle.loads(as_released)
