@@ -162,14 +162,18 @@ class JaxLibrary(TracingLibrary):
         return np.arange(0, stop, step, dtype=like.dtype)
 
     def require(self, flag: Any, message: str) -> None:
-        sys.modules["jax"].debug.callback(functools.partial(_refuse_unless, message), flag)
+        _host_check().bind(flag, message=message, is_optional=False)
 
     def require_if_possible(self, flag: Any, message: str) -> None:
         """`jax.export` stores no call to the host, but it does store what `checkify` returns."""
         from jax.experimental import checkify
 
         checkify.debug_check(flag, message)  # does nothing unless the caller applies `checkify`
-        _checked_unless_exported().bind(flag, message=message)
+        _host_check().bind(flag, message=message, is_optional=True)
+
+    def spoiled_unless(self, flag: Any, value: Any) -> Any:
+        """What JAX itself reads out of range: NaN, or the most extreme integer."""
+        return self.module.take(self.module.asarray(value)[None], 1 - flag, axis=0, mode="fill")
 
     def has_values(self, array: Any) -> bool:
         return not self.is_traced(array)
@@ -190,14 +194,14 @@ def _refuse_unless(message: str, flag: Any) -> None:
 
 
 @functools.cache
-def _checked_unless_exported() -> Any:
+def _host_check() -> Any:
     """A primitive that calls the host if its flag is false. `jax.export` cannot store that call."""
     import jax
     from jax._src.debugging import debug_effect  # which has no public name
     from jax.extend.core import Primitive
     from jax.interpreters import batching, mlir
 
-    def check_now(flag: Any, message: str) -> list[Any]:
+    def check_now(flag: Any, message: str, is_optional: bool) -> list[Any]:
         _refuse_unless(message, flag)
         return []
 
@@ -206,18 +210,23 @@ def _checked_unless_exported() -> Any:
         jax.lax.cond(flag, lambda: None, lambda: jax.debug.callback(refuse))
         return []
 
-    def lower(context: Any, flag: Any, message: str) -> Any:
-        if context.module_context.lowering_parameters.for_export:
+    def lower(context: Any, flag: Any, message: str, is_optional: bool) -> Any:
+        if not context.module_context.lowering_parameters.for_export:
+            return mlir.lower_fun(check)(context, flag, message=message)
+        if is_optional:
             return []
-        return mlir.lower_fun(check)(context, flag, message=message)
+        raise IndexAlgError(
+            f"jax.export cannot store the check for this error: {message}; pass a dtype whose "
+            "values all fit, such as jax.numpy.uint4 or int4 for 4 bits"
+        )
 
     primitive: Any = Primitive("indexalg_require")
     primitive.multiple_results = True
     primitive.def_impl(check_now)
-    primitive.def_effectful_abstract_eval(lambda flag, message: ([], {debug_effect}))
+    primitive.def_effectful_abstract_eval(lambda flag, **_: ([], {debug_effect}))
     mlir.register_lowering(primitive, lower)
-    batching.primitive_batchers[primitive] = lambda flags, _, message: (
-        primitive.bind(flags[0].all(), message=message),
+    batching.primitive_batchers[primitive] = lambda flags, _, **options: (
+        primitive.bind(flags[0].all(), **options),
         [],
     )
     return primitive

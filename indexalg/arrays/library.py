@@ -352,6 +352,10 @@ class TracingLibrary(Library, ABC):
         """As `require`, but left out of a graph that could not be stored with it."""
         self.require(flag, message)
 
+    def spoiled_unless(self, flag: Any, value: Any) -> Any:
+        """`value`, or one that shows that the graph should have failed, if it could not."""
+        return value
+
     def can_take(self, steps: Sequence[ArrayCall], like: Any) -> bool:
         """Whether it has these steps for the dtype of `like`, and at all of their sizes."""
         return True

@@ -198,7 +198,7 @@ class Indexing:
 
 
 class Inputs:
-    """What one call gives an `Indexing`. It is never a key: the values may be traced."""
+    """What one call gives an `Indexing`. It is compared by identity: values may be traced."""
 
     __slots__ = ("indexing", "unchecked", "values")
 

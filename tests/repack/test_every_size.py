@@ -168,6 +168,16 @@ def test_words_at_every_size():
     assert len(graphs) == 1
 
 
+def test_jax_exports_a_packer_of_words_only_for_values_that_always_fit():
+    nibbles = layout_of("c, n", bits=4, codes="signed")
+    with pytest.raises(ia.IndexAlgError, match=r"jax\.export cannot store the check"):
+        exported_by_jax(nibbles.pack, "n, c", dtypes="b")
+    pack = exported_by_jax(nibbles.pack, "n, c", dtypes=[jax.numpy.int4])
+    for shape in SHAPES:
+        x = np.random.default_rng(0).integers(-8, 8, shape, np.int8)
+        assert pack(x.astype(jax.numpy.int4)).tolist() == nibbles.pack(x).tolist()
+
+
 def test_a_graph_refuses_sizes_that_break_an_assumption():
     whole = ia.Layout("i -> i % 4, i // 4", ["n"], assume="n % 4 == 0")
     torch.compiler.reset()
@@ -355,7 +365,7 @@ def test_a_graph_fails_on_a_broken_promise_and_writes_nothing(entry, message):
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"pages is {message}"):
         jax.jit(read_cache)(pool, pages, lengths).block_until_ready()
     stored = jax.export.export(jax.jit(read_cache))(pool, pages, lengths)
-    assert not stored.call(pool, pages, lengths).any()  # it cannot fail, so it moves nothing
+    assert np.isnan(stored.call(pool, pages, lengths)).all()  # it cannot fail
     checked = jax.export.export(jax.jit(checkify.checkify(read_cache)))(pool, pages, lengths)
     assert f"pages is {message}" in checked.call(pool, pages, lengths)[0].get()
     assert checked.call(*serving_step(3, 5, 0)[:3])[0].get() is None

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -79,22 +80,24 @@ class Graph(Functional):
             return library.indexable(self._pad_array(call, values))
 
         pad = call.pad.constant(cast) if call.pad.is_constant else cast(0)
-        rows = None
+        rows, is_kept = None, self._keeps_promises(call)
+        if is_kept is not None:
+            pad = library.spoiled_unless(is_kept, pad)
         if not reading.is_logical or reading.where:
-            rows = self._rows(reading, call.like)
+            rows = self._rows(reading, call.like, is_kept)
             items = self._gathered(items, reading, rows, pad)
             if call.has_blanks:
                 items = xp.where(_along(rows.is_stored, items), items, cast(0))
         if not writing.is_logical and before is not None:
-            items = self._scattered(library.overwritten, before, items, writing, call.like)
+            items = self._scattered(library.overwritten, before, items, call, is_kept)
             if before is call.out:
                 return before
         elif not writing.is_logical:
             padded = xp.broadcast_to(pad, writing.array_shape)
-            items = self._scattered(library.scattered, padded, items, writing, call.like)
+            items = self._scattered(library.scattered, padded, items, call, is_kept)
         else:
             if writing.where != reading.where:
-                rows = self._rows(writing, call.like) if writing.where else None
+                rows = self._rows(writing, call.like, is_kept) if writing.where else None
             if rows is not None and rows.is_stored is not None:
                 others = pad if before is None else library.indexable(before)
                 items = xp.where(_along(rows.is_stored, items), items, others)
@@ -104,7 +107,16 @@ class Graph(Functional):
             items = self._padded_by_function(call, items, cast)
         return library.dense(items, call.like)
 
-    def _rows(self, placement: Placement, like: Any) -> Rows:
+    def _keeps_promises(self, call: Call) -> Any:
+        """A flag of the graph, or `None` if no table has yet to be checked."""
+        flags = []
+        for inputs, shape in {each.inputs: each.shape for each in call.placements}.items():
+            if inputs and inputs.unchecked:
+                values = as_inputs(inputs.values, self.library, call.like)
+                flags += [keeps_promises(inputs.unchecked, shape, values, self.library, call.like)]
+        return functools.reduce(operator.and_, flags) if flags else None
+
+    def _rows(self, placement: Placement, like: Any, is_kept: Any) -> Rows:
         """With each array in full, and the cell 0 for a row that is not stored."""
         library, indexing, inputs = self.library, placement.indexing, placement.inputs
         xp, values = library.module, as_inputs(inputs.values, library, like) if inputs else {}
@@ -116,8 +128,7 @@ class Graph(Functional):
             shape, cells, is_stored = on_own_thread(lambda: indexing.exact_rows(placement.shape))
         if isinstance(is_stored, bool | np.bool_ | np.ndarray):
             is_stored = library.indices(np.asarray(is_stored, np.int64), like) != 0
-        if inputs and inputs.unchecked:
-            is_kept = keeps_promises(inputs.unchecked, placement.shape, values, library, like)
+        if is_kept is not None:
             is_stored = is_kept if is_stored is None else is_stored & is_kept
         cells = [library.indices(cell, like) for cell in cells or [0]]
         if is_stored is not None:
@@ -133,10 +144,11 @@ class Graph(Functional):
         items = self.library.take(items if reading.outputs else items[None], rows.cells)
         return items if reading.shape else items[0]
 
-    def _scattered(self, put: Any, target: Any, items: Any, writing: Placement, like: Any) -> Any:
+    def _scattered(self, put: Any, target: Any, items: Any, call: Call, is_kept: Any) -> Any:
+        writing = call.writing.placement
         if _is_empty(writing):
             return self.library.copy(target)
-        _, cells, is_stored = self._rows(writing, like)
+        _, cells, is_stored = self._rows(writing, call.like, is_kept)
         items = items if writing.shape else items[None]
         if not writing.outputs:
             return put(target[None], cells, items, is_stored)[0]
