@@ -73,8 +73,13 @@ def check_each_call(kind, seed, array=np.array, **options):
 each_kind = pytest.mark.parametrize("kind", ["cache", "partial", "ragged"])
 
 
+def pitched(x):
+    """Each row is contiguous, and the rows lie apart and backwards."""
+    return np.pad(x[::-1], 1)[(slice(1, -1),) * x.ndim][::-1]
+
+
 @each_kind
-@pytest.mark.parametrize("array", [np.array, lambda x: np.array(x, order="F")], ids="CF")
+@pytest.mark.parametrize("array", [np.array, lambda x: np.array(x, order="F"), pitched])
 def test_each_call_on_random_tables(kind, array):
     for seed in range(12):
         check_each_call(kind, seed, array)

@@ -208,6 +208,7 @@ def _scatter(source: Array, target: Array, rows: Rows, pad: Any) -> None:
     if rows.is_stored is None:
         if pad is not None and source.size < target.size:
             target[...] = pad
+        source, target = _rows_as_items(source, target, target.ndim - count)
         target[tuple(rows.cells)] = source  # an axis that no cell depends on has one element
         return
     is_stored = np.broadcast_to(rows.is_stored, rows.shape)
@@ -251,6 +252,7 @@ def _copy_rows(
     """`target[written] = source[read]`."""
     row_bytes = target.itemsize * math.prod(target.shape[len(written) :])
     step, nbytes = max(1, STAGED_BYTES // row_bytes), read[0].size * row_bytes
+    source, target = _rows_as_items(source, target, target.ndim - len(written))
 
     def copy(part: range) -> None:
         for start in part[::step]:
@@ -259,3 +261,14 @@ def _copy_rows(
             target[tuple([axis[window] for axis in written])] = rows
 
     share(copy, read[0].size, nbytes, thread_limit(nbytes))
+
+
+def _rows_as_items(source: Array, target: Array, rank: int) -> Sequence[Array]:
+    """With the last `rank` axes as one item if they are contiguous, which numpy indexes faster."""
+    if not rank or source.dtype != target.dtype or source.dtype.hasobject:
+        return source, target
+    first, second = [each[(0,) * (each.ndim - rank)] for each in (source, target)]
+    if not (first.flags.c_contiguous and second.flags.c_contiguous) or first.nbytes > STAGED_BYTES:
+        return source, target
+    item = np.dtype((np.void, first.nbytes))
+    return [each.reshape(*each.shape[:-rank], -1).view(item)[..., 0] for each in (source, target)]
