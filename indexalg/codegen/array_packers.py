@@ -18,7 +18,7 @@ from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
 from indexalg.arrays.library import ArrayCall
-from indexalg.codegen.copies import TILE, Copy, Packers, Side, schedule_of, steps_of_copy
+from indexalg.codegen.copies import Copy, Packers, Side, schedule_of, steps_of_copy
 from indexalg.codegen.printing import CodePrinter
 from indexalg.codegen.python_source import (
     TRITON_IMPORTS,
@@ -130,7 +130,7 @@ def _${prefix}_from_words($array, count, bits, width, least, flip):
 }
 
 
-_BLOCK = TILE * TILE  # iterations
+_BLOCK = 1024  # iterations
 # Triton writes a function of the kernel's parameters, in which these names mean something else.
 _OF_THE_LAUNCHER = "backend", "options", "params", "specialization", "specialize_impl"
 
