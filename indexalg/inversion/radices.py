@@ -278,15 +278,16 @@ def _by_promise(state: State, fact: Fact) -> bool:
         table, row, scope = atom.op.table, atom.args[0], state.logical
         if not (table.declaration and table.declaration.increasing) or state.knows(row):
             continue
-        within = Comparison(fact.expr - stride * atom.form)
         step = 1 if table.declaration.distinct else 0  # the least that the next entry is larger
-        stops = atom.form + step, apply(table.lookup, row + 1)
-        if shows(scope, Comparison(stride - 1), within) and any(
-            shows(scope, Comparison(stride * stop - 1 - fact.expr)) for stop in stops
-        ):
-            value = apply(table.search, floordiv(state.box, fact.value, stride)) - 1
-            state.learn(row, value, "search", [fact])
-            return True
+        for back in (0, 1):  # a row is counted from its own start, or back from the next
+            start = apply(table.lookup, row - back)
+            stops = start + step, apply(table.lookup, row - back + 1)
+            if shows(scope, Comparison(stride - 1), Comparison(fact.expr - stride * start)) and any(
+                shows(scope, Comparison(stride * stop - 1 - fact.expr)) for stop in stops
+            ):
+                value = apply(table.search, floordiv(state.box, fact.value, stride)) - 1 + back
+                state.learn(row, value, "search", [fact])
+                return True
     return False
 
 

@@ -98,9 +98,12 @@ class LayoutLoops(LayoutFacts):
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
-            if not padding and (by_rows := _over_indices(analysis, nest)):
+            if not padding and _searches(nest) and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
             program = program_of(nest, sizes, padding=padding, split=split)
+            has_runs = len(program.origins) > len(nest.extents)  # as where rows have a pitch
+            if has_runs and not (padding or split) and (by_rows := _over_indices(analysis)):
+                return Loops(by_rows)
             return Loops(Contents(analysis, program, padding))
 
 
@@ -124,11 +127,14 @@ def _in_whole_tiles(analysis: Analysis) -> Analysis:
     return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
 
 
-def _over_indices(analysis: Analysis, cells: Nest) -> Contents | None:
-    """Rows that lie end to end need no root or search for each cell, if they are walked in turn."""
+def _searches(cells: Nest) -> bool:
+    """Whether each cell takes a root or a search to find its row."""
     ops = [atom.op for atom in atoms_of(cells.values) if has_indices(atom.form)]
-    if not any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops):
-        return None
+    return any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops)
+
+
+def _over_indices(analysis: Analysis) -> Contents | None:
+    """Loops over the logical indices, if those meet the cells in order. They need no inverse."""
     domain, rank = analysis.domain, len(analysis.shape)
     access = Access(analysis.outputs, domain)
     orders = itertools.islice(itertools.permutations(range(rank)), MAX_CORNER_ORDERS)

@@ -33,10 +33,11 @@ from indexalg.expr.form import (
     index,
     size,
     size_atom,
+    size_names,
     uses_of_all,
 )
 from indexalg.expr.printing import expr_text, point_text
-from indexalg.expr.tables import declared_in, end_of
+from indexalg.expr.tables import TableOperator, declared_in, end_of
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.iterators.extremes import Bounder, Maximum, maximize, sampled_greatest, without_caps
@@ -66,19 +67,27 @@ def output_spans(outputs: Sequence[Expr], rule: ShapeRule) -> list[Span]:
 
 def _spans_for_any_entries(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
     """Each lookup in a declared table counts as an index of its own, on the whole box."""
-    stops = list(domain.stops)
+    stops, unknown = list(domain.stops), {}
     indices: dict[Atom, Expr] = {}
     for atom in reversed(atoms_of(outputs)):
-        if not atom.op.is_known and atom in atoms_of(substitute(outputs, indices)):
-            if (end := end_of(atom.op)) is None:
-                raise UndecidedError(
-                    f"the table {next(iter(declared_in([atom.form])))} has no bound; "
-                    "declare it with below=, or give a Layout its transformed_shape"
-                )
+        if isinstance(atom.op, TableOperator) and not atom.op.is_known:
+            if atom not in atoms_of(substitute(outputs, indices)):
+                continue
+            if (end := end_of(atom.op)) is None:  # under a `%`, say, it needs none
+                end = size(name := f"the greatest of {atom.op.table.text}")
+                unknown[name] = atom.op.table.text
             indices[atom] = index(len(stops))
             stops.append(end + 1)
-    box = domain.with_box([*domain.starts, *[0] * len(indices)], stops)
-    return output_spans(substitute(outputs, indices), ShapeRule(box))
+    sizes = domain.sizes.extended(dict.fromkeys(map(size_atom, unknown), (0, None)))
+    box = Domain([*domain.starts, *[0] * len(indices)], stops, sizes)
+    with contextlib.suppress(*[UndecidedError] if unknown else ()):
+        spans = output_spans(substitute(outputs, indices), ShapeRule(box))
+        if unknown.keys().isdisjoint(size_names([*itertools.chain(*spans)])):
+            return spans
+    raise UndecidedError(
+        f"the table {' or '.join(unknown.values())} has no bound; "
+        "declare it with below=, or give a Layout its transformed_shape"
+    )
 
 
 def _not_below_zero(spans: list[Span], domain: Domain) -> list[Span]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.simplify.division import floormod, period_of
+from indexalg.algebra.simplify.division import floordiv, floormod, period_of
 from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, least_residues
 from indexalg.algebra.simplify.rewriting import rewrite, simplify_all
 from indexalg.expr.arithmetic import apply, substitute
@@ -23,6 +23,7 @@ from indexalg.expr.form import (
     constant_of,
     divisions,
     from_terms,
+    has_indices,
     index,
     index_atom,
     lone_atom,
@@ -272,6 +273,8 @@ class _Writer:
             return end + floormod(box, _residues(offset - end, step), step) if sign > 0 else end
         dividend = slope - 1 - rest if sign > 0 else rest + slope
         count = dividend if slope == 1 else period_of(box, dividend, slope)
+        if count is None and not has_indices(dividend):
+            count = min(apply(DIV, dividend, slope), floordiv(box, dividend, slope), key=divisions)
         return step * (apply(DIV, dividend, slope) if count is None else count) + offset
 
     def _written(self, expr: Expr, place: _Place) -> Expr:

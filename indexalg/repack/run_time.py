@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from indexalg.algebra.domain.size_solving import solve_sizes
-from indexalg.algebra.domain.sizes import Sizes
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import extents_of
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, holds, mapped, tidied
+from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, holds, mapped
 from indexalg.expr.form import Expr, size
 from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import declared_in
@@ -155,9 +154,7 @@ class OpenPlan:
             ]
             claims = [Comparison(most - math.prod(shape)) for shape in shapes]
             claims += [Comparison(size(name) - value, "==") for name, value in known.items()]
-            fewer = Sizes(allowed.limits, tidied([*allowed.condition, *claims]), allowed.nonempty)
-            fewer.tables = allowed.tables
-            return self._indexing.reach.fits_wherever(fewer, bits)
+            return self._indexing.reach.fits_wherever(allowed.extended(claims=claims), bits)
 
     def _check_table_shapes(
         self, binding: TableBinding | TracedBinding, sizes: dict[str, Any], library: Library

@@ -151,6 +151,27 @@ def test_a_ragged_batch_is_inverted_by_bisect():
         ]
 
 
+def test_a_batch_that_is_padded_on_the_left_is_inverted_too():
+    where = "t >= L - (starts[b + 1] - starts[b])"
+    options = {"where": where, "transformed_shape": ["T"], "assume": STARTS}
+    inverse = str(ia.Layout("b, t -> starts[b + 1] - L + t", ("B", "L"), **options).inverse)
+    for starts, L in itertools.product(every_table("rising", 4, 6), (1, 2, 5)):
+        back = eval(inverse, {"starts": starts, "bisect": bisect.bisect, "B": 3, "L": L})
+        for b, t in itertools.product(range(3), range(L)):
+            assert not eval(where) or back(starts[b + 1] - L + t) == [b, t]
+
+
+def test_a_table_needs_no_bound_where_the_shape_does_not_depend_on_one():
+    head = ia.table("head", shape=["B"])
+    ring = ia.Layout("b, t -> b, (t + head[b]) % W", ("B", "W"), assume=head)
+    assert str(ring.transformed_shape) == "(B, W)"
+    x = np.arange(8).reshape(2, 4)
+    expected = [np.roll(x[0], 9), np.roll(x[1], 2)]
+    assert np.array_equal(ring.bind(head=[9, 2]).pack(x), expected)
+    with pytest.raises(ia.UndecidedError, match="head has no bound"):
+        _ = ia.Layout("b, t -> b, t + head[b]", ("B", "W"), assume=head).transformed_shape
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
 @pytest.mark.parametrize("distinct", [False, True])
 def test_injectivity_needs_no_bound_on_the_entries(distinct, dtype):

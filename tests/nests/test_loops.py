@@ -23,6 +23,13 @@ IRREGULAR = [
     Case("i, j -> i", ("n", "n"), {"where": "i == j"}, ({"n": 4},)),
     Case("i -> i // 4, i % 4", ("n",), {"assume": "n >= 0"}, ({"n": 0}, {"n": 5})),
     Case("i -> i // 4, i % 4", (6,), {"where": "i > 9"}),
+    Case("i, j -> ld*i + j", ("m", "n"), {"assume": "ld >= n"}, ({"m": 3, "n": 2, "ld": 5},)),
+    Case(
+        "b, t -> starts[b + 1] - 1 - t",
+        ("B", "L"),
+        {"where": "t < starts[b + 1] - starts[b]", "transformed_shape": ["T"], "assume": [STARTS]},
+        ({"B": 3, "L": 3, "T": 9, "starts": np.array([1, 4, 4, 8], "int32")},),
+    ),
     Case(
         "b, t -> starts[b] + t",
         ("B", "L"),
@@ -87,6 +94,13 @@ def test_rows_that_lie_end_to_end_are_walked_in_turn():
         "    for t in range(min(starts[b + 1] - starts[b], L)):",
         "        body(b, t)",
     ]
+
+
+def test_rows_with_a_pitch_are_walked_in_turn():
+    pitched = "i, j -> ld*i + j", ("m", "n")
+    wanted = ["for i in range(m):", "    for j in range(n):", "        body(i, j)"]
+    assert text_of(*pitched, assume="ld >= n") == wanted
+    assert text_of(*pitched, assume="ld >= n", padding=True)[0].endswith("in range(m):")
 
 
 def test_a_congruence_is_a_step():

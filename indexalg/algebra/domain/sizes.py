@@ -28,6 +28,7 @@ from indexalg.expr.conditions import (
     exprs_of,
     holds,
     parts_of,
+    tidied,
 )
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
@@ -124,6 +125,12 @@ class Sizes:
             raise sizes.contradiction()
         sizes.tables = tables
         return sizes
+
+    def extended(self, limits: Mapping[Atom, Bounds] = {}, claims: Sequence[Claim] = ()) -> Sizes:
+        """With more sizes, or more conditions."""
+        made = Sizes({**self.limits, **limits}, tidied([*self.condition, *claims]), self.nonempty)
+        made.tables = self.tables
+        return made
 
     def contradiction(self) -> IndexAlgError:
         return IndexAlgError(f"no sizes meet the assumptions {listed(self.assumptions())}")
