@@ -7,7 +7,8 @@ is why a packer that changes its scheme gets none.
 The check tries each axis with the others short, and all axes alike, at the 33 least multiples and
 at round and ragged lengths up to 4096; and the sizes that `trials` gives for the formula's tiles.
 Of these the smallest come first, up to `MAX_ELEMENTS_IN_CHECKS`. It also tries each axis at 4096
-while the others hold 1 to 256 elements, each axis at up to 65,537, and over 2**20 elements in all.
+while the others hold 1 to 256 elements, each axis at up to 40,320 and 65,537, and over 2**20
+elements in all.
 """
 
 from __future__ import annotations
@@ -22,18 +23,19 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.algebra.simplify.rewriting import readable, simplify_one
+from indexalg.algebra.simplify.rewriting import readable, simplify_all, simplify_one
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import digit, for_sizes, substitute
 from indexalg.expr.evaluate import evaluate, evaluate_arrays
-from indexalg.expr.form import Expr, divisions
+from indexalg.expr.form import Expr, atoms_of, divisions, has_indices, has_sizes, lone_atom
+from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
 from indexalg.index_map import index_map_of
 from indexalg.inference.elements import Elements
 from indexalg.inference.lifting import Lifting
 from indexalg.inference.patterns import effort, fit_fused, fit_line, sum_of_digits
 from indexalg.inference.probing import Probed
-from indexalg.inference.recovery import recover, tidied
+from indexalg.inference.recovery import cut, recover, tidied
 from indexalg.inference.running import Runs, replaced
 from indexalg.inference.trials import Trial, cells_at, choose_sizes
 from indexalg.layout import Layout, layout_of
@@ -59,6 +61,7 @@ _SHORT = range(1, 34)  # extents, counted in the least that each may be
 _LONG = (48, 65, 96, 100, 129, 192, 257, 360, 768, 1000, 1025, 1536, *[64 << k for k in range(7)])
 _BITS_ACROSS = (0, 3, 5, 8)  # of the count of elements on the other axes, beside a long one
 _LONGEST = 1 << 16
+_MOST_DIVISIBLE = (960, 6720, 20160, 40320)  # multiples of nearly every tile
 _LARGE = (1 << 20) + 1  # elements, in the last check
 
 
@@ -75,6 +78,10 @@ class _Fit:
     @lazy
     def outputs(self) -> Sequence[Expr]:
         return recover(self.probed.offsets, self.probed.cells, as_found=True)
+
+    @lazy
+    def raveled(self) -> _Fit:
+        return _Fit(self.sizes, self.probed._replace(cells=(math.prod(self.probed.cells),)))
 
     def agrees(self, output: Expr, axis: int) -> bool:
         try:
@@ -160,20 +167,41 @@ class _Search:
         """A layout that agrees with these fits and these transformed shapes."""
         if len({(len(fit.probed.cells), fit.probed.word) for fit in fits}) != 1:
             return None
+        with contextlib.suppress(IndexAlgError):  # a guessed divisor is 0 at some sizes
+            guess = self._axis_by_axis(fits, seen)
+            if guess is None or _ends_in_a_cut(guess):
+                guess = self._reshaped(fits, seen) or guess
+            if guess is not None:
+                _ = guess.domain  # refuses a table that is only as long as at these sizes
+                return guess
+        return None
+
+    def _axis_by_axis(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
         box, rank = self._runs.box, len(fits[0].probed.cells)
         lifting, outputs = Lifting(box), dict[int, Expr]()
-        with contextlib.suppress(IndexAlgError):  # a guessed divisor is 0 at some sizes
-            for axis in [*range(rank)] * 2:  # a stride may be the extent of a later output
-                for output in () if axis in outputs else _outputs(lifting, fits, axis):
-                    if all(fit.agrees(output, axis) for fit in fits):
-                        outputs[axis] = output
-                        break
-            if len(outputs) == rank:
-                ordered = tidied([outputs[axis] for axis in range(rank)], box.scope)
-                cells = [self._extent(lifting, each, k, seen) for k, each in enumerate(ordered)]
-                if None not in cells:
-                    return self._layout(ordered, [n for n in cells if n is not None])
-        return None
+        for axis in [*range(rank)] * 2:  # a stride may be the extent of a later output
+            if axis not in outputs and (output := _output(lifting, fits, axis)) is not None:
+                outputs[axis] = output
+        if len(outputs) < rank:
+            return None
+        ordered = tidied([outputs[axis] for axis in range(rank)], box.scope)
+        cells = [self._extent(lifting, each, k, seen) for k, each in enumerate(ordered)]
+        return None if None in cells else self._layout(ordered, [n for n in cells if n is not None])
+
+    def _reshaped(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
+        """A packer that ends with a reshape has one offset, which its shape cuts anywhere."""
+        box, sizes = self._runs.box, [each for each, _ in seen]
+        lifting, columns = Lifting(box), list(zip(*[cells for _, cells in seen]))
+        extents = [lifting.length(column, sizes) for column in columns] if columns[1:] else [None]
+        if None in extents:
+            return None
+        if (offset := _output(lifting, [fit.raveled for fit in fits], 0)) is None:
+            return None
+        known = box.domain.sizes.scope
+        cells = readable([simplify_one(known, n) for n in extents if n is not None])
+        outputs = cut(tidied([offset], box.scope)[0], cells)
+        plain = simplify_all(box.scope, outputs)  # but a true cut reads best as it is
+        return self._layout([a if divisions(b) else b for a, b in zip(outputs, plain)], cells)
 
     def _extent(
         self, lifting: Lifting, output: Expr, axis: int, seen: Sequence[_Seen]
@@ -214,7 +242,9 @@ class _Search:
             for extent in (*[least[axis] * count for count in _SHORT], *_LONG):
                 shapes.append(replaced(short, axis, extent))
             others = math.prod(short) // short[axis]
-            largest.append(replaced(short, axis, min(room // 4 // others, _LONGEST) + 1))
+            longest = min(room // 4 // others, _LONGEST)
+            roundest = max([extent for extent in _MOST_DIVISIBLE if extent <= longest], default=1)
+            largest += [replaced(short, axis, extent) for extent in (roundest, longest + 1)]
         largest.append(tuple([n + k % 2 for k, n in enumerate(self._even_shape(_LARGE, 1))]))
         trials = filter(runs.allows, [*choose_sizes(guess), *map(runs.near, shapes)])
         listed = {runs.shape(sizes): sizes for sizes in trials}
@@ -287,6 +317,14 @@ class _Search:
         return error
 
 
+def _ends_in_a_cut(guess: Analysis) -> bool:
+    """Whether digits are divided by a size. Outputs that were fitted apart hide the one offset."""
+    last = lone_atom(guess.formula.outputs[-1]) if guess.formula.outputs else None
+    if last is None or last.op != MOD or not has_sizes(last.args[1:]):
+        return False
+    return any(atom.args and has_indices(atom.form) for atom in atoms_of(last.args[:1]))
+
+
 def _in_whole_words(count: int, words: Words) -> int:
     """How many elements there is room for in the words that hold `count`."""
     return int(words.count(count)) * words.width // words.bits
@@ -299,7 +337,12 @@ def _positions(outputs: Sequence[Expr], sizes: Trial, shape: Point) -> list[Any]
     return [np.broadcast_to(each, shape) for each in positions]
 
 
-def _outputs(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Iterator[Expr]:
+def _output(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Expr | None:
+    guesses = _guesses(lifting, fits, axis)
+    return next((each for each in guesses if all(fit.agrees(each, axis) for fit in fits)), None)
+
+
+def _guesses(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Iterator[Expr]:
     """Guesses for one output: from the lines of plain fusions, and then from the full search."""
     used = [
         k

@@ -25,7 +25,7 @@ import sympy
 
 from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, terms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, terms_of, uses
 from indexalg.inference.trials import Trial
 from indexalg.limits import MAX_LIFTING_WORK
 from indexalg.maps.analysis import Analysis
@@ -118,10 +118,19 @@ class Lifting:
                 return None
             total += stride * term
             self.meet(self.extent_of(total), stride)
-        if (start := self.length(list(map(constant_of, exprs)), sizes)) is None:
+        if (start := self._start(list(map(constant_of, exprs)), sizes)) is None:
             return None
         self.meet(self.extent_of(total + start))
         return total + start
+
+    def _start(self, values: Sequence[int], sizes: Sequence[Trial]) -> Expr | None:
+        """A length, or what padding in front adds to a logical extent."""
+        extents: list[Expr] = [0, *filter(uses, self._box.shape)]
+        for extent in extents:
+            ends = [value + evaluate([extent], (), at)[0] for value, at in zip(values, sizes)]
+            if (end := self.length(ends, sizes)) is not None:
+                return end - extent
+        return None
 
     def length(self, values: Sequence[int], sizes: Sequence[Trial]) -> Expr | None:
         """The plainest formula that is found to have these values at these sizes."""

@@ -228,10 +228,12 @@ def fit(sample: Sample, values: Any, extent: int) -> Expr | None:
 
 
 def _seams(line: Any, source: Expr) -> Iterator[tuple[Comparison, slice, slice]]:
-    """Even and odd; then before and after each of the rarest steps along the axis."""
+    """Even and odd; then before and after each of the rarest steps, and where a plain run ends."""
     yield compare(digit(source, 1, 2), "==", 0), slice(0, None, 2), slice(1, None, 2)
     _, kinds, counts = np.unique(np.diff(line), return_inverse=True, return_counts=True)
-    for seam in (np.argsort(counts[kinds], kind="stable")[:MAX_TRIED_SEAMS] + 1).tolist():
+    rarest = np.argsort(counts[kinds], kind="stable")[:MAX_TRIED_SEAMS] + 1
+    turns = np.flatnonzero(np.diff(kinds)) + 1
+    for seam in dict.fromkeys([*rarest.tolist(), *turns[:1].tolist(), *(turns[-1:] + 1).tolist()]):
         yield compare(source, "<", seam), slice(0, seam, 1), slice(seam, None, 1)
 
 

@@ -140,7 +140,7 @@ def recover(offsets: Any, cells: Point, as_found: bool = False) -> list[Expr]:
     """
     axes = [index(k) for k, extent in enumerate(offsets.shape) if extent > 1]
     units = [index(k) for k, extent in enumerate(offsets.shape) if extent == 1]
-    chosen = _plainest(offsets.squeeze(), cells, as_found) if axes else _cut(offsets.item(), cells)
+    chosen = _plainest(offsets.squeeze(), cells, as_found) if axes else cut(offsets.item(), cells)
     outputs = substitute(chosen, for_indices(axes))
     # An axis of one element goes to an axis of one cell, as a person would write it.
     return [units.pop(0) if n == 1 and units else each for each, n in zip(outputs, cells)]
@@ -191,15 +191,16 @@ def _with_tables(offsets: Any, cells: Point, known: Sequence[Expr]) -> Iterator[
     if _are_small(parts := _parts_of(offsets)):
         yield _sum_of_parts(parts, cells)
     if _are_small(parts) or offsets.ndim == 1:
-        yield _cut(_sum_of_parts(parts, (math.prod(cells),))[0], cells)
+        yield cut(_sum_of_parts(parts, (math.prod(cells),))[0], cells)
 
 
 def _are_small(parts: Sequence[DigitGroup]) -> bool:
     return all(part.offsets.size <= MAX_ENUMERATED for part in parts)
 
 
-def _cut(offset: Expr, cells: Point) -> list[Expr]:
-    return [digit(offset, math.prod(cells[k + 1 :]), n) for k, n in enumerate(cells)]
+def cut(offset: Expr, cells: Sequence[Expr]) -> list[Expr]:
+    """The position in the shape `cells` of an offset that lies within it."""
+    return [digit(offset, math.prod(cells[k + 1 :]), n if k else None) for k, n in enumerate(cells)]
 
 
 def tidied(outputs: Sequence[Expr], scope: Scope) -> Sequence[Expr]:

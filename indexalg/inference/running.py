@@ -82,8 +82,18 @@ class Runs:
         if self.allows(sizes):
             self._assume(self._divisibility())
         if self.allows(sizes):
-            self._bounds.append(self._bound_against(self.shape(sizes)))
+            if (bound := self._bound_against(self.shape(sizes))) is not None:
+                self._bounds.append(bound)
+            else:  # a shorter step ran only by chance
+                self._steps |= {k: self._start[k] for k, step in self._steps.items() if step > 1}
             self._assume(self._divisibility())
+        if self.allows(sizes):
+            _, error = self._failed[self.shape(sizes)]
+            raise IndexAlgError(
+                f"at {sizes_text(sizes)}, {error}. It works at "
+                f"{sizes_text(self._ran[self._start])}, and no multiple or bound tells such sizes "
+                "apart; give the condition in the shape or in assume="
+            ) from error.__cause__
         return None
 
     def confirms(self, sizes: Trial, predicted: Probed) -> bool:
@@ -199,7 +209,7 @@ class Runs:
         remainder = apply(MOD, scaled_down(extent, common), tile // common)
         return Comparison(simplify_one(self._given.domain.sizes.scope, remainder), "==")
 
-    def _bound_against(self, failed: Point) -> Claim:
+    def _bound_against(self, failed: Point) -> Claim | None:
         """Go from the start to `failed`, one axis at a time, and bisect the step that fails."""
         shape = self._start
         for axis in self.axes:
@@ -217,15 +227,11 @@ class Runs:
         bound = compare(self.box.shape[axis], "<=" if is_upper else ">=", edge)
         if is_upper:
             self._runs(at(1 << failed[axis].bit_length()))  # it may just need a power of two
-        sizes, error = self._failed[failed]
+        sizes, _ = self._failed[failed]
         runs = filter(self.allows, self._ran.values())
         is_alone = is_upper and edge == self._start[axis]  # it may be tied to another extent
         if is_alone or holds_at([bound], sizes) or not all(holds_at([bound], r) for r in runs):
-            raise IndexAlgError(
-                f"at {sizes_text(sizes)}, {error}. It works at "
-                f"{sizes_text(self._ran[self._start])}, and no multiple or bound tells such sizes "
-                "apart; give the condition in the shape or in assume="
-            ) from error.__cause__
+            return None
         return bound
 
 

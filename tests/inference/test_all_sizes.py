@@ -52,6 +52,7 @@ def conditions(layout):
         (lambda x: np.pad(x, 2).ravel(), "(K + 4)*i + j + 2*K + 10"),
         (lambda x: padded(x.T.ravel(), 5).reshape(-1, 5), "(N*j + i)//5, (N*j + i) % 5"),
         (lambda x: np.hstack([x[:, ::2], x[:, 1::2]]), "i, ((K + 1)//2)*(j % 2) + j//2"),
+        (lambda x: padded(x[:, ::-1], 1, 16)[:, ::-1], "i, j - K + 16*((K + 15)//16)"),
         (np.rot90, "K - 1 - j, i"),
         (np.fft.fftshift, "(i + N//2) % N, (j + K//2) % K"),
     ],
@@ -61,6 +62,36 @@ def test_a_packer_of_every_shape(packer, formula):
     assert str(layout.index_map) == f"lambda i, j: [{formula}]"
     assert not conditions(layout)
     assert_packs_alike(layout, packer, [(1, 1), (3, 77), (301, 43), (531, 389)])
+
+
+def swizzled_scales(x):
+    whole = padded(x, 128, 4)
+    return whole.reshape(len(whole) // 128, 4, 32, -1, 4).swapaxes(1, 3).reshape(whole.shape)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "packer",
+    [
+        swizzled_scales,
+        lambda x: x.reshape(len(x) // 16, 16, x.shape[1] // 16, 16).swapaxes(1, 2).reshape(x.shape),
+        lambda x: x.reshape(-1, 8, 8).swapaxes(1, 2).reshape(x.shape),
+        lambda x: x.reshape(32, len(x) // 64, 2, -1).swapaxes(1, 2).reshape(x.shape),
+    ],
+)
+def test_a_packer_that_reshapes_its_tiles_back(packer):
+    layout = ia.infer(packer, NK)
+    assert layout.is_injective
+    assert_packs_alike(layout, packer, [(64, 16), (448, 176)])
+
+
+@pytest.mark.slow
+def test_a_packer_that_moves_only_the_start_of_a_row():
+    def packer(x):
+        return np.hstack([x[:, :32:2], x[:, 1:32:2], x[:, 32:]])
+
+    layout = ia.infer(packer, NK, assume="K >= 32")
+    assert_packs_alike(layout, packer, [(1, 32), (3, 1077)])
 
 
 def test_extents_may_be_numbers_and_formulas():
@@ -165,6 +196,7 @@ def test_another_condition_must_be_given(condition, assume):
         lambda n, k: n > 1000,
         lambda n, k: n % 2 == 1,
         lambda n, k: k % 128 == 0,
+        lambda n, k: k % 320 == 0,
         lambda n, k: n == k,
         lambda n, k: n == 3,
         lambda n, k: n * k > 500_000,
