@@ -257,8 +257,8 @@ def _greatest(domain: Domain, expr: Expr) -> Expr | None:
         top = _at_last_iteration(domain, expr)
     if top is None and (multiples := multiples_of(domain)) is not None:
         top = _at_points(multiples.domain, *multiples.into([expr]))
-        return None if top is None else multiples.back([top])[0]
-    return top
+        top = None if top is None else multiples.back([top])[0]
+    return _in_two_periods(domain, expr) if top is None else top
 
 
 def _at_points(domain: Domain, expr: Expr) -> Expr | None:
@@ -320,6 +320,32 @@ def _at_last_iteration(domain: Domain, expr: Expr) -> Expr | None:
             if fits and _is_bound(domain, expr, top) and is_proved(domain, is_reached):
                 return top
     return None
+
+
+def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
+    """`i % h` may be divided by the length of its own period. All but the last are then alike."""
+    sizes, rank = domain.sizes_with_points(), len(domain.stops)
+    divisors = [atom.args[1] for atom in atoms_of([expr]) if atom.op in (DIV, MOD)]
+    periods = [atom for atom in atoms_of(divisors) if atom.op == DIV and is_index(atom.args[0])]
+    if len(periods) != 1 or domain.where or has_indices(periods[0].args[1]):
+        return None
+    (source, whole), (axis,) = periods[0].args, positions(periods[0].uses)
+    if domain.starts[axis] or not sizes.proves(whole - 1):
+        return None
+    stop, last = domain.stops[axis], floordiv(sizes, domain.stops[axis] - 1, whole)
+
+    def in_period(number: Expr, extent: Expr, count: Expr = 1) -> tuple[Domain, Expr]:
+        stops = [*domain.stops[:axis], extent, *domain.stops[axis + 1 :], count]
+        part = domain.with_box([*domain.starts, 0], stops)
+        digits = {periods[0]: number, index_atom(axis): number * whole + source}
+        digits |= dict.fromkeys(terms_of(apply(MOD, source, whole)), source)
+        return part, shortest(part.scope(), pruned(part.scope(), *substitute([expr], digits)))
+
+    if rank in positions(uses(in_period(index(rank), whole, last)[1])):
+        return None
+    ends = in_period(0, minimum(sizes, whole, stop)), in_period(last, stop - last * whole)
+    first, final = [_greatest(*each) for each in ends]
+    return None if first is None or final is None else shortest(sizes, maximum(sizes, first, final))
 
 
 def _is_bound(domain: Domain, expr: Expr, top: Expr) -> bool:

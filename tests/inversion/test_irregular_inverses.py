@@ -87,6 +87,20 @@ def test_a_ragged_map_is_shown_to_fit_its_shape_without_z3(outputs, shape, exact
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("shards", "parts"), [(2, 3), (3, 3), ("P", 2)])
+def test_a_shard_of_an_uneven_shard_has_its_exact_shape(shards, parts):
+    whole = f"((n + {shards} - 1) // {shards})"
+    part = f"((min({whole}, n - i // {whole} * {whole}) + {parts} - 1) // {parts})"
+    text = f"lambda i: [i // {whole}, i % {whole} // {part}, i % {whole} % {part}]"
+    layout = ia.Layout(text, ["n"])
+    shape, inverse = str(layout.transformed_shape), str(layout.inverse)
+    for sizes in [{"n": n, "P": count} for n in range(1, 30) for count in (1, 4)]:
+        cells = list(map(eval(text, sizes), range(sizes["n"])))
+        assert eval(shape, sizes) == tuple(np.max(cells, axis=0) + 1)
+        assert [eval(inverse, sizes)(*cell)[0] for cell in cells] == list(range(sizes["n"]))
+
+
 def test_a_middle_digit_that_is_cut_unevenly_is_inverted_by_a_table():
     digit = "(i // 4 % 4)"
     text = f"lambda i: [i // 16, {digit} % 3 + min({digit} % 3, 1) + {digit} // 3, i % 4]"
