@@ -22,6 +22,8 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import sympy
+
 from indexalg.algebra.domain.sizes import holds_at
 from indexalg.algebra.prove.promises import drawn
 from indexalg.errors import IndexAlgError
@@ -203,8 +205,9 @@ class Trials:
         """So many elements on all axes, on two or on one; or so large a pitch, offset or pool."""
         axes = list(self._size_of_axis)
         for long in dict.fromkeys([tuple(axes), *itertools.combinations(axes, 2), *zip(axes)]):
-            extent = math.ceil(_PAST_32_BITS ** (1 / max(len(long), 1)))
-            yield self.with_extents({**self._small, **{axis: extent + axis for axis in long}})
+            least = math.ceil(_PAST_32_BITS ** (1 / max(len(long), 1)))
+            primes = {axis: sympy.nextprime(least, axis + 1) for axis in long}  # ragged in any tile
+            yield self.with_extents(self._small | primes)
         for name in self._offsets:
             yield self._allowed({**self.with_extents(self._small), name: _PAST_32_BITS})
 

@@ -83,6 +83,17 @@ def _column_major(values: Any, make: ArrayFunction) -> Any:
     return turned
 
 
+def _channels_last(values: Any, make: ArrayFunction) -> Any:
+    turned = make(np.moveaxis(values, min(1, values.ndim - 1), -1).copy())
+    for axis in reversed(range(2, values.ndim)):
+        turned = turned.swapaxes(axis - 1, axis)
+    return turned
+
+
+def _later(values: Any, make: ArrayFunction) -> Any:
+    return make(np.concatenate([np.flip(values), values]))[len(values) :]
+
+
 def _with_gaps(values: Any, make: ArrayFunction) -> Any:
     return make(np.stack([values, np.flip(values)], -1))[..., 0]
 
@@ -99,6 +110,8 @@ def _backwards(values: Any, make: ArrayFunction) -> Any:
 # Views that equal `make(values)`. Code that ignores their strides still reads within their memory.
 _STRIDED = {
     "in column-major order": _column_major,
+    "with its second axis innermost": _channels_last,
+    "that starts partway into its memory": _later,
     "with a gap after each element": _with_gaps,
     "that is a slice of a wider one": _sliced,
     "with a negative stride": _backwards,

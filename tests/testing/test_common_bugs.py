@@ -52,6 +52,28 @@ def test_tensors_that_are_not_contiguous():
         assert_round_trip(FLAT, pack=lambda x: x.as_strided([24], [1]), dtype=torch.int32)
 
 
+def test_a_tensor_that_starts_partway_into_its_storage():
+    import torch
+
+    with fails("given: an array that starts partway into its memory"):
+        options = {"pack": lambda x: x.contiguous().as_strided([24], [1], 0), "dtype": torch.int32}
+        assert_round_trip(FLAT, **options)
+
+
+def test_a_packer_that_takes_any_dense_array_for_row_major():
+    def pack(x):
+        return x.ravel("C" if x.flags.f_contiguous else "K").reshape(x.shape)
+
+    with fails("given: an array with its second axis innermost"):
+        assert_round_trip(ia.Layout("n, c, h, w -> n, c, h, w", (2, 3, 4, 5)), pack=pack)
+
+
+def test_a_padding_predicate_that_wraps():
+    tiles = ia.Layout("i -> i // 4, i % 4", ["n"])
+    with fails("padding"):
+        assert_round_trip(tiles, padding=lambda a, b, n: (4 * a + b) % 2**32 >= n)
+
+
 @pytest.mark.parametrize("name", ["pack", "unpack"])
 def test_a_function_that_changes_its_input(name):
     def flip_in_place(x):
