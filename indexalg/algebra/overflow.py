@@ -21,6 +21,7 @@ from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.conditions import TRUE, Claim, Comparison, conjunction, disjunction, tidied
 from indexalg.expr.form import Expr, lone_atom
 from indexalg.expr.from_text import TextReader, is_claim
+from indexalg.expr.from_tvm import TvmReader, is_tvm_claim, tvm_kind
 from indexalg.expr.operators import INDEX, SIZE
 from indexalg.expr.printing import claim_text
 from indexalg.expr.reader import ExprLike, Reader
@@ -40,7 +41,7 @@ def find_overflow(
     Args:
         expr: An expression or a claim. Each name, constant and operation in it must fit, apart from
             those that an `if`, an `and`, an `or` or a chain of comparisons skips. A sympy
-            expression is read as it prints.
+            expression is read as it prints, and one of TVM's node by node.
         ranges: A dict from each index to its extent or `Range`, as for `prove`.
         dtype: A signed or an unsigned integer dtype.
         assume: A condition on the sizes and indices, such as "m * n < 2**31", or a list of them.
@@ -61,13 +62,22 @@ def find_overflow(
     question = _Overflow(expr, ranges, assume)
     with question:
         question.check_claim_is_defined()
+        is_tree = tvm_kind(expr) is not None
+        values = _nodes(expr, question.reader) if is_tree else _values(question.text_reader)
         inputs: list[Claim] = []
         results: list[Claim] = []
-        for value, guard in dict.fromkeys(_values(question.text_reader)):
+        for value, guard in dict.fromkeys(values):
             outside = [Comparison(value - most - 1), Comparison(least - 1 - value)]
             is_input = (atom := lone_atom(value)) is not None and atom.op in (INDEX, SIZE)
             (inputs if is_input else results).extend(conjunction([guard, c]) for c in outside)
-        witness = _witness(question.domain, disjunction(inputs), disjunction(results))
+        try:
+            witness = _witness(question.domain, disjunction(inputs), disjunction(results))
+        except UndecidedError as error:
+            for name in question.domain.sizes.tables:
+                error.add_line(
+                    f"bound the shape of {name} in assume=, or its positions may overflow"
+                )
+            raise
     return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
 
 
@@ -112,6 +122,15 @@ def _ends_of(dtype: Any) -> tuple[int, int]:
     if not re.fullmatch(r"u?int(8|16|32|64)", name):
         raise IndexAlgError(f"dtype must be an integer dtype such as 'int32', not {quoted(dtype)}")
     return int(np.iinfo(name).min), int(np.iinfo(name).max)
+
+
+def _nodes(tree: Any, outer: Reader) -> list[_Value]:
+    """TVM keeps an expression as it was written, which our own form of it does not."""
+    reader = TvmReader(outer.variables, outer.indices)
+    (reader.claim if is_tvm_claim(tree) else reader.expr)(tree)
+    if reader.may_skip:
+        raise IndexAlgError("this may skip some of TVM's nodes; ask about each side, or give text")
+    return [_Value(value, TRUE) for value in reader.values.values()]
 
 
 def _values(reader: TextReader) -> Iterator[_Value]:

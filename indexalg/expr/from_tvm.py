@@ -92,12 +92,13 @@ class TvmReader:
         self._indices = indices
         self._binary = {**_BINARY, "Mul": multiply}
         self.values: dict[Any, Expr] = {}  # of the nodes that are read, which hash by identity
+        self.may_skip = False  # whether some of them are computed only under a condition
 
     def expr(self, node: Any) -> Expr:
         if tvm_kind(node) == "IterVar":
             node = node.var
         if tvm_kind(node) == "IntImm" and not is_tvm_claim(node):
-            return int(node.value)
+            return self.values.setdefault(node, int(node.value))
         if _type_of(node) not in _INDEX_TYPES:
             raise _wrong_type(node)
         if node not in self.values:
@@ -115,6 +116,7 @@ class TvmReader:
         if kind == "Select":
             return self._branch(node.condition, node.true_value, node.false_value)
         if _is_call(node, "if_then_else"):
+            self.may_skip = True
             return self._branch(*node.args)
         if kind == "Cast" and is_tvm_claim(node.value):
             return branch(self.claim(node.value), 1, 0)
@@ -138,6 +140,7 @@ class TvmReader:
         if kind in RELATIONS:
             return compare(self.expr(node.a), RELATIONS[kind], self.expr(node.b))
         if kind in _JUNCTIONS:
+            self.may_skip |= kind in ("And", "Or")
             return _JUNCTIONS[kind]([self.claim(node.a), self.claim(node.b)])
         if kind in ("Not", "BitwiseNot"):
             return self.claim(node.a).negated()

@@ -104,6 +104,18 @@ def test_other_spellings():
     assert ia.find_overflow("divmod(i * i, 7)[1]", {"i": 13}, dtype="int8") == {"i": 12}
 
 
+def test_tvm_is_read_node_by_node():
+    from tvm import tirx
+
+    i, j = tirx.Var("i", "int32"), tirx.Var("j", "int32")
+    witness = ia.find_overflow(i + j - j, {i: 2**31 - 1, j: 2**31 - 1})
+    assert witness["i"] + witness["j"] >= 2**31
+    near = range(2**20, 2**20 + 2)
+    assert ia.find_overflow((i - j) * 65536, {i: near, j: near}) is None
+    with pytest.raises(ia.IndexAlgError, match="may skip"):
+        ia.find_overflow(tirx.if_then_else(i < 4, i * j, 0), {i: 8, j: 8})
+
+
 def test_bad_arguments():
     with pytest.raises(ia.IndexAlgError, match="integer dtype"):
         ia.find_overflow("i", {"i": 4}, dtype="float32")
