@@ -168,7 +168,8 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
                 for name, value in before.sizes.items():
                     (values if type(value) is int else traced)[name] = value
             if not (tables or traced):
-                return layout_of(bound(analysis, values, reader.symbols), self._words)
+                made = bound(analysis, values, reader.symbols)
+                return assembled(Layout, made, self._words, self._itemsize)
             is_traced = bool(traced) or any(map(library_tracing, tables.values()))
             # With a table at each step of a server, nothing may be derived for its numbers.
             numbers = {name: n for name, n in values.items() if type(n) is int and not is_traced}
@@ -257,7 +258,8 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
         return layout_text(self._analysis, self._words)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickle, (self._map, *pickled(self._analysis, self._words))
+        state = {"_itemsize": self._itemsize} if self._itemsize else None
+        return _unpickle, (self._map, *pickled(self._analysis, self._words)), state
 
 
 class _Deferred(Layout):

@@ -272,7 +272,7 @@ def test_views_of_two_dtypes_overlap_as_their_bytes_do():
     halves = floats.view("uint16")
     for row, start, step in itertools.product(range(3), range(0, 24, 5), (1, 8)):
         first, second = ia.Layout.from_array(floats)[row, ::2], halves.reshape(-1)[start::step]
-        witness = first.find_overlap(ia.Layout.from_array(second))
+        witness = first.find_overlap(pickle.loads(pickle.dumps(ia.Layout.from_array(second))))
         assert (witness is not None) == np.shares_memory(floats[row, ::2], second)
 
 
