@@ -27,7 +27,16 @@ from indexalg.algebra.simplify.rewriting import readable, simplify_all, simplify
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import digit, for_sizes, substitute
 from indexalg.expr.evaluate import evaluate, evaluate_arrays
-from indexalg.expr.form import Expr, atoms_of, divisions, has_indices, has_sizes, lone_atom
+from indexalg.expr.form import (
+    Expr,
+    atoms_of,
+    constant_of,
+    divisions,
+    has_indices,
+    has_sizes,
+    linear,
+    lone_atom,
+)
 from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
 from indexalg.index_map import index_map_of
@@ -338,8 +347,17 @@ def _positions(outputs: Sequence[Expr], sizes: Trial, shape: Point) -> list[Any]
 
 
 def _output(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Expr | None:
-    guesses = _guesses(lifting, fits, axis)
+    guesses = itertools.filterfalse(_hides_digits, _guesses(lifting, fits, axis))
     return next((each for each in guesses if all(fit.agrees(each, axis) for fit in fits)), None)
+
+
+def _hides_digits(output: Expr) -> bool:
+    """`M*i % (32*M - 1)` swaps two digits of `i`, but nothing can be proved of it."""
+    remainders = [atom.args for atom in atoms_of([output]) if atom.op == MOD]
+    return any(
+        has_sizes([modulus]) and constant_of(modulus) < 0 and set(linear(x)[0].values()) - {1, -1}
+        for x, modulus in remainders
+    )
 
 
 def _guesses(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Iterator[Expr]:
