@@ -22,7 +22,7 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.budget import PublicCall, budgeted
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import branch, for_sizes, substitute
+from indexalg.expr.arithmetic import apply, branch, for_sizes, substitute
 from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, comparisons_of, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index, size, size_names
@@ -87,6 +87,11 @@ class Question(PublicCall):
         if self._has_claim:  # a counterexample gives each name a value, even one that cancels
             written = {*self.reader.sizes_read, *self.reader.symbols, *self.reader.variables}
             exprs += map(size, sorted(written.difference(self.names)))
+            exprs += [  # and a table that a size belongs to has its say
+                apply(table.lookup, *[0] * len(table.shape))
+                for table in self.reader.tables.values()
+                if not written.isdisjoint(size_names(table.exprs))
+            ]
         return Domain.of(self.spans, exprs, self.reader.symbols, condition)
 
     @property

@@ -63,7 +63,8 @@ class _Library(NamedTuple):
     dense: str  # copies only an array whose order is not row-major
     nonzero: str
     integers: str  # the types of a size that is taken as it is
-    changes_pad: str  # whether the array's integers would wrap `$pad_value` or cut it short
+    is_inexact: str  # whether the array holds anything but plain integers
+    changes_pad: str  # whether the array's dtype would wrap `$pad_value`, cut it or overflow
 
 
 _NUMPY = _Library(
@@ -79,8 +80,10 @@ _NUMPY = _Library(
     dense="$xp.ascontiguousarray($array)",
     nonzero="nonzero()",
     integers="$int",
-    changes_pad='$array.dtype.kind in "biu" and $xp.asarray($pad_value).astype($array.dtype)'
-    " != $pad_value",
+    is_inexact='$array.dtype.kind not in "biu"',
+    changes_pad="$xp.asarray($pad_value).astype($array.dtype) != $pad_value"
+    ' if $array.dtype.kind in "biu" else $array.dtype.char in "ef"'
+    " and $xp.finfo($array.dtype).max < $xp.fabs($pad_value * 1.0) < $xp.inf",
 )
 _TORCH = _Library(
     module="torch",
@@ -95,6 +98,7 @@ _TORCH = _Library(
     dense="$array.contiguous()",
     nonzero="nonzero(as_tuple=True)",
     integers="($int, $xp.SymInt)",
+    is_inexact="$array.is_floating_point() or $array.is_complex()",
     changes_pad="$pad_value and not ($array.is_floating_point() or $array.is_complex())"
     " and $xp.as_tensor($pad_value).to($array.dtype).item() != $pad_value",
 )
@@ -259,6 +263,11 @@ class _Function:
             self._regroup("from_words", source.shape[-1], source.words, "")
             if not source.words.is_signed and not target.words:
                 self._assign("$array.$cast($xp.uint8)")
+        elif target.words:
+            message = f'"{self._array} must hold integers"'
+            self._refuse_if(module.filled(self._library.is_inexact), message)
+        if target.is_padded:
+            self._add("$pad_value = 0 if $pad_value is None else $pad_value")
         if target.is_padded and target.words:  # it need only fit the bits, which is checked later
             self._add(f"if {self._library.changes_pad}:")
             self._add("    $array = $array.$cast($xp.float32)")
@@ -324,7 +333,8 @@ class _Function:
             self._refuse_if(f"{name}.ndim != {len(shape)}", f'"{name} must have rank {len(shape)}"')
         optional = self._solve_sizes(shapes)
         # An array may be empty, though a layout assumes by default that it is not.
-        filled = [Comparison(extent - 1) for extent in copy.logical.shape]
+        sides = [copy.logical, *[side for side in (copy.source, copy.target) if side.where]]
+        filled = [Comparison(extent - 1) for side in sides for extent in side.shape]
         given = [
             c for side in (copy.source, copy.target) if side.layout for c in side.layout.condition
         ]

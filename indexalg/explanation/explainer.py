@@ -26,8 +26,9 @@ from indexalg.explanation.steps import Explanation, Steps
 from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_in
 from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, node
 from indexalg.expr.latex import mapping_latex
-from indexalg.expr.operators import DIV, INDEX, MOD
+from indexalg.expr.operators import DIV, INDEX, ISQRT, MOD
 from indexalg.expr.printing import abbreviated, map_text
+from indexalg.expr.tables import TableOperator
 from indexalg.inversion.collisions import Collision
 from indexalg.inversion.state import Fact, Requirement, is_given, needed_for, output_number
 from indexalg.iterators.digit_map import DigitMap
@@ -200,6 +201,11 @@ class _Reasons:
                     quotient = equation(quotient, show(most))
                 return say("{} is at most {}, giving {}", show(atom.args[0]), show(top), quotient)
             return say("the bounds of {}, divided", show(atom.args[0]))
+        if isinstance(atom.op, TableOperator):
+            source = "entries" if atom.op.is_known else "promises"
+            return say(f"by the table's {source}, it is at most {{}}", self._size(most))
+        if atom.op == ISQRT:
+            return say("the bounds of {}, rooted", show(atom.args[0]))
         return say("it may set any bit of either operand, so it is at most {}", self._size(most))
 
     def _whole_stride(

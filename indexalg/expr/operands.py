@@ -14,6 +14,7 @@ from indexalg.expr.branches import merged
 from indexalg.expr.conditions import Claim, Comparison, compare, conjunction, disjunction
 from indexalg.expr.form import Expr, Form, node
 from indexalg.expr.from_text import Binary
+from indexalg.expr.intervals import EVERYTHING
 from indexalg.expr.operators import AND, DIV, MAX, MOD, OR, XOR, Operator
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols
@@ -298,7 +299,8 @@ class Tracer(Reader):
 
 def _outcomes(expr: Form, test: Comparison, taken: Sequence[Comparison]) -> set[bool]:
     """What `test` of `expr` can give after earlier tests of the same sum, as in a row of `elif`."""
-    (least, most), excluded = Intervals({}).interval(expr), set()
+    entries = {atom: EVERYTHING for atom in expr.terms if not atom.op.is_known}  # may mark no slot
+    (least, most), excluded = Intervals(entries).interval(expr), set()
     signs = {expr - expr.const: 1, expr.const - expr: -1}
     for earlier, relation in taken:
         if isinstance(earlier, Form) and (sign := signs.get(earlier - earlier.const)):

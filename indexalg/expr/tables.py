@@ -2,7 +2,8 @@
 
 A table is *declared* with promises in place of entries, which come at run time. To the algebra its
 entries are then as unknown as a size is. They are given as a size's value is, under its name, and
-that makes it a constant table.
+that makes it a constant table. It has a third operator, a *peek*: a lookup of which nothing is
+promised, for the test `slots[i] >= 0` by which a condition skips the entries that mark no slot.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import ascii_lowercase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -79,6 +80,7 @@ class TableOperator(Operator):
     """Its spellings have `$table` where the entries stand, or a name for them."""
 
     table: Table
+    role: str  # the attribute of the table that it is
 
     @property
     def is_known(self) -> bool:  # type: ignore[override]
@@ -90,10 +92,10 @@ class TableOperator(Operator):
 
     def given(self, values: Mapping[Any, Any]) -> Operator:
         table = self.table if self.is_known else self.table.given(values)
-        return table.lookup if is_lookup(self) else table.search
+        return cast(Operator, getattr(table, self.role))
 
     def __reduce__(self) -> Any:
-        return getattr, (self.table, "lookup" if is_lookup(self) else "search")
+        return getattr, (self.table, self.role)
 
 
 class Declaration(NamedTuple):
@@ -140,7 +142,15 @@ class Table:
             triton=Helper("table", (_TRITON_LOOKUP_STEP,)),
             inline_c=subscripts,
             table=self,
+            role="lookup",
         )
+
+    @lazy
+    def peek(self) -> TableOperator:
+        if self.declaration is None:
+            return self.lookup
+        symbol = f"peek {self.digest}"
+        return replace(self.lookup, symbol=symbol, interval=lambda *_: EVERYTHING, role="peek")
 
     @lazy
     def entries(self) -> Any:
@@ -197,6 +207,7 @@ class Table:
             triton=Helper("bisect", (_TRITON_SEARCH_STEP,)),
             inline_c="($table <= $a)",  # summed over the entries
             table=self,
+            role="search",
         )
 
     def _at(self, *position: Any) -> Any:
@@ -250,7 +261,11 @@ def _as_tuples(rows: list[Any]) -> tuple[Any, ...]:
 
 
 def is_lookup(op: Kind) -> bool:
-    return isinstance(op, TableOperator) and op is op.table.lookup
+    return isinstance(op, TableOperator) and op.role != "search"
+
+
+def is_peek(op: Kind) -> bool:
+    return isinstance(op, TableOperator) and op.role == "peek"
 
 
 def tables_in(exprs: Iterable[Expr]) -> list[Table]:
@@ -291,7 +306,7 @@ def end_of(op: Kind) -> Expr | None:
         return None
     if not is_lookup(op):
         return declaration.shape[0]
-    return None if declaration.below is None else declaration.below - 1
+    return None if declaration.below is None or is_peek(op) else declaration.below - 1
 
 
 _LIVING: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.budget import attempt, depth_limited
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.branches import whole_branch
@@ -25,7 +24,7 @@ from indexalg.inversion.collisions import Access, rises_in_order
 from indexalg.layout.facts import LayoutFacts
 from indexalg.limits import MAX_CORNER_ORDERS
 from indexalg.maps.analysis import Analysis
-from indexalg.nests.nest import Nest, all_loops, reordered, restated
+from indexalg.nests.nest import Nest, all_loops, always_defined, reordered
 from indexalg.nests.statements import Block, Guard, Loop, Program, program_of, with_points
 
 # What the text calls, and where each comes from if a size has taken its name.
@@ -141,7 +140,7 @@ def _over_indices(analysis: Analysis) -> Contents | None:
     with contextlib.suppress(IndexAlgError), attempt(1 / 2, is_extra=True):
         for order in filter(functools.partial(rises_in_order, access), orders):
             box = domain.with_box(domain.starts, domain.stops).scope()
-            where = restated(domain.where, defined_everywhere(exprs_of(domain.where), box))
+            where = always_defined(domain.where, box)
             nest = Nest(domain.extents, (*analysis.outputs, *all_loops(rank)), where)
             program = program_of(reordered(nest, order), domain.sizes.scope)
             block = with_points(program.block, len(analysis.outputs))

@@ -13,6 +13,7 @@ import numpy as np
 from indexalg.algebra.domain.deciding import check_is_consistent, check_lookups
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Span
+from indexalg.algebra.prove.promises import with_peeks
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
@@ -24,7 +25,7 @@ from indexalg.expr.arithmetic import (
     substituted,
     substituted_claim,
 )
-from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
+from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of, mapped
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Atom, Expr, index, size_names
 from indexalg.expr.printing import claim_text, point_text
@@ -72,6 +73,8 @@ class Analysis:
         where: Sequence[Claim] = (),
     ) -> None:
         taken = [*size_names(exprs_of(where)), *declared_in(exprs_of(where))] if where else []
+        if where and declared_in(exprs_of(where)):
+            where = [mapped(claim, lambda each: with_peeks(each, Scope({}))) for claim in where]
         if not set(formula.names).isdisjoint(taken):
             formula = formula.with_names_apart_from(taken)  # in text, one name cannot be both
         self.formula = formula
@@ -356,6 +359,8 @@ class Analysis:
     def padding_count(self) -> Expr:
         self.check_cells_are_distinct()
         spare = self.cells.count - self.domain.count
+        if isinstance(spare, int) and spare < 0:
+            raise IndexAlgError(f"no entries of {', '.join(self.tables)} keep their promises here")
         if isinstance(spare, int):
             return spare
         return (

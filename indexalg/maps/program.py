@@ -27,7 +27,7 @@ from indexalg.expr.evaluate import sum_at
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom, size, size_atom
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, SIZE, Kind, Operator
-from indexalg.expr.tables import TableOperator, end_of, is_lookup
+from indexalg.expr.tables import TableOperator, end_of, is_lookup, is_peek
 
 Values = Mapping[str, Any]  # of sizes and declared tables, by name
 
@@ -177,7 +177,8 @@ class Reach:
             if isinstance(atom.op, TableOperator) and not atom.op.is_known:
                 end = end_of(atom.op)
                 most = largest_open_entry(bits) if end is None else known.interval(end)[1]
-                ends[atom] = 0, sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
+                most = sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
+                ends[atom] = -most if is_peek(atom.op) else 0, most
         reach = magnitude(known, self._program.exprs)
         return reach.is_bounded and reach.fits(bits)
 

@@ -32,8 +32,8 @@ from indexalg.expr.conditions import (
     holds,
     tidied,
 )
-from indexalg.expr.form import Expr, atoms_of, positions, size_names, uses_of_all
-from indexalg.expr.printing import tuple_text
+from indexalg.expr.form import Expr, atoms_of, positions, uses_of_all
+from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import (
     Declaration,
     Table,
@@ -41,6 +41,7 @@ from indexalg.expr.tables import (
     declared_in,
     integer_entries,
     is_lookup,
+    is_peek,
     table_of,
 )
 from indexalg.lazy import lazy
@@ -66,8 +67,11 @@ class TableBinding:
         self.tables = {name: _copied(declared.tables[name], each) for name, each in tables.items()}
         shapes = self._shapes = tuple([(name, each.shape) for name, each in self.tables.items()])
         self.sizes, self._bounds, are_allowed = _from_shapes(declared, tuple(sizes.items()), shapes)
+        self._kept = self.tables  # with entries that keep the promises in place of any others
         if doubts := [name for name in self.tables if self._is_in_doubt(name)]:
-            self.tables |= {name: self._without_rubbish(name) for name in doubts}
+            self._kept = self.tables | {name: self._without_rubbish(name) for name in doubts}
+            marked = {name: self.tables[name] for name in _peeked_at(declared) if name in doubts}
+            self.tables = self._kept | marked
         self._keeps_assumptions = are_allowed and self._meets_conditions(self.sizes)
         if not self._keeps_assumptions:
             _ = self.analysis  # refuses, unless it is only an extent that is 0
@@ -113,7 +117,7 @@ class TableBinding:
             return self._keeps_assumptions
         _, bounds, are_allowed = _from_shapes(self.declared, tuple(sizes.items()), self._shapes)
         for name, below in bounds.items():
-            (declaration, known), entries = self._promises(name), self.tables[name]
+            (declaration, known), entries = self._promises(name), self._kept[name]
             if below is not None and known is None and entries.max(initial=-1) >= below:
                 raise IndexAlgError(breach(declaration._replace(distinct=False), entries, below))
         return are_allowed and self._meets_conditions(sizes)
@@ -131,7 +135,7 @@ class TableBinding:
     def analysis(self) -> Analysis:
         """The layout with constant tables. It keeps what was proved for all entries."""
         needs: Condition = []
-        for name, entries in self.tables.items():
+        for name, entries in self._kept.items():
             declaration, _ = self._promises(name)
             needs += [Comparison(a - b, "==") for a, b in zip(declaration.shape, entries.shape)]
             if declaration.below is not None and entries.size:
@@ -263,16 +267,25 @@ def _reads_of(declared: Analysis, table: Table) -> list[Read] | None:
     for lookup in atoms_of(exprs):
         if not isinstance(lookup.op, TableOperator) or lookup.op.table is not table:
             continue
+        if is_peek(lookup.op):
+            continue
         if not is_lookup(lookup.op):
             return None
         is_met = met_where(exprs, lambda atom: TRUE if atom is lookup else FALSE)  # noqa: B023
         asked = [*lookup.args, *exprs_of([is_met])]
         used = positions(uses_of_all(asked))
         extents = [n if axis in used else 1 for axis, n in enumerate(declared.shape)]
-        needs = [*size_names([*asked, *extents]), *declared_in([*asked, *extents])]
+        needs = [atom.name for atom in atoms_of([*asked, *extents]) if atom.name]
+        needs += declared_in([*asked, *extents])
         program = Program(asked)
         reads.append(Read(program, Reach(program, extents, declared.scope), is_met, extents, needs))
     return reads
+
+
+def _peeked_at(declared: Analysis) -> set[str]:
+    """The tables in which the condition looks for marks, such as -1, which must then stay."""
+    peeks = [atom.form for atom in atoms_of(exprs_of(declared.where)) if is_peek(atom.op)]
+    return set(declared_in(peeks))
 
 
 def _read_mask(reads: Sequence[Read], shape: tuple[int, ...], values: Values) -> Any:
@@ -320,6 +333,10 @@ def keeps_promises(
         for fault, is_broken in faults.items():
             flags.append(~is_broken.any())
             library.require_if_possible(flags[-1], f"an entry of {name} {fault}")
+    for claim in [each for each in declared.condition if declared_in(exprs_of([each]))]:
+        results = Program(exprs_of([claim])).on_arrays((), values, library, like)
+        flags.append(holds([claim], results).all())
+        library.require_if_possible(flags[-1], f"the layout assumes {claim_text(claim)}")
     return functools.reduce(operator.and_, flags)
 
 

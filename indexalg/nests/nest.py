@@ -50,7 +50,8 @@ from indexalg.expr.form import (
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import DIV, INDEX, MAX, MIN
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, Operator
+from indexalg.expr.tables import declared_in, is_lookup
 
 Extent: TypeAlias = Any  # an integer, or an expression in the sizes
 _N = TypeVar("_N", bound="Nest")
@@ -121,7 +122,20 @@ def restated(where: Sequence[Claim], exprs: Sequence[Expr]) -> tuple[Claim, ...]
 
 def always_defined(where: Sequence[Claim], scope: Scope) -> tuple[Claim, ...]:
     """`where`, for code that computes all of its comparisons wherever `scope` holds."""
-    return restated(where, defined_everywhere(exprs_of(where), scope))
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        if is_lookup(op):  # an entry that no stored index reads may break its promise
+            args = tuple([_clamped(at, ends) for at, ends in zip(args, op.accepts)])
+        return apply(op, *args)
+
+    exprs = defined_everywhere(exprs_of(where), scope)
+    return restated(where, substitute(exprs, {}, build) if declared_in(exprs) else exprs)
+
+
+def _clamped(position: Expr, ends: Any) -> Expr:
+    return (
+        apply(MIN, apply(MAX, position, ends[0]), ends[1]) if declared_in([position]) else position
+    )
 
 
 def all_loops(rank: int) -> tuple[Expr, ...]:

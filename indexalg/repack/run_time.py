@@ -110,10 +110,15 @@ class OpenPlan:
         return sizes, tuple(shape), tuple(array_shape)
 
     def _require_assumptions(self, sizes: dict[str, Any], library: Library) -> None:
-        for claim in self._declared.domain.sizes.assumptions():
+        """Those on entries are left to `keeps_promises`. A ragged array may have no cell."""
+        declared = self._declared
+        filled = [Comparison(n - 1) for n in declared.allocated or () if declared.where]
+        for claim in declared.domain.sizes.assumptions():
+            if declared_in(exprs_of([claim])) or (
+                claim in filled and claim not in declared.condition
+            ):
+                continue
             text, claims = f"the layout assumes {claim_text(claim)}", [mapped(claim, _as_bounds)]
-            if declared_in(exprs_of(claims)):
-                raise NeedsValuesError(f"{text}, which needs the entries of a table")
             values = on_sizes(exprs_of(claims), sizes, library)
             if not library.require_of_sizes(functools.partial(holds, claims), values, text):
                 raise NeedsValuesError(f"{text}, which these sizes do not meet")

@@ -16,6 +16,7 @@ RNG = np.random.default_rng(0)
 SIZES = ({"n": 1, "m": 1}, {"n": 70, "m": 19}, {"n": 8, "m": 16})
 PAGES = ia.table("pages", shape=("B", "P"), below="N", distinct=True)
 LENGTHS = ia.table("lengths", shape=("B",), dtype="uint8")
+SLOTS = ia.table("slots", shape=("n",), below="B", distinct=True)
 PAD = -1
 
 
@@ -52,6 +53,19 @@ CASES = [
     Case("i -> i % 4, i // 4", (3,), {"transformed_shape": "tight"}),
     Case("i -> i*i*i", (5,)),
     Case("i, j -> 2", (1, 1), {"where": "i <= j"}),
+    Case(
+        "i, t -> slots[i], t",
+        ("n", 3),
+        {"where": "slots[i] >= 0 and t < lengths[slots[i]]", "assume": [SLOTS, LENGTHS]},
+        (
+            {
+                "n": 4,
+                "B": 3,
+                "slots": np.int32([2, -1, 0, -(2**31)]),
+                "lengths": np.uint8([1, 3, 2]),
+            },
+        ),
+    ),
     Case(" -> 1", (), {"where": "n > 1"}, ({"n": 1}, {"n": 2})),
     Case(
         "b, t, d -> pages[b, t // 4], t % 4, d",
@@ -256,6 +270,21 @@ def test_a_size_may_be_an_element_of_an_array(language, tmp_path):
         assert pack(adapted([7, 8]), k=k).tolist() == wanted
 
 
+def test_no_value_is_changed_on_the_way():
+    padded = numpy_packers("i -> i % 4, i // 4", ["n"])[0]
+    assert padded(np.ones(3, "f2"), None).tolist() == [[1], [1], [1], [0]]
+    assert padded(np.ones(3, "f2"), -np.inf)[3] == -np.inf
+    with pytest.raises(ValueError, match="cannot hold the pad_value"):
+        padded(np.ones(3, "f2"), 1e6)
+
+
+def test_a_batch_may_have_only_empty_rows():
+    batch = IRREGULAR[-1]
+    pack, unpack = numpy_packers(batch.text, batch.shape, **batch.options)
+    assert pack(np.ones((2, 3)), starts=[0, 0, 0], T=0).shape == (0,)
+    assert unpack(np.ones(0), starts=[0, 0, 0], L=1).tolist() == [[0], [0]]
+
+
 def test_unsigned_codes_are_converted_with_any_byte_as_padding():
     nibbles, code = ia.Layout("i -> i", [2], bits=4), {}
     exec(ia.emit(nibbles, "numpy", "it", to=ia.Layout("i -> i + 1", [2])), code)
@@ -269,7 +298,7 @@ def test_a_packer_refuses_what_does_not_fit_its_layout():
         (lambda: pack([1, 2], t=3), "assumes that"),
         (lambda: pack([1, 2], t=2, n=3), r"must have \(3,\)"),
         (lambda: pack([1, 16], t=2), "0 to 15"),
-        (lambda: pack([1, 1.5], t=2), "0 to 15"),
+        (lambda: pack([1, 1.5], t=2), "must hold integers"),
         (lambda: pack([1], -1, t=2), "0 to 15"),
         (lambda: unpack([[1]], t=2, n=2), "words of uint8"),
     ]:

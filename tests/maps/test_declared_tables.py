@@ -105,6 +105,17 @@ def test_what_the_promises_give(claim, is_true, has_z3):
     assert is_true or not eval(claim, dict(values))
 
 
+def test_a_table_has_its_say_on_its_sizes():
+    assert ia.prove("N >= 1", assume=PAGES)
+    assert ia.find_counterexample("N >= 2", assume=PAGES)["pages"] == [[0]]
+    with pytest.raises(ia.IndexAlgError, match="no entries of pages keep their promises"):
+        _ = (
+            ia.Layout("b, p -> pages[b, p]", ("B", "P"), assume=PAGES)
+            .bind(B=2, P=2, N=3)
+            .padding_count
+        )
+
+
 def test_guards_are_settled_by_the_promises():
     ranges = {"i": "n", "k": 16}
     assert str(ia.simplify("(16*route[i] + k) // 16 % m", ranges, assume=ROUTE)) == "route[i]"

@@ -371,6 +371,32 @@ def test_a_graph_fails_on_a_broken_promise_and_writes_nothing(entry, message):
     assert checked.call(*serving_step(3, 5, 0)[:3])[0].get() is None
 
 
+def test_a_graph_checks_what_is_assumed_of_entries_and_takes_an_empty_batch():
+    options = {"where": RAGGED.where, "transformed_shape": ["T"]}
+    batch = ia.Layout(RAGGED, RAGGED.shape, assume=[STARTS, "starts[0] == 0"], **options)
+
+    def read(tokens, starts):
+        return batch.bind(starts=starts, L=2).unpack(tokens)
+
+    for function, array in ((jax.jit(read), np.array), (counted(read)[0], torch.tensor)):
+        assert function(array([5, 6, 7]), array([0, 2, 3])).tolist() == [[5, 6], [7, 0]]
+        assert function(array([5])[:0], array([0, 0, 0])).tolist() == [[0, 0], [0, 0]]
+        with pytest.raises((ValueError, RuntimeError), match=r"assumes starts\[0\] == 0"):
+            function(array([5, 6, 7]), array([1, 2, 3])).tolist()
+
+
+def test_a_graph_skips_the_entries_that_mark_no_slot():
+    slots = ia.table("slots", shape=("n",), below="N", distinct=True)
+    layout = ia.Layout(lambda i: [slots[i]], ["n"], where=lambda i: slots[i] >= 0)
+
+    def read(pool, table):
+        return layout.bind(slots=table).gather(pool)
+
+    arrays = np.float32([5, 6, 7]), np.int32([2, -1, -1, 0])
+    assert exported_by_jax(read, "m", "n")(*arrays).tolist() == [7, 0, 0, 5]
+    assert counted(read)[0](*map(torch.tensor, arrays)).tolist() == [7, 0, 0, 5]
+
+
 def test_a_tracer_without_guards_serves_one_shape_of_table():
     from torch.fx.experimental.proxy_tensor import make_fx
 

@@ -1,5 +1,6 @@
 """Arrays that are moved by a table which comes at run time, against numpy's own indexing."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -127,6 +128,28 @@ def test_words_in_a_pool():
     words = nibbles.pack(x, 9)
     assert_same(words, in_words(cells, 4, "uint8"))
     assert nibbles.unpack(words).tolist() == x.tolist()
+
+
+SLOTS = ia.table("slots", shape=("n",), below="N", distinct=True)
+
+
+@pytest.mark.parametrize(
+    ("where", "mark"),
+    [("slots[i] >= 0", -7), (lambda i, d: SLOTS[i] != -1, -1), ("slots[i] < N", 3)],
+)
+def test_a_condition_may_skip_the_entries_that_mark_no_slot(where, mark):
+    layout = ia.Layout("i, d -> slots[i], d", ("n", 2), where=where, assume=SLOTS)
+    tokens, slots = np.arange(1, 9).reshape(4, 2), [1, mark, mark, 0]
+    for each in (layout, pickle.loads(pickle.dumps(layout))):
+        step = each.bind(slots=slots, N=3)
+        for pad in (0, lambda *cell: 0):
+            assert step.pack(tokens, pad).tolist() == [[7, 8], [1, 2], [0, 0]]
+        assert step.gather(tokens[:3]).tolist() == [[3, 4], [0, 0], [0, 0], [1, 2]]
+        assert (step.count, step.transformed_shape, step.inverse(0, 1)) == (4, (3, 2), (3, 1))
+    if mark < 0:  # the pool then gives N
+        assert layout.bind(slots=slots).gather(tokens[:3]).any(1).tolist() == [1, 0, 0, 1]
+    with pytest.raises(ia.IndexAlgError, match=r"not distinct: slots\[0\] = 1 and slots\[3\]"):
+        layout.bind(slots=[1, mark, mark, 1], N=3)
 
 
 def test_a_pool_may_be_its_own_source():

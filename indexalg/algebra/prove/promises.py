@@ -14,12 +14,12 @@ import numpy as np
 from indexalg.algebra.simplify.knowledge import Knowledge
 from indexalg.budget import OutOfBudgetError, spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction, disjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom
-from indexalg.expr.tables import Declaration, Table, TableOperator, end_of, is_lookup
+from indexalg.expr.form import Atom, linear
+from indexalg.expr.tables import Declaration, Table, TableOperator, end_of, is_lookup, is_peek
 from indexalg.limits import MAX_EXAMPLE_ENTRIES
 
 Position = tuple[int, ...]
@@ -31,7 +31,9 @@ def facts_of(atom: Atom) -> list[Claim]:
     table, own, end = atom.op.table, atom.form, end_of(atom.op)
     facts: list[Claim] = [Comparison(own), *([] if end is None else [Comparison(end - own)])]
     if is_lookup(atom.op):
-        return [*facts, Comparison(_largest(atom.op.table.declaration.dtype) - own)]
+        largest = _largest(atom.op.table.declaration.dtype)
+        facts = [Comparison(own + largest + 1)] if is_peek(atom.op) else facts
+        return [*facts, Comparison(largest - own)]
     (value,), (length,) = atom.args, table.shape
     before, after = apply(table.lookup, own - 1), apply(table.lookup, own)
     return [
@@ -45,7 +47,7 @@ def facts_between(atoms: Iterable[Atom], known: Knowledge) -> list[Claim]:
     """What holds of each pair of lookups in one declared table."""
     lookups: dict[Table, list[Atom]] = {}
     for atom in atoms:
-        if not atom.op.is_known and isinstance(atom.op, TableOperator) and is_lookup(atom.op):
+        if not atom.op.is_known and isinstance(atom.op, TableOperator) and atom.op.role == "lookup":
             lookups.setdefault(atom.op.table, []).append(atom)
     facts: list[Claim] = []
     for table, own in lookups.items():
@@ -74,6 +76,21 @@ def _between(
         ]
         outside = [each for each in limits if not known.proves(each.negated().expr)]
         yield disjunction([Comparison(rise, "!="), is_same, *outside])
+
+
+def with_peeks(comparison: Comparison, known: Knowledge) -> Comparison:
+    """A test that the promises would settle, such as `slots[i] >= 0`, is meant to skip an entry."""
+    expr, relation = comparison
+    if len(atoms := list(linear(expr)[0])) != 1:
+        return comparison
+    if not isinstance((atom := atoms[0]).op, TableOperator) or atom.op.role != "lookup":
+        return comparison
+    declaration, least = atom.op.table.declaration, int(relation != ">=")
+    if declaration is None or declaration.increasing:  # a search reads every entry of that
+        return comparison
+    if known.proves(expr - least) or known.proves(-1 - expr):
+        expr = substitute([expr], {atom: apply(atom.op.table.peek, *atom.args)})[0]
+    return Comparison(expr, relation)
 
 
 def breach(declaration: Declaration, entries: Any, below: int | None, read: Any = None) -> str:

@@ -24,7 +24,7 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.intervals import INFINITY, Interval
 from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, OR, SIZE, XOR
-from indexalg.expr.tables import end_of
+from indexalg.expr.tables import end_of, is_peek
 from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_NESTED_PROOFS,
@@ -178,7 +178,7 @@ class Scope(Knowledge):
         if atom.factors:
             return self._product_bound(atom, side)
         if not atom.op.is_known:
-            return end_of(atom.op) if side > 0 else 0
+            return end_of(atom.op) if side > 0 or is_peek(atom.op) else 0
         first, last = atom.args[0], atom.args[-1]
         if atom.op == DIV and not has_indices(last) and (sign := self.sign(last)):
             end = self.bound(first, side * sign)
