@@ -69,6 +69,7 @@ _MOST_FUSED = 4  # axes of one output, up to which each way to fuse them is trie
 _SHORT = range(1, 34)  # extents, counted in the least that each may be
 _LONG = (48, 65, 96, 100, 129, 192, 257, 360, 768, 1000, 1025, 1536, *[64 << k for k in range(7)])
 _BITS_ACROSS = (0, 3, 5, 8)  # of the count of elements on the other axes, beside a long one
+_ROUND = 16  # the other extents, beside one that is very short
 _LONGEST = 1 << 16
 _MOST_DIVISIBLE = (960, 6720, 20160, 40320)  # multiples of nearly every tile
 _LARGE = (1 << 20) + 1  # elements, in the last check
@@ -133,6 +134,9 @@ class _Search:
                 if (misses := misses + 1) > _MOST_MISSES:
                     break
                 # Some fits may have been too small to show a tile.
+                self._grow(
+                    [runs.tile(axis) + (axis in runs.axes) for axis in range(len(self._low))]
+                )
                 self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 2 + misses))
             elif (failed := self._counterexample(guess)) is None:
                 return self._layout(guess.formula.outputs, guess.transformed_shape)
@@ -222,7 +226,7 @@ class _Search:
             count = lifting.length(list(map(words.count, extents)), sizes)
             fitted = None if count is None else digit(count * words.width, words.bits)
         else:
-            fitted = lifting.length(extents, sizes)
+            fitted = lifting.length_or_sum(extents, sizes)
         usual = lifting.extent_of(output)
         predicted = [evaluate([usual], (), each)[0] for each in sizes]
         if words and all(fit.probed.pads_with_zeros for fit in self._fits):
@@ -263,11 +267,12 @@ class _Search:
         return [*chosen, *self._oblongs(), *map(runs.near, largest)]
 
     def _oblongs(self) -> Iterator[Trial]:
-        """Powers of two, long on one axis: a scheme may depend on two extents at once."""
+        """One axis is long or very short: a scheme may depend on two extents at once."""
         runs, seen = self._runs, set()
-        for bits, axis in itertools.product(_BITS_ACROSS, runs.axes):
-            across = 1 << bits // max(len(runs.axes) - 1, 1)
-            sizes = runs.near(replaced([across] * len(runs.box.shape), axis, _LONG[-1]))
+        ways = [(1 << bits // max(len(runs.axes) - 1, 1), _LONG[-1]) for bits in _BITS_ACROSS]
+        ways += [(_ROUND, extent) for extent in _SHORT[:4]]
+        for (across, extent), axis in itertools.product(ways, runs.axes):
+            sizes = runs.near(replaced([across] * len(runs.box.shape), axis, extent))
             if (shape := runs.shape(sizes)) not in seen and math.prod(shape) <= _LARGE:
                 seen.add(shape)
                 yield sizes

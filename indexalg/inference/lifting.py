@@ -23,9 +23,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from indexalg.algebra.domain.multiples import multiples_of
+from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.expr.arithmetic import apply, digit
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, terms_of, uses
+from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, divisions, terms_of, uses
 from indexalg.inference.trials import Trial
 from indexalg.limits import MAX_LIFTING_WORK
 from indexalg.maps.analysis import Analysis
@@ -70,12 +72,15 @@ class Lifting:
     """It keeps the lengths that it meets, as later strides and extents are made of them."""
 
     def __init__(self, box: Analysis) -> None:
-        self._box = box
+        self._box, self._multiples = box, multiples_of(box.domain, of_indices=False)
         self._lengths: dict[Expr, None] = {}
         self._work_left = MAX_LIFTING_WORK
         self.meet(*box.shape, math.prod(box.shape))
 
     def meet(self, *lengths: Expr) -> None:
+        if (multiples := self._multiples) is not None:  # or terms that are always 0 are kept
+            known = multiples.domain.sizes.scope
+            lengths = tuple(multiples.back(simplify_all(known, multiples.into(lengths))))
         self._lengths |= dict.fromkeys([each for each in lengths if not isinstance(each, int)])
 
     def extent_of(self, expr: Expr) -> Expr:
@@ -118,14 +123,14 @@ class Lifting:
                 return None
             total += stride * term
             self.meet(self.extent_of(total), stride)
-        if (start := self._start(list(map(constant_of, exprs)), sizes)) is None:
+        if (start := self.length_or_sum(list(map(constant_of, exprs)), sizes)) is None:
             return None
         self.meet(self.extent_of(total + start))
         return total + start
 
-    def _start(self, values: Sequence[int], sizes: Sequence[Trial]) -> Expr | None:
-        """A length, or what padding in front adds to a logical extent."""
-        extents: list[Expr] = [0, *filter(uses, self._box.shape)]
+    def length_or_sum(self, values: Sequence[int], sizes: Sequence[Trial]) -> Expr | None:
+        """A length, from which a logical extent may be taken, as for padding, or added to it."""
+        extents: list[Expr] = [0, *[k * n for n in self._box.shape if uses(n) for k in (1, -1)]]
         for extent in extents:
             ends = [value + evaluate([extent], (), at)[0] for value, at in zip(values, sizes)]
             if (end := self.length(ends, sizes)) is not None:
@@ -174,7 +179,8 @@ def _line(wanted: Any, factors: _Rounded) -> Expr | None:
     if not len(rows):
         return None
     starts = wanted[0] - slopes[rows] * factors.values[rows, 0]
-    best = np.abs(starts).argmin()
+    nearest = np.flatnonzero(np.abs(starts) == np.abs(starts).min())
+    best = min(nearest, key=lambda k: divisions(factors.parts[rows[k]][0]))
     return int(slopes[rows[best]]) * factors.expr(rows[best]) + int(starts[best])
 
 

@@ -37,8 +37,10 @@ from indexalg.maps.analysis import Analysis
 
 # Most tiles divide one of these extents.
 _POWERS_OF_TWO = [1 << k for k in (*range(2, 11), 12, 16)]
-_ROUND_EXTENTS = [*_POWERS_OF_TWO, 12, 60, 96, 112, 144, 160, 384, 840, 11 * 13 * 16, 3600, 27720]
+_ROUND_EXTENTS = [*_POWERS_OF_TWO, 12, 60, 96, 112, 144, 160, 384, 840, 3600, 27720]
+_ROUND_EXTENTS += [11 * 13 * 16, 17 * 19 * 4]
 _SHORT_EXTENTS = (4, 16)
+_LARGEST_TILE = 512  # that is looked for by its padding
 
 
 class Runs:
@@ -95,6 +97,19 @@ class Runs:
                 "apart; give the condition in the shape or in assume="
             ) from error.__cause__
         return None
+
+    def tile(self, axis: int) -> int:
+        """The extent up to which the result does not grow, as it is padded to that."""
+        least = self.least
+
+        def cells(extent: int) -> Point | None:
+            probed = self.probe(self.near(replaced(least, axis, extent)))
+            return probed and probed.cells
+
+        first, extents = cells(least[axis]), range(least[axis], least[axis] + _LARGEST_TILE)
+        if axis not in self.axes or first is None or cells(extents[1]) != first:
+            return least[axis]
+        return extents[bisect.bisect(extents, False, key=lambda n: cells(n) != first) - 1]
 
     def confirms(self, sizes: Trial, predicted: Probed) -> bool:
         with contextlib.suppress(IndexAlgError):

@@ -119,11 +119,13 @@ class Trials:
         self._by_freedom = sorted(
             analysis.size_names, key=lambda n: (n in in_tiles, n in in_extents)
         )
-        self._size_of_axis = {
-            axis: min(names, key=self._by_freedom.index)
-            for axis, extent in enumerate(analysis.shape)
-            if (names := size_names([extent]))
-        }
+        # In the shape `(H*D, D)`, the second axis has only `D` to vary, so the first takes `H`.
+        self._size_of_axis: dict[int, str] = {}
+        named = [(size_names([extent]), axis) for axis, extent in enumerate(analysis.shape)]
+        for names, axis in sorted(named, key=lambda each: len(each[0])):
+            free = [name for name in names if name not in self._size_of_axis.values()]
+            if names:
+                self._size_of_axis[axis] = min(free or names, key=self._by_freedom.index)
         self._start = dict.fromkeys(analysis.size_names, 1)
         self._start.update(zip(in_tiles, itertools.cycle(tile_values)))
 

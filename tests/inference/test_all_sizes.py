@@ -94,6 +94,39 @@ def test_a_packer_that_moves_only_the_start_of_a_row():
     assert_packs_alike(layout, packer, [(1, 32), (3, 1077)])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tiles", "order", "rows"),
+    [((32, 32), (2, 1, 3, 0), 1), ((2, 4), (3, 1, 0, 2), 1), ((4, 4, 16), (3, 1, 0, 2, 4), 4)],
+)
+def test_digits_in_any_order_have_an_inverse(tiles, order, rows):
+    def packer(x):
+        digits = x.reshape(
+            len(x) // tiles[0], tiles[0], x.shape[1] // np.prod(tiles[1:]), *tiles[1:]
+        )
+        return digits.transpose(order).reshape(rows, -1)
+
+    layout = ia.infer(packer, NK)
+    assert layout.inverse
+    assert_packs_alike(layout, packer, [(32, 64), (160, 192)])
+
+
+@pytest.mark.slow
+def test_a_wide_tile_among_three_axes():
+    def packer(x):
+        whole = padded(x, 2, 1, 64)
+        return (
+            whole.reshape(len(whole) // 2, 2, x.shape[1], -1, 64).transpose(3, 1, 4, 2, 0).ravel()
+        )
+
+    assert_packs_alike(ia.infer(packer, ("M", "N", "K")), packer, [(1, 1, 1), (5, 3, 333)])
+
+
+def test_a_size_in_two_extents():
+    layout = ia.infer(lambda x: x.reshape(-1, x.shape[1], x.shape[1]).swapaxes(0, 1), ("H*D", "D"))
+    assert str(layout.index_map) == "lambda i, j: [i % D, i//D, j]"
+
+
 def test_extents_may_be_numbers_and_formulas():
     def packer(x):
         return x.reshape(3, len(x[0]), -1, 16).transpose(2, 0, 1, 3)
@@ -197,6 +230,7 @@ def test_another_condition_must_be_given(condition, assume):
         lambda n, k: n % 2 == 1,
         lambda n, k: k % 128 == 0,
         lambda n, k: k % 320 == 0,
+        lambda n, k: k == 3 and n >= 16,
         lambda n, k: n == k,
         lambda n, k: n == 3,
         lambda n, k: n * k > 500_000,
