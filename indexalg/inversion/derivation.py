@@ -142,7 +142,9 @@ def _by_multiples(table: DigitMap, rule: ShapeRule, cells: Domain) -> Derivation
     solution = _derive(plain, ShapeRule(domain), domain.with_box(*ends), True).solution
     if solution is None:
         return None
-    ways = _derive(table, rule, cells, True), Derivation(_translated(solution, multiples.back))
+    ways = [Derivation(_translated(solution, multiples.back))]
+    with attempt(1 / 4):
+        ways.insert(0, _derive(table, rule, cells, True))
     return min([way for way in ways if way.solution], key=_length)
 
 

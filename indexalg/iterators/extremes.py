@@ -415,7 +415,11 @@ def _points(domain: Domain, scope: Scope, expr: Expr) -> Iterator[_Point]:
     for k, turn in turns:
         first, last = domain.starts[k], domain.stops[k] - 1
         (value,) = defined_everywhere([turn], scope)
-        choices[k].append(minimum(scope, maximum(scope, value, first), last))
+        choices[k].append(value := minimum(scope, maximum(scope, value, first), last))
+        bounds = [bound_on(scope, each, index(k)) for each in comparisons_of(domain.where)]
+        choices[k] += [
+            apply(MIN, value, each.value) for each in bounds if each and not each.is_lower
+        ]
     if turns:
         yield from _combined(domain, choices)
 

@@ -11,9 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from indexalg.budget import attempt, depth_limited
-from indexalg.errors import IndexAlgError, quoted
+from indexalg.errors import IndexAlgError, UndecidedError, quoted
+from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.branches import whole_branch
-from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, mapped, parts_of
+from indexalg.expr.conditions import (
+    Claim,
+    Comparison,
+    compare,
+    disjunction,
+    exprs_of,
+    mapped,
+    parts_of,
+    tidied,
+)
 from indexalg.expr.form import Atom, Expr, Form, atoms_of, constant_of, has_indices, lone_atom
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, ISQRT, MAX, MIN, MOD, Operator
 from indexalg.expr.printing import Printer, in_full
@@ -24,6 +34,7 @@ from indexalg.inversion.collisions import Access, rises_in_order
 from indexalg.layout.facts import LayoutFacts
 from indexalg.limits import MAX_CORNER_ORDERS
 from indexalg.maps.analysis import Analysis
+from indexalg.maps.table_binding import with_rubbish
 from indexalg.nests.nest import Nest, all_loops, always_defined, reordered
 from indexalg.nests.statements import Block, Guard, Loop, Program, program_of, with_points
 
@@ -96,9 +107,9 @@ class LayoutLoops(LayoutFacts):
                 raise IndexAlgError(f"{name} is True or False, not {quoted(value)}")
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
-            nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
-            if not padding and _searches(nest) and (by_rows := _over_indices(analysis)):
+            if not padding and _searches(analysis) and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
+            nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
             program = program_of(nest, sizes, padding=padding, split=split)
             has_runs = len(program.origins) > len(nest.extents)  # as where rows have a pitch
             if has_runs and not (padding or split) and (by_rows := _over_indices(analysis)):
@@ -126,9 +137,9 @@ def _in_whole_tiles(analysis: Analysis) -> Analysis:
     return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
 
 
-def _searches(cells: Nest) -> bool:
+def _searches(analysis: Analysis) -> bool:
     """Whether each cell takes a root or a search to find its row."""
-    ops = [atom.op for atom in atoms_of(cells.values) if has_indices(atom.form)]
+    ops = [atom.op for atom in atoms_of(analysis.inverse.formula.outputs) if has_indices(atom.form)]
     return any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops)
 
 
@@ -152,7 +163,25 @@ def nest_of_cells(analysis: Analysis) -> Nest:
     """The cells, the logical index of each, and the condition that it is not padding."""
     inverse, padding = analysis.inverse
     stored = mapped(padding.negated(), _without_branch)
-    return Nest(analysis.transformed_shape, inverse.outputs, parts_of(stored, "and"))
+    nest = Nest(analysis.transformed_shape, inverse.outputs, parts_of(stored, "and"))
+    if not (doubtful := with_rubbish(analysis)):
+        return nest
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        if not isinstance(op, TableOperator) or op.table not in doubtful:
+            return apply(op, *args)
+        if not is_lookup(op):
+            raise UndecidedError(
+                f"these loops would search {op.table.text}, which may hold rubbish that no stored "
+                "index reads; bind it first"
+            )
+        return apply(op.table.peek, *args)
+
+    # The inverse took the promises for granted, but a loop meets the unread entries too.
+    ends = zip(inverse.outputs, analysis.shape)
+    within = [claim for at, n in ends for claim in (Comparison(at), compare(at, "<", n))]
+    nest = nest._replace(where=tuple(tidied([*within, *nest.where])))
+    return nest.with_exprs(substitute(nest.exprs, {}, build))
 
 
 def _without_branch(comparison: Comparison) -> Claim:

@@ -282,6 +282,12 @@ def _reads_of(declared: Analysis, table: Table) -> list[Read] | None:
     return reads
 
 
+def with_rubbish(declared: Analysis) -> list[Table]:
+    """The tables that are read only where the condition allows, so that any entry may be unread."""
+    reads = {table: _reads_of(declared, table) for table in declared.tables.values()}
+    return [t for t, own in reads.items() if own and all(read.is_met != TRUE for read in own)]
+
+
 def _peeked_at(declared: Analysis) -> set[str]:
     """The tables in which the condition looks for marks, such as -1, which must then stay."""
     peeks = [atom.form for atom in atoms_of(exprs_of(declared.where)) if is_peek(atom.op)]

@@ -9,6 +9,8 @@ import indexalg as ia
 from tests.nests.schedules import FUNCTIONS, Case, random_schedule
 
 STARTS = ia.table("starts", shape=["B + 1"], below="T + 1", increasing=True)
+SHIFTS, COUNTS = ia.table("shifts", shape=["B"], below=4), ia.table("counts", shape=["B"])
+RUBBISH = {"B": 3, "n": 2, "shifts": np.int32([1000, 1, -5]), "counts": np.int32([0, 2, 0])}
 IRREGULAR = [
     Case("i, j -> i * (i + 1) // 2 + j", ("n", "n"), {"where": "j <= i"}, ({"n": 1}, {"n": 6})),
     Case("i, j -> i + j*(2*n - j - 1) // 2", ("n", "n"), {"where": "j <= i"}, ({"n": 1}, {"n": 5})),
@@ -23,6 +25,18 @@ IRREGULAR = [
     Case("i, j -> i", ("n", "n"), {"where": "i == j"}, ({"n": 4},)),
     Case("i -> i // 4, i % 4", ("n",), {"assume": "n >= 0"}, ({"n": 0}, {"n": 5})),
     Case("i -> i // 4, i % 4", (6,), {"where": "i > 9"}),
+    Case(
+        "b, t -> b, shifts[b] + t",
+        ("B", "n"),
+        {"where": "t < counts[b]", "assume": [SHIFTS, COUNTS]},
+        (RUBBISH,),
+    ),
+    Case(
+        "i, j -> j // 4, 4*i + j % 4",
+        ("n", "m"),
+        {"where": "j <= i"},
+        ({"n": 3, "m": 6}, {"n": 9, "m": 7}),
+    ),
     Case("i, j -> ld*i + j", ("m", "n"), {"assume": "ld >= n"}, ({"m": 3, "n": 2, "ld": 5},)),
     Case(
         "b, t -> starts[b + 1] - 1 - t",
@@ -94,6 +108,17 @@ def test_rows_that_lie_end_to_end_are_walked_in_turn():
         "    for t in range(min(starts[b + 1] - starts[b], L)):",
         "        body(b, t)",
     ]
+
+
+def test_no_loop_searches_a_table_that_may_hold_rubbish():
+    batch = IRREGULAR[-1]
+    live = ia.Layout(
+        batch.text, batch.shape, **batch.options | {"where": ["b < k", batch.options["where"]]}
+    )
+    values = {"B": 3, "L": 3, "k": 1, "T": 3, "starts": [0, 2, 0, 0]}
+    assert calls_of(str(live.loops()), values) == [((0, 0), None), ((0, 1), None)]
+    with pytest.raises(ia.UndecidedError, match="would search starts"):
+        live.loops(padding=True)
 
 
 def test_rows_with_a_pitch_are_walked_in_turn():
