@@ -134,7 +134,7 @@ class _AroundTheCallers(Statements):
         self._texts = body, pad
         # First come the names that the caller knows, and last those that only this code needs.
         free = {name: names.fresh(name) for name in free_names(analysis)}
-        self._cell = [names.fresh(name) for name in analysis.inverse.formula.names]
+        self._cell = [names.fresh(name) for name in analysis.cell_names]
         self._index = [spelling.fresh(name) for name in analysis.formula.names]
         names.reserve([*self._index, *_WORD.findall(f"{body} {pad}")])
         variables = {
@@ -153,9 +153,10 @@ class _AroundTheCallers(Statements):
         for table, number in module.tables.items():
             variables[size_atom(table.digest)] = names.fresh(f"table{number}")
             self.opening += c_array(table, variables[size_atom(table.digest)])
-        same = dict(zip(self._index, analysis.inverse.formula.outputs))
         own, box = contents.own_names(self._cell, self._index), analysis.cells
-        if order is not None:
+        if order is None:
+            same = dict(zip(self._index, analysis.inverse.formula.outputs))
+        else:
             same, box = {}, box.with_box([0] * len(order), [analysis.shape[k] for k in order])
         for k, name in enumerate(program.names(own)):
             is_own = k < len(own) and same.get(name, index(k)) == index(k)

@@ -82,9 +82,11 @@ def solve_irregular(solver: Solver, may_list: bool = False, whole: Fact | None =
             if replaces(fact):
                 state.stuck.remove(fact)
                 break
-            if radices.by_search(state, fact):
+            if radices.by_search(state, fact) or radices.by_row_start(state, fact):
                 break
         else:
+            if radices.by_condition(state):
+                continue
             if not may_list or not tabulating.invert_by_listing(state):
                 return False
     return True

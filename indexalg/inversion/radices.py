@@ -10,6 +10,7 @@ quadratic, as in a triangle, and a search where it is a table.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,10 +32,11 @@ from indexalg.algebra.simplify.polynomials import (
 from indexalg.algebra.simplify.rewriting import flatten
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.bounds import magnitude
-from indexalg.expr.conditions import Comparison, parts_of
+from indexalg.expr.conditions import Comparison, exprs_of, parts_of
 from indexalg.expr.form import (
     Atom,
     Expr,
+    atoms_of,
     from_linear,
     has_indices,
     has_sizes,
@@ -270,25 +272,48 @@ def _least_within_a_row(scope: Scope, within: Expr, in_rows: Mapping[Atom, Expr]
     )
 
 
+def by_row_start(state: State, fact: Fact) -> bool:
+    """From `(a*u + c)//d + t = v`, if each row ends before the next: `u = (d*v + d - 1 - c)//a`."""
+    for atom, stride in linear(fact.expr)[0].items():
+        if atom.op != DIV or stride != 1 or has_indices(atom.args[1]):
+            continue
+        (x, d), (slopes, c) = atom.args, linear(atom.args[0])
+        if len(slopes) != 1 or state.knows(row := next(iter(slopes)).form):
+            continue
+        (a,) = slopes.values()
+        needed = a - 1, d - 1, fact.expr - atom.form, apply(DIV, x + a, d) - 1 - fact.expr
+        if a != 1 and shows(state.logical, *map(Comparison, needed)):
+            state.learn(row, floordiv(state.box, d * fact.value + d - 1 - c, a), "search", [fact])
+            return True
+    return False
+
+
 def _by_promise(state: State, fact: Fact) -> bool:
     """A declared table is searched as it stands, if it increases and each row ends by the next."""
-    for atom, stride in linear(fact.expr)[0].items():
+    (strides, base), scope = linear(fact.expr), state.logical
+    for atom in dict.fromkeys([*strides, *atoms_of(exprs_of(scope.assumed))]):
         if not isinstance(atom.op, TableOperator) or not is_lookup(atom.op):
             continue
-        table, row, scope = atom.op.table, atom.args[0], state.logical
+        table, row, stride = atom.op.table, atom.args[0], strides.get(atom, 1)
         if not (table.declaration and table.declaration.increasing) or state.knows(row):
             continue
         step = 1 if table.declaration.distinct else 0  # the least that the next entry is larger
-        for back in (0, 1):  # a row is counted from its own start, or back from the next
-            start = apply(table.lookup, row - back)
+        # A row is counted from its own start, or back from the next. All may be moved alike.
+        for back, shift in itertools.product((0, 1), dict.fromkeys([0, base])):
+            start, place = apply(table.lookup, row - back), fact.expr - shift
             stops = start + step, apply(table.lookup, row - back + 1)
-            if shows(scope, Comparison(stride - 1), Comparison(fact.expr - stride * start)) and any(
-                shows(scope, Comparison(stride * stop - 1 - fact.expr)) for stop in stops
+            if shows(scope, Comparison(stride - 1), Comparison(place - stride * start)) and any(
+                shows(scope, Comparison(stride * stop - 1 - place)) for stop in stops
             ):
-                value = apply(table.search, floordiv(state.box, fact.value, stride)) - 1 + back
-                state.learn(row, value, "search", [fact])
+                value = apply(table.search, floordiv(state.box, fact.value - shift, stride))
+                state.learn(row, value - 1 + back, "search", [fact])
                 return True
     return False
+
+
+def by_condition(state: State) -> bool:
+    """From the condition `starts[u] <= x < starts[u + 1]`, where `x` is known, the row `u`."""
+    return any(_by_promise(state, fact) for fact in list(state.known.values()))
 
 
 def by_search(state: State, fact: Fact) -> bool:

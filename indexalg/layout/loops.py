@@ -107,7 +107,7 @@ class LayoutLoops(LayoutFacts):
                 raise IndexAlgError(f"{name} is True or False, not {quoted(value)}")
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
-            if not padding and _searches(analysis) and (by_rows := _over_indices(analysis)):
+            if not padding and _needs_a_search(analysis) and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
             program = program_of(nest, sizes, padding=padding, split=split)
@@ -137,8 +137,10 @@ def _in_whole_tiles(analysis: Analysis) -> Analysis:
     return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
 
 
-def _searches(analysis: Analysis) -> bool:
-    """Whether each cell takes a root or a search to find its row."""
+def _needs_a_search(analysis: Analysis) -> bool:
+    """Whether a cell takes a root or a search to find its row, or no formula is known for that."""
+    if analysis.derivation.solution is None:
+        return analysis.derivation.collision is None
     ops = [atom.op for atom in atoms_of(analysis.inverse.formula.outputs) if has_indices(atom.form)]
     return any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops)
 
@@ -207,9 +209,7 @@ class _PythonText:
         called = [*_MODULES, "body", "pad"]
         self._calls = dict(zip(called, unique_names(called, free)))
         taken = [*free, *self._calls.values()]  # the printer's own names avoid these too
-        wishes = program.names(
-            contents.own_names(analysis.inverse.formula.names, analysis.formula.names)
-        )
+        wishes = program.names(contents.own_names(analysis.cell_names, analysis.formula.names))
         self._names = [*unique_names(wishes, taken), *taken]
 
     def lines(self) -> Iterator[str]:

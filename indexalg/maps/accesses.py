@@ -32,7 +32,7 @@ from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.arithmetic import apply, branch, substitute, substituted
+from indexalg.expr.arithmetic import apply, branch, ceiling_division, substitute, substituted
 from indexalg.expr.conditions import Claim, Comparison, conjunction, disjunction, exprs_of, tidied
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
@@ -43,6 +43,7 @@ from indexalg.expr.form import (
     independent_groups,
     index,
     index_atom,
+    is_index,
     linear,
     positions,
     size,
@@ -119,6 +120,8 @@ def _reached(layout: Analysis) -> Expr:
             for group in groups
         ]
         return math.prod([_reached(_variant(layout, o, domain.extents, w)) for o, w in parts])
+    if (coarser := _by_blocks(layout)) is not None:
+        return _reached(coarser)
     shifts = list(_shifts(layout))
     for shift in shifts:
         if shows(known, shift.is_gapless(domain)):
@@ -127,9 +130,12 @@ def _reached(layout: Analysis) -> Expr:
         if cut := find_cut(layout.scope, linear(output)[0]):
             digits = [*outputs[:k], cut.high, cut.low, *outputs[k + 1 :]]
             return _reached(_variant(layout, digits, domain.extents, where))
-    with contextlib.suppress(IndexAlgError), attempt(1 / 3):
-        if layout.derive(layout.spanned_cells(False), gives_up_early=True).solution:
-            return domain.count
+    # The whole box has a shape sooner than a part of it does.
+    for each in [_variant(layout, outputs, domain.extents, ()), layout] if where else [layout]:
+        with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+            is_whole = each.domain.extents == domain.extents
+            if is_whole and each.derive(each.spanned_cells(False), gives_up_early=True).solution:
+                return domain.count
     if not where and len(outputs) == 1 and (count := _of_two_strides(outputs[0], domain)):
         return count
     strides = [stride for output in outputs for stride in linear(output)[0].values()]
@@ -141,6 +147,21 @@ def _reached(layout: Analysis) -> Expr:
             cases = [_reached(_variant(layout, outputs, domain.extents, where, [s])) for s in sides]
             return _either(known, test, cases[0], cases[-1])
     return _by_cells(layout)
+
+
+def _by_blocks(layout: Analysis) -> Analysis | None:
+    """With an index that occurs only as `i // B` replaced by one that counts the blocks."""
+    exprs, extents = [*layout.outputs, *exprs_of(layout.where)], list(layout.domain.extents)
+    for atom in atoms_of(exprs):
+        if atom.op == DIV and is_index(atom.args[0]) and not has_indices(block := atom.args[1]):
+            (k,), known = positions(atom.uses), layout.domain.sizes.scope
+            if k not in positions(
+                uses_of_all(substitute(exprs, {atom: size("")}))
+            ) and known.proves(block - 1):
+                extents[k], blocks = ceiling_division(extents[k], block), {atom: index(k)}
+                where = tidied(substituted(layout.where, blocks))
+                return _variant(layout, substitute(layout.outputs, blocks), extents, where)
+    return None
 
 
 def _of_two_strides(output: Expr, domain: Domain) -> Expr | None:

@@ -49,6 +49,8 @@ def _counted(shape, where, assume, values=(0, 1, 2, 3, 7)):
         (["n"], f"i // {HALF} == a and i % {HALF} // {QUARTER} == b", "0 <= a < 2, 0 <= b < 2", 14),
         (["n"], "i*P // n == r", "0 <= r < P", 2),
         (["S", "(K + S - 1) // S"], "j < K // S + (1 if i < K % S else 0)", "K >= 1", 0),
+        (["S", "(K + S - 1) // S"], "j < (i + 1)*K // S - i*K // S", "K >= 1", 0),
+        (["S", "(K + S - 1) // S"], "j < (K + S - 1 - i) // S", "K >= 1", 0),
         (["(n + B - 1) // B", "B"], "j < min(B, n - i*B)", "n >= 1", 0),
         (["n", "n"], "j // B <= i // B", (), 4),
         (["n", "n"], "j <= i and i % P == r", "0 <= r < P", 5),
@@ -106,6 +108,8 @@ def test_a_random_count_is_exact_or_undecided():
             None,
             "n >= P",
         ),
+        ("i*K // S + j", ["S", "K // S + 1"], "j < (i + 1)*K // S - i*K // S", "K >= 1"),
+        ("j // 4, 4*i + j % 4", ["n", "m"], "j <= i", ()),
         ("(i + j)*(i + j + 1) // 2 + j", ["n", "n"], "i + j < n", ()),
     ],
 )

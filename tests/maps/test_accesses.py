@@ -73,6 +73,8 @@ def test_static_accesses_agree_with_enumeration():
         ("h, d -> h // g, d", ("n", "m"), None, ()),
         ("i -> i % 8", ("n",), None, ()),
         ("i -> i % t", ("n",), None, ()),
+        ("i -> i // B % P", ("n",), None, ()),
+        ("i -> i // B", ("n",), "i // B % P == r", ["0 <= r < P"]),
         ("i, j -> i", ("n", "n"), "j < i", ()),
         ("i, j -> j, i", ("n", "n"), "j <= i", ()),
         ("i, j -> ld*i + j", ("m", "n"), None, ["ld >= 0"]),

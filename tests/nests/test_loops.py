@@ -37,6 +37,24 @@ IRREGULAR = [
         {"where": "j <= i"},
         ({"n": 3, "m": 6}, {"n": 9, "m": 7}),
     ),
+    Case(
+        "b, i -> i",
+        ("B", "T"),
+        {"where": "starts[b] <= i < starts[b + 1]", "transformed_shape": ["T"], "assume": [STARTS]},
+        ({"B": 3, "T": 9, "starts": np.int32([1, 4, 4, 8])},),
+    ),
+    Case(
+        "b, t -> starts[b] - starts[0] + t",
+        ("B", "L"),
+        {"where": "t < starts[b + 1] - starts[b]", "transformed_shape": ["T"], "assume": [STARTS]},
+        ({"B": 3, "L": 4, "T": 9, "starts": np.int32([1, 4, 4, 8])},),
+    ),
+    Case(
+        "s, k -> s*K // S + k",
+        ("S", "(K + S - 1) // S"),
+        {"where": "k < (s + 1)*K // S - s*K // S", "transformed_shape": ["K"]},
+        ({"S": 4, "K": 10}, {"S": 5, "K": 2}),
+    ),
     Case("i, j -> ld*i + j", ("m", "n"), {"assume": "ld >= n"}, ({"m": 3, "n": 2, "ld": 5},)),
     Case(
         "b, t -> starts[b + 1] - 1 - t",
@@ -119,6 +137,12 @@ def test_no_loop_searches_a_table_that_may_hold_rubbish():
     assert calls_of(str(live.loops()), values) == [((0, 0), None), ((0, 1), None)]
     with pytest.raises(ia.UndecidedError, match="would search starts"):
         live.loops(padding=True)
+
+
+def test_indices_that_meet_the_cells_in_order_need_no_inverse():
+    cubes = ia.Layout("i -> i*i*i", ["n"]).loops()
+    assert str(cubes).splitlines() == ["for i in range(n):", "    body(i)"]
+    assert "i_mapped = i*i*i;" in ia.emit(cubes, "c", body="f(i_mapped);")
 
 
 def test_rows_with_a_pitch_are_walked_in_turn():

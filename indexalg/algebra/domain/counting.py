@@ -22,7 +22,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from indexalg.algebra.prove.guards import pruned, simplest, with_sides_simplified
+from indexalg.algebra.prove.guards import pruned, shows, simplest, with_sides_simplified
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere, without_quotient
 from indexalg.algebra.prove.scope import Scope
@@ -52,6 +52,7 @@ from indexalg.expr.form import (
     Expr,
     Form,
     atoms_of,
+    divisions,
     factors_of,
     from_terms,
     has_indices,
@@ -87,6 +88,8 @@ def count_where(
     used = positions(uses_of_all(exprs_of([where])))
     others = math.prod([b - a for k, (a, b) in enumerate(zip(starts, stops)) if k not in used])
     box = {index_atom(k): (starts[k], stops[k] - 1) for k in used}
+    if (telescoped := _telescoped(sizes, box, where)) is not None:
+        return others * telescoped
     counts = []
     with contextlib.suppress(_NoFormulaError):
         counter = _Counter(sizes)
@@ -99,6 +102,26 @@ def count_where(
         if fused != where or not all(map(_is_linear, exprs_of([where]))):
             counts.append(_DigitCounter(sizes, len(starts)).count(fused_box, fused))
     return others * min(counts, key=lambda count: len(expr_text(count))) if counts else None
+
+
+def _telescoped(sizes: Scope, box: _Box, where: Claim) -> Expr | None:
+    """Rows whose lengths are `start(s + 1) - start(s)`, as in a balanced split."""
+    if not isinstance(where, Comparison) or len(box) != 2 or not divisions(where.expr):
+        return None
+    for row, column in itertools.permutations(box):
+        if (bound := bound_on(sizes, where, column.form)) is None or bound.is_lower:
+            continue
+        (first, last), (least, most) = box[row], box[column]
+        length = bound.value + 1 - least
+        start = from_terms({atom: -k for atom, k in terms_of(length).items() if k < 0})
+        ahead, begin, end = [
+            substitute([start], {row: s})[0] for s in (row.form + 1, first, last + 1)
+        ]
+        rows = Scope({**sizes.limits, row: box[row]}, sizes.assumed)
+        fits = [Comparison(length), Comparison(most - bound.value)]
+        if ahead - start == length and sizes.proves(last - first) and shows(rows, *fits):
+            return shortest(sizes, end - begin)
+    return None
 
 
 def _limits(box: _Box) -> list[Comparison]:
@@ -216,6 +239,10 @@ class _Counter:
             parts[claim] = floordiv(self._sizes, numerator, denominator)
         if (joined := _by_stretches(self._sizes, parts)) is not None:
             return joined
+        if len(parts) == 2:
+            (test, then), (other, otherwise) = parts.items()
+            if isinstance(test, Comparison) and other == test.negated():
+                return merged(test, then, otherwise)
         return sum([_only_where(self._sizes, claim, part) for claim, part in parts.items()])
 
 
@@ -276,6 +303,9 @@ class _DigitCounter(_Counter):
             raise _NoFormulaError
         x, d = atom.args
         old, (least, most) = _unit_index(x), scope.bounds(x)
+        if any(atom in terms_of(e) and uses(e) & ~atom.uses & ~USES_SIZES for e in exprs_of(case)):
+            with contextlib.suppress(_NoFormulaError):  # `k < x // d` compares digits: `d*k + ...`
+                return [(_multiplied_out(case, scope), box)]
         if (
             old is None
             or least is None
