@@ -26,9 +26,21 @@ from indexalg.algebra.simplify.rewriting import (
     with_strides_showing,
 )
 from indexalg.budget import attempt, budgeted
+from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import Claim, Comparison, alternatives_of, mapped
-from indexalg.expr.form import Expr, atoms_of, divisions, node, terms_of
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    atoms_of,
+    divisions,
+    has_indices,
+    index,
+    index_atom,
+    node,
+    terms_of,
+    uses,
+)
 from indexalg.expr.operators import GROUP
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import Sympy
@@ -65,6 +77,7 @@ def simplify(expr: ExprLike, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: A
     best = written
     with attempt(9 / 10):  # past that, the expression is exact as it stands
         best = _best_form(question, written)
+        best = min(best, _counted_from_zero(question, best), key=divisions)
     if any(map(is_piecewise, atoms_of([best]))) and not question.domain.is_empty:
         with attempt(1 / 2):
             plain = with_sides_simplified(question.scope(), pruned(question.scope(), best))
@@ -94,6 +107,21 @@ def _best_form(question: Question, written: Expr) -> Expr:
         if not any(atom.depth for atom in terms_of(best)):
             break
     return best
+
+
+def _counted_from_zero(question: Question, expr: Expr) -> Expr:
+    """An index of a tile runs from `4*n` to `4*n + 4`. Counted from its start, it is a digit."""
+    extents, moved = [stop - start for start, stop in question.spans], dict[Atom, Expr]()
+    for k, (start, _) in enumerate(question.spans):
+        moved[index_atom(k)] = index(k) + substitute([start], moved)[0]
+    is_moved = any(uses(start) for start, _ in question.spans)
+    if not (is_moved and divisions(expr)) or any(map(has_indices, extents)):
+        return expr
+    if (box := question.domain.with_box([0] * len(extents), extents)).is_empty:
+        return expr
+    plain = best_to_read(equal_forms(box.scope(), *substitute([expr], moved)))
+    back = for_indices([index(k) - start for k, (start, _) in enumerate(question.spans)])
+    return readable(substitute([plain], back))[0]
 
 
 def _domains(question: Question) -> Iterator[Domain]:

@@ -120,3 +120,10 @@ def test_more_conditions_never_make_a_result_longer():
     for (fewer, long), (more, short) in itertools.product(zip(subsets, counts), repeat=2):
         assert not fewer <= more or short <= long
     assert counts[-1] < counts[0]
+
+
+def test_an_index_that_runs_over_one_tile():
+    assert str(ia.simplify("i // 4", {"i": ia.Range("4*n", "4*n + 4")})) == "n"
+    nested = {"o": "m", "i": ia.Range("t*o", "t*o + t"), "j": ia.Range("2*i", "2*i + 2")}
+    assert str(ia.simplify("i // t + j // 2", nested)) == "i + o"
+    assert str(ia.simplify("i // 4", {"i": ia.Range("4*n", "4*n + 5")})) == "i//4"
