@@ -74,9 +74,7 @@ def find_overflow(
             witness = _witness(question.domain, disjunction(inputs), disjunction(results))
         except UndecidedError as error:
             for name in question.domain.sizes.tables:
-                error.add_line(
-                    f"bound the shape of {name} in assume=, or its positions may overflow"
-                )
+                error.add_line(f"a position in {name} may overflow; bound its shape in assume=")
             raise
     return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
 

@@ -134,9 +134,8 @@ class _Search:
                 if (misses := misses + 1) > _MOST_MISSES:
                     break
                 # Some fits may have been too small to show a tile.
-                self._grow(
-                    [runs.tile(axis) + (axis in runs.axes) for axis in range(len(self._low))]
-                )
+                axes = range(len(self._low))
+                self._grow([runs.tile(axis) + 1 if axis in runs.axes else 1 for axis in axes])
                 self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 2 + misses))
             elif (failed := self._counterexample(guess)) is None:
                 return self._layout(guess.formula.outputs, guess.transformed_shape)
@@ -204,9 +203,9 @@ class _Search:
     def _reshaped(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
         """A packer that ends with a reshape has one offset, which its shape cuts anywhere."""
         box, sizes = self._runs.box, [each for each, _ in seen]
-        lifting, columns = Lifting(box), list(zip(*[cells for _, cells in seen]))
-        extents = [lifting.length(column, sizes) for column in columns] if columns[1:] else [None]
-        if None in extents:
+        lifting, columns = Lifting(box), zip(*[cells for _, cells in seen])
+        extents = [lifting.length(column, sizes) for column in columns]
+        if None in extents or len(extents) < 2:
             return None
         if (offset := _output(lifting, [fit.raveled for fit in fits], 0)) is None:
             return None

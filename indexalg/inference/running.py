@@ -107,7 +107,7 @@ class Runs:
             return probed and probed.cells
 
         first, extents = cells(least[axis]), range(least[axis], least[axis] + _LARGEST_TILE)
-        if axis not in self.axes or first is None or cells(extents[1]) != first:
+        if first is None or cells(extents[1]) != first:
             return least[axis]
         return extents[bisect.bisect(extents, False, key=lambda n: cells(n) != first) - 1]
 

@@ -94,7 +94,7 @@ class LayoutLoops(LayoutFacts):
 
         Raises:
             NotInjectiveError: Two indices share a cell.
-            UndecidedError: No formula for the inverse was found.
+            UndecidedError: The loops need a formula for the inverse, and none was found.
             IndexAlgError: As `transformed_shape` does, or an option is not `True` or `False`.
 
         >>> print(Layout("i -> i // 4, i % 4", ["n"]).loops())

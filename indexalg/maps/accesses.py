@@ -154,10 +154,9 @@ def _by_blocks(layout: Analysis) -> Analysis | None:
     exprs, extents = [*layout.outputs, *exprs_of(layout.where)], list(layout.domain.extents)
     for atom in atoms_of(exprs):
         if atom.op == DIV and is_index(atom.args[0]) and not has_indices(block := atom.args[1]):
-            (k,), known = positions(atom.uses), layout.domain.sizes.scope
-            if k not in positions(
-                uses_of_all(substitute(exprs, {atom: size("")}))
-            ) and known.proves(block - 1):
+            (k,), others = positions(atom.uses), substitute(exprs, {atom: size("block")})
+            is_alone = k not in positions(uses_of_all(others))
+            if is_alone and layout.domain.sizes.scope.proves(block - 1):
                 extents[k], blocks = ceiling_division(extents[k], block), {atom: index(k)}
                 where = tidied(substituted(layout.where, blocks))
                 return _variant(layout, substitute(layout.outputs, blocks), extents, where)

@@ -72,8 +72,9 @@ class Analysis:
         axis_names: tuple[str, ...] | None = None,
         where: Sequence[Claim] = (),
     ) -> None:
-        taken = [*size_names(exprs_of(where)), *declared_in(exprs_of(where))] if where else []
-        if where and declared_in(exprs_of(where)):
+        tables = declared_in(exprs_of(where)) if where else {}
+        taken = [*size_names(exprs_of(where)), *tables] if where else []
+        if tables:
             where = [mapped(claim, lambda each: with_peeks(each, Scope({}))) for claim in where]
         if not set(formula.names).isdisjoint(taken):
             formula = formula.with_names_apart_from(taken)  # in text, one name cannot be both

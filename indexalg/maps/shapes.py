@@ -80,7 +80,9 @@ def _spans_for_any_entries(outputs: Sequence[Expr], domain: Domain) -> list[Span
             stops.append(end + 1)
     sizes = domain.sizes.extended(dict.fromkeys(map(size_atom, unknown), (0, None)))
     box = Domain([*domain.starts, *[0] * len(indices)], stops, sizes)
-    with contextlib.suppress(*[UndecidedError] if unknown else ()):
+    if not unknown:
+        return output_spans(substitute(outputs, indices), ShapeRule(box))
+    with contextlib.suppress(UndecidedError):
         spans = output_spans(substitute(outputs, indices), ShapeRule(box))
         if unknown.keys().isdisjoint(size_names([*itertools.chain(*spans)])):
             return spans

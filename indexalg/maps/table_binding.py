@@ -265,11 +265,10 @@ def _reads_of(declared: Analysis, table: Table) -> list[Read] | None:
     exprs += [*exprs_of(declared.condition), *declared.shape, *(declared.allocated or ())]
     reads = []
     for lookup in atoms_of(exprs):
-        if not isinstance(lookup.op, TableOperator) or lookup.op.table is not table:
+        op = lookup.op
+        if not isinstance(op, TableOperator) or op.table is not table or is_peek(op):
             continue
-        if is_peek(lookup.op):
-            continue
-        if not is_lookup(lookup.op):
+        if not is_lookup(op):
             return None
         is_met = met_where(exprs, lambda atom: TRUE if atom is lookup else FALSE)  # noqa: B023
         asked = [*lookup.args, *exprs_of([is_met])]

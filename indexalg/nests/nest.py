@@ -133,9 +133,9 @@ def always_defined(where: Sequence[Claim], scope: Scope) -> tuple[Claim, ...]:
 
 
 def _clamped(position: Expr, ends: Any) -> Expr:
-    return (
-        apply(MIN, apply(MAX, position, ends[0]), ends[1]) if declared_in([position]) else position
-    )
+    if not declared_in([position]):
+        return position
+    return apply(MIN, apply(MAX, position, ends[0]), ends[1])
 
 
 def all_loops(rank: int) -> tuple[Expr, ...]:
