@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.arrays.library import outermost
 from indexalg.arrays.overlap import may_overlap, scratch
 from indexalg.arrays.views import ZARR, library_of
 from indexalg.errors import IndexAlgError
@@ -32,7 +33,7 @@ _HOLDERS = "value", "args", "kwargs", "func", "keywords"
 # The functions of these modules read nothing but their arguments.
 _PURE_MODULES = "_operator", "dask._task_spec", "dask.array.chunk", "dask.array.core"
 _PURE_CALLABLES = dict, list, set, tuple, np.transpose
-_INERT = type(None), numbers.Number, str, slice, np.generic, np.dtype, np.ufunc
+_INERT = type(None), numbers.Number, str, slice, np.generic, np.dtype
 
 
 class Handle:
@@ -143,10 +144,15 @@ def _leaves(part: Any) -> Iterator[Any]:
 def _is_apart(leaf: Any, out: Any) -> bool:
     """Whether a leaf of a graph is shown not to read `out`, and to give the chunks it claims."""
     leaf = leaf.array if isinstance(leaf, Handle) else leaf
+    if _is_zarr(leaf) and _is_zarr(out):
+        places = _place_of(leaf), _place_of(out)
+        return None not in places and places[0] != places[1]
     if _is_zarr(leaf):
-        return not _is_zarr(out) or _place_of(leaf) != _place_of(out)
+        return not _holds_file(leaf, out)
     if type(leaf) in (np.ndarray, np.memmap):
-        return _is_zarr(out) or not may_overlap(leaf, out)
+        return not (_holds_file(out, leaf) if _is_zarr(out) else may_overlap(leaf, out))
+    if isinstance(leaf, np.ufunc):  # `frompyfunc` makes one of any function
+        return getattr(np, leaf.__name__, None) is leaf
     if inspect.isfunction(leaf) or inspect.isbuiltin(leaf):
         return leaf.__module__ in _PURE_MODULES
     return isinstance(leaf, _INERT) or any(leaf is each for each in _PURE_CALLABLES)
@@ -200,11 +206,25 @@ def _folder_of(array: Any) -> Path | None:
     return Path(store.path, array.path) if is_local else None
 
 
-def _place_of(array: Any) -> str:
-    """One text for a zarr array, by whatever path it was opened."""
+def _holds_file(stored: Any, array: Any) -> bool:
+    """Whether a numpy array maps a file in the folder of a zarr array."""
+    folder, name = _folder_of(stored), getattr(outermost(array), "filename", None)
+    return bool(folder and name and Path(name).resolve().is_relative_to(folder.resolve()))
+
+
+def _place_of(array: Any) -> object:
+    """The same for a zarr array, by whatever path it was opened. `None` where that is not known."""
     store = _store_of(array)
     if (folder := _folder_of(array)) is not None:
-        return str(folder.resolve())
-    if type(store).__name__ == "FsspecStore":
-        return f"{store.fs.protocol}:{PurePosixPath(store.path, array.path)}"
-    return f"{store}/{array.path}"
+        # A copy that is made of links shares this file too.
+        found = [
+            each.stat() for each in (folder / "zarr.json", folder / ".zarray") if each.exists()
+        ]
+        return (found[0].st_dev, found[0].st_ino) if found else None
+    kind = type(store).__name__
+    if kind == "FsspecStore":  # a cache or an overlay stands for some other file system
+        is_direct = not any(hasattr(store.fs, name) for name in ("sync_fs", "fs", "fss"))
+        return (store.fs.protocol, PurePosixPath(store.path, array.path)) if is_direct else None
+    if kind == "ZipStore":
+        return Path(store.path).resolve(), array.path
+    return (str(store), array.path) if kind in ("MemoryStore", "ObjectStore") else None

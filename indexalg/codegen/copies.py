@@ -151,7 +151,7 @@ def _sizes_of_both(first: Analysis, second: Analysis) -> Sizes:
     assumed = [claim for each in (first, second) for claim in each.domain.sizes.assumptions()]
     outputs = first.formula.outputs + second.formula.outputs
     both = first.formula.with_outputs(outputs, (), first.symbols)
-    return Analysis(both, first.ranges, assumed).domain.sizes
+    return Analysis(both, first.ranges, assumed, where=[*first.where, *second.where]).domain.sizes
 
 
 def steps_of_copy(copy: Copy) -> tuple[ArrayCall, ...] | None:

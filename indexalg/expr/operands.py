@@ -234,7 +234,7 @@ class Tracer(Reader):
     """
 
     refusal: IndexAlgError | None = None
-    has_caught_refusal = False
+    is_refusal_final = False
     has_met_sympy = False
     has_negated_a_test = False  # by `~`, which means something else to Python's `bool`
     taken: Sequence[Comparison] = ()  # what holds on the present path, in the order of its `if`s
@@ -246,6 +246,7 @@ class Tracer(Reader):
         super().__init__(symbols)
         self._outcomes: dict[tuple[int, Comparison], set[bool]] = {}
         self._places: dict[object, int] = {}
+        self._tests: dict[int, Comparison] = {}  # the one that follows each path
 
     def __enter__(self) -> None:
         pass
@@ -258,6 +259,13 @@ class Tracer(Reader):
         with self:
             raise IndexAlgError(cause)
 
+    def _refuse_its_memory(self) -> NoReturn:
+        self.is_refusal_final = True  # another trace would meet no test at all
+        self.refuse(
+            "the function runs once for each path through its tests, and made other tests when it "
+            "ran again; it must not keep a result from one call to the next, as a cache does"
+        )
+
     def decide(self, claim: Claim) -> bool:
         if not isinstance(claim, Comparison):
             return (all if claim.word == "and" else any)(map(self.decide, claim.parts))
@@ -268,6 +276,8 @@ class Tracer(Reader):
             self._outcomes[key] = _outcomes(claim.expr, claim, self.taken)
         if len(self._outcomes[key]) == 1:
             return True in self._outcomes[key]
+        if self._tests.setdefault(self._place, claim) != claim:
+            self._refuse_its_memory()
         depth = len(self.taken)
         if depth >= MAX_PATHS:
             self.refuse(_TOO_MANY_PATHS)
@@ -284,8 +294,10 @@ class Tracer(Reader):
         self.taken, self._planned, self._place = (), planned, 0
         items, taken = run(), self.taken
         if self.refusal is not None:
-            self.has_caught_refusal = True
+            self.is_refusal_final = True
             raise self.refusal
+        if len(taken) < len(planned):
+            self._refuse_its_memory()
         for depth in reversed(range(len(planned), len(taken))):
             others = self.along_each_path(run, [*planned, *[True] * (depth - len(planned)), False])
             if [item is None for item in items] != [item is None for item in others]:

@@ -37,6 +37,7 @@ _CLAIMS = sympy.Rel, sympy.logic.boolalg.BooleanFunction
 Method = tuple[type, str]
 _TESTS: list[Method] = [
     *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
+    *[(kind, "bit_length") for kind in (sympy.Symbol, sympy.Add, sympy.Mul)],
     *[(sympy.Integer, f"__{name}__") for name in ("eq", "ne")],
     *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "hash", "bool")],
 ]
@@ -48,7 +49,7 @@ _ARITHMETIC: list[Method] = [
 
 
 def may_test(function: Callable[..., Any]) -> bool:
-    """False for a function that refers to nothing but its indices, or only does arithmetic."""
+    """False for a function that has only its indices, or only does arithmetic on plain values."""
     if type(function) is not types.FunctionType:
         return True
     code = function.__code__
@@ -56,7 +57,15 @@ def may_test(function: Callable[..., Any]) -> bool:
     names = set(code.co_names)
     if is_closed and names <= _PURE_BUILTINS and names.isdisjoint(function.__globals__):
         return types.CodeType in map(type, code.co_consts)  # an inner function has its own names
-    return not _TESTS_AND_CALLS.isdisjoint(code.co_code[::2])
+    if function.__defaults__ or function.__kwdefaults__:
+        return True
+    # Any other object runs code of its own for an attribute or an operator.
+    values = [function.__globals__.get(name) for name in names]
+    with contextlib.suppress(ValueError):  # a cell is empty
+        values += [cell.cell_contents for cell in function.__closure__ or ()]
+        if all(type(value) in (int, sympy.Symbol) for value in values):
+            return not _TESTS_AND_CALLS.isdisjoint(code.co_code[::2])
+    return True
 
 
 class _Call(threading.local):

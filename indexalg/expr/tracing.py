@@ -140,7 +140,7 @@ def _traced(
         with with_sizes_traced(ours, tracer, in_arithmetic=True) as call:
             return by(tracer, call)
     except Exception:
-        if tracer.has_caught_refusal or not tracer.has_met_sympy:
+        if tracer.is_refusal_final or not tracer.has_met_sympy:
             raise
     # A function that hands a formula to sympy, as in `sympy.floor((n + 1) / 2)`, needs sympy's own.
     tracer = Tracer(symbols)

@@ -22,6 +22,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import sympy
 
 from indexalg.algebra.domain.sizes import holds_at
@@ -57,6 +58,7 @@ from indexalg.limits import (
     MAX_TRIED_TILES,
 )
 from indexalg.maps.analysis import Analysis
+from indexalg.maps.table_binding import TableBinding, peeked_at
 
 Trial: TypeAlias = dict[str, Any]  # a value for each size, and nested lists for each table
 Extents: TypeAlias = dict[int, int]  # by axis
@@ -305,8 +307,26 @@ def with_tables(analysis: Analysis, sizes: Trial, rng: random.Random) -> Trial |
         if None in tables.values():
             break
         if holds_at(analysis.condition, sizes | tables):
-            return sizes | tables
+            return _with_marks(analysis, sizes | tables, rng)
     return None if missing else sizes
+
+
+def _with_marks(analysis: Analysis, values: Trial, rng: random.Random) -> Trial:
+    """With some entries marked, as by -1, where the layout's condition skips such entries."""
+    sizes = {name: value for name, value in values.items() if name not in analysis.tables}
+    for name in sorted(peeked_at(analysis)):
+        declaration, entries = analysis.tables[name].declaration, np.array(values[name])
+        assert declaration is not None
+        kind, is_marked = np.iinfo(declaration.dtype), [rng.random() < 1 / 3 for _ in entries.flat]
+        below = evaluate([declaration.below or 0], (), sizes)[0]
+        for mark in [each for each in (-1, below, kind.max) if kind.min <= each <= kind.max]:
+            entries.flat[np.flatnonzero(is_marked)] = min(mark, 1 << 62)
+            tables = {each: values[each] for each in analysis.tables} | {name: entries.tolist()}
+            with contextlib.suppress(IndexAlgError):  # the condition does not skip this mark
+                TableBinding(analysis, sizes, tables)
+                values = values | tables
+                break
+    return values
 
 
 def _candidates(analysis: Analysis) -> Iterator[Trial]:

@@ -34,6 +34,7 @@ from indexalg.inversion.collisions import Access, rises_in_order
 from indexalg.layout.facts import LayoutFacts
 from indexalg.limits import MAX_CORNER_ORDERS
 from indexalg.maps.analysis import Analysis
+from indexalg.maps.binding import keeping_sizes
 from indexalg.maps.table_binding import with_rubbish
 from indexalg.nests.nest import Nest, all_loops, always_defined, reordered
 from indexalg.nests.statements import Block, Guard, Loop, Program, program_of, with_points
@@ -134,7 +135,8 @@ def _in_whole_tiles(analysis: Analysis) -> Analysis:
         shape = Analysis(formula, *given).needed_shape
     except IndexAlgError:
         return analysis
-    return Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
+    whole = Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
+    return keeping_sizes(whole, [analysis])
 
 
 def _needs_a_search(analysis: Analysis) -> bool:
@@ -153,7 +155,7 @@ def _over_indices(analysis: Analysis) -> Contents | None:
     with contextlib.suppress(IndexAlgError), attempt(1 / 2, is_extra=True):
         for order in filter(functools.partial(rises_in_order, access), orders):
             box = domain.with_box(domain.starts, domain.stops).scope()
-            where = always_defined(domain.where, box)
+            where = always_defined(analysis.where, box)
             nest = Nest(domain.extents, (*analysis.outputs, *all_loops(rank)), where)
             program = program_of(reordered(nest, order), domain.sizes.scope)
             block = with_points(program.block, len(analysis.outputs))

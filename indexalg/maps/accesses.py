@@ -131,8 +131,11 @@ def _reached(layout: Analysis) -> Expr:
             digits = [*outputs[:k], cut.high, cut.low, *outputs[k + 1 :]]
             return _reached(_variant(layout, digits, domain.extents, where))
     # The whole box has a shape sooner than a part of it does.
-    for each in [_variant(layout, outputs, domain.extents, ()), layout] if where else [layout]:
+    for condition in dict.fromkeys([(), tuple(where)]):
         with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+            each = (
+                _variant(layout, outputs, domain.extents, ()) if where and not condition else layout
+            )
             is_whole = each.domain.extents == domain.extents
             if is_whole and each.derive(each.spanned_cells(False), gives_up_early=True).solution:
                 return domain.count

@@ -13,7 +13,7 @@ import numpy as np
 from indexalg.algebra.domain.deciding import check_is_consistent, check_lookups
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Span
-from indexalg.algebra.prove.promises import with_peeks
+from indexalg.algebra.prove.promises import with_lookups, with_peeks
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
@@ -25,7 +25,7 @@ from indexalg.expr.arithmetic import (
     substituted,
     substituted_claim,
 )
-from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of, mapped
+from indexalg.expr.conditions import FALSE, Claim, Comparison, exprs_of
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Atom, Expr, index, size_names
 from indexalg.expr.printing import claim_text, point_text
@@ -75,7 +75,7 @@ class Analysis:
         tables = declared_in(exprs_of(where)) if where else {}
         taken = [*size_names(exprs_of(where)), *tables] if where else []
         if tables:
-            where = [mapped(claim, lambda each: with_peeks(each, Scope({}))) for claim in where]
+            where = with_peeks(where, formula.outputs, Scope({}))
         if not set(formula.names).isdisjoint(taken):
             formula = formula.with_names_apart_from(taken)  # in text, one name cannot be both
         self.formula = formula
@@ -124,9 +124,10 @@ class Analysis:
     @lazy
     def domain(self) -> Domain:
         outputs, allocated = self.formula.all_outputs, self.allocated or ()
-        domain = Domain.of(
-            self.ranges, outputs, self.symbols, self.condition, allocated, self.where
-        )
+        where = self.where
+        if where and declared_in(exprs_of(where)):
+            where = list(dict.fromkeys([*where, *with_lookups(where, self.formula.outputs)]))
+        domain = Domain.of(self.ranges, outputs, self.symbols, self.condition, allocated, where)
         if self.condition:
             strays = set(self.size_names).difference(size_names(self._own_exprs()))
             if indices := sorted(strays.intersection(self.formula.names)):
@@ -328,6 +329,7 @@ class Analysis:
             formula = self.formula.with_outputs(moved, (), self.symbols)
             rest = self.condition, self.symbols, extents, None, self.where
             asked = Analysis(formula, self.ranges, *rest)
+            asked.__dict__["domain"] = self.domain  # the extents must bring no defaults for sizes
         try:
             asked.check_is_injective(MAX_LISTED_TO_ANSWER)
         except NotInjectiveError:

@@ -70,7 +70,7 @@ class TableBinding:
         self._kept = self.tables  # with entries that keep the promises in place of any others
         if doubts := [name for name in self.tables if self._is_in_doubt(name)]:
             self._kept = self.tables | {name: self._without_rubbish(name) for name in doubts}
-            marked = {name: self.tables[name] for name in _peeked_at(declared) if name in doubts}
+            marked = {name: self.tables[name] for name in peeked_at(declared) if name in doubts}
             self.tables = self._kept | marked
         self._keeps_assumptions = are_allowed and self._meets_conditions(self.sizes)
         if not self._keeps_assumptions:
@@ -119,6 +119,8 @@ class TableBinding:
         for name, below in bounds.items():
             (declaration, known), entries = self._promises(name), self._kept[name]
             if below is not None and known is None and entries.max(initial=-1) >= below:
+                if name in peeked_at(self.declared):  # it may be a mark, now that they are known
+                    return TableBinding(self.declared, sizes, self.tables).allows(sizes)
                 raise IndexAlgError(breach(declaration._replace(distinct=False), entries, below))
         return are_allowed and self._meets_conditions(sizes)
 
@@ -287,7 +289,7 @@ def with_rubbish(declared: Analysis) -> list[Table]:
     return [t for t, own in reads.items() if own and all(read.is_met != TRUE for read in own)]
 
 
-def _peeked_at(declared: Analysis) -> set[str]:
+def peeked_at(declared: Analysis) -> set[str]:
     """The tables in which the condition looks for marks, such as -1, which must then stay."""
     peeks = [atom.form for atom in atoms_of(exprs_of(declared.where)) if is_peek(atom.op)]
     return set(declared_in(peeks))

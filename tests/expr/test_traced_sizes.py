@@ -50,6 +50,19 @@ def in_a_method(n):
     return lambda i: [i + config.offset()]
 
 
+def in_a_property_and_an_operator(n):
+    class Config:
+        @property
+        def offset(self):
+            return 1 if n == 3 else 0
+
+        def __rsub__(self, i):
+            return i - 2 if n % 2 else i
+
+    config = Config()
+    return lambda i: [i + config.offset, 4 - config]
+
+
 def in_a_callable_object(n):
     class Shift:
         def __call__(self, i):
@@ -106,6 +119,7 @@ def assert_follows(make):
         beside_a_constant_of_sympy,
         within_min_and_max,
         in_a_method,
+        in_a_property_and_an_operator,
         in_a_callable_object,
         in_another_module,
         in_a_generator,
@@ -136,6 +150,7 @@ def test_a_hash_of_a_size_is_refused(make):
         lambda i: i / 2,
         lambda i: i * 0.5,
         lambda i: i.bit_length(),
+        lambda i: N.bit_length(),
         lambda i: np.abs(i - 2),
         lambda i: int(f"{i:03b}"[::-1], 2),
         lambda i: sum(i == k for k in range(300) if i != k),
@@ -149,6 +164,13 @@ def test_a_function_cannot_swallow_a_refusal(attempt):
 
     with pytest.raises(ia.IndexAlgError):
         ia.IndexMap.from_func(forgiving)
+
+
+@pytest.mark.parametrize("rest", [lambda i: i, lambda i: i if i < 2 else 2 * i])
+def test_a_function_that_remembers_one_path_is_refused(rest):
+    offset = functools.cache(lambda: 1 if N == 3 else 0)
+    with pytest.raises(ia.IndexAlgError, match="as a cache does"):
+        ia.IndexMap(lambda i: [offset() + rest(i)])
 
 
 def test_a_size_may_stand_left_of_an_index_in_plain_arithmetic():

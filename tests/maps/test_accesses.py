@@ -93,6 +93,12 @@ def test_a_footprint_holds_at_every_size(text, shape, where, assume):
             assert eval(formula, dict(sizes)) == wanted, (formula, sizes)
 
 
+def test_a_size_in_a_factor_may_be_negative():
+    layout = ia.Layout("i -> i*(K + P) // K", ["S"])
+    assert layout.is_injective is False
+    assert ia.Layout(layout, ["S"], assume="P >= 0").is_injective is True
+
+
 def test_a_vast_footprint_is_not_listed():
     n = 10**6
     assert ia.Layout("y, x, a, b -> y + a, x + b", (n, n, 3, 3)).footprint == (n + 2) ** 2

@@ -55,6 +55,7 @@ IRREGULAR = [
         {"where": "k < (s + 1)*K // S - s*K // S", "transformed_shape": ["K"]},
         ({"S": 4, "K": 10}, {"S": 5, "K": 2}),
     ),
+    Case("i -> i + max(o, 0)", ("n",), {"where": "i != 1"}, ({"n": 4, "o": -2}, {"n": 3, "o": 2})),
     Case("i, j -> ld*i + j", ("m", "n"), {"assume": "ld >= n"}, ({"m": 3, "n": 2, "ld": 5},)),
     Case(
         "b, t -> starts[b + 1] - 1 - t",

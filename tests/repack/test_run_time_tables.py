@@ -135,7 +135,14 @@ SLOTS = ia.table("slots", shape=("n",), below="N", distinct=True)
 
 @pytest.mark.parametrize(
     ("where", "mark"),
-    [("slots[i] >= 0", -7), (lambda i, d: SLOTS[i] != -1, -1), ("slots[i] < N", 3)],
+    [
+        ("slots[i] >= 0", -7),
+        (lambda i, d: SLOTS[i] != -1, -1),
+        ("slots[i] < N", 3),
+        ("slots[i] != 255", 255),
+        ("2*slots[i] + d >= 0", -1),
+        ("slots[i] < 2", 2),
+    ],
 )
 def test_a_condition_may_skip_the_entries_that_mark_no_slot(where, mark):
     layout = ia.Layout("i, d -> slots[i], d", ("n", 2), where=where, assume=SLOTS)
@@ -146,10 +153,17 @@ def test_a_condition_may_skip_the_entries_that_mark_no_slot(where, mark):
             assert step.pack(tokens, pad).tolist() == [[7, 8], [1, 2], [0, 0]]
         assert step.gather(tokens[:3]).tolist() == [[3, 4], [0, 0], [0, 0], [1, 2]]
         assert (step.count, step.transformed_shape, step.inverse(0, 1)) == (4, (3, 2), (3, 1))
-    if mark < 0:  # the pool then gives N
-        assert layout.bind(slots=slots).gather(tokens[:3]).any(1).tolist() == [1, 0, 0, 1]
+    assert layout.bind(slots=[1, mark, 0]).gather(tokens[:3]).any(1).tolist() == [1, 0, 1]
     with pytest.raises(ia.IndexAlgError, match=r"not distinct: slots\[0\] = 1 and slots\[3\]"):
         layout.bind(slots=[1, mark, mark, 1], N=3)
+
+
+def test_a_mark_in_the_first_of_two_tables():
+    rows = ia.table("rows", shape=["m"], below="n", distinct=True)
+    layout = ia.Layout("i -> slots[rows[i]]", ["m"], where="rows[i] >= 0", assume=[SLOTS, rows])
+    step = layout.bind(rows=[-1, 1, 0], slots=[2, 0], N=3)
+    assert (step.gather(np.array([5, 6, 7])).tolist(), step.footprint) == ([0, 5, 7], 2)
+    assert "def f_convert" in ia.emit(step, "numpy", "f", to=step)
 
 
 def test_a_pool_may_be_its_own_source():

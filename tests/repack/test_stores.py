@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import time
 
 import numpy as np
@@ -37,7 +38,13 @@ def behind_delayed(read):
     return da.block([[da.from_delayed(block(i, j), (8, 8), "i4") for j in starts] for i in starts])
 
 
+def by_links(path):
+    return zarr.open_array(shutil.copytree(path, f"{path}2", copy_function=os.symlink))
+
+
 READERS = {
+    "links": by_links,
+    "a cache": lambda path: zarr.open_array(f"simplecache::{path.as_uri()}", mode="r"),
     "itself": lambda path: zarr.open_array(path),
     "a relative path": lambda path: zarr.open_array(os.path.relpath(path)),
     "a URL": lambda path: zarr.open_array(path.parent.as_uri(), path=path.name),
@@ -55,7 +62,11 @@ def test_out_may_be_read_by_the_source(reader, tmp_path, one_task_at_a_time, mon
 
 
 def test_a_numpy_out_may_be_read_by_the_source(one_task_at_a_time):
-    for lazily in (lambda x: behind_delayed(lambda: x), chunk_io.as_dask):
+    def behind_a_ufunc(x):
+        read = np.frompyfunc(lambda k: x.flat[k], 1, 1)
+        return da.from_array(X - 1, 8).map_blocks(read, dtype=object).astype(X.dtype)
+
+    for lazily in (lambda x: behind_delayed(lambda: x), chunk_io.as_dask, behind_a_ufunc):
         out = X.copy()
         assert_same(TURNED.pack(lazily(out), out=out), X.T)
 

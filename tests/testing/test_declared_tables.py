@@ -114,3 +114,18 @@ def test_drawn_layouts(layout):
 def test_a_map_cannot_declare_a_table():
     with pytest.raises(ia.IndexAlgError, match="use layouts"):
         index_maps(kinds="declared")
+
+
+@pytest.mark.parametrize("where", ["slots[i] >= 0", "slots[i] < N"])
+def test_a_packer_must_skip_the_marks(where):
+    table = ia.table("slots", shape=["n"], below="N", distinct=True)
+    layout = ia.Layout("i -> slots[i]", ["n"], where=where, assume=table)
+
+    def pack(x, slots, N, skips=True):
+        packed, is_kept = np.zeros(N + 1, x.dtype), (slots >= 0) & (slots < N) | (not skips)
+        packed[slots[is_kept] % N] = x[is_kept]
+        return packed[:N]
+
+    assert_round_trip(layout, pack=pack)
+    with pytest.raises(AssertionError, match="pack= is wrong"):
+        assert_round_trip(layout, pack=lambda x, slots, N: pack(x, slots, N, skips=False))

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,21 @@ import numpy as np
 from indexalg.algebra.simplify.knowledge import Knowledge
 from indexalg.budget import OutOfBudgetError, spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, substitute
-from indexalg.expr.branches import operands_outside
-from indexalg.expr.conditions import Claim, Comparison, comparisons_in, conjunction, disjunction
+from indexalg.expr.arithmetic import apply, substitute, substituted
+from indexalg.expr.branches import met_where, operands_outside
+from indexalg.expr.conditions import (
+    FALSE,
+    TRUE,
+    Claim,
+    Comparison,
+    comparisons_in,
+    conjunction,
+    disjunction,
+    exprs_of,
+    mapped,
+)
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, linear
+from indexalg.expr.form import Atom, Expr, atoms_of, linear, terms_of
 from indexalg.expr.tables import Declaration, Table, TableOperator, end_of, is_lookup, is_peek
 from indexalg.limits import MAX_EXAMPLE_ENTRIES
 
@@ -78,19 +88,44 @@ def _between(
         yield disjunction([Comparison(rise, "!="), is_same, *outside])
 
 
-def with_peeks(comparison: Comparison, known: Knowledge) -> Comparison:
-    """A test that the promises would settle, such as `slots[i] >= 0`, is meant to skip an entry."""
-    expr, relation = comparison
-    if len(atoms := list(linear(expr)[0])) != 1:
-        return comparison
-    if not isinstance((atom := atoms[0]).op, TableOperator) or atom.op.role != "lookup":
-        return comparison
-    declaration, least = atom.op.table.declaration, int(relation != ">=")
-    if declaration is None or declaration.increasing:  # a search reads every entry of that
-        return comparison
-    if known.proves(expr - least) or known.proves(-1 - expr):
-        expr = substitute([expr], {atom: apply(atom.op.table.peek, *atom.args)})[0]
-    return Comparison(expr, relation)
+def with_peeks(where: Sequence[Claim], outputs: Sequence[Expr], known: Knowledge) -> list[Claim]:
+    """A condition that peeks at the entries that it may skip. A position is still a lookup.
+
+    Those are the entries that the outputs read, and any that it only tests for being in range.
+    """
+    atoms = [atom for atom in atoms_of(exprs_of(where)) if isinstance(atom.op, TableOperator)]
+    kept = {atom: atom.form for atom in atoms}
+    always_read = {atom: peek for atom, peek in _peeks(atoms).items() if _is_read(atom, outputs)}
+
+    def peeking(comparison: Comparison) -> Comparison:
+        expr, relation = comparison
+        is_settled = known.proves(expr - int(relation != ">=")) or known.proves(-1 - expr)
+        peeks = always_read | (_peeks(linear(expr)[0]) if is_settled else {})
+        return Comparison(substitute([expr], kept | peeks)[0], relation)
+
+    return [mapped(claim, peeking) for claim in where]
+
+
+def with_lookups(where: Sequence[Claim], outputs: Sequence[Expr]) -> list[Claim]:
+    """What that condition says of the entries that the outputs read, where it holds."""
+    peeks = _peeks(atoms_of(outputs)).items()
+    lookups = {own: a.form for a, peek in peeks if _is_read(a, outputs) for own in terms_of(peek)}
+    return substituted(where, lookups)
+
+
+def _peeks(atoms: Iterable[Atom]) -> dict[Atom, Expr]:
+    """A search reads every entry of an increasing table, so that has none."""
+    return {
+        atom: apply(op.table.peek, *atom.args)
+        for atom in atoms
+        if isinstance(op := atom.op, TableOperator) and op.role == "lookup"
+        if op.table.declaration and not op.table.declaration.increasing
+    }
+
+
+def _is_read(lookup: Atom, outputs: Sequence[Expr]) -> bool:
+    """On every side of every branch."""
+    return met_where(outputs, lambda atom: TRUE if atom is lookup else FALSE) == TRUE
 
 
 def breach(declaration: Declaration, entries: Any, below: int | None, read: Any = None) -> str:
