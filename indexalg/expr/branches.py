@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from indexalg.budget import spend
@@ -42,6 +43,7 @@ def sides_with_tests(atom: Atom) -> list[tuple[Comparison, Expr]]:
     return [(widened, then), (test.negated(), otherwise)]
 
 
+@functools.lru_cache(maxsize=1024)  # the sides share their parts, so a plain walk would double
 def whole_branch(atom: Atom) -> tuple[Claim, Expr, Expr]:
     """The test and the two sides, with nested branches that share a side read as one."""
     test, (then, otherwise) = branch_test(atom), atom.args[2:]

@@ -555,12 +555,13 @@ class View {
     if (!owners.length) return { isPadding: true };
     const own = isLogical ? point : owners[0];
     const colour = this.colourOf(this.colouring.value(own, instance.sizes)[0]);
-    if (pane.scale < LABELLED) return { colour, clashes: owners.length > 1 };
+    const clashes = owners.length > 1 || (isLogical && instance.isReplica(point, cell));
+    if (pane.scale < LABELLED) return { colour, clashes };
     const parts = own.filter((_, axis) => instance.shape[axis] > 1n);
     const half = parts.join().length > pane.scale / 7 ? parts.length >> 1 : 0;
     const lines = half ? [`${parts.slice(0, half)},`, `${parts.slice(half)}`] : [parts.join()];
     if (!isLogical && owners.length > 1) lines.push(`+${owners.length - 1}`);
-    return { colour, lines, clashes: owners.length > 1 };
+    return { colour, lines, clashes };
   }
 
   // Mark `point` of `pane` and its partners, and say what they are.

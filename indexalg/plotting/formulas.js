@@ -69,6 +69,11 @@ class Instance {
     return isStored ? this.model.forward(point, this.sizes) : null;
   }
 
+  // Whether the inverse names another index for the cell of this one.
+  isReplica(point, cell) {
+    return !this.model.isInjective && !!this.ownersOf(cell)?.some((each) => !areEqual(each, point));
+  }
+
   // The indices in a cell: none for padding, and null if they are not known.
   ownersOf(cell) {
     if (this.isListed) return this.listing.get(cell.join()) ?? [];

@@ -146,6 +146,11 @@ def test_indices_that_meet_the_cells_in_order_need_no_inverse():
     assert "i_mapped = i*i*i;" in ia.emit(cubes, "c", body="f(i_mapped);")
 
 
+def test_a_union_of_many_intervals():
+    where = " or ".join(f"{10 * k} <= i < {10 * k + 4}" for k in range(24))
+    check(Case("i -> i", ("n",), {"where": where}, ({"n": 300},)), False, False)
+
+
 def test_rows_with_a_pitch_are_walked_in_turn():
     pitched = "i, j -> ld*i + j", ("m", "n")
     wanted = ["for i in range(m):", "    for j in range(n):", "        body(i, j)"]
