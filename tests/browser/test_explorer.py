@@ -318,3 +318,13 @@ def test_several_views_share_a_page_and_follow_its_theme(visit):
         page.evaluate(f"document.body.style.color = '{colour}'")
         page.evaluate(TWO_FRAMES)
         assert page.locator("canvas").first.evaluate(header_ink) == blue
+
+
+@pytest.mark.parametrize("rows", [1, 4096])
+def test_repeats_have_a_corner_however_many_they_are(visit, rows):
+    page = visit(explore(ia.Layout("i -> i", (4096,)).broadcast_to((rows, 4096))).save)
+    has_red = """canvas => {
+        const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        return data.some((red, k) => red === 208 && data[k + 1] === 0 && data[k + 2] === 42);
+    }"""
+    assert page.locator(".logical canvas").first.evaluate(has_red) == (rows > 1)
