@@ -15,7 +15,6 @@ from indexalg.arrays.dtypes import element_type
 from indexalg.budget import budgeted, depth_limited
 from indexalg.buffers.geometry import BufferSpec, Description, Geometry, same_strides, spec_of
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import Expr, constant_of, index, size_names, terms_of
 from indexalg.expr.latex import LatexPrinter
 from indexalg.expr.printing import expr_text, int_or_text, tuple_text
@@ -29,9 +28,8 @@ from indexalg.layout import Layout, analysis_of, layout_of, words_of
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula, Refusals
+from indexalg.maps.layout_formats import FORMAT, with_positive_sizes
 from indexalg.nests.nest import row_major
-
-_FORMAT = 3  # of a pickle
 
 
 class Buffer(Description[BufferSpec]):
@@ -205,7 +203,7 @@ class Buffer(Description[BufferSpec]):
             else:
                 analysis = self._checked_step(layout)
                 adopt_all(symbols, analysis.symbols)
-            if self._is_of_old_format and (positive := _with_positive_sizes(analysis)):
+            if self._is_of_old_format and (positive := with_positive_sizes(analysis)):
                 analysis, layout = positive, layout_of(positive, words)
             with _advising_a_layout(layout is None and bool(analysis.size_names)):
                 analysis.check_cells_are_distinct()
@@ -360,7 +358,7 @@ class Buffer(Description[BufferSpec]):
             return Buffer.transform_layout, (self._transformed_from, self._transformed_by)
         sizes = [describe_symbol(symbol) for symbol in self._spec.geometry.symbols.values()]
         shape = tuple(map(int_or_text, self._spec.geometry.shape))
-        return _unpickle, (shape, self.dtype, self._keywords(), sizes, _FORMAT)
+        return _unpickle, (shape, self.dtype, self._keywords(), sizes, FORMAT)
 
 
 @contextlib.contextmanager
@@ -386,17 +384,7 @@ def _unpickle(
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     spec = spec_of(Buffer(shape, dtype, **keywords))
     geometry = dataclasses.replace(spec.geometry, symbols=restore_symbols(sizes))
-    return _buffer_of(spec._replace(geometry=geometry), _is_of_old_format=version < _FORMAT)
-
-
-def _with_positive_sizes(analysis: Analysis) -> Analysis | None:
-    """Before format 3 a size in an extent was at least 1, and a stored transform may need that."""
-    with contextlib.suppress(IndexAlgError):
-        analysis.check_cells_are_distinct()
-        return None
-    limits = analysis.domain.sizes.limits
-    positive = [Comparison(size.form - 1) for size, (least, _) in limits.items() if least == 0]
-    return analysis.assuming(positive)
+    return _buffer_of(spec._replace(geometry=geometry), _is_of_old_format=version < FORMAT)
 
 
 def _integer(value: Any, what: str) -> int:

@@ -11,7 +11,7 @@ import sympy
 
 from indexalg.algebra.domain.deciding import find_witness
 from indexalg.algebra.domain.domain import from_zero
-from indexalg.algebra.domain.sizes import Sizes, Span, divisor_sizes
+from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors, sizes_outside_shifts
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.smt import z3_hint
@@ -21,7 +21,7 @@ from indexalg.errors import IndexAlgError, UndecidedError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, has_sizes, index, size_names
+from indexalg.expr.form import Atom, Expr, has_sizes, index, size_names, uses
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.from_tvm import tvm_kind
 from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
@@ -37,7 +37,7 @@ from indexalg.maps.formula import Refusals
 def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analysis:
     """The layout with `sizes` bound. Its transformed shape is this one's at those sizes."""
     values = for_sizes(sizes)
-    divisors = divisor_sizes([*found.formula.all_outputs, *found.shape])
+    divisors = _dividing_sizes([*found.formula.all_outputs, *found.shape], values)
     condition, has_zero = _condition_at(found.domain.sizes, sizes, divisors)
     shape = substitute(found.shape, values)
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
@@ -61,6 +61,15 @@ def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analy
     if allocated is not None and found.allocated is not None and 0 in sizes.values():
         check_allocation(made, allocated)
     return keeping_sizes(made, [found], may_narrow=True) if made.size_names else made
+
+
+def _dividing_sizes(exprs: Sequence[Expr], values: Mapping[Atom, Expr]) -> set[str]:
+    """Those in a divisor that these values may make 0, as they cannot make `max(n, 1)`."""
+    doubtful = sized_divisors(exprs)
+    with contextlib.suppress(IndexAlgError):  # one holds another that is 0
+        pairs = zip(doubtful, substitute(doubtful, values))
+        doubtful = [divisor for divisor, value in pairs if uses(value) or not value]
+    return sizes_outside_shifts(doubtful)
 
 
 def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool = False) -> Analysis:

@@ -6,10 +6,13 @@ so that a layout without them is pickled as the first release did.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from indexalg.algebra.domain.domain import from_zero
+from indexalg.errors import IndexAlgError
+from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import index
 from indexalg.expr.printing import (
     TablesApart,
@@ -25,6 +28,9 @@ from indexalg.expr.tables import Table
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula
 from indexalg.maps.words import Words
+
+FORMAT = 3
+_NO_WORDS = None, "uint8", None
 
 
 def layout_text(found: Analysis, words: Words | None) -> str:
@@ -58,6 +64,8 @@ def pickled(found: Analysis, words: Words | None) -> tuple[object, ...]:
         [describe_symbol(symbol) for symbol in found.symbols.values()],
     )
     where = [claim_text(claim, found.formula.names, apart) for claim in found.where]
+    if _once_assumed(found):  # so it must not be taken for an older format
+        return *arguments, found.axis_names, where, apart.tables, *(words or _NO_WORDS), FORMAT
     if words is not None:
         said = [each for each in words if each is not None]
         return *arguments, found.axis_names, where, apart.tables, *said
@@ -78,6 +86,7 @@ def unpickled(
     bits: int | None = None,
     word: str = "uint8",
     codes: str | None = None,
+    version: int = 2,
 ) -> tuple[Analysis, Words | None]:
     reader = Reader(restore_symbols(sizes))
     reader.tables = dict(tables or {})
@@ -86,4 +95,30 @@ def unpickled(
     reader.indices = {name: index(position) for position, name in enumerate(formula.names)}
     stored = reader.conditions(where)
     found = Analysis(formula, ranges, condition, reader.symbols, transformed, names, stored)
+    if version < FORMAT:
+        found = with_positive_sizes(found) or found
     return found, None if bits is None else Words(bits, word, codes)
+
+
+def _once_assumed(found: Analysis) -> list[Comparison]:
+    """Before format 3, each size in an extent was at least 1."""
+    with contextlib.suppress(IndexAlgError), found.refusals():
+        limits = found.domain.sizes.limits if found.size_names else {}
+        zeros = [Comparison(size.form) for size, (least, _) in limits.items() if least == 0]
+        return [Comparison(each.expr - 1) for each in zeros if each not in found.condition]
+    return []
+
+
+def with_positive_sizes(found: Analysis) -> Analysis | None:
+    """A layout of an older format as it was meant, if it would lose its shape or its inverse."""
+    if not (positive := _once_assumed(found)):
+        return None
+    before = found.assuming(positive)
+    return before if _strength(before) > _strength(found) else None
+
+
+def _strength(layout: Analysis) -> int:
+    """How many of its shape and its inverse it has."""
+    with contextlib.suppress(IndexAlgError), layout.refusals():
+        return 1 + layout.is_known_to_be_injective if layout.transformed_shape else 0
+    return 0

@@ -99,6 +99,12 @@ def test_a_size_in_a_factor_may_be_negative():
     assert ia.Layout(layout, ["S"], assume="P >= 0").is_injective is True
 
 
+def test_an_array_may_be_empty_where_no_divisor_is_then_zero():
+    assert ia.Layout("i -> i // max(n, 1), i % max(n, 1)", ["n"]).bind(n=0).footprint == 0
+    with pytest.raises(ia.IndexAlgError, match="n >= 1"):
+        ia.Layout("i -> i // n, i % n", ["n"]).bind(n=0)
+
+
 def test_a_vast_footprint_is_not_listed():
     n = 10**6
     assert ia.Layout("y, x, a, b -> y + a, x + b", (n, n, 3, 3)).footprint == (n + 2) ** 2

@@ -93,6 +93,15 @@ def test_stored_pickles_with_codes_open():
     assert stored["offset"].pack([-8, -7, -1]).view("u2").tolist() == [[0x8710]]
 
 
+def test_a_stored_layout_keeps_the_shape_and_the_inverse_that_it_had():
+    path = Path(__file__).parents[1] / "data" / "format2_positive_layouts.pickle"
+    shifted, strided, tiled = pickle.loads(path.read_bytes())
+    assert str(shifted.transformed_shape) == "(3*P + n - 1,)"
+    assert str(strided.inverse) == "lambda i_strided: [i_strided//P]"
+    assert tiled == ia.Layout(SPLIT, ["n + 2*P"])
+    assert pickle.loads(pickle.dumps(ia.Layout("i -> i*P", ["n + P"]))).is_injective is False
+
+
 def test_inverse_needs_a_bijection_onto_its_ranges():
     assert parse("i -> i + 2").inverse([8]) == parse("y -> y - 2")
     assert parse("i -> -i").inverse(["n"]) == parse("y -> -y")

@@ -55,7 +55,18 @@ IRREGULAR = [
         {"where": "k < (s + 1)*K // S - s*K // S", "transformed_shape": ["K"]},
         ({"S": 4, "K": 10}, {"S": 5, "K": 2}),
     ),
-    Case("i -> i + max(o, 0)", ("n",), {"where": "i != 1"}, ({"n": 4, "o": -2}, {"n": 3, "o": 2})),
+    Case(
+        "b, t -> b, t",
+        ("B", "n"),
+        {"where": "t < (counts[b] if counts[b] >= 0 else n)", "assume": [COUNTS]},
+        ({"B": 3, "n": 3, "counts": np.int32([1, -1, 0])},),
+    ),
+    Case(
+        "b, t -> b, t",
+        ("B", "n"),
+        {"where": "counts[b] >= 0 and t % (counts[b] + 1) == 0", "assume": [COUNTS]},
+        ({"B": 3, "n": 3, "counts": np.int32([1, -1, 0])},),
+    ),
     Case("i, j -> ld*i + j", ("m", "n"), {"assume": "ld >= n"}, ({"m": 3, "n": 2, "ld": 5},)),
     Case(
         "b, t -> starts[b + 1] - 1 - t",
@@ -148,7 +159,16 @@ def test_indices_that_meet_the_cells_in_order_need_no_inverse():
 
 def test_a_union_of_many_intervals():
     where = " or ".join(f"{10 * k} <= i < {10 * k + 4}" for k in range(24))
-    check(Case("i -> i", ("n",), {"where": where}, ({"n": 300},)), False, False)
+    check(
+        Case("i -> i", ("n",), {"where": where, "transformed_shape": ["n"]}, ({"n": 300},)),
+        False,
+        False,
+    )
+
+
+def test_a_size_in_an_offset_may_be_negative():
+    bindings = {"n": 4, "o": -2}, {"n": 3, "o": 2}
+    check(Case("i -> i + abs(o)", ("n",), {"where": "i >= o"}, bindings), False, False)
 
 
 def test_rows_with_a_pitch_are_walked_in_turn():

@@ -278,7 +278,7 @@ def _limits(ranges: Sequence[Span]) -> dict[Atom, Bounds]:
     return {index_atom(k): (start, stop - 1) for k, (start, stop) in enumerate(ranges)}
 
 
-def _sizes_outside_shifts(exprs: Sequence[Expr]) -> set[str]:
+def sizes_outside_shifts(exprs: Sequence[Expr]) -> set[str]:
     names, seen, pending = set(), set(), list(exprs)
     while pending:
         expr = pending.pop()
@@ -295,7 +295,7 @@ def _sizes_outside_shifts(exprs: Sequence[Expr]) -> set[str]:
 
 def divisor_sizes(exprs: Sequence[Expr]) -> set[str]:
     """The sizes that occur in a divisor. The amount of a shift does not count: it may be 0."""
-    return _sizes_outside_shifts(sized_divisors(exprs))
+    return sizes_outside_shifts(sized_divisors(exprs))
 
 
 def is_sum_of_sizes(extent: Expr) -> bool:
@@ -349,7 +349,7 @@ class _Defaults:
 
     def _bounded_names(self) -> list[str]:
         from_zero = [stop for start, stop in self._ranges if not start]
-        names = _sizes_outside_shifts(self._divisors).union(
+        names = sizes_outside_shifts(self._divisors).union(
             size_names([*from_zero, *self._allocated])
         )
         for start, stop in self._ranges:

@@ -14,8 +14,8 @@ import numpy as np
 from indexalg.algebra.simplify.knowledge import Knowledge
 from indexalg.budget import OutOfBudgetError, spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, substitute, substituted
-from indexalg.expr.branches import met_where, operands_outside
+from indexalg.expr.arithmetic import apply, substituted
+from indexalg.expr.branches import is_piecewise, met_where, operands_outside, sides_with_tests
 from indexalg.expr.conditions import (
     FALSE,
     TRUE,
@@ -25,10 +25,9 @@ from indexalg.expr.conditions import (
     conjunction,
     disjunction,
     exprs_of,
-    mapped,
 )
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, linear, terms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
 from indexalg.expr.tables import Declaration, Table, TableOperator, end_of, is_lookup, is_peek
 from indexalg.limits import MAX_EXAMPLE_ENTRIES
 
@@ -91,19 +90,21 @@ def _between(
 def with_peeks(where: Sequence[Claim], outputs: Sequence[Expr], known: Knowledge) -> list[Claim]:
     """A condition that peeks at the entries that it may skip. A position is still a lookup.
 
-    Those are the entries that the outputs read, and any that it only tests for being in range.
+    Those are the entries that the outputs read, and all of a table with marks. A test that the
+    promises would settle, such as `h[i] >= 0`, can only be meant for a mark.
     """
-    atoms = [atom for atom in atoms_of(exprs_of(where)) if isinstance(atom.op, TableOperator)]
-    kept = {atom: atom.form for atom in atoms}
-    always_read = {atom: peek for atom, peek in _peeks(atoms).items() if _is_read(atom, outputs)}
-
-    def peeking(comparison: Comparison) -> Comparison:
-        expr, relation = comparison
-        is_settled = known.proves(expr - int(relation != ">=")) or known.proves(-1 - expr)
-        peeks = always_read | (_peeks(linear(expr)[0]) if is_settled else {})
-        return Comparison(substitute([expr], kept | peeks)[0], relation)
-
-    return [mapped(claim, peeking) for claim in where]
+    atoms = atoms_of(exprs_of(where))
+    tests = [test for claim in where for test in comparisons_in(claim)]
+    tests += [test for atom in filter(is_piecewise, atoms) for test, _ in sides_with_tests(atom)]
+    marked = {
+        atom.op
+        for expr, relation in tests
+        if known.proves(expr - int(relation != ">=")) or known.proves(-1 - expr)
+        for atom in atoms_of([expr])
+    }
+    entries = {atom: atom.form for atom in atoms if isinstance(atom.op, TableOperator)}
+    peeks = _peeks([atom for atom in entries if atom.op in marked or _is_read(atom, outputs)])
+    return substituted(where, entries | peeks)
 
 
 def with_lookups(where: Sequence[Claim], outputs: Sequence[Expr]) -> list[Claim]:
