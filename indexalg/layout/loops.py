@@ -24,7 +24,16 @@ from indexalg.expr.conditions import (
     parts_of,
     tidied,
 )
-from indexalg.expr.form import Atom, Expr, Form, atoms_of, constant_of, has_indices, lone_atom
+from indexalg.expr.form import (
+    Atom,
+    Expr,
+    Form,
+    atoms_of,
+    constant_of,
+    divisions,
+    has_indices,
+    lone_atom,
+)
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, ISQRT, MAX, MIN, MOD, Operator
 from indexalg.expr.printing import Printer, in_full
 from indexalg.expr.spelling import CLOSED, Printed, Spelling
@@ -112,8 +121,8 @@ class LayoutLoops(LayoutFacts):
                 return Loops(by_rows)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
             program = program_of(nest, sizes, padding=padding, split=split)
-            has_runs = len(program.origins) > len(nest.extents)  # as where rows have a pitch
-            if has_runs and not (padding or split) and (by_rows := _over_indices(analysis)):
+            is_pitched = len(program.origins) > len(nest.extents) and _only_fuses(analysis)
+            if is_pitched and not (padding or split) and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
             return Loops(Contents(analysis, program, padding))
 
@@ -145,6 +154,11 @@ def _needs_a_search(analysis: Analysis) -> bool:
         return analysis.derivation.collision is None
     ops = [atom.op for atom in atoms_of(analysis.inverse.formula.outputs) if has_indices(atom.form)]
     return any(op == ISQRT or (isinstance(op, TableOperator) and not is_lookup(op)) for op in ops)
+
+
+def _only_fuses(analysis: Analysis) -> bool:
+    outputs = analysis.outputs
+    return len(outputs) < len(analysis.shape) and not any(map(divisions, outputs))
 
 
 def _over_indices(analysis: Analysis) -> Contents | None:
