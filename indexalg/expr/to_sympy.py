@@ -96,8 +96,9 @@ class SympyBuilder:
 
     def claim(self, claim: Claim) -> Sympy:
         if isinstance(claim, Comparison):
-            is_constant = isinstance(claim.expr, int)
-            return sympy.S(claim.test(claim.expr)) if is_constant else self._relation(claim)
+            if not isinstance(claim.expr, int):
+                return self._relation(claim)
+            return sympy.true if claim.test(claim.expr) else sympy.false
         if claim.word == "or" and all(isinstance(part, Comparison) for part in claim.parts):
             return self._any_of(list(map(self.claim, claim.parts)))
         kind, operator = (sympy.And, " & ") if claim.word == "and" else (sympy.Or, " | ")

@@ -109,7 +109,8 @@ def inverse_of(solution: Solution) -> tuple[Expr, ...]:
 
 
 def padding_of(requirements: Sequence[Requirement]) -> Claim:
-    return disjunction([requirement.comparison.negated() for requirement in requirements])
+    failures = [requirement.comparison.negated() for requirement in requirements]
+    return disjunction(failures) if failures else FALSE
 
 
 def derive(
