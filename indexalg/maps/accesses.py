@@ -130,15 +130,8 @@ def _reached(layout: Analysis) -> Expr:
         if cut := find_cut(layout.scope, linear(output)[0]):
             digits = [*outputs[:k], cut.high, cut.low, *outputs[k + 1 :]]
             return _reached(_variant(layout, digits, domain.extents, where))
-    # The whole box has a shape sooner than a part of it does.
-    for condition in dict.fromkeys([(), tuple(where)]):
-        with contextlib.suppress(IndexAlgError), attempt(1 / 3):
-            each = (
-                _variant(layout, outputs, domain.extents, ()) if where and not condition else layout
-            )
-            is_whole = each.domain.extents == domain.extents
-            if is_whole and each.derive(each.spanned_cells(False), gives_up_early=True).solution:
-                return domain.count
+    if _has_an_inverse(layout, outputs):
+        return domain.count
     if not where and len(outputs) == 1 and (count := _of_two_strides(outputs[0], domain)):
         return count
     strides = [stride for output in outputs for stride in linear(output)[0].values()]
@@ -150,6 +143,23 @@ def _reached(layout: Analysis) -> Expr:
             cases = [_reached(_variant(layout, outputs, domain.extents, where, [s])) for s in sides]
             return _either(known, test, cases[0], cases[-1])
     return _by_cells(layout)
+
+
+def _has_an_inverse(layout: Analysis, outputs: Sequence[Expr]) -> bool:
+    """The whole box is tried first, as it has a shape sooner than a part of it does."""
+
+    def is_solved(each: Analysis) -> bool:
+        return each.derive(each.spanned_cells(False), gives_up_early=True).solution is not None
+
+    extents = layout.domain.extents
+    if layout.domain.where:
+        with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+            box = _variant(layout, outputs, extents, ())
+            if box.domain.extents == extents and is_solved(box):
+                return True
+    with contextlib.suppress(IndexAlgError), attempt(1 / 3):
+        return is_solved(layout)
+    return False
 
 
 def _by_blocks(layout: Analysis) -> Analysis | None:
