@@ -289,10 +289,11 @@ def with_rubbish(declared: Analysis) -> list[Table]:
     return [t for t, own in reads.items() if own and all(read.is_met != TRUE for read in own)]
 
 
-def peeked_at(declared: Analysis) -> set[str]:
+@functools.lru_cache(maxsize=64)
+def peeked_at(declared: Analysis) -> frozenset[str]:
     """The tables in which the condition looks for marks, such as -1, which must then stay."""
     peeks = [atom.form for atom in atoms_of(exprs_of(declared.where)) if is_peek(atom.op)]
-    return set(declared_in(peeks))
+    return frozenset(declared_in(peeks))
 
 
 def _read_mask(reads: Sequence[Read], shape: tuple[int, ...], values: Values) -> Any:

@@ -550,12 +550,13 @@ class View {
     const isLogical = pane === this.panes[0];
     const cell = isLogical ? instance.cellOf(point) : point;
     if (!cell) return { colour: GREY };
-    const owners = isLogical && !instance.isListed ? [point] : instance.ownersOf(cell);
+    const isUnlisted = isLogical && !instance.isListed;
+    const owners = isUnlisted ? [point] : instance.ownersOf(cell);
     if (!owners) return { colour: GREY, lines: ["?"] };
     if (!owners.length) return { isPadding: true };
     const own = isLogical ? point : owners[0];
     const colour = this.colourOf(this.colouring.value(own, instance.sizes)[0]);
-    const clashes = owners.length > 1 || (isLogical && instance.isReplica(point, cell));
+    const clashes = owners.length > 1 || (isUnlisted && instance.isReplica(point, cell));
     if (pane.scale < LABELLED) return { colour, clashes };
     const parts = own.filter((_, axis) => instance.shape[axis] > 1n);
     const half = parts.join().length > pane.scale / 7 ? parts.length >> 1 : 0;

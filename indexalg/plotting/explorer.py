@@ -227,7 +227,7 @@ def explore(
 
     It computes from the formulas, so it takes a layout of any size, and needs no extra.
 
-    Below 3 pixels, one cell stands for those around it. If the map has no inverse and over 2**18
+    Below 2 pixels, one cell stands for those around it. If the map has no inverse and over 2**18
     indices, a cell gives one of its indices where a formula is found, and else is marked as not
     known.
 
