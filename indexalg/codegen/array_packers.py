@@ -8,17 +8,20 @@ elements are moved, and put together afterwards.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from string import Template, ascii_lowercase
 from typing import NamedTuple
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.size_solving import closed_forms, equations_of
+from indexalg.algebra.domain.widths import MOST_CEILING
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
 from indexalg.arrays.library import ArrayCall
 from indexalg.codegen.copies import Copy, Packers, Side, schedule_of, steps_of_copy
+from indexalg.codegen.overflow import width_of
 from indexalg.codegen.printing import CodePrinter
 from indexalg.codegen.python_source import (
     TRITON_IMPORTS,
@@ -27,7 +30,7 @@ from indexalg.codegen.python_source import (
     python_comment,
     python_function,
 )
-from indexalg.codegen.routines import free_names, width_of
+from indexalg.codegen.routines import free_names
 from indexalg.expr.arithmetic import ceiling_division, for_indices, substitute
 from indexalg.expr.conditions import Comparison, compare, comparisons_in, conjunction, exprs_of
 from indexalg.expr.form import (
@@ -56,8 +59,11 @@ class _Library(NamedTuple):
     adopt: str
     device: str  # the last arguments of a call that makes an array
     cast: str
+    comparable: str  # follows an array that is compared with one of int64
     table: str
     permute: str
+    flip: str
+    put: str  # elements of the array into the result
     pad: str
     copy: str
     dense: str  # copies only an array whose order is not row-major
@@ -73,8 +79,11 @@ _NUMPY = _Library(
     adopt="$xp.asarray($array)",
     device="",
     cast="astype",
+    comparable="",
     table="$xp.asarray($table, dtype=$xp.$dtype)",
     permute="transpose",
+    flip="$xp.flip($array, $axes)",
+    put="$result$written = $array$read",
     pad="$xp.pad($array, $pairs, constant_values=$value)",
     copy="$array.copy()",
     dense="$xp.ascontiguousarray($array)",
@@ -91,8 +100,11 @@ _TORCH = _Library(
     adopt="$xp.as_tensor($array)",
     device=", device=$array.device",
     cast="to",
+    comparable=".float()",
     table="$xp.as_tensor($table, dtype=$xp.$dtype, device=$array.device).contiguous()",
     permute="permute",
+    flip="_${prefix}_flip($array, $axes)",
+    put="_${prefix}_bits($result, $array)$written = _${prefix}_bits($array, $array)$read",
     pad="$xp.constant_pad_nd($array, $flat, $value)",
     copy="$array.clone(memory_format=$xp.contiguous_format)",
     dense="$array.contiguous()",
@@ -111,7 +123,7 @@ def _${prefix}_to_words($array, count, bits, width, least, flip):
     for k in range(width):
         word, shift = divmod(k * bits, width)
         values = $array[..., k::width].$cast($xp.int64)
-        fits = (values == $array[..., k::width]) & ((values - least) >> bits == 0)
+        fits = (values == $array[..., k::width]$comparable) & ((values - least) >> bits == 0)
         if not fits.all():
             raise ValueError(f"a value is not one of {least} to {least + 2**bits - 1}")
         codes, length = (values - least) ^ flip, values.shape[-1]
@@ -131,6 +143,17 @@ def _${prefix}_from_words($array, count, bits, width, least, flip):
             codes = codes & (2 ** (width - shift) - 1) | high << (width - shift)
         values[..., k::width] = ((codes & (2**bits - 1)) ^ flip) + least
     return values''',
+    "bits": '''\
+def _${prefix}_bits($array, source):
+    """As plain integers, if torch cannot index or flip the elements of `source`."""
+    is_unsigned = source.dtype in ($xp.uint16, $xp.uint32, $xp.uint64)
+    is_narrow = source.is_floating_point() and source.itemsize == 1 and not source.requires_grad
+    integers = {1: $xp.int8, 2: $xp.int16, 4: $xp.int32, 8: $xp.int64}
+    return $array.view(integers[source.itemsize]) if is_unsigned or is_narrow else $array''',
+    "flip": """\
+def _${prefix}_flip($array, axes):
+    flipped = _${prefix}_bits($array, $array).flip(axes)
+    return flipped if flipped.dtype == $array.dtype else flipped.view($array.dtype)""",
 }
 
 
@@ -164,7 +187,7 @@ class _Kernels(TritonModule):
             *[side for c in where for each in comparisons_in(c) for side in each.sides()[::2]],
         )
         domain = Domain((0,) * len(loops), nest.extents, copy.sizes)
-        width = width_of(domain, box, (*exprs, count + _BLOCK), copy.suffix)
+        width = width_of(domain, box, (*exprs, count + _BLOCK), f"{copy.suffix} function")
 
         names = self.namespace()
         names.reserve(_OF_THE_LAUNCHER)
@@ -235,12 +258,11 @@ class _ArrayModule(PythonModule):
         return enclosing(f"{table}[{', '.join(at)}]" if is_lookup(op) else search, op.arity + 1)
 
     def filled(self, template: str, **blanks: object) -> str:
+        """The helpers that `template` calls are added to the module."""
+        for helper in re.findall(r"(?<!def )_\$\{prefix\}_(\w+)", template):
+            self.helpers[helper] = self.filled(_HELPERS[helper], array="array")
         template = template.replace("$device", self.library.device)
-        return Template(template).substitute(self.own | blanks, cast=self.library.cast)
-
-    def call(self, helper: str, *arguments: object) -> str:
-        self.helpers[helper] = self.filled(_HELPERS[helper], array="array")
-        return f"_{self.prefix}_{helper}({', '.join(map(str, arguments))})"
+        return Template(template).substitute(self.library._asdict() | self.own | blanks)
 
 
 class _Function:
@@ -346,6 +368,9 @@ class _Function:
             wanted = as_tuple(self._texts(shape))
             message = f'f"{name} has the shape {{{name}.shape}}, and must have {{{wanted}}}"'
             self._refuse_if(f"{name}.shape != {wanted}", message.replace('"right"', "'right'"))
+        if copy.ceiling:
+            message = '"at these sizes, the arithmetic on indices could pass 64 bits"'
+            self._refuse_if(self._printer(()).relation(copy.ceiling, ">", MOST_CEILING), message)
         if words := copy.source.words:
             test = module.filled(f"$array.dtype != $xp.{words.word}")
             self._refuse_if(test, f'"{self._array} must hold words of {words.word}"')
@@ -383,8 +408,9 @@ class _Function:
 
     def _regroup(self, helper: str, count: Expr, words: Words, dtype: str) -> None:
         coding = words.bits, words.width, words.least, words.flip
-        call = self._module.call(helper, self._array, *self._texts([count]), *coding)
-        self._assign(f"$call.$cast($xp.{dtype})" if dtype else "$call", call=call)
+        call = f"_${{prefix}}_{helper}($array, $arguments)"
+        arguments = ", ".join(self._texts([count, *coding]))
+        self._assign(f"{call}.$cast($xp.{dtype})" if dtype else call, arguments=arguments)
 
     def _allocate(self, copy: Copy, value: str) -> None:
         shape = as_tuple(self._texts(copy.target.shape))
@@ -430,7 +456,7 @@ class _Function:
                 shape = argument
                 self._assign("$array.reshape($shape)", shape=as_tuple(self._texts(shape)))
             elif name == "flip":
-                self._assign(f"$xp.flip($array, {argument})")
+                self._assign(self._library.flip, axes=argument)
             else:
                 self._assign(f"$array.{self._library.permute}({argument})")
                 shape = [shape[axis] for axis in argument]
@@ -483,7 +509,7 @@ class _Function:
         ends = (
             (at_index, at_cell) if side is copy.source else (at_cell, "" if is_whole else at_index)
         )
-        self._add("$result$written = $array$read", written=ends[0], read=ends[1])
+        self._add(self._library.put, written=ends[0], read=ends[1])
         self._assign("$result")
 
 

@@ -17,8 +17,10 @@ from indexalg.codegen.c_source import (
     c_name,
     pointer_to,
     steps_of_helper,
+    stop_at_overflow,
     unused_in,
 )
+from indexalg.codegen.overflow import ceiling_of
 from indexalg.codegen.printing import CodePrinter, Module, Namespace
 from indexalg.codegen.routines import free_names
 from indexalg.expr.conditions import comparisons_in
@@ -162,6 +164,10 @@ class _AroundTheCallers(Statements):
             is_own = k < len(own) and same.get(name, index(k)) == index(k)
             variables[index_atom(k)] = name if is_own else names.fresh(name)
         super().__init__(module, names, variables, box.scope())
+        starts, stops = [run.first for run in program.runs], [run.last + 1 for run in program.runs]
+        box = box.with_box([*box.starts, *starts], [*box.stops, *stops])
+        ceiling = ceiling_of(analysis, box, list(exprs_in(program.block)), "loops")
+        self.opening += stop_at_overflow(ceiling, variables)
 
     def printer(self, exprs: Sequence[Expr]) -> CodePrinter:
         return _InliningPrinter(self.module, self.names, self.variables, exprs, self.scope)

@@ -11,10 +11,12 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import attempt
 from indexalg.codegen.c_loops import Statements
-from indexalg.codegen.c_source import Header, inline_function, unused_in
+from indexalg.codegen.c_source import Header, inline_function, stop_at_overflow, unused_in
 from indexalg.codegen.copies import Copy, Packers, schedule_of
-from indexalg.errors import IndexAlgError, UndecidedError, quoted
+from indexalg.codegen.overflow import ceiling_of
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.conditions import exprs_of
 from indexalg.expr.form import Expr, index
 from indexalg.layout.loops import nest_of_cells
 from indexalg.maps.analysis import Analysis
@@ -122,8 +124,10 @@ def _passes(copy: Copy) -> Iterator[_Pass]:
 
 def _only_padding(layout: Analysis, offset: Expr) -> Program | None:
     """Loops over just the padding, unless they need a test. Filling all is quicker then."""
-    with contextlib.suppress(UndecidedError), attempt(1 / 2):
+    with contextlib.suppress(IndexAlgError), attempt(1 / 2):
         nest = nest_of_cells(layout)
+        if ceiling_of(layout, layout.cells, exprs_of(nest.where), "padding"):
+            return None
         program = program_of(nest, layout.domain.sizes.scope, padding=True, split=True)
         if (block := _padding_of(program.block, offset)) is not None:
             return program._replace(block=block)
@@ -163,7 +167,8 @@ class _Function(Statements):
         pads = [pad] if copy.target.layout else []
         declared += [f"{element} {each}" for each in pads]
         declared += self._header.declarations(self._parameters)
-        body = [line for each in passes for line in self._statements(each)]
+        body = stop_at_overflow(copy.ceiling, self._parameters)
+        body += [line for each in passes for line in self._statements(each)]
         body = [*unused_in(body, [source, target, *pads, *self._parameters.values()]), *body]
         summary, result = copy.summary, "void"
         if copy.target.words:

@@ -16,6 +16,8 @@ from string import Template, ascii_lowercase
 from sympy.printing.c import C99CodePrinter
 from sympy.printing.cxx import CXX17CodePrinter
 
+from indexalg.algebra.domain.widths import MOST_CEILING
+from indexalg.codegen.overflow import WIDE_OPERATORS, on_machine_integers
 from indexalg.codegen.printing import (
     WIDTH,
     CodePrinter,
@@ -28,8 +30,9 @@ from indexalg.codegen.printing import (
 )
 from indexalg.codegen.routines import FUNCTIONS, Routine, description, free_names
 from indexalg.expr.form import Atom, Expr
-from indexalg.expr.operators import OPERATORS, Operator
-from indexalg.expr.spelling import Dialect, Helper, Spelling, call, enclosing
+from indexalg.expr.operators import MAX, MIN, OPERATORS, POW2, Operator
+from indexalg.expr.printing import Walk
+from indexalg.expr.spelling import CLOSED, SUM, Dialect, Helper, Spelling, call, enclosing
 from indexalg.expr.tables import Table, TableOperator, is_lookup
 from indexalg.maps.analysis import Analysis
 
@@ -40,6 +43,25 @@ C = Language(
     cast="({integer})({value})",
     slash="/",
 )
+
+# A ceiling is computed in doubles, which cannot wrap around.
+_IN_DOUBLES = Dialect(
+    "c",
+    operators={
+        MIN.node: Spelling("($a < $b ? $a : $b)", CLOSED, (SUM, SUM)),
+        MAX.node: Spelling("($a < $b ? $b : $a)", CLOSED, (SUM, SUM)),
+        POW2.node: Spelling("(double)(1ULL << (int)$a)", CLOSED, (CLOSED,)),
+    },
+)
+_STOP = """\
+/* At these sizes, a value could pass 64 bits. */
+#if defined(__CUDA_ARCH__)
+__trap();
+#elif defined(_MSC_VER)
+__debugbreak();
+#else
+__builtin_trap();
+#endif"""
 
 DECLARED_LOOKUP = enclosing("(int64_t)$a[$c]", 3)
 _QUALIFIERS = "INDEXALG_HOST_DEVICE static inline"
@@ -152,6 +174,27 @@ def inline_function(head: str, statements: Sequence[str]) -> str:
     return function_text(f"{_QUALIFIERS} {head}", statements)
 
 
+class _Ceiling(Walk):
+    def __init__(self, variables: Mapping[Atom, str]) -> None:
+        super().__init__(_IN_DOUBLES)
+        self._variables = variables
+
+    def variable(self, atom: Atom) -> str:
+        return f"(double){self._variables[atom].removeprefix('(int64_t)')}"
+
+    def number(self, value: int) -> str:
+        return f"{min(value, 2**63)}.0"
+
+
+def stop_at_overflow(ceiling: Expr, variables: Mapping[Atom, str]) -> list[str]:
+    """Statements that end the program if the ceiling is too high."""
+    if not ceiling:
+        return []
+    head = f"if ({_Ceiling(variables).text(ceiling)} > {MOST_CEILING:.1e}) {{"
+    lines = textwrap.wrap(head, WIDTH - 4, subsequent_indent=" " * 8, break_long_words=False)
+    return [*lines, *[f"    {line}" for line in _STOP.splitlines()], "}"]
+
+
 class Header(Module):
     language = C
 
@@ -162,7 +205,7 @@ class Header(Module):
         self.declared = declared
 
     def namespace(self) -> Namespace:
-        stems = [op.c.name for op in OPERATORS if isinstance(op.c, Helper)]
+        stems = [op.c.name for op in (*OPERATORS, *WIDE_OPERATORS) if isinstance(op.c, Helper)]
         stems += [f"narrow_{stem}" for stem in (*stems, *FUNCTIONS)]
         stems += [f"{stem}{k}" for stem in ("table", "bisect") for k in self.tables.values()]
         stems += [f"search{k}" for k in range(len(self.declared))]
@@ -196,20 +239,21 @@ class Header(Module):
         types = {name: pointer_to(table) for name, table in self.declared.items()}
         return [types.get(atom.name, f"{integer} ") + name for atom, name in parameters.items()]
 
-    def function(self, routine: Routine, width: int, sizes: Sequence[str]) -> str:
+    def function(self, routine: Routine, sizes: Sequence[str]) -> str:
         parameters = self.namespace().parameters(routine.indices, sizes)
-        atoms, cast = read_by(routine.values), "(int32_t)" if width == 32 else ""
+        atoms, cast = read_by(routine.values), "(int32_t)" if routine.width == 32 else ""
         used = {atom: name for atom, name in parameters.items() if atom in atoms}
         narrowed = {a: x if a.name in self.declared else cast + x for a, x in used.items()}
-        statements = self._body(routine, width, sizes, narrowed)
+        statements = self._body(routine, sizes, narrowed)
         if cast and "".join(statements).count(cast) > _MOST_CASTS and used:
             name = f"{self.prefix}_narrow_{routine.suffix}"
             head = _head(routine, name, self.declarations(used, "int32_t"))
-            body = self._body(routine, width, sizes, used)
+            body = self._body(routine, sizes, used)
             self.helpers[name] = inline_function(head, [*unused_in(body, used.values()), *body])
             passed = ", ".join(narrowed.values())
             is_test = routine.relations is not None
             statements = [f"return {name}({passed});" if is_test else f"{name}({passed}, out);"]
+        statements = [*stop_at_overflow(routine.ceiling, parameters), *statements]
         statements = [*unused_in(statements, parameters.values()), *statements]
         head = _head(routine, f"{self.prefix}_{routine.suffix}", self.declarations(parameters))
         return f"/* {routine.summary} */\n{inline_function(head, statements)}"
@@ -220,11 +264,11 @@ class Header(Module):
         return "\n\n".join([opening, _preamble(code), code, "#endif\n"])
 
     def _body(
-        self, routine: Routine, width: int, sizes: Sequence[str], variables: Mapping[Atom, str]
+        self, routine: Routine, sizes: Sequence[str], variables: Mapping[Atom, str]
     ) -> list[str]:
         names = self.namespace()
         names.parameters(routine.indices, sizes)  # so that no definition takes their names
-        printer = CodePrinter(self, names, variables, routine.values, routine.scope, width)
+        printer = CodePrinter(self, names, variables, routine.values, routine.scope, routine.width)
         if routine.relations is None:
             ending = [f"out[{k}] = {printer.text(each)};" for k, each in enumerate(routine.values)]
         else:
@@ -253,8 +297,8 @@ def _preamble(code: str) -> str:
 
 
 def c_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    widths = [each.width() for each in wanted]
+    wanted = [on_machine_integers(each, analysis) for each in wanted]
     exprs = [value for each in wanted for value in each.values]
-    header = Header(prefix, exprs, analysis.tables, max(widths))
-    functions = [header.function(*pair, free_names(analysis)) for pair in zip(wanted, widths)]
+    header = Header(prefix, exprs, analysis.tables, max(each.width for each in wanted))
+    functions = [header.function(each, free_names(analysis)) for each in wanted]
     return header.text(description(analysis, header.namespace()), functions)

@@ -13,16 +13,18 @@ from typing import NamedTuple
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.sizes import Sizes
+from indexalg.algebra.domain.widths import larger_terms
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.division import floormod
 from indexalg.algebra.simplify.polynomials import by_atom
 from indexalg.algebra.simplify.rewriting import simplify_all, simplify_one
 from indexalg.arrays.library import ArrayCall
+from indexalg.codegen.overflow import ceiling_of
 from indexalg.codegen.printing import Namespace
-from indexalg.codegen.routines import cheapest, description, for_machines, free_names, width_of
+from indexalg.codegen.routines import cheapest, description, for_machines, free_names
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import ceiling_division, row_major_offset
-from indexalg.expr.conditions import Claim, compare
+from indexalg.expr.conditions import Claim, compare, exprs_of
 from indexalg.expr.form import Expr, has_indices, index, index_atom, is_index, positions, uses
 from indexalg.expr.printing import stride_rank, tuple_text
 from indexalg.expr.tables import Table
@@ -52,14 +54,19 @@ class Side(NamedTuple):
     where: tuple[Claim, ...] = ()
     words: Words | None = None
     layout: Analysis | None = None
+    ceiling: Expr = 0  # must be at most `MOST_CEILING`, for 64 bits to compute the cell
 
     @classmethod
     def of(cls, layout: Analysis, words: Words | None) -> Side:
         outputs = for_machines(layout.scope, cheapest(layout.scope, layout.outputs))
         if isinstance(cells := math.prod(layout.transformed_shape), int) and cells >> 60:
             raise IndexAlgError(f"no array can hold the layout's {cells} cells")
-        width_of(layout.domain, layout.scope, outputs, "forward")  # refuses one past 64 bits
-        return cls(outputs, layout.transformed_shape, tuple(layout.where), words, layout)
+        box = layout.domain.with_box(layout.domain.starts, layout.domain.stops)
+        ceiling = larger_terms(
+            ceiling_of(layout, layout.domain, outputs, "forward function"),
+            ceiling_of(layout, box, exprs_of(layout.where), "condition"),
+        )
+        return cls(outputs, layout.transformed_shape, tuple(layout.where), words, layout, ceiling)
 
     @property
     def storage_shape(self) -> tuple[Expr, ...]:
@@ -90,6 +97,10 @@ class Copy(NamedTuple):
     @property
     def where(self) -> tuple[Claim, ...]:
         return tuple(dict.fromkeys(self.source.where + self.target.where))
+
+    @property
+    def ceiling(self) -> Expr:
+        return larger_terms(self.source.ceiling, self.target.ceiling)
 
     @property
     def has_blanks(self) -> bool:

@@ -66,8 +66,8 @@ def emit(
     Raises:
         NotInjectiveError: More than `forward` is wanted, and the map is not injective.
         UndecidedError: No inverse is found, or for a packer the map is not shown to be injective.
-        IndexAlgError: An argument is wrong, the layout passes 64 bits in C or Triton, or a table
-            has over 65,536 entries in Triton.
+        IndexAlgError: An argument is wrong, the layout passes 64 bits in C or may do so in Triton,
+            or a table has over 65,536 entries in Triton.
 
     >>> code = {}
     >>> exec(emit(Layout("i -> i // 4, i % 4", ["n"]), "python", name="tile"), code)

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import Template, ascii_lowercase
 
-import numpy as np
-
+from indexalg.codegen.overflow import largest_value, on_machine_integers
 from indexalg.codegen.printing import (
     CodePrinter,
     Language,
@@ -21,15 +20,13 @@ from indexalg.codegen.printing import (
 )
 from indexalg.codegen.routines import Routine, description, free_names
 from indexalg.errors import IndexAlgError
-from indexalg.expr.bounds import Intervals, magnitude
-from indexalg.expr.form import Atom, atoms_of, has_indices, index_atom, size_atom
-from indexalg.expr.intervals import Interval
+from indexalg.expr.form import has_indices, index_atom, size_atom
 from indexalg.expr.operators import Operator
-from indexalg.expr.printing import as_tuple
+from indexalg.expr.printing import as_tuple, expr_text
 from indexalg.expr.spelling import SUM, Dialect, Helper, Spelling, call
 from indexalg.expr.symbols import name_of, unique_names
 from indexalg.expr.tables import Table, TableOperator, is_lookup
-from indexalg.limits import MAX_TABLE_ENTRIES, MAX_TRITON_TABLE_ENTRIES
+from indexalg.limits import MAX_TRITON_TABLE_ENTRIES
 from indexalg.maps.analysis import Analysis
 
 PYTHON = Language(Dialect("python", words={"and": "&", "or": "|"}, brackets_tests=True))
@@ -42,17 +39,28 @@ TRITON = Language(
 
 _RESULT_WIDTH = 88  # characters after `return`
 _EXACT_ARRAYS = '''\
-def _{prefix}_wide(bits, *values):
-    """Arrays as int64 if each value is within its `bits`, so that none wraps; else as objects."""
-    arrays = [hasattr(a, "astype") and a.dtype.kind in "biu" for a in values]
-    if not any(arrays):
+def _{prefix}_wide(ceiling, rank, *values):
+    """Integer arrays in a type that holds each value on the way, so that none wraps around.
+
+    `ceiling` gives the largest such value from the sizes, which follow `rank` indices.
+    """
+    kinds = [str(getattr(a, "dtype", "")).lower() for a in values]
+    arrays = [k for k, kind in enumerate(kinds) if "int" in kind or "bool" in kind]
+    if not arrays:
         return values
-    dtype = "int64"
-    for a, most in zip(values, bits):
-        ends = ([a.min(), a.max()] if a.size else []) if hasattr(a, "astype") else [a]
-        if most < 0 or any(int(end).bit_length() > most for end in ends):
-            dtype = "object"
-    return [a.astype(dtype, copy=False) if is_array else a for a, is_array in zip(values, arrays)]
+    sizes = [a.reshape(-1).tolist() if hasattr(a, "shape") else [a] for a in values[rank:]]
+    sizes = [max([1, *[abs(int(n)) for n in each]]) for each in sizes]
+    numbers = [abs(a) for a in values[:rank] if isinstance(a, int)]
+    most, wide = max([ceiling(*sizes), *sizes, *numbers]), list(values)
+    for k in arrays:
+        a = values[k]
+        if most >= 2**63 and hasattr(a, "__array_interface__"):
+            wide[k] = a.astype("object")
+            continue
+        wide[k] = a.long() if hasattr(a, "long") else a.astype("int64", copy=False)
+        if most >= 2 ** (8 * wide[k].dtype.itemsize - 1):
+            raise OverflowError(f"{{wide[k].dtype}} may not hold a value of {{most}}; use numpy")
+    return wide
 
 
 def _{prefix}_narrow(a):
@@ -121,34 +129,6 @@ def python_function(name: str, parameters: Sequence[str], statements: Sequence[s
     return "\n    ".join([f"def {name}({', '.join(parameters)}):", *statements])
 
 
-def _safe_bits(routine: Routine, parameters: Sequence[Atom]) -> tuple[int, ...]:
-    """How many bits each argument may have for int64 to hold every value on the way, or -1."""
-    entries: dict[Atom, Interval] = {}
-    for atom in atoms_of(routine.values):
-        if isinstance(atom.op, TableOperator) and (declaration := atom.op.table.declaration):
-            most = np.iinfo(declaration.dtype).max if is_lookup(atom.op) else MAX_TABLE_ENTRIES
-            entries[atom] = -most - 1, most
-
-    def fits(bits: dict[Atom, int]) -> bool:
-        ranges = dict(entries)
-        for atom, count in bits.items():
-            (least, most), end = routine.scope.atom_interval(atom), (1 << count) - 1
-            ranges[atom] = min(max(least, -end), end), max(min(most, end), -end)
-        reach = magnitude(Intervals(ranges), routine.values)
-        return reach.is_bounded and reach.fits(64)
-
-    if fits(dict.fromkeys(parameters, 63)):
-        return (63,) * len(parameters)
-    bits = dict.fromkeys(parameters, 1)
-    if not fits(bits):
-        return (-1,) * len(parameters)
-    for group in [parameters, *[[each] for each in parameters]]:  # all alike, then each alone
-        for step in (32, 16, 8, 4, 2, 1):
-            more = bits | {atom: min(bits[atom] + step, 63) for atom in group}
-            bits = more if more != bits and fits(more) else bits
-    return tuple(bits.values())
-
-
 class PythonModule(Module):
     language = PYTHON
 
@@ -195,8 +175,11 @@ class PythonModule(Module):
             result = _any_holds(routine.tests(printer) + ([] if is_shaped else [f"{first} < 0"]))
         statements = [f'"""{routine.summary}"""']
         if numbers := {a: x for a, x in variables.items() if a.name not in analysis.tables}:
-            bits, listed = _safe_bits(routine, list(numbers)), ", ".join(numbers.values())
-            statements.append(f"[{listed}] = _{self.prefix}_wide({bits}, {listed})")
+            listed, rank = ", ".join(numbers.values()), len(routine.indices)
+            sizes = "".join(f" {x}," for x in list(numbers.values())[rank:]).rstrip(",")
+            of_sizes = CodePrinter(self, names, variables, (), routine.scope)
+            ceiling = f"lambda{sizes}: {of_sizes.text(largest_value(routine))}"
+            statements.append(f"[{listed}] = _{self.prefix}_wide({ceiling}, {rank}, {listed})")
         statements += [*printer.statements, f"return {result}"]
         return python_function(f"{self.prefix}_{routine.suffix}", parameters, statements)
 
@@ -232,10 +215,15 @@ class TritonModule(Module):
             self.helpers[name] = python_function(name, ascii_lowercase[: op.arity], statements)
         return call(name, op.arity)
 
-    def function(self, routine: Routine, width: int, analysis: Analysis) -> str:
+    def function(self, routine: Routine, analysis: Analysis) -> str:
+        if ceiling := routine.ceiling:
+            raise IndexAlgError(
+                f"a value in the {routine.suffix} function can reach {expr_text(ceiling)}, and a "
+                "Triton function cannot check that this fits 64 bits; bound its sizes with assume="
+            )
         names = self.namespace()
         variables = names.parameters(routine.indices, free_names(analysis))
-        printer = CodePrinter(self, names, variables, routine.values, routine.scope, width)
+        printer = CodePrinter(self, names, variables, routine.values, routine.scope, routine.width)
         # A result that holds no index takes the shape of the first.
         shape = f"{variables[index_atom(0)]}.shape" if routine.indices else "()"
         if routine.relations is None:
@@ -259,9 +247,10 @@ class TritonModule(Module):
 
 
 def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    widths = [each.width() for each in wanted]
-    module = TritonModule(prefix, [value for each in wanted for value in each.values], max(widths))
-    functions = [module.function(*pair, analysis) for pair in zip(wanted, widths)]
+    wanted = [on_machine_integers(each, analysis) for each in wanted]
+    exprs = [value for each in wanted for value in each.values]
+    module = TritonModule(prefix, exprs, max(each.width for each in wanted))
+    functions = [module.function(each, analysis) for each in wanted]
     comment = python_comment(description(analysis, module.namespace()))
     opening = f"{comment}\n\n{TRITON_IMPORTS}"
     jitted = [f"@triton.jit\n{each}" for each in (*module.helpers.values(), *functions)]

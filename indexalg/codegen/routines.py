@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from indexalg.algebra.domain.domain import Domain
-from indexalg.algebra.domain.widths import is_proved_to_fit
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_all
@@ -38,51 +37,44 @@ class Routine(NamedTuple):
     scope: Scope  # of that domain
     values: tuple[Expr, ...]
     relations: tuple[str, ...] | None = None
-
-    def width(self) -> int:
-        return width_of(self.domain, self.scope, self.values, self.suffix)
+    # On machine integers: how many bits they have, and what must be at most `MOST_CEILING`.
+    width: int = 64
+    ceiling: Expr = 0
 
     def tests(self, printer: Walk) -> list[str]:
         sides = self.values[::2], self.relations or (), self.values[1::2]
         return list(map(printer.relation, *sides))
 
 
-def width_of(domain: Domain, scope: Scope, values: Sequence[Expr], function: str) -> int:
-    """32 where every value on the way is proved to fit, and else 64."""
-    reach = magnitude(scope, values)
-    if (reach.is_bounded and reach.fits(32)) or is_proved_to_fit(domain, scope, values, 32):
-        return 32
-    if reach.fits(64) or is_proved_to_fit(domain, scope, values, 64):
-        return 64
-    raise IndexAlgError(
-        f"the layout does not fit 64 bits: a value in its {function} function can reach "
-        f"{reach.largest}; the 'python' code has no such limit"
+def _forward(analysis: Analysis) -> Routine:
+    summary = f"The cell of a logical index{' that is stored' if analysis.where else ''}."
+    values = cheapest(analysis.scope, analysis.outputs)
+    return Routine(
+        "forward", summary, analysis.formula.names, analysis.domain, analysis.scope, values
     )
 
 
-def _forward(found: Analysis) -> Routine:
-    summary = f"The cell of a logical index{' that is stored' if found.where else ''}."
-    values = cheapest(found.scope, found.outputs)
-    return Routine("forward", summary, found.formula.names, found.domain, found.scope, values)
-
-
-def _inverse(found: Analysis) -> Routine:
-    inverse, summary = found.inverse.formula, "The logical index of a cell that is not padding."
+def _inverse(analysis: Analysis) -> Routine:
+    inverse, summary = analysis.inverse.formula, "The logical index of a cell that is not padding."
     values = _with_residues(inverse.outputs)
-    return Routine("inverse", summary, inverse.names, found.cells, found.cells.scope(), values)
+    return Routine(
+        "inverse", summary, inverse.names, analysis.cells, analysis.cells.scope(), values
+    )
 
 
-def _is_padding(found: Analysis) -> Routine:
-    (inverse, padding), summary = found.inverse, "Whether no logical index reaches a cell."
+def _is_padding(analysis: Analysis) -> Routine:
+    (inverse, padding), summary = analysis.inverse, "Whether no logical index reaches a cell."
     test = _sides_and_relations(padding)
-    return Routine("is_padding", summary, inverse.names, found.cells, found.cells.scope(), *test)
+    return Routine(
+        "is_padding", summary, inverse.names, analysis.cells, analysis.cells.scope(), *test
+    )
 
 
 FUNCTIONS = {"forward": _forward, "inverse": _inverse, "is_padding": _is_padding}
 
 
-def routines(found: Analysis, functions: Collection[str]) -> list[Routine]:
-    wanted = [build(found) for name, build in FUNCTIONS.items() if name in functions]
+def routines(analysis: Analysis, functions: Collection[str]) -> list[Routine]:
+    wanted = [build(analysis) for name, build in FUNCTIONS.items() if name in functions]
     return [each._replace(values=for_machines(each.scope, each.values)) for each in wanted]
 
 
@@ -153,25 +145,27 @@ def free_names(*layouts: Analysis) -> list[str]:
     return [*sizes, *sorted({name for each in layouts for name in each.tables})]
 
 
-def description(found: Analysis, names: Namespace, opening: str = _OPENING) -> list[str]:
+def description(analysis: Analysis, names: Namespace, opening: str = _OPENING) -> list[str]:
     """The lines of the opening comment. It is in the code's own names, never in a caller's text."""
-    parameters = names.parameters(found.formula.names, free_names(found))
-    sizes = for_sizes({name: size(parameters[size_atom(name)]) for name in found.size_names})
-    formula = found.formula
+    parameters = names.parameters(analysis.formula.names, free_names(analysis))
+    sizes = for_sizes({name: size(parameters[size_atom(name)]) for name in analysis.size_names})
+    formula = analysis.formula
     indices = tuple([parameters[index_atom(k)] for k in range(len(formula.names))])
     renamed = Formula(indices, substitute(formula.outputs, sizes), formula.separators, {})
     cells = ""
     with contextlib.suppress(IndexAlgError), attempt(0.5):  # `forward` alone needs no shape
-        cells = tuple_text(substitute(found.transformed_shape, sizes))
+        cells = tuple_text(substitute(analysis.transformed_shape, sizes))
     rows = {
         "map": renamed.quoted,
-        "logical shape": tuple_text(substitute(found.shape, sizes)),
+        "logical shape": tuple_text(substitute(analysis.shape, sizes)),
         "stored where": "; ".join(
-            [claim_text(each, indices) for each in substituted(found.where, sizes)]
+            [claim_text(each, indices) for each in substituted(analysis.where, sizes)]
         ),
         "transformed shape": cells,
-        "assumed": "; ".join(map(claim_text, substituted(found.domain.sizes.assumptions(), sizes))),
-        "tables": "; ".join([table_text(each.given(sizes)) for each in found.tables.values()]),
+        "assumed": "; ".join(
+            map(claim_text, substituted(analysis.domain.sizes.assumptions(), sizes))
+        ),
+        "tables": "; ".join([table_text(each.given(sizes)) for each in analysis.tables.values()]),
     }
     lines = [opening, ""]
     for label, text in rows.items():

@@ -117,12 +117,13 @@ class LayoutLoops(LayoutFacts):
                 raise IndexAlgError(f"{name} is True or False, not {quoted(value)}")
         with self._analysis.refusals():
             analysis = self._analysis if padding else _in_whole_tiles(self._analysis)
-            if not padding and _needs_a_search(analysis) and (by_rows := _over_indices(analysis)):
+            needs_search = not padding and _needs_a_search(analysis)
+            if needs_search and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
             nest, sizes = nest_of_cells(analysis), analysis.domain.sizes.scope
             program = program_of(nest, sizes, padding=padding, split=split)
-            is_pitched = len(program.origins) > len(nest.extents) and _only_fuses(analysis)
-            if is_pitched and not (padding or split) and (by_rows := _over_indices(analysis)):
+            may_be_pitched = program.runs and not (needs_search or padding or split)
+            if may_be_pitched and _only_fuses(analysis) and (by_rows := _over_indices(analysis)):
                 return Loops(by_rows)
             return Loops(Contents(analysis, program, padding))
 

@@ -21,6 +21,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from indexalg.algebra.prove.linear_systems import solve_linear
 from indexalg.algebra.prove.scope import Scope
@@ -68,6 +69,14 @@ from indexalg.nests.nest import Nest, all_loops
 OUTSIDE = -1  # in place of a loop, for what depends only on the sizes
 
 
+class Run(NamedTuple):
+    """A loop that counts the runs of the nest's `loop`. It stays within `first` and `last`."""
+
+    loop: int
+    first: Expr
+    last: Expr
+
+
 class Scan:
     """A nest with its loops eliminated. `sizes` holds what is assumed of them.
 
@@ -80,7 +89,7 @@ class Scan:
         self.box = sizes  # with the limits of the loops
         self.values = *all_loops(self.rank), *nest.values  # the nest's own loops come first
         self.order = list(range(self.rank))  # outermost first
-        self.origins = list(range(self.rank))  # the nest's loop that each loop was made for
+        self.runs: list[Run] = []  # the loops that are added after the nest's own
         self.obstacles: list[tuple[Expr, Expr]] = []  # a size as a slope, and what divides it
         self._long_sizes = set(size_names(nest.extents))
         self._meanings: dict[Atom, Claim] = {}
@@ -292,7 +301,7 @@ class Scan:
         return False
 
     def _add_quotient_loop(self, loop: int, rows: Sequence[Claim]) -> bool:
-        if len(self.origins) >= self.rank + MAX_QUOTIENT_LOOPS:
+        if len(self.runs) >= MAX_QUOTIENT_LOOPS:
             return False
         own = index_atom(loop)
         stored = [row for row in self.stored if self.innermost(exprs_of([row])) == loop]
@@ -321,9 +330,10 @@ class Scan:
         least, most = self.box.bounds(sign * apply(DIV, rest, d))
         if least is None or most is None:
             return False
-        run = index_atom(len(self.origins))
+        run = index_atom(self.rank + len(self.runs))
         self.order.insert(self.order.index(loop), run.position)
-        self.origins.append(self.origins[loop])
+        origin = loop if loop < self.rank else self.runs[loop - self.rank].loop
+        self.runs.append(Run(origin, least, most))
         self._limit({run: (least, most)})
         remainder = rest - sign * d * run.form
         halves = {DIV: whole * index(loop) + sign * run.form, MOD: remainder}

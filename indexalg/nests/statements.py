@@ -37,7 +37,7 @@ from indexalg.expr.operators import DIV, MAX, MIN, MOD, Operator
 from indexalg.expr.tables import declared_in
 from indexalg.limits import MAX_LOOP_CASES
 from indexalg.nests.nest import Nest
-from indexalg.nests.scanning import OUTSIDE, Scan
+from indexalg.nests.scanning import OUTSIDE, Run, Scan
 
 
 class Loop(NamedTuple):
@@ -70,11 +70,11 @@ class Program(NamedTuple):
     """Its first indices are the nest's loops. Any more count the runs of one of those."""
 
     block: Block
-    origins: tuple[int, ...]  # for each index, the loop of the nest
+    runs: tuple[Run, ...]
 
     def names(self, own: Sequence[str]) -> list[str]:
         """A wish for the name of each index, given those of the nest's loops."""
-        return [*own, *[f"{own[loop]}_run" for loop in self.origins[len(own) :]]]
+        return [*own, *[f"{own[run.loop]}_run" for run in self.runs]]
 
 
 def program_of(nest: Nest, sizes: Scope, *, padding: bool = False, split: bool = False) -> Program:
@@ -84,7 +84,7 @@ def program_of(nest: Nest, sizes: Scope, *, padding: bool = False, split: bool =
         names = size_names([slope])
         if len(names) == 1 and isinstance(divisor, int) and divisor <= MAX_LOOP_CASES:
             return _by_remainder(nest, sizes, size_atom(names[0]), divisor, padding, split)
-    return Program(_Writer(scan).block({}, {}), tuple(scan.origins))
+    return Program(_Writer(scan).block({}, {}), tuple(scan.runs))
 
 
 def _by_remainder(
@@ -94,7 +94,7 @@ def _by_remainder(
     least = sizes.atom_interval(tile)[0]
     quotient, remainder = (node(op, tile.form, divisor) for op in (DIV, MOD))
     block: Block = ()
-    origins: list[int] = []
+    runs: list[Run] = []
     for value in reversed(range(divisor)):
         # Within a case, the size stands for its own quotient.
         case = {tile: divisor * tile.form + value}
@@ -111,8 +111,12 @@ def _by_remainder(
         loops = _Writer(scan).block({tile: quotient}, {quotient: (tile.form - value, divisor)})
         is_last = value == divisor - 1
         block = loops if is_last else (Guard(Comparison(remainder - value, "=="), loops, block),)
-        origins += scan.origins[len(origins) :]
-    return Program(block, tuple(origins))
+        for k, run in enumerate(scan.runs):
+            first, last = substitute([run.first, run.last], {tile: quotient})
+            if k < len(runs):
+                first, last = apply(MIN, first, runs[k].first), apply(MAX, last, runs[k].last)
+            runs[k : k + 1] = [Run(runs[k].loop if k < len(runs) else run.loop, first, last)]
+    return Program(block, tuple(runs))
 
 
 def exprs_in(block: Block) -> Iterator[Expr]:

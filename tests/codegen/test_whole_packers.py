@@ -244,6 +244,39 @@ def test_a_layout_whose_offsets_would_overflow_is_refused():
         ia.emit(ia.Layout("i, j -> i * 2**61, j", (2, 8)), "c", functions=["pack"])
 
 
+@pytest.mark.parametrize("language", ["numpy", "torch", "triton"])
+def test_sizes_at_which_the_arithmetic_would_overflow_are_refused(language, tmp_path):
+    layout = ia.Layout("i -> i, k*k*i % 3", ["n"])
+    source = ia.emit(layout, language, "it", functions=["pack"])
+    pack, x = functions_of(source, language, tmp_path)["it_pack"], adapter(language)([7, 8, 9])
+    assert pack(x, k=2**29).tolist() == [[7, 0, 0], [0, 8, 0], [0, 0, 9]]
+    with pytest.raises(ValueError, match="could pass 64 bits"):
+        pack(x, k=-(2**32))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64", "float8_e5m2", "float8_e8m0fnu"])
+@pytest.mark.parametrize(
+    ("outputs", "wanted"), [("i ^ 1", [2, 1, 8, 4]), ("3 - i", [8, 4, 2, 1])], ids=["put", "flip"]
+)
+def test_torch_moves_the_dtypes_that_it_cannot_index(dtype, outputs, wanted):
+    import torch
+
+    functions = functions_of(ia.emit(ia.Layout(f"i -> {outputs}", [3]), "torch"), "torch", None)
+    x = torch.tensor([1, 2, 4]).to(getattr(torch, dtype))
+    packed = functions["layout_pack"](x, 8)
+    assert packed.dtype == x.dtype and packed.float().tolist() == wanted
+    assert functions["layout_unpack"](packed).float().tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("language", ["numpy", "torch"])
+def test_wide_unsigned_values_become_codes(language):
+    layout, adapted = ia.Layout("i -> i ^ 1", [2], bits=4, codes="signed"), adapter(language)
+    pack = functions_of(ia.emit(layout, language), language, None)["layout_pack"]
+    assert pack(adapted(np.uint16([1, 2]))).tolist() == [0x12]
+    with pytest.raises(ValueError, match="-8 to 7"):
+        pack(adapted(np.uint64([1, 2**64 - 1])))
+
+
 def test_an_empty_array_is_packed():
     pack, unpack = numpy_packers(TILES.text, TILES.shape)
     assert unpack(pack(np.zeros((0, 3))), n=0, m=3).shape == (0, 3)

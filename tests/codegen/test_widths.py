@@ -1,14 +1,16 @@
-"""32-bit code at the largest sizes that it allows, where the sanitizer would see an overflow."""
+"""Code at the largest sizes that it allows, where the sanitizer would see an overflow."""
 
 import itertools
 import random
+import subprocess
 
+import numpy as np
 import pytest
 
 import indexalg as ia
 from indexalg.algebra.domain.widths import is_proved_to_fit
 from indexalg.layout import analysis_of
-from tests.codegen.compiled import Case, check_c
+from tests.codegen.compiled import Case, check_c, python_functions, run_c
 from tests.codegen.in_triton import check_triton
 
 MOST = 2**31 - 1
@@ -98,6 +100,104 @@ def test_an_assumption_can_prove_64_bits(language):
     assert "n*i + j" in ia.emit(
         ia.Layout(text, ["m", "n"], assume=[*caps, "m*n < 2**63"]), language
     )
+
+
+# Each passes 64 bits on the way, for arrays that can exist.
+PRODUCTS = [
+    ("i * 2654435761 % n", {"n": 2**33 + 1}),
+    ("i * 2654435761 % n", {"n": 2**56 - 5}),
+    ("i * 2654435761 % 2**32 >> 20", {"n": 2**40}),
+    ("(7*i**3 - 6364136223846793005*i + 5) % n", {"n": 2**55 + 3}),
+    ("(a*i + b) % n", {"a": -(2**63) + 25, "b": 2**63 - 1, "n": 2**56 - 1}),
+    ("i * p // n", {"n": 2**56 - 3, "p": 2**55 + 12345}),
+    ("(7 - i*p) // (n + 1)", {"n": 2**40 + 1, "p": 2**50 - 1}),
+    ("i ^ i >> k, i % (1 << k) % 7", {"k": 70, "n": 2**40}),
+]
+
+
+def product_cases():
+    layouts = [ia.Layout(f"i -> {text}", ["n"]) for text, _ in PRODUCTS]
+    cases = [Case(layout, sizes) for layout, (_, sizes) in zip(layouts, PRODUCTS)]
+    cases.append(Case(ia.Layout("i -> i * 2654435761 % (2**33 + 1)", [2**33 + 1])))
+    return [case._replace(functions=("forward",)) for case in cases]
+
+
+def test_a_product_under_a_division_may_pass_64_bits_in_c(tmp_path):
+    check_c(product_cases(), tmp_path)
+
+
+def test_a_product_under_a_division_may_pass_64_bits_in_triton(tmp_path):
+    for case in product_cases():
+        check_triton(case, tmp_path)
+
+
+def test_c_stops_at_sizes_that_would_overflow(tmp_path):
+    roots = ia.emit(ia.Layout("i -> isqrt(i*i + i)", ["n"]), "c", functions=["forward"])
+    layout = ia.Layout("i -> i, k*k*i % 3", ["n"])
+    packer = ia.emit(layout, "c", functions=["pack"], dtype="int8")
+    loops = ia.emit(
+        ia.Layout("i -> (i + k*k) % n", ["n"]).loops(),
+        "c",
+        body='printf("%d", (int)i);',
+    )
+    for header, statements, printed in [
+        (roots, 'int64_t x; layout_forward(k - 1, k, &x); printf("%d", (int)x);', "1073741823"),
+        (packer, 'int8_t x[] = {7, 8}, y[6]; layout_pack(x, y, 0, k, 2); printf("%d", y[4]);', "8"),
+        ("", f"int n = 2; {loops}", "01"),
+    ]:
+        assert run_c(header, ["int64_t k = 1 << 30;", statements], tmp_path) == printed
+        with pytest.raises(subprocess.CalledProcessError) as stopped:
+            run_c(header, ["int64_t k = 1LL << 32;", statements], tmp_path)
+        assert stopped.value.returncode < 0  # by a signal, and not by the sanitizer
+
+
+def test_triton_asks_for_a_bound_where_it_would_overflow():
+    def source(assume):
+        layout = ia.Layout("i -> isqrt(i*i + i)", ["n"], assume=assume)
+        return ia.emit(layout, "triton", functions=["forward"])
+
+    with pytest.raises(ia.IndexAlgError, match=r"can reach n\*\*2.*assume="):
+        source(())
+    assert "i + i*i" in source("n < 2**31")
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "where"),
+    [
+        ("n, c, h, w -> n, c // b, h, w, c % b", ["N", "C", "H", "W"], None),
+        ("i, j -> (i // a * ((n + b - 1) // b) + j // b) * a*b + i % a * b + j % b", "mn", None),
+        ("i, j -> n*i - i*(i + 1)//2 + j", "nn", "j >= i"),
+        ("i -> (i + shift) % n", "n", None),
+        (GROUPED, ["M*N"], None),
+    ],
+)
+def test_a_layout_that_fits_with_its_arrays_needs_no_check(text, shape, where):
+    layout = ia.Layout(text, list(shape), where=where)
+    source = ia.emit(layout, "c", functions=["forward", "inverse", "is_padding", "pack"])
+    assert "double" not in source
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "int32", "int64", "uint64"])
+def test_python_never_wraps_around_on_tensors(dtype):
+    import torch
+
+    layout = ia.Layout("i -> i * 2654435761 % n", ["n"])
+    (forward,) = python_functions(layout, functions=["forward"])
+    indices = torch.tensor([0, 3, 255]).to(getattr(torch, dtype))
+    for n in (2**31 + 11, torch.tensor(1000, dtype=torch.int16)):
+        assert forward(indices, n)[0].tolist() == [i * 2654435761 % int(n) for i in (0, 3, 255)]
+    with pytest.raises(OverflowError, match="use numpy"):
+        forward(indices, 2**33 + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_python_never_wraps_around_where_a_library_has_only_32_bits():
+    import jax.numpy as jnp
+
+    (forward,) = python_functions(ia.Layout("i -> 1000*i", ["n"]), functions=["forward"])
+    assert forward(jnp.asarray(np.int8([100])), 101)[0].tolist() == [100_000]
+    with pytest.raises(OverflowError, match="int32"):
+        forward(jnp.asarray([2**22]), 2**22 + 1)
 
 
 def test_what_is_proved_to_fit_does_at_every_point():
