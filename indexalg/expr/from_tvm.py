@@ -54,10 +54,10 @@ def tvm_kind(value: Any) -> str | None:
 
 def is_tvm_claim(value: Any) -> bool:
     kind = tvm_kind(value)
-    return kind is not None and (kind in RELATIONS or _type_of(value) == "bool")
+    return kind is not None and (kind in RELATIONS or type_of(value) == "bool")
 
 
-def _type_of(node: Any) -> str:
+def type_of(node: Any) -> str:
     return str(getattr(node, "ty", "none"))
 
 
@@ -67,7 +67,7 @@ def _is_call(node: Any, name: str) -> bool:
 
 def adopt_variable(variables: dict[str, Any], variable: Any) -> str:
     """Record a `Var`, and return its name. TVM tells them apart by identity, and we by name."""
-    if _type_of(variable) not in _INDEX_TYPES:
+    if type_of(variable) not in _INDEX_TYPES:
         raise _wrong_type(variable)
     (name,) = unique_names([name_of(str(variable.name))], ())  # `threadIdx.x` is no Python name
     if not variables.setdefault(name, variable).same_as(variable):
@@ -76,7 +76,7 @@ def adopt_variable(variables: dict[str, Any], variable: Any) -> str:
 
 
 def _wrong_type(node: Any) -> IndexAlgError:
-    return IndexAlgError(f"{node!s:.200} has the type {_type_of(node)}; indices are int32 or int64")
+    return IndexAlgError(f"{node!s:.200} has the type {type_of(node)}; indices are int32 or int64")
 
 
 class TvmReader:
@@ -99,7 +99,7 @@ class TvmReader:
             node = node.var
         if tvm_kind(node) == "IntImm" and not is_tvm_claim(node):
             return self.values.setdefault(node, int(node.value))
-        if _type_of(node) not in _INDEX_TYPES:
+        if type_of(node) not in _INDEX_TYPES:
             raise _wrong_type(node)
         if node not in self.values:
             self.values[node] = within_limits(self._expr(node, type(node).__name__))

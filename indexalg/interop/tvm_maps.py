@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy
 
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.conditions import Claim, Comparison, exprs_of
-from indexalg.expr.form import Atom, Expr, atoms_of, constant_of, index, lone_atom, terms_of
+from indexalg.expr.bounds import Intervals
+from indexalg.expr.conditions import Claim, Comparison
+from indexalg.expr.form import Atom, Expr, constant_of, index, lone_atom, size_atom, terms_of
 from indexalg.expr.from_text import clean, limited
-from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, tvm_kind
+from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, is_tvm_claim, tvm_kind, type_of
 from indexalg.expr.operators import BRANCHES, IF_LESS, INDEX, POW2, SIZE
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import Reader, sequence
@@ -24,6 +25,8 @@ from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.maps.formula import Formula, Refusals
 
+_T = TypeVar("_T")
+_INT32 = -(1 << 31), (1 << 31) - 1
 _RELATION_NODES = {relation: node for node, relation in RELATIONS.items()}
 
 
@@ -37,29 +40,14 @@ def _from_tvm(given: Any, variables: dict[str, Any]) -> Formula:
     return formula if inverse is None else formula.with_inverse(_from_tvm(inverse, variables))
 
 
-class _ToTvm:
+class _Nodes:
     """Builds nodes directly, as TVM's operators would fold some and so change the map's shape."""
 
-    def __init__(
-        self,
-        tirx: Any,
-        exprs: Sequence[Expr],
-        variables: Mapping[str, Any],
-        sizes: dict[str, Any],
-        names: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, tirx: Any, dtype: str, variable: Callable[[Atom], Any]) -> None:
         self._tirx = tirx
-        self._variables = variables  # the caller's
-        self._sizes = sizes  # those made so far, which a map shares with its inverse
-        types = {str(variable.ty) for variable in variables.values()}
-        self._type = "int32" if types == {"int32"} and _fit_32_bits(exprs) else "int64"
-        self.indices = list(map(self._variable, names))
+        self._type = dtype
+        self._variable = variable
         self._built: dict[Atom, Any] = {}
-
-    def _variable(self, name: str) -> Any:
-        return (
-            self._variables[name] if name in self._variables else self._tirx.Var(name, self._type)
-        )
 
     def claim(self, claim: Claim) -> Any:
         tirx = self._tirx
@@ -95,10 +83,8 @@ class _ToTvm:
         return functools.reduce(self._tirx.Mul, [self.expr(each) for each in operands])
 
     def _atom(self, atom: Atom) -> Any:
-        if atom.op == INDEX:
-            return self.indices[atom.position].astype(self._type)
-        if atom.op == SIZE:
-            return self._sizes.setdefault(atom.name, self._variable(atom.name)).astype(self._type)
+        if atom.op in (INDEX, SIZE):
+            return self._variable(atom).astype(self._type)
         if atom.op == POW2:
             return self._tirx.LShift(self.expr(1), self.expr(atom.args[0]))
         if atom.op in BRANCHES:  # not as a `Select`, which may compute both sides
@@ -110,21 +96,73 @@ class _ToTvm:
         return getattr(self._tirx, NODES[atom.operator])(*[self.expr(arg) for arg in atom.args])
 
 
-def _fit_32_bits(exprs: Sequence[Expr]) -> bool:
-    sums = [*exprs, *(operand for atom in atoms_of(exprs) for operand in atom.args)]
-    numbers = [n for each in sums for n in (constant_of(each), *terms_of(each).values())]
-    return all(abs(number) < (1 << 31) - 1 for number in numbers)
+class _Writer:
+    """Writes over the caller's `variables`, and in 32 bits only what cannot overflow them."""
 
+    def __init__(self, variables: Any) -> None:
+        self._tirx = require("tvm", "tvm", "to_tvm").tirx
+        self._reader = Reader()  # it keeps the caller's `Var`s
+        self._ranges: dict[str, tuple[Expr, Expr]] = {}
+        self._new_sizes: dict[str, Any] = {}  # a map shares them with its inverse
+        self._given_types: set[str] = set()
+        is_keyed = isinstance(variables, Mapping | Set)
+        for each in variables if is_keyed else sequence(variables, "variables"):
+            variable = each.value if tvm_kind(each) == "Cast" else each
+            if not tvm_kind(variable) or (name := self._reader.name(variable)) is None:
+                raise IndexAlgError(f"each of variables must be a TVM Var, not {quoted(each)}")
+            self._given_types |= {type_of(each), type_of(self._reader.variables[name])}
+            if isinstance(variables, Mapping) and variables[each] is not None:
+                self._ranges[name] = self._reader.range(variables[each])
 
-def _to_tvm(tirx: Any, formula: Formula, variables: dict[str, Any], sizes: dict[str, Any]) -> Any:
-    with Refusals(formula):
-        if formula.separators:
-            raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
-        builder = _ToTvm(tirx, formula.outputs, variables, sizes, formula.names)
-        outputs = [builder.expr(output) for output in formula.outputs]
-    supplied = formula.supplied
-    inverse = None if supplied is None else _to_tvm(tirx, supplied, variables, sizes)
-    return tirx.IndexMap(builder.indices, outputs, inverse)
+    def index_map(self, formula: Formula) -> Any:
+        indices = list(map(self._variable, formula.names))
+        with Refusals(formula):
+            if formula.separators:
+                raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
+            outputs = self._narrowest(_Nodes.expr, formula.outputs, indices)
+        inverse = None if formula.supplied is None else self.index_map(formula.supplied)
+        return self._tirx.IndexMap(indices, outputs, inverse)
+
+    def expr_or_claim(self, given: Any) -> Any:
+        self._given_types.add(type_of(given))
+        if self._reader.is_claim(given):
+            return self._narrowest(_Nodes.claim, [self._reader.claim(given)])[0]
+        return self._narrowest(_Nodes.expr, [self._reader.expr(given)])[0]
+
+    def _variable(self, name: str) -> Any:
+        own = self._reader.variables
+        return own[name] if name in own else self._tirx.Var(name, "int64")
+
+    def _narrowest(
+        self, build: Callable[[_Nodes, _T], Any], values: Sequence[_T], indices: Sequence[Any] = ()
+    ) -> list[Any]:
+        def variable(atom: Atom) -> Any:
+            if atom.op == INDEX:
+                return indices[atom.position]
+            return self._new_sizes.setdefault(atom.name, self._variable(atom.name))
+
+        def in_type(dtype: str) -> list[Any]:
+            nodes = _Nodes(self._tirx, dtype, variable)
+            return [build(nodes, value) for value in values]
+
+        wide = in_type("int64")
+        is_narrow = self._reader.variables and "int64" not in self._given_types
+        return in_type("int32") if is_narrow and self._fit_32_bits(wide) else wide
+
+    def _fit_32_bits(self, trees: Sequence[Any]) -> bool:
+        """Whether every node does, at all the values that the types and the ranges allow."""
+        own = self._reader.variables
+        limits = {size_atom(name): _INT32 for name in own if type_of(own[name]) == "int32"}
+        for name, (start, stop) in self._ranges.items():
+            known = Intervals(dict(limits))
+            least, most = known.interval(start)[0], known.interval(stop - 1)[1]
+            if least <= most:
+                limits[size_atom(name)] = max(least, _INT32[0]), min(most, _INT32[1])
+        reader, known = TvmReader({}, {}), Intervals(limits)
+        for tree in trees:
+            (reader.claim if is_tvm_claim(tree) else reader.expr)(tree)
+        ends = [end for value in reader.values.values() for end in known.interval(value)]
+        return all(_INT32[0] <= end <= _INT32[1] for end in ends)
 
 
 @depth_limited
@@ -149,17 +187,6 @@ def from_tvm(index_map: Any) -> IndexMap:
     return index_map_of(_from_tvm(index_map, {}))
 
 
-def _by_name(variables: Any, reader: Reader) -> dict[str, Any]:
-    named = {}
-    is_keyed = isinstance(variables, Mapping | Set)
-    for each in variables if is_keyed else sequence(variables, "variables"):
-        kind = tvm_kind(each)
-        if not kind or (name := reader.name(each.value if kind == "Cast" else each)) is None:
-            raise IndexAlgError(f"each of variables must be a TVM Var, not {quoted(each)}")
-        named[name] = each if kind == "Cast" else reader.variables[name]
-    return named
-
-
 def _is_map(value: Any) -> bool:
     if isinstance(value, str):
         return re.search(r"->|\blambda\b", clean(limited(value))) is not None
@@ -172,12 +199,13 @@ def to_tvm(index_map: Any, variables: Any = ()) -> Any:
 
     Args:
         index_map: An `IndexMap` or a lambda, an expression or a claim, or the text of one.
-        variables: The `Var`s to use, in a list or as the keys of a dict. Each stands for the index
-            or size of its name, and any other name gets a new one. `i.astype("int64")` widens `i`.
+        variables: The `Var`s to use, in a list, or in a dict with the range of each or `None`. Each
+            stands for the index or size of its name, and any other name gets a new one of `int64`.
+            `i.astype("int64")` in place of `i` asks for a result in `int64`.
 
     Returns:
         A `tvm.tirx.IndexMap`, or an expression. It is over `int32` if all of `variables` are and
-            its constants fit, and otherwise over `int64`.
+            no step can overflow within their ranges, and otherwise over `int64`.
 
     Raises:
         IndexAlgError: TVM is not installed, two of `variables` have one name, or there is a table,
@@ -187,15 +215,10 @@ def to_tvm(index_map: Any, variables: Any = ()) -> Any:
     [1, 2]
     >>> from tvm import tirx
     >>> i = tirx.Var("i", "int32")
-    >>> to_tvm("i // 4", [i]).a.same_as(i)
-    True
+    >>> [str(to_tvm("4*i + 1", given).ty) for given in ([i], {i: 100})]
+    ['int64', 'int32']
     """
-    tirx, reader = require("tvm", "tvm", "to_tvm").tirx, Reader()
-    named = _by_name(variables, reader)
+    writer = _Writer(variables)
     if _is_map(index_map):
-        return _to_tvm(tirx, formula_of(index_map), named, {})
-    if reader.is_claim(index_map):
-        claim = reader.claim(index_map)
-        return _ToTvm(tirx, exprs_of([claim]), reader.variables | named, {}).claim(claim)
-    expr = reader.expr(index_map)
-    return _ToTvm(tirx, [expr], reader.variables | named, {}).expr(expr)
+        return writer.index_map(formula_of(index_map))
+    return writer.expr_or_claim(index_map)

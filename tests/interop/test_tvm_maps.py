@@ -141,7 +141,7 @@ def test_a_pass_simplifies_with_its_own_variables(dtype):
     tvm.ir.assert_structural_equal(plain, j // 4)
     expr = (n * i + j) // 8 + tirx.Select(j < 8, (n * i + j) % n, -j)
     ranges = {i: tvm.ir.Range(1, 3), j: tirx.const(8)}
-    result = to_tvm(ia.simplify(expr, ranges, assume=[n % 8 == 0, n > 0]), [*ranges, n])
+    result = to_tvm(ia.simplify(expr, ranges, assume=[n % 8 == 0, n > 0]), {**ranges, n: None})
     assert str(result.ty) == dtype
     assert ia.simplify(result) == ia.simplify("i*(n//8) + j")
     for values in itertools.product((1, 2), (0, 7), (8, 24)):
@@ -182,7 +182,9 @@ def test_they_are_read_wherever_an_expression_is():
 
 def test_the_type_of_a_result():
     (i,), (n,) = variables("i"), variables("n", "int64")
-    tvm.ir.assert_structural_equal(to_tvm("i + 1", [i]), i + 1)
+    tvm.ir.assert_structural_equal(to_tvm("i + 1", {i: 8}), i + 1)
+    tvm.ir.assert_structural_equal(to_tvm(i.astype("int64") // 4), i.astype("int64") // 4)
+    assert str(to_tvm("i // 4", [i.astype("int64")]).ty) == "int64"
     tvm.ir.assert_structural_equal(to_tvm("i // n", [i, n]), i // n)
     assert [str(to_tvm(3, given).ty) for given in ([], [i])] == ["int64", "int32"]
     assert value(to_tvm("i * 2**40", [i]), {i: 3}) == 3 << 40
@@ -190,6 +192,37 @@ def test_the_type_of_a_result():
     theirs = to_tvm("i -> i * n", [i, n])
     assert theirs.initial_indices[0].same_as(i)
     assert value(theirs.final_indices[0], {i: 3, n: 5}) == 15
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (lambda i, j, n: i.astype("int64") * n + j, (70000, 5, 70000)),
+        (lambda i, j, n: (i.astype("int64") * 2**20 + j) // 3, (5000, 5, 1)),
+        (lambda i, j, n: (i.astype("int64") * n) % 1000, (70000, 5, 70001)),
+        (lambda i, j, n: i.astype("int64") * n < j, (2**16, 5, 2**15)),
+        (lambda i, j, n: -i.astype("int64"), (-(2**31), 0, 0)),
+        (lambda i, j, n: tirx.const(1, "int64") << j, (0, 40, 0)),
+        (lambda i, j, n: i < n - j, (2**30, 2**30, 2**31 - 1)),
+        (lambda i, j, n: (i - j) * n < 5, (2**16, 2**16 - 1, 2**15)),
+    ],
+)
+@pytest.mark.parametrize("has_ranges", [False, True])
+def test_a_result_does_not_wrap_where_its_source_did_not(function, point, has_ranges):
+    point = dict(zip(variables("i j n"), point))
+    ranges = {var: range(min(x, 0), x + 1) for var, x in point.items()}
+    given, expr = ranges if has_ranges else list(point), function(*point)
+    for result in (to_tvm(expr, given), to_tvm(ia.simplify(expr, ranges), given)):
+        assert value(result, point) == value(expr, point)
+
+
+def test_a_map_is_widened_like_an_expression():
+    i, n = variables("i n")
+    for listed in ([i, n], [i.astype("int64"), n], {i: n}):
+        theirs = to_tvm("i -> i * n", listed)
+        assert theirs.initial_indices[0].same_as(i)
+        assert value(theirs.final_indices[0], {i: 70000, n: 70001}) == 70000 * 70001
+    assert str(to_tvm("i -> i + 1", {i: n}).final_indices[0].ty) == "int32"
 
 
 def test_what_a_pass_may_get_wrong():
