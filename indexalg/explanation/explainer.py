@@ -6,36 +6,30 @@ Only the facts that a result rests on become steps, each after those that it use
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.budget import OutOfBudgetError
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.explanation.notation import (
     COMMA,
+    NOTHING,
     Notation,
     Phrase,
     equation,
     joined,
     name,
     say,
-    within,
     words,
 )
-from indexalg.explanation.steps import Explanation, Steps
-from indexalg.expr.conditions import FALSE, Claim, Comparison, comparisons_in
-from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, node
-from indexalg.expr.latex import mapping_latex
+from indexalg.explanation.steps import Explanation, Step
+from indexalg.expr.conditions import FALSE, Claim, comparisons_in
+from indexalg.expr.form import Atom, Expr, has_indices, index, is_index, linear, lone_atom, node
 from indexalg.expr.operators import DIV, INDEX, ISQRT, MOD
-from indexalg.expr.printing import abbreviated, map_text
 from indexalg.expr.tables import TableOperator
 from indexalg.inversion.collisions import Collision
 from indexalg.inversion.state import Fact, Requirement, is_given, needed_for, output_number
-from indexalg.iterators.digit_map import DigitMap
-from indexalg.iterators.digits import Digit
-from indexalg.iterators.shape_rule import Ends
-from indexalg.maps.analysis import Analysis, Inverse
-from indexalg.maps.formula import Formula
+from indexalg.maps.analysis import Analysis
 
 _REASONS = {
     "subtract": "take away what is known",
@@ -72,128 +66,151 @@ _PADDING_REASONS = {
     "table": "the table has no entry for these cells",
     "where": "these cells give an index that is not stored",
     "empty": "the logical shape is empty",
+    "round trip": "the inverse gives no index that maps back to these cells",
 }
-
-
-def _mapping(formula: Formula, show: Notation) -> Phrase:
-    return Phrase(
-        map_text(show.names, formula.outputs, formula.separators, abbreviated),
-        mapping_latex(show.printer, formula.outputs, formula.separators),
-    )
-
-
-def _assuming(phrase: Phrase, condition: Sequence[Claim], show: Notation) -> Phrase:
-    if not condition:
-        return phrase
-    return say("{}, assuming {}", phrase, joined(map(show.claim, condition), words("; ")))
-
-
-def _layout_title(analysis: Analysis, show: Notation) -> Phrase:
-    title = say(
-        "{} on the shape {}", _mapping(analysis.formula, show), show.row(analysis.domain.stops)
-    )
-    return _assuming(title, analysis.domain.sizes.assumptions(), show)
 
 
 def layout_latex(analysis: Analysis) -> str:
     """The map, over the shape that it takes and the one that it gives, where that is known."""
-    show = Notation(analysis.formula.names, r"\tau")
+    show = Notation(analysis.formula.names)
     shapes = say("shape {}", show.row(analysis.shape))
     with contextlib.suppress(IndexAlgError):
         shapes = joined([shapes, show.row(analysis.transformed_shape)], Phrase(" -> ", r" \to "))
-    rows = [
-        _mapping(analysis.formula, show).latex,
-        _assuming(shapes, analysis.condition, show).latex,
-    ]
-    return show.printer.where(*rows)
+    mapping = show.mapping(analysis.formula)
+    return show.printer.where(mapping.latex, show.assuming(shapes, analysis.condition).latex)
 
 
-def _add_digits(steps: Steps, table: DigitMap, show: Notation) -> None:
-    """A step for each row of the digit map that is not a whole index."""
-    for source in table.sources.values():
-        for atom, digit in {row.atom: row.digit for row in source.digits if row.atom.args}.items():
-            steps.add("digits", "digit", show(atom.form), _place(digit, show))
+def explain(analysis: Analysis) -> Explanation:
+    try:
+        derivation = analysis.derivation
+        if derivation.collision or not (derivation.solution or analysis.formula.supplied):
+            return _Explainer(analysis, analysis.cell_names).unsolved()
+        return _Explainer(analysis, analysis.inverse.formula.names).solved()
+    except OutOfBudgetError:
+        raise  # the inverse may be known, and only too long to explain
+    except UndecidedError as refusal:
+        return _Explainer(analysis).given_up(refusal.cause)
 
 
-def _place(digit: Digit, show: Notation) -> Phrase:
-    source, place = show(digit.source), show(digit.place)
-    if digit.extent is None:
-        return say("place {} of {}, and all above", place, source)
-    return say("place {} of {}, with {} values", place, source, show(digit.extent))
+class _Explainer:
+    """Collects the steps of one explanation."""
 
-
-def _add_facts(
-    steps: Steps, facts: Sequence[Fact], logical: Notation, cells: Notation
-) -> dict[Fact, int]:
-    """Add a step for each of `facts`, and return their numbers."""
-    numbers: dict[Fact, int] = {}
-    for fact in facts:
-        reason = words(_REASONS.get(fact.rule, ""))
-        if is_given(fact):
-            reason = say("output {}", output_number(fact))
-        if fact.case:
-            where = joined(map(logical.claim, fact.case), words(" and "))
-            reason = say("{}, where {}", reason, where)
-        elif is_given(fact) and is_index(fact.expr):
-            reason = say("{} passes it through", reason)
-        result = equation(logical(fact.expr), cells(readable([fact.value])[0]))
-        used = [numbers[each] for each in fact.used]
-        numbers[fact] = steps.add("inverse", fact.rule, result, reason, used)
-    return numbers
-
-
-def _add_shape(steps: Steps, analysis: Analysis, allocated: Sequence[Expr], show: Notation) -> None:
-    reasons, used = _Reasons(analysis, show), []
-    for output, extent in zip(analysis.outputs, analysis.needed_shape):
-        bounds = within(show(0), show(output), show(extent))
-        used.append(steps.add("shape", "bounds", bounds, reasons.why(output, extent)))
-    reason = say("")
-    if tuple(allocated) != analysis.needed_shape:
-        reason = say("as asked for; the map needs only {}", show.row(analysis.needed_shape))
-    steps.add(
-        "shape", "shape", say("so the transformed shape is {}", show.row(allocated)), reason, used
-    )
-
-
-class _Reasons:
-    def __init__(self, analysis: Analysis, show: Notation) -> None:
+    def __init__(self, analysis: Analysis, cell_names: Sequence[str] = ()) -> None:
         self._analysis = analysis
-        self._show = show
-        self._rule = analysis.shape_rule
+        self._logical = Notation(_apart_from(cell_names, analysis))
+        self._transformed = Notation(cell_names, r"\sigma")
+        self._steps: list[Step] = []
+        self._numbers: dict[Fact, int] = {}  # of the step that states each fact
 
-    def _size(self, expr: Expr) -> Phrase:
-        return self._show(readable([expr])[0])
+    def solved(self) -> Explanation:
+        analysis, (inverse, padding) = self._analysis, self._analysis.inverse
+        solution, is_supplied = analysis.derivation.solution, analysis.formula.supplied is not None
+        indices = () if solution is None or is_supplied else solution.indices
+        requirements = _round_trips(padding) if solution is None else solution.requirements
+        self._begin([*indices, *[each.fact for each in requirements if each.fact is not None]])
+        result = say("so the inverse is {}", self._transformed.mapping(inverse))
+        reason = say("as supplied, and proved to undo the map" if is_supplied else "")
+        self._add("inverse", "inverse", result, reason, self._citing(indices))
+        parts = list(map(self._add_padding, requirements))
+        with contextlib.suppress(UndecidedError):  # how many meet a condition may have no formula
+            self._add_count(analysis.padding_count, parts)
+        return self._finish()
 
-    def _terms(self, output: Expr) -> list[tuple[Atom, Expr, Ends]]:
-        """The atom, the stride and the atom's ends, for each term that intervals bound."""
-        terms = [(atom, k, self._rule.atom_ends(atom)) for atom, k in linear(output)[0].items()]
-        return [(atom, stride, ends) for atom, stride, ends in terms if ends is not None]
+    def unsolved(self) -> Explanation:
+        derivation = self._analysis.derivation
+        self._begin([*derivation.found, *derivation.stuck])
+        names = joined([name(self._logical.names[k]) for k in derivation.unknown], COMMA)
+        stuck = self._citing(derivation.stuck)
+        if derivation.collision is None:
+            reason = say("no rule goes further, and no collision was found")
+            self._add("inverse", "undecided", say("still unknown: {}", names), reason, stuck)
+        else:
+            self._add("inverse", "stuck", say("no rule gives {}", names), NOTHING, stuck)
+            self._add_collision(derivation.collision)
+        return self._finish()
 
-    def why(self, output: Expr, extent: Expr) -> Phrase:
-        if self._analysis.domain.is_empty:
+    def given_up(self, cause: str) -> Explanation:
+        """For a derivation that ended before there was a record of its steps."""
+        unknown = say("still unknown: the inverse and the padding")
+        self._add("inverse", "undecided", unknown, words(cause))
+        return self._finish()
+
+    def _add(
+        self, section: str, rule: str, result: Phrase, reason: Phrase, used: Sequence[int] = ()
+    ) -> int:
+        number = len(self._steps) + 1
+        self._steps.append(Step(number, section, rule, tuple(sorted(set(used))), result, reason))
+        return number
+
+    def _citing(self, facts: Sequence[Fact]) -> list[int]:
+        return [self._numbers[fact] for fact in facts]
+
+    def _begin(self, results: Sequence[Fact]) -> None:
+        self._add_digits()
+        self._add_shape()
+        for fact in needed_for(results):
+            self._add_fact(fact)
+
+    def _finish(self) -> Explanation:
+        show, domain = self._logical, self._analysis.domain
+        title = say(
+            "{} on the shape {}", show.mapping(self._analysis.formula), show.row(domain.stops)
+        )
+        title = show.assuming(title, domain.sizes.assumptions())
+        definitions = show.printer.definitions + self._transformed.printer.definitions
+        return Explanation(title, self._steps, definitions)
+
+    def _add_digits(self) -> None:
+        """A step for each row of the digit map that is not a whole index."""
+        show = self._logical
+        for source in self._analysis.digit_map.sources.values():
+            for atom, digit in {
+                row.atom: row.digit for row in source.digits if row.atom.args
+            }.items():
+                result, parts = show(atom.form), [show(digit.place), show(digit.source)]
+                if digit.extent is None:
+                    reason = say("place {} of {}, and all above", *parts)
+                else:
+                    reason = say("place {} of {}, with {} values", *parts, show(digit.extent))
+                self._add("digits", "digit", result, reason)
+
+    def _add_shape(self) -> None:
+        analysis, show, used = self._analysis, self._logical, []
+        for output, extent in zip(analysis.outputs, analysis.needed_shape):
+            bounds = show.within(0, output, extent)
+            used.append(self._add("shape", "bounds", bounds, self._why_extent(output, extent)))
+        reason = NOTHING
+        if analysis.transformed_shape != analysis.needed_shape:
+            reason = say("as asked for; the map needs only {}", show.row(analysis.needed_shape))
+        result = say("so the transformed shape is {}", show.row(analysis.transformed_shape))
+        self._add("shape", "shape", result, reason, used)
+
+    def _why_extent(self, output: Expr, extent: Expr) -> Phrase:
+        analysis, show = self._analysis, self._logical
+        if analysis.domain.is_empty:
             return say("the formula for any extent, at an extent of 0")
         if not has_indices(output):
             return say("it is constant")
-        terms, ends = self._terms(output), self._rule.ends(output)
-        if ends is None:
+        if (ends := analysis.shape_rule.ends(output)) is None:
             return say("by its exact bounds, as intervals do not apply")
-        if [stride for _, stride, _ in terms] == [1] and not linear(output)[1]:
-            atom, _, _ = terms[0]
-            clauses = [self._of_atom(atom, ends[1])]
+        least, most = ends
+        if (atom := lone_atom(output)) is not None and not atom.factors:
+            clauses = [self._why_at_most(atom, most)]
         else:
-            clauses = [say("term by term, it is at most {}", self._size(ends[1]))]
-            clauses += self._whole_stride(terms, ends[1], extent)
-        if self._analysis.scope.proves(ends[0] - 1):
-            clauses.append(say("it starts at {}, but a shape starts at 0", self._size(ends[0])))
+            clauses = [say("term by term, it is at most {}", show.tidy(most))]
+            if not analysis.scope.proves(most + 1 - extent):
+                clauses.append(self._whole_stride(output, extent))
+        if analysis.scope.proves(least - 1):
+            clauses.append(say("it starts at {}, but a shape starts at 0", show.tidy(least)))
         return joined(clauses, say("; "))
 
-    def _of_atom(self, atom: Atom, most: Expr) -> Phrase:
-        show = self._show
+    def _why_at_most(self, atom: Atom, most: Expr) -> Phrase:
+        show = self._logical
         if atom.op == INDEX:
             return say("the extent of {}", show(atom.form))
         if atom.op == MOD:
             return say("a remainder takes all of its {} values", show(atom.args[1]))
-        if atom.op == DIV and (ends := self._rule.ends(atom.args[0])) is not None:
+        if atom.op == DIV and (ends := self._analysis.shape_rule.ends(atom.args[0])) is not None:
             if self._analysis.scope.proves(atom.args[1]):
                 top = readable([ends[1]])[0]
                 quotient = show(node(DIV, top, atom.args[1]))
@@ -203,99 +220,34 @@ class _Reasons:
             return say("the bounds of {}, divided", show(atom.args[0]))
         if isinstance(atom.op, TableOperator):
             source = "entries" if atom.op.is_known else "promises"
-            return say(f"by the table's {source}, it is at most {{}}", self._size(most))
+            return say(f"by the table's {source}, it is at most {{}}", show.tidy(most))
         if atom.op == ISQRT:
             return say("the bounds of {}, rooted", show(atom.args[0]))
-        return say("it may set any bit of either operand, so it is at most {}", self._size(most))
+        return say("it may set any bit of either operand, so it is at most {}", show.tidy(most))
 
-    def _whole_stride(
-        self, terms: Sequence[tuple[Atom, Expr, tuple[Expr, Expr]]], most: Expr, extent: Expr
-    ) -> list[Phrase]:
-        """Why the axis goes on past its greatest value, if it does."""
-        scope = self._analysis.scope
-        if scope.proves(most + 1 - extent):
-            return []
-        for _, stride, (least, greatest) in terms:
-            count, step = greatest - least + 1, stride * (scope.sign(stride) or 1)
-            if scope.proves(step * count - extent) and scope.proves(extent - step * count):
-                template = "the last of {} strides of {} is kept whole"
-                return [say(template, self._size(count), self._size(step))]
-        return [say("the last stride of its widest term is kept whole")]
+    def _whole_stride(self, output: Expr, extent: Expr) -> Phrase:
+        """Why the axis goes on past its greatest value."""
+        scope, tidy = self._analysis.scope, self._logical.tidy
+        for atom, stride in linear(output)[0].items():
+            if (ends := self._analysis.shape_rule.atom_ends(atom)) is not None:
+                count, step = ends[1] - ends[0] + 1, stride * (scope.sign(stride) or 1)
+                if scope.proves(step * count - extent) and scope.proves(extent - step * count):
+                    return say(
+                        "the last of {} strides of {} is kept whole", tidy(count), tidy(step)
+                    )
+        return say("the last stride of its widest term is kept whole")
 
-
-def explain(analysis: Analysis) -> Explanation:
-    try:
-        derivation, is_supplied = analysis.derivation, analysis.formula.supplied is not None
-        if derivation.collision or not (derivation.solution or is_supplied):
-            return _Explainer(analysis).unsolved()
-        return _Explainer(analysis).solved(analysis.inverse, is_supplied)
-    except OutOfBudgetError:
-        raise  # the inverse may be known, and only too long to explain
-    except UndecidedError as refusal:  # it was given up on before there was a record of steps
-        steps, show = Steps(), Notation(analysis.formula.names, r"\tau")
-        unknown = say("still unknown: the inverse and the padding")
-        steps.add("inverse", "undecided", unknown, words(refusal.cause))
-        return Explanation(_layout_title(analysis, show), steps, show.printer.definitions)
-
-
-class _Explainer:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._cells, self._derivation = (
-            analysis,
-            analysis.cells,
-            analysis.derivation,
-        )
-        self._steps = Steps()
-
-    def _name_indices(self, cell_names: Sequence[str]) -> None:
-        self._logical = Notation(_apart_from(cell_names, self._analysis), r"\tau")
-        self._transformed = Notation(cell_names, r"\sigma")
-
-    def solved(self, inverse: Inverse, is_supplied: bool) -> Explanation:
-        self._name_indices(inverse.formula.names)
-        solution = self._derivation.solution
-        indices = () if solution is None or is_supplied else solution.indices
-        requirements = (
-            [
-                Requirement(each.negated(), "round trip")
-                for each in comparisons_in(inverse.padding)
-                if each != FALSE
-            ]
-            if solution is None
-            else solution.requirements
-        )
-        numbers = self._begin([*indices, *[r.fact for r in requirements if r.fact is not None]])
-        result = say("so the inverse is {}", _mapping(inverse.formula, self._transformed))
-        reason = say("as supplied, and proved to undo the map" if is_supplied else "")
-        self._steps.add("inverse", "inverse", result, reason, [numbers[fact] for fact in indices])
-        parts = [self._add_padding(requirement, numbers) for requirement in requirements]
-        with contextlib.suppress(UndecidedError):  # how many meet a condition may have no formula
-            self._add_count(self._analysis.padding_count, parts)
-        return self._finish()
-
-    def unsolved(self) -> Explanation:
-        self._name_indices(self._analysis.cell_names)
-        derivation = self._derivation
-        numbers = self._begin([*derivation.found, *derivation.stuck])
-        names = joined([name(self._logical.names[k]) for k in derivation.unknown], COMMA)
-        stuck = [numbers[fact] for fact in derivation.stuck]
-        if derivation.collision is None:
-            reason = say("no rule goes further, and no collision was found")
-            self._steps.add("inverse", "undecided", say("still unknown: {}", names), reason, stuck)
-        else:
-            self._steps.add("inverse", "stuck", say("no rule gives {}", names), say(""), stuck)
-            self._add_collision(derivation.collision)
-        return self._finish()
-
-    def _begin(self, results: Sequence[Fact]) -> dict[Fact, int]:
-        _add_digits(self._steps, self._analysis.digit_map, self._logical)
-        _add_shape(self._steps, self._analysis, self._analysis.transformed_shape, self._logical)
-        return _add_facts(self._steps, needed_for(results), self._logical, self._transformed)
-
-    def _finish(self) -> Explanation:
-        title = _layout_title(self._analysis, self._logical)
-        definitions = self._logical.printer.definitions + self._transformed.printer.definitions
-        return Explanation(title, self._steps, definitions)
+    def _add_fact(self, fact: Fact) -> None:
+        reason = f"output {output_number(fact)}" if is_given(fact) else _REASONS.get(fact.rule, "")
+        why = words(reason)
+        if fact.case:
+            why = say(
+                "{}, where {}", why, joined(map(self._logical.claim, fact.case), say(" and "))
+            )
+        elif is_given(fact) and is_index(fact.expr):
+            why = say("{} passes it through", why)
+        result = equation(self._logical(fact.expr), self._transformed.tidy(fact.value))
+        self._numbers[fact] = self._add("inverse", fact.rule, result, why, self._citing(fact.used))
 
     def _add_collision(self, collision: Collision) -> None:
         show = self._logical
@@ -304,44 +256,40 @@ class _Explainer:
         if collision.sizes:
             sizes = [equation(name(size), show(value)) for size, value in collision.sizes.items()]
             result = say("{} when {}", result, joined(sizes, COMMA))
-        self._steps.add("inverse", "collision", result, say("the map is not injective"))
+        self._add("inverse", "collision", result, say("the map is not injective"))
 
-    def _add_padding(self, requirement: Requirement, numbers: Mapping[Fact, int]) -> int:
+    def _add_padding(self, requirement: Requirement) -> int:
         comparison, reason, fact = requirement
-        used = [] if fact is None else [numbers[fact]]
-        where = self._where(comparison.negated())
-        return self._steps.add("padding", reason, where, self._why_padding(reason, fact), used)
-
-    def _where(self, comparison: Comparison) -> Phrase:
-        if isinstance(comparison.expr, int):
-            return say("every cell")
-        return self._transformed.claim(comparison)
+        is_constant = isinstance(comparison.expr, int)
+        where = say("every cell") if is_constant else self._transformed.claim(comparison.negated())
+        used = [] if fact is None else [self._numbers[fact]]
+        return self._add("padding", reason, where, self._why_padding(reason, fact), used)
 
     def _why_padding(self, reason: str, fact: Fact | None) -> Phrase:
         show, domain = self._logical, self._analysis.domain
-        if reason == "round trip":
-            return say("the inverse gives no index that maps back to these cells")
         if reason != "range" or fact is None:
             return words(_PADDING_REASONS.get(reason, ""))
         if fact.atom is None or fact.atom.op != INDEX:
             return say("these cells give a value that {} never takes", show(fact.expr))
         start, stop = domain.starts[fact.atom.position], domain.stops[fact.atom.position]
-        return say("these cells break {}", within(show(start), show(fact.expr), show(stop)))
+        return say("these cells break {}", show.within(start, fact.expr, stop))
 
     def _add_count(self, count: Expr, parts: Sequence[int]) -> None:
-        show = self._logical
-        cells, indices = [
-            show(readable([box.count])[0]) for box in (self._cells, self._analysis.domain)
-        ]
-        result, reason = (
-            say("no cell is padding"),
-            say("as {} cells hold {} indices", cells, indices),
-        )
+        show, reason = self._logical, NOTHING
+        cells = show.tidy(self._analysis.cells.count)
         if parts:
             verb = "is" if count == 1 else "are"
             result = say(f"so {{}} of the {{}} cells {verb} padding", show(count), cells)
-            reason = say("")
-        self._steps.add("padding", "count", result, reason, parts)
+        else:
+            result, indices = say("no cell is padding"), show.tidy(self._analysis.domain.count)
+            reason = say("as {} cells hold {} indices", cells, indices)
+        self._add("padding", "count", result, reason, parts)
+
+
+def _round_trips(padding: Claim) -> list[Requirement]:
+    """The padding of a supplied inverse, which no derivation accounts for."""
+    comparisons = [each for each in comparisons_in(padding) if each != FALSE]
+    return [Requirement(each.negated(), "round trip") for each in comparisons]
 
 
 def _apart_from(cell_names: Sequence[str], analysis: Analysis) -> list[str]:

@@ -25,8 +25,8 @@ class Step:
         used: The numbers of the steps that it follows from.
     """
 
-    number: int  # from 1
-    section: str  # "digits", "shape", "inverse" or "padding"
+    number: int
+    section: str
     rule: str
     used: tuple[int, ...]
     _result: Phrase
@@ -61,16 +61,6 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self}>"
-
-
-class Steps(list[Step]):
-    """The steps so far."""
-
-    def add(
-        self, section: str, rule: str, result: Phrase, reason: Phrase, used: Sequence[int] = ()
-    ) -> int:
-        self.append(Step(len(self) + 1, section, rule, tuple(sorted(set(used))), result, reason))
-        return len(self)
 
 
 class Explanation:

@@ -173,6 +173,12 @@ def test_each_part_of_the_padding_cites_its_source():
     assert steps[-1].result == "so 30 of the 48 cells are padding"
 
 
+def test_the_bounds_of_a_branch_are_true_as_python():
+    steps = explain("i -> i + 3 if i < 2 else i - 2", [5]).steps
+    (bounds,) = [step.result for step in steps if step.rule == "bounds"]
+    assert [eval(bounds, {"i": i}) for i in (-4, 0, 4, 7)] == [False, True, True, False]
+
+
 def test_a_halo_is_explained():
     layout = ia.Layout("i -> i + 1", [4], transformed_shape=[6])
     assert "(6,), as asked for; the map needs only (5,)" in str(layout.explain())
