@@ -28,8 +28,7 @@ from indexalg.inference import infer
 from indexalg.interop import from_cute, from_layout_strings, from_triton, from_xla
 from indexalg.interop.cute import without_label
 from indexalg.interop.mlir import PACK, read_mlir
-from indexalg.interop.mlir_text import without_comments
-from indexalg.interop.scanner import unwrapped
+from indexalg.interop.scanner import unwrapped, without_comments
 from indexalg.interop.triton_layouts import shape_in_triton
 from indexalg.layout import Layout, analysis_of
 from indexalg.maps.binding import read_where

@@ -104,104 +104,6 @@ def _given_swizzle(swizzle: Sequence[int]) -> Swizzle:
     return Swizzle(*numbers)
 
 
-def _read_integer(scanner: Scanner) -> int:
-    return scanner.integer(scanner.expect(_INTEGER, "an integer"), 1)
-
-
-def _read_swizzle(scanner: Scanner) -> Swizzle | None:
-    opening = scanner.accept(r"(\( ?)?(?:cute::)?(?:Swizzle|Sw|S) ?([<(])")
-    if opening is None:
-        return None
-    numbers = scanner.items(">" if opening[2] == "<" else ")", lambda: _read_integer(scanner))
-    if len(numbers) != 3:
-        raise scanner.refusal("a swizzle is three integers: bits, base, shift", opening.start())
-    if opening[1]:
-        scanner.expect(r"\)", "`)`")
-    swizzle = Swizzle(*numbers)
-    if fault := swizzle.fault():
-        raise scanner.refusal(fault, opening.start())
-    return swizzle
-
-
-def _element_width(scanner: Scanner, pointer: re.Match[str], item_bits: int | None) -> int:
-    width = scanner.integer(pointer, 1)
-    if item_bits not in (None, width):
-        cause = f"the elements have {width} bits, but itemsize says {item_bits}"
-        raise scanner.refusal(cause, pointer.start())
-    return width
-
-
-def _check_is_aligned(scanner: Scanner, pointer: re.Match[str], period: int) -> None:
-    """A swizzled pointer scrambles the whole address, so its low bits would shift the pattern."""
-    address, position = pointer["address"].strip(), pointer.start("address")
-    if _NO_ADDRESS.fullmatch(address):
-        return
-    if not re.fullmatch("(0x)?[0-9A-Fa-f]{1,16}", address):
-        raise scanner.refusal("expected an address, or `unset`", position)
-    if past := int(address, 16) % period:
-        raise scanner.refusal(
-            f"the address is {past} bytes past a multiple of {period}, where the swizzle starts; "
-            "write `(unset) o OFFSET o`, with that distance in elements, to count from there",
-            position,
-        )
-
-
-def _read_dsl_pointer(
-    scanner: Scanner, opening: re.Match[str], item_bits: int | None
-) -> Swizzle | None:
-    """The rest of `ptr<f16, smem, align<1024>, S<3,4,3>>`. Such a swizzle acts on addresses."""
-    width = _element_width(scanner, scanner.expect(_DSL_TYPE, "a type such as f16"), item_bits)
-    scanner.expect(r", ?\w+", "`,` and a memory space")
-    alignment = scanner.accept(r", ?align ?< ?([0-9]+) ?>")
-    swizzle = _read_swizzle(scanner) if scanner.accept(",") else None
-    if swizzle is None:
-        return None
-    if opening.groupdict().get("address"):
-        _check_is_aligned(scanner, opening, swizzle.period)
-    elif alignment and scanner.integer(alignment, 1) % swizzle.period:
-        raise scanner.refusal(
-            f"the swizzle starts at a multiple of {swizzle.period} bytes, and the pointer may lie "
-            "between two; leave out `align<...>` if it does not",
-            alignment.start(1),
-        )
-    return swizzle.on_elements(width)
-
-
-def _read_pointer_and_swizzle(scanner: Scanner, item_bits: int | None) -> Swizzle | None:
-    """The swizzle in the text, if there is one, as it acts on the offsets of elements."""
-    on_pointer = None
-    if outer := scanner.accept(f"{_POINTER} ?{_THEN}"):
-        _element_width(scanner, outer, item_bits)
-    elif outer := scanner.accept(_DSL_POINTER):
-        on_pointer = _read_dsl_pointer(scanner, outer, item_bits)
-        scanner.expect(f"[>)] ?{_THEN}", "the end of the pointer, `o` and a layout")
-    elif outer := scanner.accept(r"!?cute\.memref ?<"):
-        on_pointer = _read_dsl_pointer(scanner, outer, item_bits)
-        scanner.expect(',? ?"', "a layout in quotes")
-    if on_pointer is not None:
-        return on_pointer
-    start, is_of_the_dsl = scanner.position, scanner.sees(r"\(? ?S ?<")
-    swizzle = _read_swizzle(scanner)
-    if swizzle is None:
-        return None
-    inner = scanner.accept(f"(?:_|{_THEN} ?){_POINTER}")
-    scanner.expect(_THEN, "`o` and a layout")
-    if inner:
-        _check_is_aligned(scanner, inner, swizzle.period)
-        return swizzle.on_elements(_element_width(scanner, inner, item_bits))
-    # What is added to a pointer counts in elements, and so does a swizzle of less than 16 bytes.
-    if outer or not is_of_the_dsl or not swizzle.bits or swizzle.base < _BASE_OF_BYTES:
-        return swizzle
-    if item_bits is None:
-        raise scanner.refusal(
-            "the CuTe DSL's swizzle acts on bytes, so pass the bytes in an element as itemsize=, "
-            "or put a pointer such as `o smem_ptr[16b](unset)` after it; one of elements is "
-            "written `Sw<...>`",
-            start,
-        )
-    return swizzle.on_elements(item_bits)
-
-
 _Shape: TypeAlias = "Expr | list[_Shape]"
 _Path: TypeAlias = tuple[int, ...]  # to an entry of a nested coordinate; `()` is a plain offset
 
@@ -220,15 +122,102 @@ def _flattened(nested: _Shape, path: _Path = ()) -> Iterator[tuple[_Path, Expr]]
         yield path, nested
 
 
-class _LayoutReader:
-    def __init__(self, scanner: Scanner) -> None:
-        self._scanner = scanner
+class _PointerReader(Scanner):
+    """Reads what may stand before a layout: a pointer and a swizzle."""
+
+    def swizzle_of_elements(self, item_bits: int | None) -> Swizzle | None:
+        """The swizzle in the text, if there is one, as it acts on the offsets of elements."""
+        on_pointer = None
+        if outer := self.accept(f"{_POINTER} ?{_THEN}"):
+            self._element_width(outer, item_bits)
+        elif outer := self.accept(_DSL_POINTER):
+            on_pointer = self._dsl_pointer(outer, item_bits)
+            self.expect(f"[>)] ?{_THEN}", "the end of the pointer, `o` and a layout")
+        elif outer := self.accept(r"!?cute\.memref ?<"):
+            on_pointer = self._dsl_pointer(outer, item_bits)
+            self.expect(',? ?"', "a layout in quotes")
+        start, is_of_the_dsl = self.position, self.sees(r"\(? ?S ?<")
+        if on_pointer is not None or (swizzle := self._swizzle()) is None:
+            return on_pointer
+        inner = self.accept(f"(?:_|{_THEN} ?){_POINTER}")
+        self.expect(_THEN, "`o` and a layout")
+        if inner:
+            self._check_is_aligned(inner, swizzle.period)
+            return swizzle.on_elements(self._element_width(inner, item_bits))
+        # What is added to a pointer counts in elements, and so does a swizzle of under 16 bytes.
+        if outer or not is_of_the_dsl or not swizzle.bits or swizzle.base < _BASE_OF_BYTES:
+            return swizzle
+        if item_bits is None:
+            raise self.refusal(
+                "the CuTe DSL's swizzle acts on bytes, so pass the bytes in an element as "
+                "itemsize=, or put a pointer such as `o smem_ptr[16b](unset)` after it; one of "
+                "elements is written `Sw<...>`",
+                start,
+            )
+        return swizzle.on_elements(item_bits)
+
+    def _swizzle(self) -> Swizzle | None:
+        if not (opening := self.accept(r"(\( ?)?(?:cute::)?(?:Swizzle|Sw|S) ?([<(])")):
+            return None
+        closer = ">" if opening[2] == "<" else ")"
+        numbers = self.items(closer, lambda: self.integer(self.expect(_INTEGER, "an integer"), 1))
+        if len(numbers) != 3:
+            raise self.refusal("a swizzle is three integers: bits, base, shift", opening.start())
+        if opening[1]:
+            self.expect(r"\)", "`)`")
+        if fault := Swizzle(*numbers).fault():
+            raise self.refusal(fault, opening.start())
+        return Swizzle(*numbers)
+
+    def _dsl_pointer(self, opening: re.Match[str], item_bits: int | None) -> Swizzle | None:
+        """The rest of `ptr<f16, smem, align<1024>, S<3,4,3>>`. Such a swizzle acts on addresses."""
+        width = self._element_width(self.expect(_DSL_TYPE, "a type such as f16"), item_bits)
+        self.expect(r", ?\w+", "`,` and a memory space")
+        alignment = self.accept(r", ?align ?< ?([0-9]+) ?>")
+        if not self.accept(",") or (swizzle := self._swizzle()) is None:
+            return None
+        if opening.groupdict().get("address"):
+            self._check_is_aligned(opening, swizzle.period)
+        elif alignment and self.integer(alignment, 1) % swizzle.period:
+            raise self.refusal(
+                f"the swizzle starts at a multiple of {swizzle.period} bytes, and the pointer may "
+                "lie between two; leave out `align<...>` if it does not",
+                alignment.start(1),
+            )
+        return swizzle.on_elements(width)
+
+    def _element_width(self, pointer: re.Match[str], item_bits: int | None) -> int:
+        width = self.integer(pointer, 1)
+        if item_bits not in (None, width):
+            cause = f"the elements have {width} bits, but itemsize says {item_bits}"
+            raise self.refusal(cause, pointer.start())
+        return width
+
+    def _check_is_aligned(self, pointer: re.Match[str], period: int) -> None:
+        """A swizzled pointer scrambles the whole address, whose low bits shift the pattern."""
+        address, position = pointer["address"].strip(), pointer.start("address")
+        if _NO_ADDRESS.fullmatch(address):
+            return
+        if not re.fullmatch("(0x)?[0-9A-Fa-f]{1,16}", address):
+            raise self.refusal("expected an address, or `unset`", position)
+        if past := int(address, 16) % period:
+            raise self.refusal(
+                f"the address is {past} bytes past a multiple of {period}, where the swizzle "
+                "starts; write `(unset) o OFFSET o`, with that distance in elements, to count from "
+                "there",
+                position,
+            )
+
+
+class _LayoutReader(_PointerReader):
+    def __init__(self, text: str, notation: str) -> None:
+        super().__init__(text, notation)
         self.assumed: list[str] = []
-        self._taken = set(re.findall(r"\w+", scanner.text))
+        self._taken = set(re.findall(r"\w+", self.text))
         self._counts = {"n": 0, "s": 0, "x": 0}  # of the extents, strides and offsets that are `?`
         self._closers: dict[int, int] = {}  # where the bracket at each position is closed
         opened = []
-        for position, character in enumerate(scanner.text):
+        for position, character in enumerate(self.text):
             if character == "(":
                 opened.append(position)
             elif character == ")" and opened:
@@ -236,49 +225,48 @@ class _LayoutReader:
 
     def _after_brackets(self, pattern: str) -> bool:
         """Whether a bracket opens here, and `pattern` follows the one that closes it."""
-        closer = self._closers.get(self._scanner.position)
+        closer = self._closers.get(self.position)
         after = re.compile(f" ?(?:{pattern})")
-        return closer is not None and after.match(self._scanner.text, closer + 1) is not None
+        return closer is not None and after.match(self.text, closer + 1) is not None
 
     def _dynamic(self, match: re.Match[str], letter: str) -> str:
         """A new size, for a number that is known only when the kernel runs."""
         (name,) = unique_names([f"{letter}{self._counts[letter]}"], self._taken)
         self._counts[letter] += 1
         if match[1]:
-            self.assumed.append(f"{name} % {self._scanner.integer(match, 1)} == 0")
+            self.assumed.append(f"{name} % {self.integer(match, 1)} == 0")
         if letter == "x":
             self.assumed.append(f"{name} >= 0")
         return name
 
     def _operand(self, letter: str, expected: str) -> str:
-        scanner = self._scanner
-        if scanner.accept("-"):
+        if self.accept("-"):
             return f"-{self._operand(letter, expected)}"
-        if number := scanner.accept(_INTEGER):
-            return f"({scanner.integer(number, 1)})"
-        if dynamic := scanner.accept(_DYNAMIC):
+        if number := self.accept(_INTEGER):
+            return f"({self.integer(number, 1)})"
+        if dynamic := self.accept(_DYNAMIC):
             return self._dynamic(dynamic, letter)
-        start = scanner.position
-        if scanner.accept(r"\("):
+        start = self.position
+        if self.accept(r"\("):
             inner = self._expression(letter, expected)
-            if not scanner.accept(r"\)"):
-                raise scanner.refusal(f"expected {expected}", start)
+            if not self.accept(r"\)"):
+                raise self.refusal(f"expected {expected}", start)
             return f"({inner})"
-        name = name_of(scanner.expect(r"\w+", expected)[0])
+        name = name_of(self.expect(r"\w+", expected)[0])
         if not is_name(name):
-            raise scanner.refusal(f"write an integer or the name of a size for {name}", start)
-        if scanner.accept(r"\("):
-            arguments = scanner.items(")", lambda: self._expression(letter, expected))
+            raise self.refusal(f"write an integer or the name of a size for {name}", start)
+        if self.accept(r"\("):
+            arguments = self.items(")", lambda: self._expression(letter, expected))
             return f"{'cdiv' if name == 'ceil_div' else name}({', '.join(arguments)})"
         return name
 
     def _expression(self, letter: str, expected: str) -> str:
         """As Python's text."""
         parts = [self._operand(letter, expected)]
-        while operator := self._scanner.accept(_OPERATOR):
+        while operator := self.accept(_OPERATOR):
             if operator[0] == "/":
                 cause = "a fraction is no stride or extent; write // to round down"
-                raise self._scanner.refusal(cause, operator.start())
+                raise self.refusal(cause, operator.start())
             parts += [operator[0], self._operand(letter, expected)]
         return " ".join(parts)
 
@@ -287,47 +275,43 @@ class _LayoutReader:
         return size(text) if is_name(text) else Reader().expr(text)
 
     def _nested(self, letter: str, expected: str) -> _Shape:
-        scanner = self._scanner
-        if not self._after_brackets(_OPERATOR) and scanner.accept(r"\("):
-            return scanner.items(")", lambda: self._nested(letter, expected))
-        position, number = scanner.position, self._number(letter, expected)
+        if not self._after_brackets(_OPERATOR) and self.accept(r"\("):
+            return self.items(")", lambda: self._nested(letter, expected))
+        position, number = self.position, self._number(letter, expected)
         if letter == "n" and isinstance(number, int) and number < 1:
-            raise scanner.refusal("an extent is at least 1", position)
+            raise self.refusal("an extent is at least 1", position)
         return number
 
     def origin(self) -> dict[_Path, Expr]:
         """The offset, or the coordinate, from which the layout counts."""
-        scanner = self._scanner
-        is_counted = scanner.accept(r"counting_iter ?\(|\{")
-        is_named = scanner.accept("ArithTuple")
-        is_number = scanner.sees(rf"(?:{_INTEGER}|{_DYNAMIC}|\w+ ) ?{_THEN}")
+        is_counted = self.accept(r"counting_iter ?\(|\{")
+        is_named = self.accept("ArithTuple")
+        is_number = self.sees(rf"(?:{_INTEGER}|{_DYNAMIC}|\w+ ) ?{_THEN}")
         if not (is_counted or is_named or is_number or self._after_brackets(_THEN)):
             return {}
         origin = self._nested("x", "an offset")
-        scanner.expect(rf"[)}}] ?{_THEN}" if is_counted else _THEN, "`o` and a layout")
+        self.expect(rf"[)}}] ?{_THEN}" if is_counted else _THEN, "`o` and a layout")
         return dict(_flattened(origin))
 
     def _stride(self, extent: Expr) -> Leaf:
-        scanner = self._scanner
         stride, path = self._number("s", "a stride, nested as the shape is"), []
-        while entry := scanner.accept("@ ?([0-9]+)"):
-            path.append(scanner.integer(entry, 1))
+        while entry := self.accept("@ ?([0-9]+)"):
+            path.append(self.integer(entry, 1))
             if sum(path) + len(path) > MAX_RANK:
-                raise scanner.refusal(f"the rank is past the limit of {MAX_RANK}", entry.start())
+                raise self.refusal(f"the rank is past the limit of {MAX_RANK}", entry.start())
         return Leaf(extent, stride, tuple(reversed(path)))
 
     def _strides(self, shape: _Shape) -> list[list[Leaf]]:
         """The leaves of each mode of `shape`, with strides that are nested as it is."""
-        scanner = self._scanner
         if not isinstance(shape, list):
             return [[self._stride(shape)]]
-        scanner.expect(r"\(", "`(`, as the strides are nested as the shape is")
+        self.expect(r"\(", "`(`, as the strides are nested as the shape is")
         modes = []
         for number, mode in enumerate(shape):
             if number > 0:
-                scanner.expect(",", f"`,` and a stride for each of {len(shape)} modes")
+                self.expect(",", f"`,` and a stride for each of {len(shape)} modes")
             modes.append([leaf for leaves in self._strides(mode) for leaf in leaves])
-        scanner.expect(r",? ?\)", f"`)` after a stride for each of {len(shape)} modes")
+        self.expect(r",? ?\)", f"`)` after a stride for each of {len(shape)} modes")
         return modes
 
     def shape(self) -> list[Expr]:
@@ -338,17 +322,16 @@ class _LayoutReader:
 
     def modes(self) -> list[list[Leaf]]:
         """The leaves of each mode, fastest first."""
-        scanner = self._scanner
         # Brackets may enclose both the shape and the strides, as in `((2,4):(1,2))`.
-        colon = scanner.text.find(":", scanner.position)
-        is_bracketed = self._closers.get(scanner.position, -1) > colon >= 0
+        colon = self.text.find(":", self.position)
+        is_bracketed = self._closers.get(self.position, -1) > colon >= 0
         if is_bracketed:
-            scanner.expect(r"\(", "`(`")
+            self.expect(r"\(", "`(`")
         shape = self._nested("n", "an extent or `(`")
-        scanner.expect(":", "`:` and the strides")
+        self.expect(":", "`:` and the strides")
         modes = self._strides(shape)
         if is_bracketed:
-            scanner.expect(r"\)", "`)`")
+            self.expect(r"\)", "`)`")
         return modes
 
 
@@ -389,30 +372,29 @@ def without_label(text: str) -> str:
 
 
 def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: ItemSize | None) -> Layout:
-    scanner = Scanner(without_label(text), "CuTe layout")
+    reader = _LayoutReader(without_label(text), "CuTe layout")
     item_bits = None if itemsize is None else read_itemsize(itemsize)
-    scanner.accept(r"![\w$.]+ ?=")  # the alias of a type, in a dump of the DSL's MLIR
-    ending = next(end for start, end in _WRAPPERS.items() if scanner.accept(start))
-    scramble = _read_pointer_and_swizzle(scanner, item_bits)
+    reader.accept(r"![\w$.]+ ?=")  # the alias of a type, in a dump of the DSL's MLIR
+    ending = next(end for start, end in _WRAPPERS.items() if reader.accept(start))
+    scramble = reader.swizzle_of_elements(item_bits)
     if swizzle is not None:
         if scramble is not None:
-            raise scanner.refusal("it has a swizzle already; leave out swizzle=", 0)
+            raise reader.refusal("it has a swizzle already; leave out swizzle=", 0)
         scramble = _given_swizzle(swizzle)
         if itemsize not in (None, 1):
             raise IndexAlgError(
                 "swizzle= acts on elements; leave out itemsize=, or for a swizzle of bytes start "
                 "the text with `S<bits,base,shift> o`"
             )
-    reader = _LayoutReader(scanner)
     origin, modes = reader.origin(), reader.modes()
-    scanner.expect(ending, "the end of the tensor")
-    scanner.finish()
+    reader.expect(ending, "the end of the tensor")
+    reader.finish()
     names = [f"i{position}" for position in range(len(modes))]
     check_index_names(names)
     outputs = outputs_of(origin, modes)
     if scramble is not None:
         if len(outputs) > 1:
-            raise scanner.refusal("a swizzle acts on an offset, and these are coordinates", 0)
+            raise reader.refusal("a swizzle acts on an offset, and these are coordinates", 0)
         outputs = [scramble(outputs[0])]
     shape = [math.prod([leaf.extent for leaf in leaves]) for leaves in modes]
     formula = Formula.of_items(names, outputs, {})
@@ -423,11 +405,11 @@ def _read_tile(tile: Any) -> tuple[Expr, ...]:
     """From a sequence of extents, or from a shape as CuTe prints it."""
     if not isinstance(tile, str):
         return Reader().shape(tile)
-    scanner = Scanner(tile, "tile")
-    if "?" in scanner.text:
-        raise scanner.refusal("write a number or a size for the `?`", scanner.text.index("?"))
-    extents = _LayoutReader(scanner).shape()
-    scanner.expect("$", "the end of a shape such as `(_16,_8)`")
+    reader = _LayoutReader(tile, "tile")
+    if "?" in reader.text:
+        raise reader.refusal("write a number or a size for the `?`", reader.text.index("?"))
+    extents = reader.shape()
+    reader.expect("$", "the end of a shape such as `(_16,_8)`")
     return tuple(extents)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import string
 from typing import NamedTuple
 
+from indexalg.expr.arithmetic import row_major_offset, within_limits
 from indexalg.expr.form import Expr, index
 from indexalg.index_map import IndexMap, index_map_of
-from indexalg.interop.scanner import Scanner, fuse, split
+from indexalg.interop.scanner import Scanner, split
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
 
@@ -26,35 +27,35 @@ class _Part(NamedTuple):
         return self.letter.lower()
 
 
-class _LayoutString:
+class _LayoutString(Scanner):
     """`dimensions` holds the parts of each dimension: one, or the blocks that `[...]` fuses."""
 
     def __init__(self, text: str) -> None:
-        self.scanner = Scanner(text, "layout string")
-        self.scanner.accept(r"(dnnl::)?(memory::)?format_tag::|dnnl_")
+        super().__init__(text, "layout string")
+        self.accept(r"(dnnl::)?(memory::)?format_tag::|dnnl_")
         self.dimensions = [self._dimension()]
-        while not self.scanner.accept("$"):
+        while not self.accept("$"):
             self.dimensions.append(self._dimension())
         if sum(map(len, self.dimensions)) > MAX_RANK:
-            raise self.scanner.refusal(f"it has more axes than the limit of {MAX_RANK}", 0)
+            raise self.refusal(f"it has more axes than the limit of {MAX_RANK}", 0)
         self.axes = self._parts_by_axis()
         self._check_capitals()
 
     def _dimension(self) -> list[_Part]:
-        if self.scanner.accept(r"\["):
+        if self.accept(r"\["):
             blocks = [self._block()]
-            while not self.scanner.accept(r"\]"):
+            while not self.accept(r"\]"):
                 blocks.append(self._block())
             return blocks
-        if letter := self.scanner.accept("[A-Za-z]"):
+        if letter := self.accept("[A-Za-z]"):
             return [_Part(letter[0], 0, letter.start())]
         return [self._block("the letter of an axis, or a block such as 16c")]
 
     def _block(self, expected: str = "a block such as 16c") -> _Part:
-        digits = self.scanner.expect("[0-9]+", expected)
-        if not (block := self.scanner.integer(digits)):
-            raise self.scanner.refusal("a block holds at least 1 element", digits.start())
-        letter = self.scanner.expect("[a-z]", "the small letter of the axis that is blocked")
+        digits = self.expect("[0-9]+", expected)
+        if not (block := self.integer(digits)):
+            raise self.refusal("a block holds at least 1 element", digits.start())
+        letter = self.expect("[a-z]", "the small letter of the axis that is blocked")
         return _Part(letter[0], block, digits.start())
 
     def _parts_by_axis(self) -> dict[str, list[_Part]]:
@@ -64,10 +65,10 @@ class _LayoutString:
         for part in sorted(parts, key=lambda part: part.block > 0):
             if part.block and part.axis not in axes:
                 cause = f"there is no axis {part.axis.upper()} for this block"
-                raise self.scanner.refusal(cause, part.position)
+                raise self.refusal(cause, part.position)
             if not part.block and part.axis in axes:
                 cause = f"{part.letter} is repeated; a block needs its size, as in 16{part.axis}"
-                raise self.scanner.refusal(cause, part.position)
+                raise self.refusal(cause, part.position)
             axes.setdefault(part.axis, []).append(part)
         return axes
 
@@ -78,7 +79,7 @@ class _LayoutString:
         has_blocks = any(len(parts) > 1 for parts in self.axes.values())
         if 0 < len(capitals) < len(letters) and not has_blocks:
             cause = f"among small letters a capital marks a blocked axis, and {capitals[0].letter} "
-            raise self.scanner.refusal(cause + "has no block", capitals[0].position)
+            raise self.refusal(cause + "has no block", capitals[0].position)
 
     def meanings_of_x(self) -> list[str]:
         """The axes that `x` may stand for in a tag such as `aBx16b`; none if it is a plain axis."""
@@ -98,9 +99,9 @@ class _LayoutString:
             return
         [x] = self.axes["x"]
         if other.meanings_of_x():
-            raise self.scanner.refusal(
+            raise self.refusal(
                 "oneDNN's x stands for any number of axes; write them out in one of the two "
-                f"strings, as in {self.scanner.text.replace('x', meanings[:3][-1])}",
+                f"strings, as in {self.text.replace('x', meanings[:3][-1])}",
                 x.position,
             )
         missing = "".join(sorted(set(other.axes) - set(self.axes)))
@@ -112,8 +113,8 @@ class _LayoutString:
     def check_axes_are_in(self, other: _LayoutString) -> None:
         for axis, (whole, *_) in self.axes.items():
             if axis not in other.axes:
-                cause = f"the axis {whole.letter} is not in {other.scanner.text}"
-                raise self.scanner.refusal(cause, whole.position)
+                cause = f"the axis {whole.letter} is not in {other.text}"
+                raise self.refusal(cause, whole.position)
 
     def name(self, part: _Part) -> str:
         parts = self.axes[part.axis]
@@ -126,6 +127,10 @@ class _LayoutString:
 
 def _radices(parts: list[_Part]) -> list[Expr]:
     return [part.block for part in parts[1:]]
+
+
+def _fused(parts: list[_Part], digits: dict[_Part, Expr]) -> Expr:
+    return within_limits(row_major_offset([digits[p] for p in parts], [p.block for p in parts]))
 
 
 def from_layout_strings(source: str, target: str) -> IndexMap:
@@ -155,12 +160,10 @@ def from_layout_strings(source: str, target: str) -> IndexMap:
     for position, parts in enumerate(before.dimensions):
         given.update(zip(parts, split(index(position), _radices(parts))))
     wanted: dict[_Part, Expr] = {}
-    for axis, parts in before.axes.items():
-        digits = [given[part] for part in parts]
-        old, new = _radices(parts), _radices(after.axes[axis])
-        if old != new:
-            digits = split(fuse(digits, old), new)
-        wanted.update(zip(after.axes[axis], digits))
+    for axis, old in before.axes.items():
+        new, digits = after.axes[axis], [given[part] for part in old]
+        if _radices(old) != _radices(new):
+            digits = split(_fused(old, given), _radices(new))
+        wanted.update(zip(new, digits))
     names = ["_".join(map(before.name, parts)) for parts in before.dimensions]
-    outputs = [fuse([wanted[p] for p in parts], _radices(parts)) for parts in after.dimensions]
-    return index_map_of(Formula.of(names, outputs))
+    return index_map_of(Formula.of(names, [_fused(parts, wanted) for parts in after.dimensions]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from indexalg.algebra.domain.domain import Domain
@@ -28,8 +27,7 @@ from indexalg.expr.printing import Walk, expr_text
 from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
-from indexalg.interop.mlir_text import MlirScanner
-from indexalg.interop.scanner import Scanner, split
+from indexalg.interop.scanner import MlirScanner, split
 from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
 from indexalg.maps.formula import Formula, Refusals
 
@@ -39,49 +37,61 @@ PACK = re.compile(r"\b(?:linalg|tensor)\.(un)?pack\b")  # it was once in the ten
 _VALUE = r"%([\w$.-]+(?:#[0-9]+)?)"
 
 
-class AffineReader:
+class AffineReader(MlirScanner):
     """Affine expressions over declared names. XLA's indexing maps are written in them too."""
 
-    def __init__(self, scanner: Scanner) -> None:
-        self._scanner = scanner
-        self.values: dict[str, Expr] = {}
+    def __init__(self, text: str, notation: str) -> None:
+        super().__init__(text, notation)
+        self.variables: dict[str, Expr] = {}
+
+    def affine_map(self) -> Formula:
+        is_attribute = self.accept("affine_map ?<")
+        dimensions, symbols = self.declarations("[]")
+        self.variables.update({name: index(k) for k, name in enumerate(dimensions)})
+        valid_first = sorted(symbols, key=lambda name: not is_name(name))  # those keep their names
+        sizes = dict(zip(valid_first, unique_names(valid_first, ())))
+        self.variables.update({symbol: size(name) for symbol, name in sizes.items()})
+        outputs = self.results()
+        if is_attribute:
+            self.expect(">", "`>`")
+        order = tuple([sizes[symbol] for symbol in symbols])
+        return Formula.of_items(dimensions, outputs, {})._replace(size_order=order)
 
     def declarations(self, *brackets: str) -> list[list[str]]:
         """The dimensions, and the names within each further pair of `brackets`, if it is there."""
-        scanner = self._scanner
-        scanner.expect(r"\(", "`(` and the dimensions")
-        groups = [scanner.items(")", self._declaration)]
+        self.expect(r"\(", "`(` and the dimensions")
+        groups = [self.items(")", self._declaration)]
         for pair in brackets:
-            is_there = scanner.accept(re.escape(pair[0]))
-            groups.append(scanner.items(pair[1], self._declaration) if is_there else [])
+            is_there = self.accept(re.escape(pair[0]))
+            groups.append(self.items(pair[1], self._declaration) if is_there else [])
         return groups
 
     def results(self) -> list[Expr]:
-        self._scanner.expect("->", "`->`")
-        self._scanner.expect(r"\(", "`(` and the results")
-        return self._scanner.items(")", self.sum)
+        self.expect("->", "`->`")
+        self.expect(r"\(", "`(` and the results")
+        return self.items(")", self.sum)
 
     def _declaration(self) -> str:
-        name = self._scanner.expect(_IDENTIFIER, "a name")
-        if name[0] in self.values:
-            raise self._scanner.refusal(f"{name[0]} is declared twice", name.start())
-        if len(self.values) == MAX_RANK:
-            raise self._scanner.refusal(f"it has more names than the limit of {MAX_RANK}")
-        self.values[name[0]] = 0
+        name = self.expect(_IDENTIFIER, "a name")
+        if name[0] in self.variables:
+            raise self.refusal(f"{name[0]} is declared twice", name.start())
+        if len(self.variables) == MAX_RANK:
+            raise self.refusal(f"it has more names than the limit of {MAX_RANK}")
+        self.variables[name[0]] = 0
         return name[0]
 
     def sum(self) -> Expr:
         total = self._product()
-        while sign := self._scanner.accept("[+-]"):
+        while sign := self.accept("[+-]"):
             total = within_limits(total + self._product() * (1 if sign[0] == "+" else -1))
-        if operator := self._scanner.accept("[/%]"):
+        if operator := self.accept("[/%]"):
             cause = "division is written floordiv, ceildiv or mod"
-            raise self._scanner.refusal(cause, operator.start())
+            raise self.refusal(cause, operator.start())
         return total
 
     def _product(self) -> Expr:
         value = self.operand()
-        while operator := self._scanner.accept(r"\*|(?:floordiv|ceildiv|mod)\b"):
+        while operator := self.accept(r"\*|(?:floordiv|ceildiv|mod)\b"):
             value = within_limits(self._applied(operator, value, self.operand()))
         return value
 
@@ -93,122 +103,109 @@ class AffineReader:
         if operator[0] == "*":
             if self._is_dimension(left) and self._is_dimension(right):
                 cause = "a product of dimensions is not affine"
-                raise self._scanner.refusal(cause, operator.start())
+                raise self.refusal(cause, operator.start())
             return left * right
         if self._is_dimension(right) or (isinstance(right, int) and right < 1):
             cause = f"{operator[0]} takes a positive constant or symbols on its right"
-            raise self._scanner.refusal(cause, operator.start())
+            raise self.refusal(cause, operator.start())
         if operator[0] == "ceildiv":
             return ceiling_division(left, right)
         return apply(DIV if operator[0] == "floordiv" else MOD, left, right)
 
     def operand(self) -> Expr:
-        scanner = self._scanner
-        if scanner.accept("-"):
+        if self.accept("-"):
             return -self.operand()
-        if scanner.accept(r"\("):
+        if self.accept(r"\("):
             value = self.sum()
-            scanner.expect(r"\)", "an operator or `)`")
+            self.expect(r"\)", "an operator or `)`")
             return value
-        if number := scanner.accept("(0x[0-9A-Fa-f]+)|[0-9]+"):
-            return scanner.integer(number, base=16 if number[1] else 10)
-        name = scanner.expect(_IDENTIFIER, "a dimension, a symbol or an integer")
-        if name[0] not in self.values:
-            raise scanner.refusal(f"{name[0]} is not declared", name.start())
-        return self.values[name[0]]
+        if number := self.accept("(0x[0-9A-Fa-f]+)|[0-9]+"):
+            return self.integer(number, base=16 if number[1] else 10)
+        name = self.expect(_IDENTIFIER, "a dimension, a symbol or an integer")
+        if name[0] not in self.variables:
+            raise self.refusal(f"{name[0]} is not declared", name.start())
+        return self.variables[name[0]]
 
 
-def _read_map(scanner: Scanner) -> Formula:
-    reader = AffineReader(scanner)
-    is_attribute = scanner.accept("affine_map ?<")
-    dimensions, symbols = reader.declarations("[]")
-    reader.values.update({name: index(k) for k, name in enumerate(dimensions)})
-    valid_first = sorted(symbols, key=lambda name: not is_name(name))  # those keep their names
-    sizes = dict(zip(valid_first, unique_names(valid_first, ())))
-    reader.values.update({symbol: size(name) for symbol, name in sizes.items()})
-    outputs = reader.results()
-    if is_attribute:
-        scanner.expect(">", "`>`")
-    order = tuple([sizes[symbol] for symbol in symbols])
-    return Formula.of_items(dimensions, outputs, {})._replace(size_order=order)
-
-
-class _PackReader:
+class _PackReader(MlirScanner):
     def __init__(self, text: str) -> None:
-        self.scanner = scanner = MlirScanner(text, "pack")
-        operation, *others = PACK.finditer(scanner.text)
+        super().__init__(text, "pack")
+        self._sizes: dict[str, str] = {}  # the name for each value that is a tile
+
+    def pack(self) -> tuple[Formula, tuple[Expr, ...]]:
+        """The map of a `linalg.pack`, and the shape of its source."""
+        operation, *others = PACK.finditer(self.text)
         if others:
             raise IndexAlgError(f"the text has {len(others) + 1} packs; pass the one that you mean")
         if operation[1]:
             raise IndexAlgError("an unpack undoes the pack with the same attributes; pass that")
-        self.start = scanner.position = operation.start()
-        scanner.expect(rf"[\w.]+ ?{_VALUE}", "the operation and its source, as `linalg.pack %a`")
-        scanner.accept(r"padding_value ?\([^()]*\)")
-        has_order = scanner.sees("outer_dims_perm")
-        self.order = self._list("outer_dims_perm", scanner.number) if has_order else []
-        self.axes = self._list("inner_dims_pos", scanner.number)
-        self._sizes: dict[str, str] = {}
-        self.tiles = self._list("inner_tiles", self._tile)
-        scanner.expect(rf"into ?{_VALUE} ?(?:\{{.*\}} ?)?:", "`into`, the destination and `:`")
-        self.source = self._type()
-        scanner.expect("->", "`->`")
-        self.result = self._type()
-        scanner.finish()
+        self.position = operation.start()
+        self.expect(rf"[\w.]+ ?{_VALUE}", "the operation and its source, as `linalg.pack %a`")
+        self.accept(r"padding_value ?\([^()]*\)")
+        order = self._list("outer_dims_perm", self.number) if self.sees("outer_dims_perm") else []
+        axes = self._list("inner_dims_pos", self.number)
+        tiles = self._list("inner_tiles", self._tile)
+        self.expect(rf"into ?{_VALUE} ?(?:\{{.*\}} ?)?:", "`into`, the destination and `:`")
+        source = self._type()
+        self.expect("->", "`->`")
+        result = self._type()
+        self.finish()
+        self.position = operation.start()  # any later refusal is of the whole operation
+        outputs, needed = self._packed(source, order or range(len(source)), axes, tiles)
+        if len(needed) != len(result) or any(
+            isinstance(mine, int) and isinstance(theirs, int) and mine != theirs
+            for mine, theirs in zip(needed, result)
+        ):
+            shape = "x".join([str(each) if isinstance(each, int) else "?" for each in needed])
+            raise self.refusal(
+                f"its result would have the shape {shape}, which its type does not say"
+            )
+        return Formula.of_items([f"d{axis}" for axis in range(len(source))], outputs, {}), source
+
+    def _packed(
+        self, source: Sequence[Expr], order: Sequence[int], axes: list[int], tiles: list[Expr]
+    ) -> tuple[list[Expr], list[Expr]]:
+        """The outputs, and the shape of the result."""
+        if sorted(order) != list(range(rank := len(source))):
+            raise self.refusal(f"outer_dims_perm is no order of the {rank} axes of the source")
+        if not len(set(axes)) == len(axes) == len(tiles) or not set(axes) <= set(order):
+            raise self.refusal("inner_dims_pos needs a different axis of the source for each tile")
+        if 0 in tiles:
+            raise self.refusal("a tile holds at least 1 element")
+        outer: dict[int, Expr] = {axis: index(axis) for axis in order}
+        inner, counts = [], {axis: source[axis] for axis in order}
+        for axis, tile in zip(axes, tiles):
+            outer[axis], within = split(index(axis), [tile])
+            inner.append(within)
+            counts[axis] = ceiling_division(source[axis], tile)
+        return [*outer.values(), *inner], [*counts.values(), *tiles]
 
     def _list(self, name: str, read_item: Callable[[], _T]) -> list[_T]:
-        self.scanner.expect(rf"{name} ?= ?\[", f"`{name} = [...]`")
-        return self.scanner.items("]", read_item)
+        self.expect(rf"{name} ?= ?\[", f"`{name} = [...]`")
+        return self.items("]", read_item)
 
     def _tile(self) -> Expr:
         """A value such as `%t` is a size."""
-        if not (value := self.scanner.accept(_VALUE)):
-            return self.scanner.number()
+        if not (value := self.accept(_VALUE)):
+            return self.number()
         if value[1] not in self._sizes:
             wish = value[1] if is_name(value[1]) else f"s{len(self._sizes)}"
             (self._sizes[value[1]],) = unique_names([wish], set(self._sizes.values()))
         return size(self._sizes[value[1]])
 
     def _type(self) -> tuple[Expr, ...]:
-        shape = self.scanner.start_of_type()
-        self.scanner.expect("(?:[^<>]|<[^<>]*>)*>", "`>`")
+        shape = self.start_of_type()
+        self.expect("(?:[^<>]|<[^<>]*>)*>", "`>`")
         return shape
-
-
-def _read_pack(text: str) -> tuple[Formula, tuple[Expr, ...]]:
-    """The map of a `linalg.pack`, and the shape of its source."""
-    pack = _PackReader(text)
-    rank, refusal = len(pack.source), partial(pack.scanner.refusal, position=pack.start)
-    order, tiles = pack.order or list(range(rank)), dict(zip(pack.axes, pack.tiles))
-    if sorted(order) != list(range(rank)):
-        raise refusal(f"outer_dims_perm is no order of the {rank} axes of the source")
-    if not len(tiles) == len(pack.axes) == len(pack.tiles) or not set(tiles) <= set(order):
-        raise refusal("inner_dims_pos needs a different axis of the source for each tile")
-    if 0 in pack.tiles:
-        raise refusal("a tile holds at least 1 element")
-    outer: list[Expr] = [index(axis) for axis in range(rank)]
-    inner, counts = [], list(pack.source)
-    for axis, tile in tiles.items():
-        outer[axis], within = split(index(axis), [tile])
-        inner.append(within)
-        counts[axis] = ceiling_division(counts[axis], tile)
-    needed = [*[counts[axis] for axis in order], *pack.tiles]
-    if len(needed) != len(pack.result) or any(
-        isinstance(mine, int) and isinstance(theirs, int) and mine != theirs
-        for mine, theirs in zip(needed, pack.result)
-    ):
-        shape = "x".join([str(each) if isinstance(each, int) else "?" for each in needed])
-        raise refusal(f"its result would have the shape {shape}, which its type does not say")
-    names = [f"d{axis}" for axis in range(rank)]
-    return Formula.of_items(names, [*[outer[axis] for axis in order], *inner], {}), pack.source
 
 
 @depth_limited
 def read_mlir(text: str) -> tuple[Formula, tuple[Expr, ...] | None]:
     """The map, and the shape if the text has a pack's or a memref's."""
-    scanner = MlirScanner(text, "affine_map")
-    if PACK.search(scanner.text):
-        return _read_pack(text)
-    return scanner.whole(partial(_read_map, scanner), "an affine_map")
+    reader = AffineReader(text, "affine_map")
+    if PACK.search(reader.text):
+        return _PackReader(text).pack()
+    return reader.whole(reader.affine_map, "an affine_map")
 
 
 def from_mlir(text: str) -> IndexMap:

@@ -16,8 +16,7 @@ from indexalg.expr.operators import INDEX, MAX, MIN, MOD
 from indexalg.expr.reader import Reader
 from indexalg.index_map import index_map_of
 from indexalg.interop.mlir import AffineReader
-from indexalg.interop.mlir_text import without_comments
-from indexalg.interop.scanner import Scanner, split
+from indexalg.interop.scanner import Scanner, split, without_comments
 from indexalg.layout import Layout, layout_of
 from indexalg.limits import MAX_RANK
 from indexalg.maps.analysis import Analysis
@@ -28,12 +27,6 @@ _Axes = list[tuple[Expr, Expr]]  # the coordinate and the extent of each physica
 _IGNORED = r"[EMS]\([0-9]+\)|[#*]\(\w+\)|D\(D(?:, ?D)*\)"
 # The instruction that gives a runtime variable its value, and the map to the element of that.
 _RUNTIME_SOURCE = r"hlo ?:[^>]*-> ?\((?:[^()]|\([^()]*\))*\) ?,?"
-
-
-def _read_extent(scanner: Scanner) -> int | None:
-    """A bounded dynamic extent, `<=8`, is stored at its bound."""
-    scanner.accept("<=")
-    return None if scanner.accept(r"\?") else scanner.number()
 
 
 def _cut(coordinate: Expr, side: int) -> list[Expr]:
@@ -62,53 +55,58 @@ def _tiled(axes: _Axes, tile: list[int | None]) -> _Axes:
     return [*outer, *inner]
 
 
-def _read_tiling(scanner: Scanner, axes: _Axes) -> _Axes:
-    """What follows the colon of a layout."""
-    is_tiled = False
-    while not scanner.sees(r"\}"):
-        position = scanner.position
-        if scanner.accept(r"T? ?\(" if is_tiled else r"T ?\("):
-            is_tiled = True
-            tile = scanner.items(")", lambda: None if scanner.accept(r"\*") else scanner.number(1))
-            if not tile or tile[-1] is None:
-                raise scanner.refusal("a tile ends in a number", position)
-            axes = _tiled(axes, tile)
-            if len(axes) > MAX_RANK:
-                raise scanner.refusal(f"the rank is past the limit of {MAX_RANK}", position)
-        elif scanner.accept(r"L ?\("):
-            multiple, count = scanner.number(1), math.prod([n for _, n in axes])
-            scanner.expect(r"\)", "`)`")
-            if (padded := ceiling_division(count, multiple) * multiple) != count:
-                axes = [(row_major_offset([x for x, _ in axes], [n for _, n in axes]), padded)]
-        else:
-            scanner.expect(_IGNORED, "`}` or a tile; sparse and split layouts are not read")
-    return axes
+class _ShapeReader(Scanner):
+    def layout(self) -> Layout:
+        is_instruction = self.accept(r"(?:ROOT )?%?[\w.-]+ ?=")
+        self.expect(r"[A-Za-z]\w* ?\[", "an array's shape such as `f32[3,5]`, or an indexing map")
+        extents = self.items("]", self._extent)
+        shape = [size(f"n{axis}") if n is None else n for axis, n in enumerate(extents)]
+        names = [f"d{axis}" for axis in range(len(shape))]
+        check_index_names(names)
+        axes: _Axes = [(index(axis), extent) for axis, extent in enumerate(shape)]
+        if opening := self.accept(r"\{"):
+            order = []
+            while not self.sees("[:}]"):
+                order.append(self.number())
+                self.expect(",|(?=[:}])", "`,`, `:` or `}`")
+            if sorted(order) != list(range(len(shape))):
+                raise self.refusal(f"expected an order of the {len(shape)} axes", opening.end())
+            axes = [axes[axis] for axis in reversed(order)]
+            if self.accept(":"):
+                axes = self._tiling(axes)
+            self.expect(r"\}", "`}`")
+        if not (is_instruction and self.sees(r"[\w-]+\(")):
+            self.finish()
+        formula = index_map_of(Formula.of(names, [coordinate for coordinate, _ in axes]))
+        results = Reader().results
+        return Layout(formula, results(shape), transformed_shape=results([n for _, n in axes]))
 
+    def _extent(self) -> int | None:
+        """A bounded dynamic extent, `<=8`, is stored at its bound."""
+        self.accept("<=")
+        return None if self.accept(r"\?") else self.number()
 
-def _read_shape(scanner: Scanner) -> Layout:
-    is_instruction = scanner.accept(r"(?:ROOT )?%?[\w.-]+ ?=")
-    scanner.expect(r"[A-Za-z]\w* ?\[", "an array's shape such as `f32[3,5]`, or an indexing map")
-    extents = scanner.items("]", lambda: _read_extent(scanner))
-    shape = [size(f"n{axis}") if n is None else n for axis, n in enumerate(extents)]
-    names = [f"d{axis}" for axis in range(len(shape))]
-    check_index_names(names)
-    axes: _Axes = [(index(axis), extent) for axis, extent in enumerate(shape)]
-    if opening := scanner.accept(r"\{"):
-        order = []
-        while not scanner.sees("[:}]"):
-            order.append(scanner.number())
-            scanner.expect(",|(?=[:}])", "`,`, `:` or `}`")
-        if sorted(order) != list(range(len(shape))):
-            raise scanner.refusal(f"expected an order of the {len(shape)} axes", opening.end())
-        axes = [axes[axis] for axis in reversed(order)]
-        if scanner.accept(":"):
-            axes = _read_tiling(scanner, axes)
-        scanner.expect(r"\}", "`}`")
-    if not (is_instruction and scanner.sees(r"[\w-]+\(")):
-        scanner.finish()
-    formula = index_map_of(Formula.of(names, [coordinate for coordinate, _ in axes]))
-    results = Reader().results
-    return Layout(formula, results(shape), transformed_shape=results([n for _, n in axes]))
+    def _tiling(self, axes: _Axes) -> _Axes:
+        """What follows the colon of a layout."""
+        is_tiled = False
+        while not self.sees(r"\}"):
+            position = self.position
+            if self.accept(r"T? ?\(" if is_tiled else r"T ?\("):
+                is_tiled = True
+                tile = self.items(")", lambda: None if self.accept(r"\*") else self.number(1))
+                if not tile or tile[-1] is None:
+                    raise self.refusal("a tile ends in a number", position)
+                axes = _tiled(axes, tile)
+                if len(axes) > MAX_RANK:
+                    raise self.refusal(f"the rank is past the limit of {MAX_RANK}", position)
+            elif self.accept(r"L ?\("):
+                multiple, count = self.number(1), math.prod([n for _, n in axes])
+                self.expect(r"\)", "`)`")
+                if (padded := ceiling_division(count, multiple) * multiple) != count:
+                    axes = [(row_major_offset([x for x, _ in axes], [n for _, n in axes]), padded)]
+            else:
+                self.expect(_IGNORED, "`}` or a tile; sparse and split layouts are not read")
+        return axes
 
 
 class _IndexingReader(AffineReader):
@@ -116,65 +114,58 @@ class _IndexingReader(AffineReader):
         return False  # XLA's symbols are indices here, and a product of indices is no trouble
 
     def operand(self) -> Expr:
-        scanner = self._scanner
-        if call := scanner.accept(r"(min|max) ?\("):
+        if call := self.accept(r"(min|max) ?\("):
             first = self.sum()
-            scanner.expect(",", "`,`")
+            self.expect(",", "`,`")
             second = self.sum()
-            scanner.expect(r"\)", "`)`")
+            self.expect(r"\)", "`)`")
             return apply(MIN if call[1] == "min" else MAX, first, second)
         return super().operand()
 
+    def layout(self) -> Layout:
+        is_attribute = self.accept(r'(?:#[\w$.-]+ ?= ?)?#xla\w*\.indexing_map ?< ?"')
+        names = [name for group in self.declarations("[]", "{}") for name in group]
+        self.variables.update({name: index(position) for position, name in enumerate(names)})
+        outputs = self.results()
+        shape, where = self._domain(names)
+        if is_attribute:
+            self.expect('" ?>', '`">`')
+        self.finish()
+        formula = Formula.of_items(names, outputs, {})
+        return layout_of(Analysis(formula, from_zero(shape), where=where))
 
-def _read_interval(scanner: Scanner) -> tuple[int, int]:
-    """Both ends are included."""
-    match = scanner.expect(r"in ?\[ ?(-?[0-9]+) ?, ?(-?[0-9]+) ?([])])", "`in [least, greatest]`")
-    return scanner.integer(match, 1), scanner.integer(match, 2) - (match[3] == ")")
+    def _domain(self, names: list[str]) -> tuple[list[int], Condition]:
+        extents: dict[int, int] = {}
+        where: Condition = []
+        if not self.accept(",? ?domain ?:") and names:
+            raise self.refusal("expected `domain:` and the range of each variable")
+        while not self.accept(r'(?:is_simplified ?: ?\w+ ?)?(?=$|")'):
+            position, expr = self.position, self.sum()
+            least, greatest = self._interval()
+            self.accept(",")
+            self.accept(_RUNTIME_SOURCE)
+            atom = lone_atom(expr)
+            if atom is None or atom.op != INDEX or atom.position in extents:
+                where += _between(expr, least, greatest)
+            elif least < 0:
+                raise self.refusal("an index starts at 0 or above; shift this one", position)
+            else:
+                extents[atom.position] = max(greatest + 1, 0)
+                where += [compare(expr, ">=", least)] if least else []
+        if missing := [name for position, name in enumerate(names) if position not in extents]:
+            raise self.refusal(f"the domain gives no range for {missing[0]}")
+        return [extents[position] for position in range(len(names))], tidied(where)
+
+    def _interval(self) -> tuple[int, int]:
+        """Both ends are included."""
+        match = self.expect(r"in ?\[ ?(-?[0-9]+) ?, ?(-?[0-9]+) ?([])])", "`in [least, greatest]`")
+        return self.integer(match, 1), self.integer(match, 2) - (match[3] == ")")
 
 
 def _between(expr: Expr, least: int, greatest: int) -> Condition:
     if least == greatest:
         return [compare(expr, "==", least)]
     return [compare(expr, ">=", least), compare(expr, "<=", greatest)]
-
-
-def _read_domain(
-    scanner: Scanner, reader: AffineReader, names: list[str]
-) -> tuple[list[int], Condition]:
-    extents: dict[int, int] = {}
-    where: Condition = []
-    if not scanner.accept(",? ?domain ?:") and names:
-        raise scanner.refusal("expected `domain:` and the range of each variable")
-    while not scanner.accept(r'(?:is_simplified ?: ?\w+ ?)?(?=$|")'):
-        position, expr = scanner.position, reader.sum()
-        least, greatest = _read_interval(scanner)
-        scanner.accept(",")
-        scanner.accept(_RUNTIME_SOURCE)
-        atom = lone_atom(expr)
-        if atom is None or atom.op != INDEX or atom.position in extents:
-            where += _between(expr, least, greatest)
-        elif least < 0:
-            raise scanner.refusal("an index starts at 0 or above; shift this one", position)
-        else:
-            extents[atom.position] = max(greatest + 1, 0)
-            where += [compare(expr, ">=", least)] if least else []
-    if missing := [name for position, name in enumerate(names) if position not in extents]:
-        raise scanner.refusal(f"the domain gives no range for {missing[0]}")
-    return [extents[position] for position in range(len(names))], tidied(where)
-
-
-def _read_indexing_map(scanner: Scanner) -> Layout:
-    reader = _IndexingReader(scanner)
-    is_attribute = scanner.accept(r'(?:#[\w$.-]+ ?= ?)?#xla\w*\.indexing_map ?< ?"')
-    names = [name for group in reader.declarations("[]", "{}") for name in group]
-    reader.values.update({name: index(position) for position, name in enumerate(names)})
-    outputs = reader.results()
-    shape, where = _read_domain(scanner, reader, names)
-    if is_attribute:
-        scanner.expect('" ?>', '`">`')
-    scanner.finish()
-    formula = Formula.of_items(names, outputs, {})
-    return layout_of(Analysis(formula, from_zero(shape), where=where))
 
 
 @budgeted
@@ -198,11 +189,11 @@ def from_xla(text: str) -> Layout:
     Layout('lambda d0, s0: [4*d0 + s0]', (8, 4))
     """
     text = without_comments(re.sub(r"/\*index=[0-9]+\*/", "", limited(text)))
-    scanner = Scanner(text, "XLA text", has_hashes=True)
-    if scanner.sees(r"#|\([^[\]]*\)(?: ?\[[^\]]*\])?(?: ?\{[^}]*\})? ?->"):
+    reader = _ShapeReader(text, "XLA text", has_hashes=True)
+    if reader.sees(r"#|\([^[\]]*\)(?: ?\[[^\]]*\])?(?: ?\{[^}]*\})? ?->"):
         # XLA's own expressions have signs for what MLIR spells out, and may span several strings.
         text = re.sub(r'"\s*"', " ", text).replace("/", " floordiv ").replace("%", " mod ")
-        return _read_indexing_map(Scanner(text, "indexing map", has_hashes=True))
-    if scanner.sees(r"(?:[^=]*= ?)?\("):
+        return _IndexingReader(text, "indexing map").layout()
+    if reader.sees(r"(?:[^=]*= ?)?\("):
         raise IndexAlgError("a tuple has no one layout; give the shape of one of its arrays")
-    return _read_shape(scanner)
+    return reader.layout()
