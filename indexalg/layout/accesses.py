@@ -15,7 +15,7 @@ from indexalg.expr.symbols import Sympy, name_of
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.inversion.collisions import Collision
 from indexalg.layout.facts import LayoutFacts, analysis_of
-from indexalg.maps.accesses import find_overlap, find_race, footprint, in_wider_cells
+from indexalg.maps.accesses import find_race, footprint
 from indexalg.maps.views import read_axis
 from indexalg.regions.copies import Copy, copies
 from indexalg.repack.repacker import check_index_order
@@ -34,37 +34,6 @@ class LayoutAccesses(LayoutFacts):
         """
         with self._analysis.refusals():
             return SympyBuilder(self._analysis.symbols).result(footprint(self._analysis))
-
-    def find_overlap(self, other: LayoutFacts) -> Collision | None:
-        """Find a cell that two layouts both reach, as `numpy.shares_memory` does at one size.
-
-        Args:
-            other: A `Layout` of the same memory. Sizes are matched by name, and meet the
-                assumptions of both. Views from arrays of two dtypes meet in the wider one's cells.
-
-        Returns:
-            `None` if it is proved that there is none. Else a witness, with an index of this layout
-                as `first`, one of the other as `second`, the `sizes` and the `cell`.
-
-        Raises:
-            UndecidedError: An overlap was neither found nor ruled out.
-            IndexAlgError: `other` is no layout, or its cells have another rank or other `bits`.
-
-        >>> row = Layout("i -> i", ["n"])
-        >>> row[::2].find_overlap(row[1::2]) is None
-        True
-        >>> row[::2].find_overlap(row[1::3])
-        Collision(first=(2,), second=(1,), sizes={'n': 5}, cell=(4,))
-        """
-        with self._analysis.refusals():
-            theirs = analysis_of(other, "find_overlap")
-            if self.bits != other.bits:
-                raise IndexAlgError("the two layouts differ in bits=, so their cells do too")
-            ours, their_size = self._analysis, other._itemsize  # noqa: SLF001 (another layout's)
-            if self._itemsize and their_size:
-                ours = in_wider_cells(ours, self._itemsize, their_size)
-                theirs = in_wider_cells(theirs, their_size, self._itemsize)
-            return find_overlap(ours, theirs)
 
     def find_race(self, parallel: Any) -> Collision | None:
         """Find a cell that two threads both reach.

@@ -1,9 +1,9 @@
-"""The methods of a layout that do what numpy's views do."""
+"""The methods of a layout that do what numpy's views and `shares_memory` do."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from indexalg.arrays.views import allocation_of, byte_offset, stays_in_allocation, view_of
 from indexalg.budget import PublicCall
@@ -11,22 +11,28 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr.reader import ExprLike
 from indexalg.expr.symbols import Sympy
 from indexalg.expr.to_sympy import SympyBuilder
-from indexalg.layout.facts import AnyLayout, LayoutFacts, assembled
+from indexalg.inversion.collisions import Collision
+from indexalg.layout.facts import LayoutFacts, analysis_of, assembled
+from indexalg.maps.accesses import find_overlap, in_wider_cells
+from indexalg.maps.analysis import Analysis
 from indexalg.maps.views import Viewer, first_offset, strided, strides_of
+
+_L = TypeVar("_L", bound="LayoutViews")
 
 
 class LayoutViews(LayoutFacts):
     __iter__ = None  # Python would otherwise iterate by `__getitem__`
+    _memory: range | None = None  # the addresses of its cells, if it was made from an array
 
     @classmethod
     def from_strides(
-        cls: type[AnyLayout],
+        cls: type[_L],
         shape: Sequence[ExprLike],
         strides: Sequence[ExprLike],
         offset: ExprLike = 0,
         *,
         assume: Any = (),
-    ) -> AnyLayout:
+    ) -> _L:
         """Make the layout of a strided array, whose one output is the offset of an element.
 
         Args:
@@ -49,7 +55,7 @@ class LayoutViews(LayoutFacts):
             return assembled(cls, strided(shape, strides, offset, assume))
 
     @classmethod
-    def from_array(cls: type[AnyLayout], array: Any) -> AnyLayout:
+    def from_array(cls: type[_L], array: Any) -> _L:
         """Make the layout of an array within the memory that it is a view of.
 
         Args:
@@ -75,11 +81,15 @@ class LayoutViews(LayoutFacts):
                 raise IndexAlgError(
                     f"the array does not lie on whole elements of {width} bytes; view it as bytes"
                 )
-            made = strided(view.shape, [each // width for each in view.strides], start // width, ())
-            made.allocated = (len(allocation_of(view.array)) // width,)
-            return assembled(cls, made, None, width)
+            memory = allocation_of(view.array)
+            strides = [each // width for each in view.strides]
+            analysis = strided(view.shape, strides, start // width, ())
+            analysis.allocated = (len(memory) // width,)
+            layout = assembled(cls, analysis, None, width)
+            layout._memory = memory  # noqa: SLF001 (of its own class)
+            return layout
 
-    def __getitem__(self: AnyLayout, key: Any) -> AnyLayout:
+    def __getitem__(self: _L, key: Any) -> _L:
         """`layout[key]` is a view by integers, slices, `None` and `...`, as in numpy.
 
         A bound may be an expression, if it is proved to lie within its axis.
@@ -90,7 +100,7 @@ class LayoutViews(LayoutFacts):
         with self._analysis.refusals():
             return self._viewed(Viewer(self._analysis).indexed(key))
 
-    def transpose(self: AnyLayout, *axes: Any) -> AnyLayout:
+    def transpose(self: _L, *axes: Any) -> _L:
         """Give the logical axes another order.
 
         Args:
@@ -109,7 +119,7 @@ class LayoutViews(LayoutFacts):
             order = axes[0] if len(axes) == 1 else axes or None
             return self._viewed(Viewer(self._analysis).transposed(order))
 
-    def reshape(self: AnyLayout, *shape: Any) -> AnyLayout:
+    def reshape(self: _L, *shape: Any) -> _L:
         """Give the elements, in row-major order, another logical shape. It never needs a copy.
 
         Args:
@@ -129,7 +139,7 @@ class LayoutViews(LayoutFacts):
             extents = shape[0] if len(shape) == 1 else shape
             return self._viewed(Viewer(self._analysis).reshaped(extents))
 
-    def broadcast_to(self: AnyLayout, shape: Sequence[ExprLike]) -> AnyLayout:
+    def broadcast_to(self: _L, shape: Sequence[ExprLike]) -> _L:
         """Repeat the axes of extent 1, and the whole along new first axes.
 
         Args:
@@ -173,3 +183,50 @@ class LayoutViews(LayoutFacts):
         """
         with self._analysis.refusals():
             return SympyBuilder(self._analysis.symbols).result(first_offset(self._analysis))
+
+    def find_overlap(self, other: LayoutViews) -> Collision | None:
+        """Find a cell that two layouts both reach, as `numpy.shares_memory` does at one size.
+
+        Args:
+            other: A `Layout` of the same memory. Sizes are matched by name, and meet the
+                assumptions of both. Views from arrays of two dtypes meet in the wider one's cells.
+
+        Returns:
+            `None` if it is proved that there is none. Else a witness, with an index of this layout
+                as `first`, one of the other as `second`, the `sizes` and the `cell`.
+
+        Raises:
+            UndecidedError: An overlap was neither found nor ruled out.
+            IndexAlgError: `other` is no layout, or its cells have another rank or other `bits`;
+                or the two come from arrays that count their shared memory from different places.
+
+        >>> row = Layout("i -> i", ["n"])
+        >>> row[::2].find_overlap(row[1::2]) is None
+        True
+        >>> row[::2].find_overlap(row[1::3])
+        Collision(first=(2,), second=(1,), sizes={'n': 5}, cell=(4,))
+        """
+        with self._analysis.refusals():
+            theirs = analysis_of(other, "find_overlap")
+            if self.bits != other.bits:
+                raise IndexAlgError("the two layouts differ in bits=, so their cells do too")
+            _check_have_one_origin(self._memory, other._memory)
+            ours, our_size, their_size = self._analysis, self._itemsize, other._itemsize
+            if our_size and their_size:
+                ours = in_wider_cells(ours, our_size, their_size)
+                theirs = in_wider_cells(theirs, their_size, our_size)
+            return find_overlap(ours, theirs)
+
+    def _viewed(self: _L, view: Analysis) -> _L:
+        layout = assembled(type(self), view, self._words, self._itemsize)
+        layout._memory = self._memory  # noqa: SLF001 (of its own class)
+        return layout
+
+
+def _check_have_one_origin(first: range | None, second: range | None) -> None:
+    """`torch.from_numpy(a[8:])` counts its cells from 8, so they cannot be compared with `a`'s."""
+    if first and second and (first.start in second[1:] or second.start in first[1:]):
+        raise IndexAlgError(
+            "the two arrays lie in one memory, but count their cells from different places in it; "
+            "make both as views of one array or of one tensor"
+        )

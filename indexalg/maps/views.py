@@ -54,6 +54,7 @@ from indexalg.maps.binding import keeping_sizes
 from indexalg.maps.composition import simplified
 from indexalg.maps.formula import Formula
 from indexalg.nests.nest import all_loops
+from indexalg.regions.slices import spelled_out
 
 
 def strided(shape: Any, strides: Any, offset: Any, assume: Any) -> Analysis:
@@ -70,10 +71,10 @@ def strided(shape: Any, strides: Any, offset: Any, assume: Any) -> Analysis:
     output = start + sum(map(operator.mul, steps, all_loops(len(steps))))
     names = unique_names(_numbered(len(extents)), size_names([*extents, *exprs_of(condition)]))
     formula = Formula.of(names, [output], (), reader.symbols)
-    made = Analysis(formula, from_zero(extents), condition, reader.symbols)
-    known, sizes = made.domain.sizes.scope, [size_atom(n).form for n in size_names([output])]
+    layout = Analysis(formula, from_zero(extents), condition, reader.symbols)
+    known, sizes = layout.domain.sizes.scope, [size_atom(n).form for n in size_names([output])]
     free = [n for n in sizes if not isinstance(known.interval(n)[0], int) and not known.sign(n)]
-    return made.assuming(list(map(Comparison, free))) if free else made
+    return layout.assuming(list(map(Comparison, free))) if free else layout
 
 
 def _numbered(rank: int) -> tuple[str, ...]:
@@ -98,7 +99,7 @@ class Viewer:
         old: list[Expr] = []
         shape: list[Expr] = []
         names: list[str | None] = []
-        for item in self._spelled_out(key):
+        for item in spelled_out(key, len(self._shape)):
             axis = len(old)
             if item is None:
                 shape.append(1)
@@ -150,18 +151,6 @@ class Viewer:
                 self._require(Comparison(extent - shape[axis], "=="), refusal)
             old.append(0 if extent == 1 != shape[axis] else index(axis))
         return self._view(old, shape, [*[None] * added, *self._base.formula.names])
-
-    def _spelled_out(self, key: Any) -> list[Any]:
-        """An item for each axis, and the `None`s."""
-        items, rank = list(key) if isinstance(key, tuple) else [key], len(self._shape)
-        gaps = [position for position, item in enumerate(items) if item is Ellipsis]
-        used = sum(item is not None for item in items) - len(gaps)
-        if len(gaps) > 1:
-            raise BadIndexError("a key can have only one ellipsis")
-        if used > rank:
-            raise BadIndexError(f"too many indices: the shape has rank {rank}, and the key {used}")
-        at = gaps[0] if gaps else len(items)
-        return [*items[:at], *[slice(None)] * (rank - used), *items[at + 1 :]]
 
     def _integer(self, value: Any, error: type[IndexAlgError]) -> Expr:
         if isinstance(value, str | sympy.Basic):

@@ -9,45 +9,51 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from indexalg.errors import IndexAlgError, UndecidedError, quoted
+from indexalg.errors import BadIndexError, IndexAlgError, UndecidedError, quoted
 from indexalg.limits import MAX_REGIONS
 
 Region: TypeAlias = tuple[range, ...]  # each range rises
 
 
+def spelled_out(key: Any, rank: int) -> list[Any]:
+    """numpy's key as an item for each axis, and the `None`s between them."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    gaps = [position for position, item in enumerate(items) if item is Ellipsis]
+    used = sum(item is not None for item in items) - len(gaps)
+    if len(gaps) > 1:
+        raise BadIndexError("a key can have only one ellipsis")
+    if used > rank:
+        raise BadIndexError(f"too many indices: the shape has rank {rank}, and the key {used}")
+    at = gaps[0] if gaps else len(items)
+    return [*items[:at], *[slice(None)] * (rank - used), *items[at + 1 :]]
+
+
 def read_region(given: Any, shape: Sequence[int]) -> Region:
     """As numpy reads an index, except that a slice is not cut down to fit."""
-    items = list(given) if isinstance(given, tuple) else [given]
-    gaps = [position for position, item in enumerate(items) if item is Ellipsis]
-    missing = len(shape) - len(items) + len(gaps)
-    if missing < 0 or len(gaps) > 1:
-        raise IndexAlgError(f"the region {quoted(given)} does not fit the shape {tuple(shape)}")
-    at = gaps[0] if gaps else len(items)
-    items[at : at + 1] = [slice(None)] * missing
+    items = spelled_out(given, len(shape))
     return tuple([_read_axis(item, axis, shape) for axis, item in enumerate(items)])
 
 
 def _read_axis(item: Any, axis: int, shape: Sequence[int]) -> range:
-    extent = shape[axis]
     try:
         if isinstance(item, slice):
             ends = [operator.index(end) for end in (item.start, item.stop) if end is not None]
-            values = range(extent)[item]
+            values = range(shape[axis])[item]
         else:
             if isinstance(item, bool):  # to numpy it is a mask
                 raise TypeError
             start = operator.index(item)
             ends = [start, start + 1]
-            values = range(extent)[start : start + 1 or None]
+            values = range(shape[axis])[start : start + 1 or None]
     except (TypeError, ValueError):
         raise IndexAlgError(
             "a region is a tuple of integers, and of slices of integers whose step is not 0; "
             f"{quoted(item)} is neither"
         ) from None
-    if any(abs(end) > extent for end in ends):
+    if any(abs(end) > shape[axis] for end in ends):
         raise IndexAlgError(
             f"{quoted(item)} lies outside axis {axis} of the shape {tuple(shape)}; "
-            f"keep the region between 0 and {extent}"
+            f"keep the region between 0 and {shape[axis]}"
         )
     return values if values.step > 0 else values[::-1]
 

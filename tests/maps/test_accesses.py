@@ -81,6 +81,7 @@ def test_static_accesses_agree_with_enumeration():
         ("i, j -> 0", ("m", "n"), None, ["m >= 0"]),
         ("i -> 2*i // 3", ("n",), None, ()),
         ("i -> min(i, 3)", ("n",), None, ()),
+        ("y, x, k -> p*y + 2*x + 3*k", ("m", "n", 3), None, ["p >= 2*n + 6"]),
     ],
 )
 def test_a_footprint_holds_at_every_size(text, shape, where, assume):

@@ -276,6 +276,16 @@ def test_views_of_two_dtypes_overlap_as_their_bytes_do():
         assert (witness is not None) == np.shares_memory(floats[row, ::2], second)
 
 
+def test_arrays_that_count_one_memory_from_different_places_are_not_called_disjoint():
+    memory = np.arange(24)
+    whole, tail = (ia.Layout.from_array(x) for x in (memory, np.from_dlpack(memory[8:])))
+    for first, second in itertools.permutations([whole[8:12], tail[:4]]):
+        with pytest.raises(ia.IndexAlgError, match="from different places"):
+            first.find_overlap(second)
+    head = ia.Layout.from_array(np.from_dlpack(memory[:12]))
+    assert head[8:].find_overlap(whole[11:]).cell == (11,)
+
+
 def test_the_last_row_of_a_ragged_batch():
     starts = ia.table("starts", shape=["B + 1"], below="T + 1", increasing=True)
     options = {"where": "t < starts[b + 1] - starts[b]", "transformed_shape": ["T"]}
