@@ -10,10 +10,9 @@ Each module reads or writes one, and has no algebra. Only `from_tvm`, `to_tvm`, 
 from indexalg.interop.cute import from_cute
 from indexalg.interop.cute_writer import to_cute
 from indexalg.interop.einops_patterns import from_einops
-from indexalg.interop.inductor import inductor
 from indexalg.interop.layout_strings import from_layout_strings
 from indexalg.interop.mlir import from_mlir, to_mlir
-from indexalg.interop.torch_nodes import to_torch
+from indexalg.interop.torch_nodes import inductor, to_torch
 from indexalg.interop.triton_layouts import from_triton, to_triton
 from indexalg.interop.tvm_maps import from_tvm, to_tvm
 from indexalg.interop.xla import from_xla

@@ -17,6 +17,7 @@ from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, constant_of, index, lone_atom, size_atom, terms_of
 from indexalg.expr.from_text import clean, limited
 from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, is_tvm_claim, tvm_kind, type_of
+from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, IF_LESS, INDEX, POW2, SIZE
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import Reader, sequence
@@ -27,6 +28,7 @@ from indexalg.maps.formula import Formula, Refusals
 
 _T = TypeVar("_T")
 _INT32 = -(1 << 31), (1 << 31) - 1
+_INT64 = range(-(1 << 63), 1 << 63)
 _RELATION_NODES = {relation: node for node, relation in RELATIONS.items()}
 
 
@@ -120,8 +122,11 @@ class _Writer:
             if formula.separators:
                 raise IndexAlgError("TVM's IndexMap cannot express AXIS_SEPARATOR")
             outputs = self._narrowest(_Nodes.expr, formula.outputs, indices)
-        inverse = None if formula.supplied is None else self.index_map(formula.supplied)
-        return self._tirx.IndexMap(indices, outputs, inverse)
+        if (inverse := formula.supplied) is None:
+            return self._tirx.IndexMap(indices, outputs, None)
+        for name in inverse.names:
+            self._ranges.pop(name, None)  # a cell's index may have the name, but not the range
+        return self._tirx.IndexMap(indices, outputs, self.index_map(inverse))
 
     def expr_or_claim(self, given: Any) -> Any:
         self._given_types.add(type_of(given))
@@ -145,24 +150,32 @@ class _Writer:
             nodes = _Nodes(self._tirx, dtype, variable)
             return [build(nodes, value) for value in values]
 
-        wide = in_type("int64")
-        is_narrow = self._reader.variables and "int64" not in self._given_types
-        return in_type("int32") if is_narrow and self._fit_32_bits(wide) else wide
+        wide, own = in_type("int64"), self._reader.variables
+        is_narrow = bool(own) and "int64" not in self._given_types
+        steps = _values_of_nodes(wide) if is_narrow or self._ranges else []
+        if any(isinstance(end, int) and end not in _INT64 for end in self._ends(steps, {})):
+            raise IndexAlgError("within these ranges, a step of the result may not fit 64 bits")
+        by_type = {size_atom(name): _INT32 for name in own if type_of(own[name]) == "int32"}
+        if is_narrow and all(_INT32[0] <= end <= _INT32[1] for end in self._ends(steps, by_type)):
+            return in_type("int32")
+        return wide
 
-    def _fit_32_bits(self, trees: Sequence[Any]) -> bool:
-        """Whether every node does, at all the values that the types and the ranges allow."""
-        own = self._reader.variables
-        limits = {size_atom(name): _INT32 for name in own if type_of(own[name]) == "int32"}
+    def _ends(self, steps: Sequence[Expr], limits: dict[Atom, Interval]) -> list[Any]:
+        """The bounds of each of `steps`, while the variables lie in `limits` and their ranges."""
         for name, (start, stop) in self._ranges.items():
-            known = Intervals(dict(limits))
-            least, most = known.interval(start)[0], known.interval(stop - 1)[1]
+            known, atom = Intervals(dict(limits)), size_atom(name)
+            least = max(known.atom_interval(atom)[0], known.interval(start)[0])
+            most = min(known.atom_interval(atom)[1], known.interval(stop - 1)[1])
             if least <= most:
-                limits[size_atom(name)] = max(least, _INT32[0]), min(most, _INT32[1])
-        reader, known = TvmReader({}, {}), Intervals(limits)
-        for tree in trees:
-            (reader.claim if is_tvm_claim(tree) else reader.expr)(tree)
-        ends = [end for value in reader.values.values() for end in known.interval(value)]
-        return all(_INT32[0] <= end <= _INT32[1] for end in ends)
+                limits = {**limits, atom: (least, most)}
+        return [end for ends in map(Intervals(dict(limits)).interval, steps) for end in ends]
+
+
+def _values_of_nodes(trees: Sequence[Any]) -> list[Expr]:
+    reader = TvmReader({}, {})
+    for tree in trees:
+        (reader.claim if is_tvm_claim(tree) else reader.expr)(tree)
+    return list(reader.values.values())
 
 
 @depth_limited
@@ -209,7 +222,7 @@ def to_tvm(index_map: Any, variables: Any = ()) -> Any:
 
     Raises:
         IndexAlgError: TVM is not installed, two of `variables` have one name, or there is a table,
-            `bisect`, `isqrt`, an axis separator or a constant past 64 bits.
+            `bisect`, `isqrt`, an axis separator, or a step that the ranges let pass 64 bits.
 
     >>> [int(each) for each in to_tvm("i -> i // 4, i % 4").map_indices([6])]
     [1, 2]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 import threading
 
 import pytest
@@ -186,7 +185,7 @@ def test_no_static_index_passes_32_bits():
 def test_the_effort_is_bounded(monkeypatch):
     env, h = sizes(28)
     guard(env, sympy.Eq(Mod(h, 7), 0))
-    monkeypatch.setattr(sys.modules["indexalg.interop.inductor"], "MAX_INDUCTOR_WORK", 50)
+    monkeypatch.setattr("indexalg.interop.torch_nodes.MAX_INDUCTOR_WORK", 50)
     stock, ours = both(env, windows(h), {i: h})
     assert ours == stock != i
 

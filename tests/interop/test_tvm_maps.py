@@ -223,6 +223,11 @@ def test_a_map_is_widened_like_an_expression():
         assert theirs.initial_indices[0].same_as(i)
         assert value(theirs.final_indices[0], {i: 70000, n: 70001}) == 70000 * 70001
     assert str(to_tvm("i -> i + 1", {i: n}).final_indices[0].ty) == "int32"
+    shifted = ia.IndexMap.from_func(
+        lambda i: [i + 2**30], inverse_index_map=lambda i: [2 * i // 2 - 2**30]
+    )
+    (back,) = to_tvm(shifted, {i: 8}).inverse_index_map.final_indices
+    assert value(back, {i: 2**30 + 5}) == 5
 
 
 def test_what_a_pass_may_get_wrong():
@@ -232,6 +237,7 @@ def test_what_a_pass_may_get_wrong():
         (lambda: ia.prove(i < 4, {other: 4}), "two different TVM variables"),
         (lambda: to_tvm("i", [i, other]), "two different TVM variables"),
         (lambda: to_tvm("i", ["i"]), "must be a TVM Var"),
+        (lambda: to_tvm("i * i * n", {i: 2**30, n: 2**30}), "may not fit 64 bits"),
         (lambda: to_tvm("i", i), "must be a list"),
         (lambda: ia.Layout("i -> i", n), "must be a list"),
         (lambda: ia.simplify(i, {i + 1: 4}), "an index is"),
