@@ -4,6 +4,9 @@ sympy's `==` compares the structure of expressions, so `n % 2 == 0` is simply fa
 formula is true in an `if`. The function would follow one path, and the others would be lost. So
 while it runs, sympy's classes hand these operators to the tracer whenever the function's own code
 uses them. Code of sympy or of this package, and any other thread, still gets sympy's own.
+
+Two tests cannot be followed, and are refused: a query such as `n.is_even` that sympy leaves open,
+and a test in a thread for which the function waits.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ from typing import Any
 
 import sympy
 
+from indexalg.errors import IndexAlgError
 from indexalg.expr.nodes import TableNode
 from indexalg.expr.operands import Traced, TracedTest, Tracer
 
@@ -32,6 +36,10 @@ _ON_BITS = [
 ]
 _BINARY = ("add", "sub", "mul", "floordiv", "mod", "divmod", "pow")
 _OTHERS = ("neg", "abs", "invert", "lt", "le", "gt", "ge", "float")
+_QUERIES = (
+    *("zero", "nonzero", "positive", "nonpositive", "negative", "nonnegative"),
+    *("even", "odd", "prime", "composite"),
+)
 _CLAIMS = sympy.Rel, sympy.logic.boolalg.BooleanFunction
 
 Method = tuple[type, str]
@@ -39,6 +47,7 @@ _TESTS: list[Method] = [
     *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
     *[(kind, "bit_length") for kind in (sympy.Symbol, sympy.Add, sympy.Mul)],
     *[(sympy.Integer, f"__{name}__") for name in ("eq", "ne")],
+    *[(sympy.Expr, f"is_{query}") for query in _QUERIES],
     *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "hash", "bool")],
 ]
 # With these a symbol computes as Python's integers do, but its results are no longer sympy's.
@@ -73,24 +82,34 @@ class _Call(threading.local):
 
     tracer: Tracer | None = None
     caller: types.FrameType | None = None
-    methods: Sequence[Method] = ()
+    methods: Sequence[Method] = _TESTS
 
 
 _CALL = _Call()
 
 
-# Code that only passes a call on: sympy's `!=` negates `==`. The tracer adds its `min` and `max`.
-PASSING_ON = {sympy.Basic.__ne__.__code__}
+# Calls that only pass a test on: `!=` negates `==`, a container compares or hashes its items, and
+# the tracer has a `min` and a `max`.
+_PASSING_ON = {"__eq__", "__ne__", "__contains__", "equals", "index", "count", "get", "min_or_max"}
+
+
+def is_tracing() -> bool:
+    return _CALL.tracer is not None
 
 
 def _is_users_code(frame: types.FrameType | None) -> bool:
-    """Whether only the traced function, and what it calls outside sympy and us, led to `frame`."""
+    """Whether `frame` works for the traced function, and not for sympy or for this package."""
     while frame is not None and frame is not _CALL.caller:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in ("sympy", "indexalg") and frame.f_code not in PASSING_ON:
+        package, outer = _package(frame), frame.f_back
+        is_entry = package == "sympy" and (outer is None or _package(outer) != "sympy")
+        if (is_entry or package == "indexalg") and frame.f_code.co_name not in _PASSING_ON:
             return False
-        frame = frame.f_back
-    return frame is not None
+        frame = outer
+    return frame is _CALL.caller
+
+
+def _package(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -108,50 +127,67 @@ def _traced(value: Any, tracer: Tracer) -> Traced:
         return Traced(tracer.expr(value), tracer)
 
 
-def _handing_over(method: Method) -> Callable[..., Any]:
+def _handing_over(method: Method) -> Any:
     kind, name = method
     original = getattr(kind, name, None)
+    is_query = isinstance(original, property)
     ours = "__index__" if name in ("__int__", "__float__") else name
 
-    def operator(self: Any, *others: Any) -> Any:
-        tracer = _CALL.tracer
-        caller = sys._getframe().f_back  # noqa: SLF001 (Python's only way to the caller)
-        if (
-            tracer
-            and _is_users_code(caller)
-            and method in _CALL.methods
-            and any(map(_is_symbolic, (self, *others)))
-        ):
-            return getattr(_traced(self, tracer), ours)(*others)
+    def as_in_sympy(self: Any, *others: Any) -> Any:
         if original is not None:
-            return original(self, *others)
+            return original.fget(self) if is_query else original(self, *others)
         if name == "__index__":
             raise TypeError(f"{self} cannot be interpreted as an integer")
         return True if name == "__bool__" else NotImplemented
 
-    return operator
+    def operator(self: Any, *others: Any) -> Any:
+        caller = sys._getframe().f_back  # noqa: SLF001 (Python's only way to the caller)
+        if (
+            method not in _CALL.methods
+            or not _is_users_code(caller)
+            or not any(map(_is_symbolic, (self, *others)))
+        ):
+            return as_in_sympy(self, *others)
+        if (tracer := _CALL.tracer) is None:
+            _refuse_waiting_calls()
+            return as_in_sympy(self, *others)
+        if not is_query:
+            return getattr(_traced(self, tracer), ours)(*others)
+        if (answer := as_in_sympy(self)) is None:
+            tracer.refuse(f"sympy leaves `{name}` of a size open; test it with an operator")
+        return answer
+
+    return property(operator) if is_query else operator
+
+
+def _refuse_waiting_calls() -> None:
+    """This thread has tested a size, perhaps for a traced function that waits for the result."""
+    frames = sys._current_frames()  # noqa: SLF001 (Python's only way to another thread's frame)
+    for tracer, thread in list(_INTERCEPTION.threads.items()):
+        if thread in frames and _package(frames[thread]) in ("threading", "queue", "concurrent"):
+            tracer.refusal = IndexAlgError("the function tests a size in another thread")
 
 
 class _Interception:
     """Has the operators in place on sympy's classes while any thread is tracing."""
 
     def __init__(self) -> None:
+        self.threads: dict[Tracer, int] = {}  # in which each tracer runs
         self._lock = threading.Lock()
-        self._users = 0
         self._own: dict[Method, Any] = {}
 
-    def __enter__(self) -> None:
+    def add(self, tracer: Tracer) -> None:
         with self._lock:
-            if not self._users:
+            if not self.threads:
                 for method in (*_TESTS, *_ARITHMETIC):
                     self._own[method] = vars(method[0]).get(method[1])
                     setattr(*method, _handing_over(method))
-            self._users += 1
+            self.threads[tracer] = threading.get_ident()
 
-    def __exit__(self, *_: object) -> None:
+    def remove(self, tracer: Tracer) -> None:
         with self._lock:
-            self._users -= 1
-            while not self._users and self._own:
+            del self.threads[tracer]
+            while not self.threads and self._own:
                 method, own = self._own.popitem()
                 delattr(*method) if own is None else setattr(*method, own)
 
@@ -176,5 +212,8 @@ def with_sizes_traced(
             vars(_CALL).clear()
             vars(_CALL).update(outer)
 
-    with _INTERCEPTION:
+    _INTERCEPTION.add(tracer)
+    try:
         yield call
+    finally:
+        _INTERCEPTION.remove(tracer)

@@ -16,7 +16,7 @@ from indexalg.expr.arithmetic import apply, branch, ceiling_division
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Claim, Comparison, conjunction
 from indexalg.expr.evaluate import at_arrays, evaluate
-from indexalg.expr.form import Expr, index, size
+from indexalg.expr.form import Expr, has_sizes, index, size
 from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operands import Items, Traced, Tracer, read_operand
 from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
@@ -24,7 +24,7 @@ from indexalg.expr.printing import claim_text, table_text
 from indexalg.expr.reader import ExprLike, NamedTable, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
-from indexalg.expr.traced_sizes import PASSING_ON, may_test, with_sizes_traced
+from indexalg.expr.traced_sizes import is_tracing, may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
 _Read: TypeAlias = Callable[[Any, Tracer], Items]
@@ -197,7 +197,7 @@ def _with_our_extremes(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _in_place_of(builtin: Callable[..., Any], op: Operator) -> Callable[..., Any]:
-    def extreme(*values: Any, **options: Any) -> Any:
+    def min_or_max(*values: Any, **options: Any) -> Any:
         if (
             options
             or len(values) < 2
@@ -206,8 +206,7 @@ def _in_place_of(builtin: Callable[..., Any], op: Operator) -> Callable[..., Any
             return builtin(*values, **options)
         return _fold(functools.partial(apply, op), builtin, list(values))
 
-    PASSING_ON.add(extreme.__code__)
-    return extreme
+    return min_or_max
 
 
 _EXTREMES = {"min": _in_place_of(min, MIN), "max": _in_place_of(max, MAX)}
@@ -352,7 +351,8 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
         `then if condition else otherwise`: an array if one is an array, and else an expression.
 
     Raises:
-        IndexAlgError: The condition is no comparison, or the arrays do not broadcast.
+        IndexAlgError: The condition is no comparison, or the arrays do not broadcast. Outside a
+            lambda, Python's `bool` chooses only between integers, as sympy's `==` gives one.
 
     >>> where("n < 8", "n", 8)
     n if n < 8 else 8
@@ -366,7 +366,10 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
     traced = [value for value in values if isinstance(value, Traced)]
 
     def chosen(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
-        return (branch(_read_claim(condition, reader), *exprs[:2]),)
+        # Beside a size, a `bool` is most likely from sympy's `==`, which only a trace follows.
+        is_doubtful = has_sizes(exprs) and not (traced or is_tracing())
+        test = reader.claim(condition) if is_doubtful else _read_claim(condition, reader)
+        return (branch(test, *exprs[:2]),)
 
     return call_on_traced([then, otherwise, *traced], chosen)[0]
 

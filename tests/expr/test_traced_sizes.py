@@ -1,5 +1,6 @@
 """A traced function loses no branch, wherever it gets a size from and whatever it catches."""
 
+import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -90,6 +91,11 @@ def int_or_formula(value):
     return int(value) if value.is_Integer else value
 
 
+def in_a_container_of_sympy(n):
+    shape, small = sympy.Tuple(n, 2), sympy.Tuple(1, 2)
+    return lambda i: [i + 1 if shape == (3, 2) else i, 1 if n in small else 0, int(shape != small)]
+
+
 def in_a_cached_helper(n):
     offset = functools.cache(lambda size: 1 if size == 3 else 0)
     return lambda i: [i + offset(n)]
@@ -124,6 +130,7 @@ def assert_follows(make):
         in_another_module,
         in_a_generator,
         beside_a_call_of_sympy,
+        in_a_container_of_sympy,
     ],
 )
 def test_a_test_of_a_size_is_followed(make):
@@ -151,6 +158,10 @@ def test_a_hash_of_a_size_is_refused(make):
         lambda i: i * 0.5,
         lambda i: i.bit_length(),
         lambda i: N.bit_length(),
+        lambda i: 1 if N.is_even else 0,
+        lambda i: sympy.Tuple(1, 2).count(N),
+        lambda i: sympy.Dict({1: 5}).get(N, 0),
+        lambda i, rest=N % 2: 1 if rest.is_zero else 0,
         lambda i: np.abs(i - 2),
         lambda i: int(f"{i:03b}"[::-1], 2),
         lambda i: sum(i == k for k in range(300) if i != k),
@@ -218,6 +229,46 @@ def test_sympy_is_itself_outside_the_function():
         ia.IndexMap.from_func(function)
     assert seen == [(False, N + 1, True)]
     assert all(dict(vars(kind)) == own for kind, own in before.items())
+
+
+def test_a_query_that_the_declaration_answers_is_kept():
+    even = sympy.Symbol("e", even=True)
+    assert ia.IndexMap(lambda i: [2 * i if even.is_even else i]) == ia.IndexMap("i -> 2*i")
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_test_in_a_thread_that_the_function_waits_for_is_refused(is_running):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        if is_running:
+            pool.submit(int).result()
+        with pytest.raises(ia.IndexAlgError, match="another thread"):
+            ia.IndexMap(lambda i: [i + 1 if pool.submit(lambda: N == 3).result() else i])
+
+
+def test_an_unrelated_thread_does_not_disturb_a_trace():
+    seen, is_done = set(), threading.Event()
+
+    def use_sympy():
+        while not is_done.is_set():
+            seen.add((N == 3, N.is_even, N in {N}))
+
+    other = threading.Thread(target=use_sympy)
+    other.start()
+    try:
+        for _ in range(10):
+            assert_follows(in_an_attribute)
+    finally:
+        is_done.set()
+        other.join()
+    assert seen == {(False, None, True)}
+
+
+def test_where_takes_no_structural_comparison_beside_a_size():
+    with pytest.raises(ia.IndexAlgError, match=r"sympy\.Eq"):
+        ia.where(N == 3, 0, N)
+    assert ia.where(2 < 3, 5, 6) == 5
+    is_wide = True
+    assert ia.IndexMap(lambda i: [i + ia.where(is_wide, N, 0)]) == ia.IndexMap("i -> i + n")
 
 
 def test_a_function_can_trace_another():
