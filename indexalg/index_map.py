@@ -219,13 +219,13 @@ class IndexMap:
         ((Range(1, 2), Range(0, 4)), (Range(1, 2), Range(0, 3)))
         """
         with Refusals(self._formula, given=ranges) as refusals:
-            found = self._read(refusals, assume)
+            analysis = self._read(refusals, assume)
             spans = (
-                tight_spans(found.outputs, found.shape_rule, found.box)
+                tight_spans(analysis.outputs, analysis.shape_rule, analysis.box)
                 if tight
-                else zip(*found.box)
+                else zip(*analysis.box)
             )
-            return tuple([make_range(start, stop, found.symbols) for start, stop in spans])
+            return tuple([make_range(start, stop, analysis.symbols) for start, stop in spans])
 
     def map_shape(self, shape: Sequence[ExprLike], *, assume: Any = ()) -> tuple[Sympy, ...]:
         """Find the shape to allocate for the transformed array.
@@ -249,8 +249,8 @@ class IndexMap:
         ((1, 4), ((n + 3)//4, 4), (n//4, 4))
         """
         with Refusals(self._formula, given=shape) as refusals:
-            found = self._read(refusals, assume)
-            return SympyBuilder(found.symbols).results(found.needed_shape)
+            analysis = self._read(refusals, assume)
+            return SympyBuilder(analysis.symbols).results(analysis.needed_shape)
 
     def inverse(self, ranges: Sequence[Any], *, assume: Any = ()) -> IndexMap:
         """Invert a map that has no padding. For one that may have, use `non_surjective_inverse`.
@@ -272,15 +272,15 @@ class IndexMap:
         lambda i, i_j_rotated: [i, (i_j_rotated - i) % 8]
         """
         with Refusals(self._formula, given=ranges) as refusals:
-            found = self._read(refusals, assume)
-            cells = found.spanned_cells(with_offsets=False)
-            result = found.inverse_from(found.derive(cells), cells)
-            inverse, padding = as_results(result, found.symbols)
+            analysis = self._read(refusals, assume)
+            cells = analysis.spanned_cells(with_offsets=False)
+            result = analysis.inverse_from(analysis.derive(cells), cells)
+            inverse, padding = as_results(result, analysis.symbols)
             if padding is sympy.false:
                 return inverse
             text = textwrap.shorten(claim_text(result.padding, result.formula.names), 300)
             way_out = "; non_surjective_inverse gives the inverse with this predicate"
-            if (example := found.sizes_with_padding(cells)) is None:
+            if (example := analysis.sizes_with_padding(cells)) is None:
                 raise UndecidedError(
                     f"there is padding if ever {text}, which is not known{way_out}"
                 )
@@ -317,9 +317,10 @@ class IndexMap:
         i_inner + 32*i_outer >= 50
         """
         with Refusals(self._formula, given=ranges) as refusals:
-            found = self._read(refusals, assume)
-            cells = found.spanned_cells(with_offsets=True)
-            return as_results(found.inverse_from(found.derive(cells), cells), found.symbols)
+            analysis = self._read(refusals, assume)
+            cells = analysis.spanned_cells(with_offsets=True)
+            inverse = analysis.inverse_from(analysis.derive(cells), cells)
+            return as_results(inverse, analysis.symbols)
 
     def right_inverse(self, shape: Sequence[Any], *, assume: Any = ()) -> tuple[IndexMap, Sympy]:
         """Pick one index for each cell that is reached, also if the map is not injective.
@@ -343,9 +344,9 @@ class IndexMap:
         lambda t_outer, v: [4*t_outer, v] False
         """
         with Refusals(self._formula, given=shape) as refusals:
-            found = self._read(refusals, assume)
-            cells = found.spanned_cells(with_offsets=True)
-            return as_results(found.right_inverse(cells), found.symbols)
+            analysis = self._read(refusals, assume)
+            cells = analysis.spanned_cells(with_offsets=True)
+            return as_results(analysis.right_inverse(cells), analysis.symbols)
 
     def map_tensor(self, array: Any, pad_value: Any = 0) -> Any:
         """Repack an array by this map. `Layout.pack` does the same, with more options.
@@ -366,12 +367,12 @@ class IndexMap:
         [[1, 2, 3, 4], [5, 6, 0, 0]]
         """
         with Refusals(self._formula, given=shape_of(array)) as refusals:
-            found = self._read(refusals, ())
-            if found.domain.sizes:
-                names = ", ".join(found.size_names)
+            analysis = self._read(refusals, ())
+            if analysis.domain.sizes:
+                names = ", ".join(analysis.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
-        with found.refusals(is_budgeted=False):
-            return unread(Repacker(found).pack)(array, pad_value)
+        with analysis.refusals(is_budgeted=False):
+            return unread(Repacker(analysis).pack)(array, pad_value)
 
     def then(self, other: Any) -> IndexMap:
         """Compose two maps: first this one, then `other`.
@@ -409,8 +410,8 @@ class IndexMap:
         lambda i, j: [2*i + j//4, j % 4]
         """
         with Refusals(self._formula, given=shape) as refusals:
-            found = self._read(refusals, assume)
-            return index_map_of(simplified(found))
+            analysis = self._read(refusals, assume)
+            return index_map_of(simplified(analysis))
 
     def subs(self, sizes: Mapping[Any, ExprLike]) -> IndexMap:
         """Give values to sizes, all at once.
@@ -485,14 +486,8 @@ class IndexMap:
 
     def _read(self, refusals: Refusals, assume: Any) -> Analysis:
         reader = Reader(self._formula.symbols)
-        reader.declare(assume, self._formula.outputs)
-        ranges = read_ranges(refusals, reader)
-        key = (
-            self._formula.with_declarations(reader),
-            ranges,
-            reader.conditions(assume),
-            reader.symbols,
-        )
+        formula = self._formula.with_declarations(reader, assume)
+        key = formula, read_ranges(refusals, reader), reader.conditions(assume), reader.symbols
         latest = self._latest
         if latest is None or latest[0] != key:
             latest = self.__dict__["_latest"] = key, Analysis(*key)
@@ -564,12 +559,13 @@ def formula_of(value: Any, rank: int | None = None) -> Formula:
     """The formula of a map, a layout, a function or text. `rank` serves a function of `*args`."""
     if isinstance(value, str):
         value = IndexMap.parse(value)
-    elif isinstance(own := getattr(value, "index_map", None), IndexMap):
-        value = own
     elif not isinstance(value, IndexMap):
-        if not callable(value):
+        if isinstance(own := getattr(value, "index_map", None), IndexMap):
+            value = own
+        elif callable(value):
+            value = IndexMap.from_func(value, rank if takes_any_rank(value) else None)
+        else:
             raise IndexAlgError(f"a map is an IndexMap, a function or text, not {quoted(value)}")
-        value = IndexMap.from_func(value, rank if takes_any_rank(value) else None)
     formula: Formula = value._formula  # noqa: SLF001 (the one way from the front to its formula)
     return formula
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.expr import intervals
@@ -27,6 +26,8 @@ class Intervals:
     def term_by_term(self, expr: Expr) -> Interval:
         if isinstance(expr, int):
             return expr, expr
+        if expr.atom is not None:
+            return self._intervals.get(expr.atom) or self.atom_interval(expr.atom)
         lo = hi = expr.const
         has_lo = has_hi = True  # arithmetic on an infinity is slow, so it is only noted
         for atom, coefficient in expr.terms.items():
@@ -79,9 +80,10 @@ def magnitude(known: Intervals, exprs: Sequence[Expr]) -> Magnitude:
     It bounds every constant, operand, partial sum and partial product, in whatever order.
     """
     atoms = atoms_of(exprs)
-    sums = {*exprs, *(operand for atom in atoms for operand in atom.args)}
+    sums = [*exprs, *(operand for atom in atoms for operand in atom.args)]
     bounds = [_absolute(known.atom_interval(atom)) for atom in atoms]
-    bounds += [bound for expr in sums for bound in _within_sum(known, expr)]
+    for expr in sums:
+        bounds += _within_sum(known, expr)
     finite = [bound for bound in bounds if isinstance(bound, int)]
     return Magnitude(max(finite, default=0), len(finite) == len(bounds))
 
@@ -90,18 +92,23 @@ def _absolute(interval: Interval) -> Any:
     return max(-interval[0], interval[1])
 
 
-def _within_sum(known: Intervals, expr: Expr) -> Iterator[Any]:
+def _within_sum(known: Intervals, expr: Expr) -> list[Any]:
+    """Bounds on what is computed on the way to `expr`, its atoms aside."""
     if isinstance(expr, int):
-        yield abs(expr)
-        return
+        return [abs(expr)]
+    if expr.atom is not None and not expr.atom.factors:
+        return [1]
     below, above = min(expr.const, 0), max(expr.const, 0)
+    bounds: list[Any] = []
     for atom, coefficient in expr.terms.items():
-        factors = [max(_absolute(known.atom_interval(f)), 1) for f in factors_of(atom)]
-        yield abs(coefficient)
-        yield math.prod(factors, start=abs(coefficient))
-        least, most = intervals.product(known.atom_interval(atom), (coefficient, coefficient))
-        below, above = below + min(least, 0), above + max(most, 0)
-    yield from (-below, above)
+        partial = abs(coefficient)
+        for factor in factors_of(atom):
+            partial *= max(_absolute(known.atom_interval(factor)), 1)
+        bounds += abs(coefficient), partial
+        least, most = known.atom_interval(atom)
+        ends = least * coefficient, most * coefficient, 0
+        below, above = below + min(ends), above + max(ends)
     for stride in linear(expr)[0].values():  # generated code adds up a stride before it multiplies
         if not isinstance(stride, int):
-            yield from _within_sum(known, stride)
+            bounds += _within_sum(known, stride)
+    return [*bounds, -below, above]

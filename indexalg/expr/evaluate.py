@@ -12,7 +12,7 @@ from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.bounds import Intervals, magnitude
-from indexalg.expr.form import Atom, Expr, atoms_of, index, terms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, INDEX, SIZE
 
@@ -121,7 +121,7 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     """
     arrays = [np.asarray(axis) for axis in point]
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
-    fits = fits_int64([*exprs, *map(index, range(len(arrays)))], ranges)
+    fits = all(max(-lo, hi) < 2**63 for lo, hi in ranges) and fits_int64(exprs, ranges)
     sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
     passes = sum([1 + len(terms_of(each)) for each in sums])
     points = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))

@@ -65,11 +65,11 @@ class Atom:
         self.factors = factors
         self.name = name
         self.position = position
-        uses = 2 << position if op == INDEX else USES_SIZES if op == SIZE or not op.is_known else 0
+        uses = 2 << position if op is INDEX else USES_SIZES if op is SIZE or not op.is_known else 0
         depth = divisions = 0
         needs_check = op.needs_check
         # The digest orders atoms in the same way in every run, which `id` and `hash` do not.
-        digest = position if op == INDEX else _digest_of_text(name or op.symbol)
+        digest = position if op is INDEX else _digest_of_text(name or op.symbol)
         for arg in args:
             if isinstance(arg, int):
                 digest = hash((digest, arg, -arg))
@@ -96,9 +96,10 @@ class Atom:
         if name:
             self.sizes = frozenset([name])
         elif uses & USES_SIZES:
-            self.sizes = frozenset(
-                size_names([*args, *op.held, *(factor.form for factor in factors)])
-            )
+            inner = list(factors)
+            for expr in (*args, *op.held):
+                inner += terms_of(expr)
+            self.sizes = _NO_SIZES.union(*map(_sizes, inner))
         self.form: Form = Form({self: 1}, 0)
 
     @property
@@ -142,7 +143,7 @@ class Form:
 
     def __hash__(self) -> int:
         if not self._hash:
-            self._hash = hash((frozenset(self.terms.items()), self.const))
+            self._hash = hash(self.atom or (frozenset(self.terms.items()), self.const))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -257,7 +258,7 @@ def factors_of(atom: Atom) -> tuple[Atom, ...]:
     return atom.factors or (atom,)
 
 
-_digest = operator.attrgetter("digest")
+_digest, _sizes = operator.attrgetter("digest"), operator.attrgetter("sizes")
 
 
 def product_atom(factors: Iterable[Atom]) -> Atom:
@@ -298,18 +299,20 @@ def _combine(left: Form, right: Form, sign: int) -> Expr:
 
 
 def _multiply(left: Form, right: Form) -> Expr:
-    if len(left.terms) * len(right.terms) > MAX_TERMS:
+    if (count := len(left.terms) * len(right.terms)) > MAX_TERMS:
         raise IndexAlgError(f"a product multiplies out to more than the limit of {MAX_TERMS} terms")
-    spend(6 * len(left.terms) * len(right.terms))
+    spend(6 * count)
     terms = {atom: k * right.const for atom, k in left.terms.items()} if right.const else {}
     for second, k in right.terms.items():
         if left.const:
             terms[second] = terms.get(second, 0) + k * left.const
         tail = second.factors or (second,)
         for first, j in left.terms.items():
-            atom = product_atom((first.factors or (first,)) + tail)
+            atom = _product_atom((first.factors or (first,)) + tail)
             terms[atom] = terms.get(atom, 0) + j * k
-    return from_terms({atom: k for atom, k in terms.items() if k}, left.const * right.const)
+    if 0 in terms.values():
+        terms = {atom: k for atom, k in terms.items() if k}
+    return from_terms(terms, left.const * right.const)
 
 
 def uses(expr: Expr) -> int:
@@ -352,7 +355,10 @@ def uses_of_all(exprs: Iterable[Expr]) -> int:
 
 
 def has_sizes(exprs: Iterable[Expr]) -> bool:
-    return bool(uses_of_all(exprs) & USES_SIZES)
+    for expr in exprs:  # noqa: SIM110 (every layout asks, and a generator is slower)
+        if not isinstance(expr, int) and expr.uses & USES_SIZES:
+            return True
+    return False
 
 
 def divisions(expr: Expr) -> int:
@@ -380,11 +386,19 @@ def linear(expr: Expr) -> tuple[Mapping[Atom, Expr], Expr]:
                 continue
             stride: Expr = coefficient
             if atom.factors:
-                stride = monomial([f for f in atom.factors if f.uses == USES_SIZES], coefficient)
-                atom = product_atom([f for f in atom.factors if f.uses != USES_SIZES])
+                sizes, atom = _split_product(atom)
+                stride = coefficient if sizes is None else Form({sizes: coefficient}, 0)
             strides[atom] = strides[atom] + stride if atom in strides else stride
         expr.as_linear = strides, from_terms(base, expr.const)
     return expr.as_linear
+
+
+@functools.lru_cache(maxsize=1024)
+def _split_product(atom: Atom) -> tuple[Atom | None, Atom]:
+    """The product of the factors that are only sizes, if there are any, and that of the rest."""
+    sizes = [factor for factor in atom.factors if factor.uses == USES_SIZES]
+    rest = product_atom([factor for factor in atom.factors if factor.uses != USES_SIZES])
+    return product_atom(sizes) if sizes else None, rest
 
 
 def from_linear(strides: Mapping[Atom, Expr], base: Expr = 0) -> Expr:

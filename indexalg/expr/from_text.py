@@ -60,6 +60,7 @@ _EQUATIONS = {"Eq": "==", "Ne": "!="}  # as sympy prints them
 _JUNCTIONS = {"And": conjunction, "Or": disjunction}
 _MODULES = ("math", "bisect", "ia", "indexalg")  # that a call may be written with
 _NO_TABLES: Mapping[str, Table] = {}
+_COMMENT_OR_JOIN = re.compile(r"#[^\r\n]*|\\(?=[\r\n])")
 # What word processors, PDFs and web pages put in place of the characters that were typed.
 _TYPOGRAPHY = str.maketrans(
     {
@@ -90,7 +91,7 @@ def limited(text: str) -> str:
 
 def clean(text: str) -> str:
     """`text` on one line, without comments or typographic stand-ins."""
-    return " ".join(re.sub(r"#[^\r\n]*|\\(?=[\r\n])", " ", text.translate(_TYPOGRAPHY)).split())
+    return " ".join(_COMMENT_OR_JOIN.sub(" ", text.translate(_TYPOGRAPHY)).split())
 
 
 def excerpt(text: str, column: int) -> str:

@@ -49,15 +49,16 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 
 
 def _both_ways(binary: Binary) -> tuple[Callable[[Traced, Any], Traced], ...]:
-    def forward(self: Traced, other: Any) -> Traced:
-        with self.reader:
+    def forward(self: Traced, other: Any, combine: Binary = binary) -> Traced:
+        try:
             operand = other if type(other) is int else read_operand(other, self.reader)
-            return Traced(binary(self.expr, operand), self.reader)
+            return Traced(combine(self.expr, operand), self.reader)
+        except IndexAlgError:
+            with self.reader:  # it keeps the refusal; entered only now, as that takes time
+                raise
 
     def backward(self: Traced, other: Any) -> Traced:
-        with self.reader:
-            operand = other if type(other) is int else read_operand(other, self.reader)
-            return Traced(binary(operand, self.expr), self.reader)
+        return forward(self, other, lambda right, left: binary(left, right))
 
     return forward, backward
 
@@ -176,10 +177,11 @@ class Traced:
 
     __floor__ = __ceil__ = __trunc__ = __round__
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if not name.startswith("_") and hasattr(int, name):
-            self.reader.refuse(f"the function cannot be traced: an index has no {name}")
-        raise AttributeError(f"an index has no attribute {name!r}")
+
+# Not by `__getattr__`, which would slow the reading of every other attribute.
+for _name in [name for name in dir(int) if not name.startswith("_")]:
+    _cause = f"the function cannot be traced: an index has no {_name}"
+    setattr(Traced, _name, property(_refusing(_cause)))
 
 
 class TracedTest(Traced):
@@ -215,7 +217,8 @@ def read_operand(value: Any, reader: Reader) -> Expr:
         return reader.expr(value)
     if value.reader is not reader:
         raise IndexAlgError("the function uses an index of another map")
-    return within_limits(value.expr)
+    expr = value.expr
+    return expr if type(expr) is Form and expr.atom else within_limits(expr)
 
 
 Items: TypeAlias = "list[Expr | None]"  # outputs, among which `None` stands for a separator

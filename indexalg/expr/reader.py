@@ -22,7 +22,7 @@ from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.from_tvm import TvmReader, adopt_variable, is_tvm_claim, tvm_kind
 from indexalg.expr.symbols import Symbols, Sympy, adopt, adopt_all, name_of, symbol_for
-from indexalg.expr.tables import Table, declared_in
+from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
 
 ExprLike: TypeAlias = Any  # an int, a numpy integer, text, or an expression of sympy or TVM
@@ -116,12 +116,12 @@ class Reader:
             raise IndexAlgError(f"{value} is a float, and index arithmetic is on integers")
         raise IndexAlgError(f"{quoted(value)} is no integer, sympy expression or text")
 
-    def declare(self, assume: Any, exprs: Sequence[Expr] = ()) -> None:
-        """Let texts name the tables that `assume` carries, and those that `exprs` hold."""
-        for table in declared_in(exprs).values():
+    def declare(self, assume: Any, tables: Iterable[Table] = ()) -> None:
+        """Let texts name the tables that `assume` carries, and the declared ones of `tables`."""
+        for table in tables:
             if table.declaration and table.declaration.dtype:
                 self._add_table(table)
-        if isinstance(assume, list | tuple | Set):
+        if isinstance(assume, (list, tuple, Set)):
             for each in assume:
                 self.declare(each)
         elif isinstance(assume, NamedTable):
@@ -137,7 +137,7 @@ class Reader:
     @depth_limited
     def conditions(self, values: Any, what: str = "assume") -> Condition:
         """All of `values`, which is one condition or several."""
-        if (isinstance(values, tuple | list) and not values) or isinstance(values, NamedTable):
+        if (isinstance(values, (list, tuple)) and not values) or isinstance(values, NamedTable):
             return []
         if isinstance(values, bool | np.bool_ | str | sympy.Basic) or tvm_kind(values):
             return tidied([self.claim(values)])

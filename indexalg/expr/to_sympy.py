@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sympy
 
@@ -54,6 +55,26 @@ def _tree_size(expr: Sympy) -> int:
     return 1 + sum(map(_tree_size, expr.args))
 
 
+def _ordered(relations: list[Sympy]) -> list[Sympy]:
+    """As `sympy.ordered`, which takes longer to rank two sums than a whole derivation takes."""
+    for rank in (_tree_size, _rank_by_names):
+        by_rank = {rank(relation): relation for relation in relations}
+        if len(by_rank) == len(relations) and None not in by_rank:
+            return [by_rank[key] for key in sorted(by_rank)]
+    return list(sympy.ordered(relations))
+
+
+def _rank_by_names(relation: Sympy) -> Any:
+    """The start of sympy's own key, if the left side only adds up multiples of symbols."""
+    terms = [term.args if term.is_Mul else (1, term) for term in sympy.Add.make_args(relation.lhs)]
+    if any(len(each) > 2 or type(each[1]) is not sympy.Symbol for each in terms):
+        return None
+    if not all(isinstance(number, int | sympy.Integer) for number, _ in terms):
+        return None
+    named = sorted([(symbol.name, int(number)) for number, symbol in terms])
+    return _tree_size(relation), type(relation).__name__, len(terms), *named
+
+
 def _broadcasting(junction: Sympy, operator: str) -> Sympy:
     """Have `lambdify` join the parts with `operator`.
 
@@ -84,11 +105,7 @@ class SympyBuilder:
 
     def _any_of(self, relations: list[Sympy]) -> Sympy:
         if all(atom.depth <= _MAX_ORDERED_DEPTH for atom in self._built):
-            by_size = {_tree_size(relation): relation for relation in relations}
-            has_ties = len(by_size) < len(relations)
-            relations = (
-                [*sympy.ordered(relations)] if has_ties else [by_size[k] for k in sorted(by_size)]
-            )
+            relations = _ordered(relations)
         result = _new(sympy.Or, *relations)
         result._argset = frozenset(relations)  # noqa: SLF001 (a test holds this to sympy's own)
         result.nargs = sympy.S.Naturals0
@@ -137,6 +154,8 @@ class SympyBuilder:
     def _factors(self, atom: Atom) -> list[Sympy]:
         if not atom.factors:
             return [self._atom(atom)]
+        if len(set(atom.factors)) == len(atom.factors):
+            return list(map(self._atom, atom.factors))
         powers = {factor: atom.factors.count(factor) for factor in atom.factors}
         return [_power(self._atom(factor), count) for factor, count in powers.items()]
 

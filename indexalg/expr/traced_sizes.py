@@ -64,7 +64,7 @@ def may_test(function: Callable[..., Any]) -> bool:
     code = function.__code__
     is_closed = not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
     names = set(code.co_names)
-    if is_closed and names <= _PURE_BUILTINS and names.isdisjoint(function.__globals__):
+    if is_closed and names <= _PURE_BUILTINS and function.__globals__.keys().isdisjoint(names):
         return types.CodeType in map(type, code.co_consts)  # an inner function has its own names
     if function.__defaults__ or function.__kwdefaults__:
         return True

@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -55,26 +55,20 @@ def read_outputs(result: Any, reader: Reader) -> list[Expr | None]:
     return [None if item is AXIS_SEPARATOR else read_operand(item, reader) for item in items]
 
 
-class _Parameters(NamedTuple):
-    indices: list[str]
-    required: int  # of those, the ones with no default
-    is_variadic: bool
-    sizes: list[str]  # keyword-only, with no default
-
-
-def _parameters(function: Callable[..., Any]) -> _Parameters:
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], int, bool, list[str]]:
+    """The indices, how many have no default, whether `*args` follows, and the sizes."""
     is_plain = type(function) is types.FunctionType and not function.__dict__
     if is_plain and not (code := function.__code__).co_kwonlyargcount:
         # `inspect.signature` alone would take a tenth of a whole derivation.
         required = code.co_argcount - len(function.__defaults__ or ())
         is_variadic = bool(code.co_flags & inspect.CO_VARARGS)
-        return _Parameters(list(code.co_varnames[: code.co_argcount]), required, is_variadic, [])
+        return list(code.co_varnames[: code.co_argcount]), required, is_variadic, []
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise IndexAlgError(f"{quoted(function)} is no function of indices") from None
     named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return _Parameters(
+    return (
         [p.name for p in named],
         sum(p.default is p.empty for p in named),
         any(p.kind == p.VAR_POSITIONAL for p in parameters),
@@ -83,7 +77,8 @@ def _parameters(function: Callable[..., Any]) -> _Parameters:
 
 
 def takes_any_rank(function: Callable[..., Any]) -> bool:
-    return _parameters(function).is_variadic
+    _, _, is_variadic, _ = _parameters(function)
+    return is_variadic
 
 
 def trace(
@@ -113,7 +108,8 @@ def trace_condition(function: Callable[..., Any], names: Sequence[str], symbols:
     def read_truth(result: Any, tracer: Tracer) -> Items:
         return [int(tracer.decide(_read_claim(result, tracer)))]
 
-    (truth,), used = _traced(function, names, _parameters(function).sizes, symbols, read_truth)
+    *_, sizes = _parameters(function)
+    (truth,), used = _traced(function, names, sizes, symbols, read_truth)
     adopt_all(symbols, used)
     return where_true(truth or 0)
 
@@ -125,27 +121,22 @@ def _traced(
     symbols: Symbols,
     read: _Read,
 ) -> tuple[Items, Symbols]:
-    def by(tracer: Tracer, call: Callable[..., Any]) -> tuple[Items, Symbols]:
-        indices = [Traced(index(position), tracer) for position in range(len(names))]
-        keywords = {name: Traced(size(name), tracer) for name in sizes}
-        items = _along_each_path(lambda: read(call(*indices, **keywords), tracer), names, tracer)
-        if is_open and not (tracer.has_negated_a_test or tracer.has_met_sympy):
-            _check_on_integers(function, len(names), sizes, items, read)
-        return items, tracer.symbols
-
     tracer, ours = Tracer(symbols), _with_our_extremes(function)
-    if not (is_open := may_test(function)):
-        return by(tracer, ours)
+    if not may_test(function):
+        return _along_each_path(ours, names, sizes, read, tracer), tracer.symbols
     try:
         with with_sizes_traced(ours, tracer, in_arithmetic=True) as call:
-            return by(tracer, call)
+            items = _along_each_path(call, names, sizes, read, tracer)
     except Exception:
         if tracer.is_refusal_final or not tracer.has_met_sympy:
             raise
-    # A function that hands a formula to sympy, as in `sympy.floor((n + 1) / 2)`, needs sympy's own.
-    tracer = Tracer(symbols)
-    with with_sizes_traced(ours, tracer, in_arithmetic=False) as call:
-        return by(tracer, call)
+        # A function that hands a formula to sympy, as in `floor((n + 1) / 2)`, needs sympy's own.
+        tracer = Tracer(symbols)
+        with with_sizes_traced(ours, tracer, in_arithmetic=False) as call:
+            items = _along_each_path(call, names, sizes, read, tracer)
+    if not (tracer.has_negated_a_test or tracer.has_met_sympy):
+        _check_on_integers(function, len(names), sizes, items, read)
+    return items, tracer.symbols
 
 
 def _check_on_integers(
@@ -167,9 +158,17 @@ def _check_on_integers(
             )
 
 
-def _along_each_path(run: Callable[[], Items], names: Sequence[str], tracer: Tracer) -> Items:
+def _along_each_path(
+    call: Callable[..., Any],
+    names: Sequence[str],
+    sizes: Sequence[str],
+    read: _Read,
+    tracer: Tracer,
+) -> Items:
+    indices = [Traced(index(position), tracer) for position in range(len(names))]
+    keywords = {name: Traced(size(name), tracer) for name in sizes} if sizes else {}
     try:
-        return tracer.along_each_path(run)
+        return tracer.along_each_path(lambda: read(call(*indices, **keywords), tracer))
     except Exception as error:
         if tracer.refusal is not None:
             raise tracer.refusal from None

@@ -99,7 +99,7 @@ class DigitReading:
         reach: Expr = 0
         for row, _, step, (least, most) in terms:
             # Where an extent is 0 the reach is negative, and a step of 0 would pass the first test.
-            if not (self._sizes.proves(step - 1 - reach) and self._sizes.proves(step - 1)):
+            if not (self._sizes.proves(step - 1 - reach) and self._sizes.is_positive(step)):
                 return None
             if row is not terms[-1][0]:
                 reach += step * (most - least)
@@ -134,7 +134,11 @@ class DigitReading:
             quotient = node(DIV, atom.args[0], atom.args[1] * radix)
             remainder = node(MOD, value, radix)
         else:
-            quotient, remainder = floordiv(self.box, value, radix), floormod(self.box, value, radix)
+            quotient = floordiv(self.box, value, radix)
+            # Of a sum of indices, what leaves the quotient alone leaves the remainder alone too.
+            own = None if divisions(value) else lone_atom(quotient)
+            is_plain = own is not None and own.args == (value, radix)
+            remainder = node(MOD, value, radix) if is_plain else floormod(self.box, value, radix)
         return (quotient, first, last), (remainder, 0, radix)
 
     def _add_digit(self, row: Row, fact: Fact, bounded: _Bounded) -> None:

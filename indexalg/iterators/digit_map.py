@@ -33,6 +33,7 @@ from indexalg.expr.form import Atom, Expr, Form, atoms_of, linear
 from indexalg.expr.operators import INDEX
 from indexalg.expr.printing import stride_rank
 from indexalg.iterators.digits import Digit, digit_of
+from indexalg.lazy import lazy
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +60,7 @@ class DigitMap:
 
     def __init__(self, outputs: Sequence[Expr], scope: Scope | None = None) -> None:
         self.outputs = outputs
-        self.sources: dict[Form, Source] = {}  # each after those that its own rows are cut from
+        self._sources: dict[Atom | Form, Source] = {}  # by the atom if it is one, which hashes fast
         self._scope = scope
         self.terms = list(map(self._read, outputs))  # the rows of each output
 
@@ -71,13 +72,18 @@ class DigitMap:
             if inner is atom and atom.op != INDEX:
                 rows.append(Row(atom, digit, stride, None))
                 continue
-            source = self.sources.get(digit.source)
+            source = self._sources.get(key := inner or digit.source)
             if source is None:
                 terms = () if inner and inner.op == INDEX else self._read(digit.source)
-                source = self.sources[digit.source] = Source(digit.source, [], terms)
+                source = self._sources[key] = Source(digit.source, [], terms)
             rows.append(Row(atom, digit, stride, source))
             source.digits.append(rows[-1])
         return rows
+
+    @lazy
+    def sources(self) -> dict[Form, Source]:
+        """Each after those that its own rows are cut from."""
+        return {source.expr: source for source in self._sources.values()}
 
     @property
     def sums(self) -> list[tuple[Expr, Sequence[Row]]]:

@@ -61,7 +61,7 @@ class Digit(NamedTuple):
 def _is_radix(divisor: Expr, scope: Scope | None) -> bool:
     if isinstance(divisor, int):
         return divisor > 0
-    return not has_indices(divisor) and scope is not None and scope.proves(divisor - 1)
+    return not has_indices(divisor) and scope is not None and scope.is_positive(divisor)
 
 
 def digit_of(atom: Atom, scope: Scope | None = None) -> Digit:

@@ -48,13 +48,11 @@ class ShapeRule:
 
     def span(self, expr: Expr) -> Span | None:
         """From the least value to past the greatest, or so that the last stride is whole."""
-        if (
-            isinstance(expr, Form)
-            and expr.atom
-            and expr.uses > USES_SIZES
-            and not expr.atom.factors
-        ):
-            ends = self.atom_ends(expr.atom)
+        atom = None if isinstance(expr, int) else expr.atom
+        if atom is not None and atom.op == INDEX:
+            return self.domain.starts[atom.position], self.domain.stops[atom.position]
+        if atom is not None and atom.uses > USES_SIZES and not atom.factors:
+            ends = self.atom_ends(atom)
             return None if ends is None else (ends[0], ends[1] + 1)
         if (ends := self.ends(expr)) is None:
             return None
@@ -64,7 +62,7 @@ class ShapeRule:
         origin = minimum(scope, lo, 0) if lo else 0
         for atom, stride in strides.items():
             least, most = self.atom_ends(atom) or (0, 0)
-            step = abs(stride) if isinstance(stride, int) else maximum(scope, stride, -stride)
+            step = abs(stride) if isinstance(stride, int) else self._size_of(stride)
             stop = origin + step * (most - least + 1)
             if len(stops) == 1 and isinstance(gain := stop - stops[0], int):
                 stops[0] = stop if gain > 0 else stops[0]
@@ -74,6 +72,9 @@ class ShapeRule:
         for other in stops:
             stop = maximum(scope, other, stop)
         return lo, stop
+
+    def _size_of(self, stride: Form) -> Expr:
+        return stride * self.scope.sign(stride) or maximum(self.scope, stride, -stride)
 
     def _is_at_least(self, stop: Expr, other: Expr) -> bool:
         """A fused extent is a multiple of the extents of its parts, which spares a proof."""
@@ -90,10 +91,12 @@ class ShapeRule:
         return minimum(self.scope, first, second), maximum(self.scope, first, second)
 
     def atom_ends(self, atom: Atom) -> Ends | None:
-        if atom.op == INDEX:
-            return self.domain.starts[atom.position], self.domain.stops[atom.position] - 1
         if atom not in self._ends:
-            self._ends[atom] = self._operator_ends(atom)
+            if atom.op == INDEX:
+                k = atom.position
+                self._ends[atom] = self.domain.starts[k], self.domain.stops[k] - 1
+            else:
+                self._ends[atom] = self._operator_ends(atom)
         return self._ends[atom]
 
     def _operator_ends(self, atom: Atom) -> Ends | None:

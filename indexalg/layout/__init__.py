@@ -20,7 +20,7 @@ from indexalg.expr.form import has_sizes
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import symbol_for
-from indexalg.index_map import IndexMap, formula_of, index_map_of
+from indexalg.index_map import IndexMap, formula_of
 from indexalg.layout.accesses import LayoutAccesses
 from indexalg.layout.arrays import LayoutArrays
 from indexalg.layout.facts import analysis_of as analysis_of
@@ -96,8 +96,7 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
         formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
-            reader.declare(assume, formula.outputs)
-            written, formula = formula, formula.with_declarations(reader)
+            written, formula = formula, formula.with_declarations(reader, assume)
             extents = reader.shape(shape)
             formula.check_rank(len(extents), "the shape")
             if has_sizes(extents):
@@ -126,8 +125,8 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
                 check_allocation(self._analysis, allocated)
             elif is_tight:
                 self._analysis.allocated = self._analysis.tight_shape()
-        is_as_given = isinstance(index_map, IndexMap) and self._analysis.formula is written
-        self._map = index_map if is_as_given else index_map_of(self._analysis.formula)
+        if isinstance(index_map, IndexMap) and self._analysis.formula is written:
+            self._map = index_map
 
     def bind(self, /, **sizes: ExprLike) -> Layout:
         """Give values to sizes, and entries to declared tables.
@@ -206,7 +205,6 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
             else:
                 formula, reader = formula_of(other, len(shape)), Reader(first.symbols)
                 reader.tables = dict(first.tables)
-                reader.declare((), formula.outputs)
                 formula = formula.with_declarations(reader)
                 formula.check_rank(len(shape), "the transformed shape")
                 second = continued(first, formula)

@@ -135,7 +135,7 @@ class Analysis:
                     f"assume= is about sizes, and {indices[0]} is an index; "
                     "narrow its range, or give a Layout the condition as where="
                 )
-        check_is_consistent(domain, self.condition, self.formula.names)
+            check_is_consistent(domain, self.condition, self.formula.names)
         check_lookups(domain, self.formula.outputs, self.formula.names)
         return domain
 
@@ -295,13 +295,15 @@ class Analysis:
             formula = formula._replace(index_symbols=supplied.index_symbols)
         return Inverse(formula, padding_of(requirements))
 
-    def check_is_injective(self, most_cells: int = MAX_LISTED_CELLS) -> None:
-        """Without an inverse, a static map is listed in full."""
-        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+    def check_is_injective(
+        self, most_cells: int = MAX_LISTED_CELLS, cells: Domain | None = None
+    ) -> None:
+        """Without an inverse, a static map is listed in full. `cells` replace its own."""
+        if self._is_injective_for_any_entries:
             return
         try:
             with self.refusals():
-                derivation = self.derivation
+                derivation = self.derivation if cells is None else self.derive(cells)
                 if derivation.solution is not None or derivation.is_injective:
                     return
                 raise derivation.refusal(self.formula.names, self.cell_names)
@@ -309,10 +311,11 @@ class Analysis:
             if self.domain.sizes:
                 raise
             with self.refusals():
-                points, cells = self.domain.at({}), evaluate(self.transformed_shape)
-            if min(math.prod(cells), 8 * points.size) > most_cells:
+                points, box = self.domain.at({}), (cells or self.cells).at({})
+            if min(box.size, 8 * points.size) > most_cells:
                 raise
-        if collision := list_all_for_collision(self.outputs, points, cells):
+        outputs = [output - start for output, start in zip(self.outputs, box.starts)]
+        if collision := list_all_for_collision(outputs, points, box.extents):
             raise not_injective(collision)
 
     @property
@@ -321,20 +324,17 @@ class Analysis:
         if self.allocated is None and (capped := self._with_tables_capped()) is not self:
             return capped.is_injective
         with self.refusals():
-            starts, stops = self.box if self.allocated is None else ((), ())
-        asked = self
-        if any(starts):
-            moved = [output - start for output, start in zip(self.formula.outputs, starts)]
-            extents = tuple([stop - start for start, stop in zip(starts, stops)])
-            formula = self.formula.with_outputs(moved, (), self.symbols)
-            rest = self.condition, self.symbols, extents, None, self.where
-            asked = Analysis(formula, self.ranges, *rest)
-            asked.__dict__["domain"] = self.domain  # the extents must bring no defaults for sizes
+            is_moved = self.allocated is None and any(self.box[0])
+        cells = self.spanned_cells(with_offsets=False) if is_moved else None
         try:
-            asked.check_is_injective(MAX_LISTED_TO_ANSWER)
+            self.check_is_injective(MAX_LISTED_TO_ANSWER, cells)
         except NotInjectiveError:
             return False
         return True
+
+    @property
+    def _is_injective_for_any_entries(self) -> bool:
+        return self.origin is not None and self.origin[0].is_known_to_be_injective
 
     def _with_tables_capped(self) -> Analysis:
         """A table without `below` gives no shape, but its entries are bounded by their dtype."""
@@ -366,11 +366,8 @@ class Analysis:
             raise IndexAlgError(f"no entries of {', '.join(self.tables)} keep their promises here")
         if isinstance(spare, int):
             return spare
-        return (
-            0
-            if self.derivation.solution and self.inverse.padding == FALSE
-            else readable([spare])[0]
-        )
+        is_full = self.derivation.solution and self.inverse.padding == FALSE
+        return 0 if is_full else readable([spare])[0]
 
     def image(self, region: Any) -> list[tuple[slice, ...]]:
         self.check_is_static("image")
@@ -388,7 +385,7 @@ class Analysis:
 
     @lazy
     def is_known_to_be_injective(self) -> bool:
-        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+        if self._is_injective_for_any_entries:
             return True
         try:
             with self.refusals():

@@ -34,33 +34,33 @@ from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Refusals
 
 
-def bound(found: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analysis:
+def bound(analysis: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> Analysis:
     """The layout with `sizes` bound. Its transformed shape is this one's at those sizes."""
     values = for_sizes(sizes)
-    divisors = _dividing_sizes([*found.formula.all_outputs, *found.shape], values)
-    condition, has_zero = _condition_at(found.domain.sizes, sizes, divisors)
-    shape = substitute(found.shape, values)
+    divisors = _dividing_sizes([*analysis.formula.all_outputs, *analysis.shape], values)
+    condition, has_zero = _condition_at(analysis.domain.sizes, sizes, divisors)
+    shape = substitute(analysis.shape, values)
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
         raise IndexAlgError(f"these sizes give the shape {tuple_text(shape)} a negative extent")
     # No formula was derived for a size of 0, though any shape holds an empty image.
     is_covered = not has_zero or 0 in shape
-    allocated = found.allocated
+    allocated = analysis.allocated
     if is_covered:
         with contextlib.suppress(IndexAlgError):  # these sizes may have a shape, if not all do
-            allocated = found.transformed_shape
+            allocated = analysis.transformed_shape
     if allocated is not None:
         allocated = substitute(allocated, values)
         allocated = tuple(max(n, 0) if isinstance(n, int) else n for n in allocated)
-    formula = found.formula.with_sizes(sizes, symbols)
-    where = tidied(substituted(found.where, values))
+    formula = analysis.formula.with_sizes(sizes, symbols)
+    where = tidied(substituted(analysis.where, values))
     made = Analysis(
-        formula, from_zero(shape), condition, symbols, allocated, found.axis_names, where
+        formula, from_zero(shape), condition, symbols, allocated, analysis.axis_names, where
     )
     check_axis_names(made)
     # A stored allocation may date from a release that took each size to be at least 1.
-    if allocated is not None and found.allocated is not None and 0 in sizes.values():
+    if allocated is not None and analysis.allocated is not None and 0 in sizes.values():
         check_allocation(made, allocated)
-    return keeping_sizes(made, [found], may_narrow=True) if made.size_names else made
+    return keeping_sizes(made, [analysis], may_narrow=True) if made.size_names else made
 
 
 def _dividing_sizes(exprs: Sequence[Expr], values: Mapping[Atom, Expr]) -> set[str]:
@@ -72,13 +72,15 @@ def _dividing_sizes(exprs: Sequence[Expr], values: Mapping[Atom, Expr]) -> set[s
     return sizes_outside_shifts(doubtful)
 
 
-def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool = False) -> Analysis:
-    """`found`, with a condition against each default that changes the sizes that `parts` allow.
+def keeping_sizes(
+    analysis: Analysis, parts: Sequence[Analysis], may_narrow: bool = False
+) -> Analysis:
+    """`analysis`, with a condition against each default that changes the sizes that `parts` allow.
 
     Defaults follow from the shape, but the caller did not write a derived shape.
     """
     condition: Condition = []
-    for size, (default, _) in found.domain.sizes.limits.items():
+    for size, (default, _) in analysis.domain.sizes.limits.items():
         owners = [part.domain.sizes for part in parts if size in part.domain.sizes.limits]
         bounds = [sizes.limits[size][0] for sizes in owners]
         least = max([bound for bound in bounds if isinstance(bound, int)], default=None)
@@ -90,7 +92,7 @@ def keeping_sizes(found: Analysis, parts: Sequence[Analysis], may_narrow: bool =
         elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
             any_sign = disjunction([Comparison(-1 - size.form), Comparison(size.form)])
             condition.append(any_sign)
-    return found.assuming(condition) if condition else found
+    return analysis.assuming(condition) if condition else analysis
 
 
 def _condition_at(
@@ -121,9 +123,9 @@ def _condition_at(
     return tidied(left), has_zero
 
 
-def check_allocation(found: Analysis, allocated: Sequence[Expr]) -> None:
+def check_allocation(analysis: Analysis, allocated: Sequence[Expr]) -> None:
     """Refuse a transformed shape that is not shown to hold the image."""
-    outputs, domain = found.outputs, found.domain
+    outputs, domain = analysis.outputs, analysis.domain
     if len(allocated) != len(outputs):
         raise IndexAlgError(
             f"transformed_shape has rank {len(allocated)}, but the map has {len(outputs)} outputs"
@@ -132,11 +134,11 @@ def check_allocation(found: Analysis, allocated: Sequence[Expr]) -> None:
         return
     bounder, sizes = Bounder(domain), domain.sizes_with_points()
     for axis, (output, given) in enumerate(zip(outputs, allocated)):
-        least, most = found.shape_rule.ends(output) or (None, None)
+        least, most = analysis.shape_rule.ends(output) or (None, None)
         if not _lies_within(sizes, least, most, given) and not _lies_within(
             sizes, *bounder.ends(output), given
         ):
-            _check_holds(found, axis, given)
+            _check_holds(analysis, axis, given)
 
 
 def _lies_within(sizes: Scope, least: Expr | None, most: Expr | None, extent: Expr) -> bool:
@@ -145,13 +147,13 @@ def _lies_within(sizes: Scope, least: Expr | None, most: Expr | None, extent: Ex
     return shows(sizes, Comparison(least), Comparison(simplify_one(sizes, extent - 1 - most)))
 
 
-def _check_holds(found: Analysis, axis: int, extent: Expr) -> None:
-    output = found.outputs[axis]
+def _check_holds(analysis: Analysis, axis: int, extent: Expr) -> None:
+    output = analysis.outputs[axis]
     given = f"axis {axis} of transformed_shape is {expr_text(extent)}"
-    way_out = "; relate the sizes with assume=" if found.domain.sizes else ""
+    way_out = "; relate the sizes with assume=" if analysis.domain.sizes else ""
     outside = disjunction([Comparison(-1 - output), Comparison(output - extent)])
     try:
-        witness = find_witness(found.domain, outside)
+        witness = find_witness(analysis.domain, outside)
     except OutOfBudgetError:
         raise
     except UndecidedError:
@@ -177,15 +179,15 @@ def read_axis_names(given: Any) -> tuple[str, ...]:
     return tuple([name_of(item).strip() for item in items])
 
 
-def check_axis_names(found: Analysis) -> None:
-    names, count = found.axis_names, len(found.formula.outputs)
+def check_axis_names(analysis: Analysis) -> None:
+    names, count = analysis.axis_names, len(analysis.formula.outputs)
     if names is None:
         return
     if len(names) != count:
         raise IndexAlgError(f"names has {len(names)} entries, but the map has {count} outputs")
     check_index_names(list(names))
-    if taken := sorted(set(names).intersection([*found.size_names, *found.tables])):
-        kind = "table" if taken[0] in found.tables else "size"
+    if taken := sorted(set(names).intersection([*analysis.size_names, *analysis.tables])):
+        kind = "table" if taken[0] in analysis.tables else "size"
         raise IndexAlgError(f"{taken[0]} is the name of a {kind}, so it cannot name an axis too")
 
 

@@ -16,6 +16,7 @@ from indexalg.expr.conditions import conjunction
 from indexalg.expr.form import index, size, size_names
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, adopt_all
+from indexalg.expr.tables import declared_in
 from indexalg.inversion.derivation import inverse_of
 from indexalg.iterators.digits import as_digits
 from indexalg.iterators.equivalence import find_difference
@@ -24,13 +25,13 @@ from indexalg.maps.binding import check_axis_names, keeping_sizes, read_ranges
 from indexalg.maps.formula import Formula, Refusals
 
 
-def simplified(found: Analysis) -> Formula:
+def simplified(analysis: Analysis) -> Formula:
     """An equal map on the domain."""
-    formula = found.formula
-    if found.domain.is_empty:
+    formula = analysis.formula
+    if analysis.domain.is_empty:
         return formula
-    outputs = readable([as_digits(found.scope, output) for output in found.outputs])
-    simple = formula.with_outputs(outputs, formula.separators, found.symbols)
+    outputs = readable([as_digits(analysis.scope, output) for output in analysis.outputs])
+    simple = formula.with_outputs(outputs, formula.separators, analysis.symbols)
     return simple._replace(supplied=formula.supplied)
 
 
@@ -53,9 +54,11 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
 
     def with_formula(formula: Formula) -> Analysis:
         allocated, names = second.transformed_shape, second.axis_names
-        found = Analysis(formula, first.ranges, condition, symbols, allocated, names, first.where)
-        check_axis_names(found)
-        return keeping_sizes(found, [first, second])
+        analysis = Analysis(
+            formula, first.ranges, condition, symbols, allocated, names, first.where
+        )
+        check_axis_names(analysis)
+        return keeping_sizes(analysis, [first, second])
 
     return with_formula(simplified(with_formula(first.formula.then(second.formula))))
 
@@ -70,8 +73,7 @@ def difference_between(call: Refusals, second: Formula, assume: Any) -> Point | 
         )
     reader = Reader(first.symbols)
     adopt_all(reader.symbols, second.symbols)
-    for each in (first, second):
-        reader.declare(assume, each.outputs)
+    reader.declare(assume, declared_in(second.outputs).values())
     first, second = first.with_declarations(reader), second.with_declarations(reader)
     ranges: list[Span] = [(0, size(f"extent of {name}")) for name in first.names]
     if call.given is not None:
@@ -110,10 +112,10 @@ def are_equivalent(first: Analysis, second: Analysis) -> bool:
 
 def _is_round_trip(there: Formula, back: Formula, ranges: Sequence[Span], symbols: Symbols) -> bool:
     """Whether `back` is, as written, the inverse that is derived for `there`."""
-    found = Analysis(there, ranges, (), symbols)
+    analysis = Analysis(there, ranges, (), symbols)
     try:
-        boxes = [found.spanned_cells(with_offsets) for with_offsets in (True, False)]
-        solutions = [found.derive(cells).solution for cells in boxes]
+        boxes = [analysis.spanned_cells(with_offsets) for with_offsets in (True, False)]
+        solutions = [analysis.derive(cells).solution for cells in boxes]
     except IndexAlgError:
         return False
     return any(each is not None and inverse_of(each) == back.outputs for each in solutions)

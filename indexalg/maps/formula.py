@@ -12,7 +12,7 @@ from indexalg.budget import PublicCall
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_indices, for_sizes, substitute, within_limits
 from indexalg.expr.evaluate import at_arrays
-from indexalg.expr.form import Expr, size_names
+from indexalg.expr.form import Expr, has_sizes, size_names
 from indexalg.expr.printing import abbreviated, as_tuple, expr_text, map_text
 from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.symbols import (
@@ -49,9 +49,12 @@ class Formula(NamedTuple):
         separators: Sequence[int] = (),
         symbols: Symbols | None = None,
     ) -> Formula:
-        sizes = size_names(outputs)
-        own = {name: symbols[name] for name in sizes if name in symbols} if symbols else {}
-        taken = {*sizes, *declared_in(outputs)}
+        own: Symbols = {}
+        taken: list[str] = []
+        if has_sizes(outputs):
+            sizes = size_names(outputs)
+            own = {name: symbols[name] for name in sizes if name in symbols} if symbols else {}
+            taken = [*{*sizes, *declared_in(outputs)}]
         if not all(map(is_name, names)) or len({*names, *taken}) < len(names) + len(taken):
             names = unique_names(names, taken)
         return cls(tuple(names), tuple(outputs), tuple(separators), own)
@@ -120,9 +123,11 @@ class Formula(NamedTuple):
         made = made._replace(size_order=self.size_order)
         return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
 
-    def with_declarations(self, reader: Reader) -> Formula:
-        """With the tables that its text only names, as `reader` knows them."""
-        if not (named := declared_in(self.all_outputs)):
+    def with_declarations(self, reader: Reader, assume: Any = ()) -> Formula:
+        """With the tables that its text only names, once `reader` knows those of `assume`."""
+        named = declared_in(self.all_outputs)
+        reader.declare(assume, named.values())
+        if not named:
             return self
         for name, table in named.items():
             check_is_declared(name, reader.tables.get(name), size_names(self.all_outputs))

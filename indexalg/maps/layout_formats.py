@@ -33,20 +33,20 @@ FORMAT = 3
 _NO_WORDS = None, "uint8", None
 
 
-def layout_text(found: Analysis, words: Words | None) -> str:
-    arguments = [repr(found.formula.text), repr(tuple(map(int_or_text, found.shape)))]
-    if (allocated := found.own_allocation) is not None:
+def layout_text(analysis: Analysis, words: Words | None) -> str:
+    arguments = [repr(analysis.formula.text), repr(tuple(map(int_or_text, analysis.shape)))]
+    if (allocated := analysis.own_allocation) is not None:
         arguments.append(f"transformed_shape={tuple(map(int_or_text, allocated))}")
-    if found.condition or found.tables:
-        claims = [repr(claim_text(each, (), in_full)) for each in found.condition]
+    if analysis.condition or analysis.tables:
+        claims = [repr(claim_text(each, (), in_full)) for each in analysis.condition]
         arguments.append(
-            f"assume=[{', '.join([*map(table_text, found.tables.values()), *claims])}]"
+            f"assume=[{', '.join([*map(table_text, analysis.tables.values()), *claims])}]"
         )
-    if found.where:
-        names = found.formula.names
-        arguments.append(f"where={[claim_text(each, names, in_full) for each in found.where]}")
-    if found.axis_names is not None:
-        arguments.append(f"names={found.axis_names}")
+    if analysis.where:
+        names = analysis.formula.names
+        arguments.append(f"where={[claim_text(each, names, in_full) for each in analysis.where]}")
+    if analysis.axis_names is not None:
+        arguments.append(f"names={analysis.axis_names}")
     if words is not None:
         arguments.append(f"bits={words.bits}, word={words.word!r}")
         if words.codes is not None:
@@ -54,24 +54,24 @@ def layout_text(found: Analysis, words: Words | None) -> str:
     return f"Layout({', '.join(arguments)})"
 
 
-def pickled(found: Analysis, words: Words | None) -> tuple[object, ...]:
+def pickled(analysis: Analysis, words: Words | None) -> tuple[object, ...]:
     """The arguments of `unpickled`, after the formula."""
-    allocated, apart = found.own_allocation, TablesApart()
+    allocated, apart = analysis.own_allocation, TablesApart()
     arguments = (
-        [expr_text(extent, (), apart) for extent in found.shape],
+        [expr_text(extent, (), apart) for extent in analysis.shape],
         None if allocated is None else [expr_text(extent, (), apart) for extent in allocated],
-        [claim_text(claim, (), apart) for claim in found.condition],
-        [describe_symbol(symbol) for symbol in found.symbols.values()],
+        [claim_text(claim, (), apart) for claim in analysis.condition],
+        [describe_symbol(symbol) for symbol in analysis.symbols.values()],
     )
-    where = [claim_text(claim, found.formula.names, apart) for claim in found.where]
-    if _once_assumed(found):  # so it must not be taken for an older format
-        return *arguments, found.axis_names, where, apart.tables, *(words or _NO_WORDS), FORMAT
+    where = [claim_text(claim, analysis.formula.names, apart) for claim in analysis.where]
+    if _once_assumed(analysis):  # so it must not be taken for an older format
+        return *arguments, analysis.axis_names, where, apart.tables, *(words or _NO_WORDS), FORMAT
     if words is not None:
         said = [each for each in words if each is not None]
-        return *arguments, found.axis_names, where, apart.tables, *said
+        return *arguments, analysis.axis_names, where, apart.tables, *said
     if where or apart.tables:
-        return *arguments, found.axis_names, where, apart.tables
-    return arguments if found.axis_names is None else (*arguments, found.axis_names)
+        return *arguments, analysis.axis_names, where, apart.tables
+    return arguments if analysis.axis_names is None else (*arguments, analysis.axis_names)
 
 
 def unpickled(
@@ -94,27 +94,27 @@ def unpickled(
     transformed = None if allocated is None else reader.shape(allocated)
     reader.indices = {name: index(position) for position, name in enumerate(formula.names)}
     stored = reader.conditions(where)
-    found = Analysis(formula, ranges, condition, reader.symbols, transformed, names, stored)
+    analysis = Analysis(formula, ranges, condition, reader.symbols, transformed, names, stored)
     if version < FORMAT:
-        found = with_positive_sizes(found) or found
-    return found, None if bits is None else Words(bits, word, codes)
+        analysis = with_positive_sizes(analysis) or analysis
+    return analysis, None if bits is None else Words(bits, word, codes)
 
 
-def _once_assumed(found: Analysis) -> list[Comparison]:
+def _once_assumed(analysis: Analysis) -> list[Comparison]:
     """Before format 3, each size in an extent was at least 1."""
-    with contextlib.suppress(IndexAlgError), found.refusals():
-        limits = found.domain.sizes.limits if found.size_names else {}
+    with contextlib.suppress(IndexAlgError), analysis.refusals():
+        limits = analysis.domain.sizes.limits if analysis.size_names else {}
         zeros = [Comparison(size.form) for size, (least, _) in limits.items() if least == 0]
-        return [Comparison(each.expr - 1) for each in zeros if each not in found.condition]
+        return [Comparison(each.expr - 1) for each in zeros if each not in analysis.condition]
     return []
 
 
-def with_positive_sizes(found: Analysis) -> Analysis | None:
+def with_positive_sizes(analysis: Analysis) -> Analysis | None:
     """A layout of an older format as it was meant, if it would lose its shape or its inverse."""
-    if not (positive := _once_assumed(found)):
+    if not (positive := _once_assumed(analysis)):
         return None
-    before = found.assuming(positive)
-    return before if _strength(before) > _strength(found) else None
+    before = analysis.assuming(positive)
+    return before if _strength(before) > _strength(analysis) else None
 
 
 def _strength(layout: Analysis) -> int:

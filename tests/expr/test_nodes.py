@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -82,6 +83,18 @@ def test_a_predicate_is_made_of_sympys_own_parts():
 
 def test_latex_is_mathematics():
     assert sympy.latex(ia.ceildiv("n", 4)) == r"\left\lfloor \frac{n + 3}{4} \right\rfloor"
+
+
+@pytest.mark.slow
+def test_an_or_has_its_parts_in_the_order_of_sympy():
+    rng = random.Random(0)
+    for _ in range(60):
+        names = rng.sample(["a", "b", "B", "i_0", "i10", "i2", "x", "y", "z"], 3)
+        forms = ["{0} // {1}, {0} % {1}", "{0} % {1}, {0} // {1}", "{0} + {1}", "{1} * {0}"]
+        outputs = [rng.choice(forms).format(name, rng.choice([2, 4, "t"])) for name in names]
+        shape = [rng.choice([5, 7, "n", "m + 1"]) for _ in names]
+        layout = ia.Layout(f"{', '.join(names)} -> {', '.join(outputs)}", shape, assume="t >= 1")
+        assert layout.padding.args == tuple(sympy.ordered(layout.padding.args))
 
 
 @pytest.mark.slow

@@ -165,8 +165,7 @@ class Domain:
         known = self.sizes.scope
         if not self.sizes.names:
             return known
-        small = [extent for extent in self.extents if known.interval(extent)[0] < 1]
-        unsure = [Comparison(n - 1) for n in small if uses(n) and not known.proves(n - 1)]
+        unsure = [Comparison(n - 1) for n in self.extents if uses(n) and not known.is_positive(n)]
         return known.assuming(unsure) if unsure else known
 
     def scope(self) -> Scope:

@@ -136,7 +136,7 @@ class Sizes:
         return IndexAlgError(f"no sizes meet the assumptions {listed(self.assumptions())}")
 
     def is_nonzero(self, expr: Expr) -> bool:
-        return self.scope.proves(expr - 1) or self.scope.proves(-1 - expr)
+        return self.scope.is_positive(expr) or self.scope.proves(-1 - expr)
 
     def is_negative(self, expr: Expr) -> bool:
         """Whether it is shown to be, at all of these sizes."""
@@ -359,19 +359,21 @@ class _Defaults:
 
     def _never_zero(self, sizes: Sequence[Atom], limits: Mapping[Atom, Bounds]) -> list[Atom]:
         """Those that at 0 would empty an extent or zero a divisor, as `n` does in `(n + 3)//4`."""
-        extents = [*self._extents, *self._allocated]
-        divisors: list[Expr] = list(self._divisors)
         # Most are a product of sizes, or are never 0, and that needs no substituting.
         factors: set[Atom] = set()
-        for exprs in (extents, divisors):
-            for expr in [
-                each for each in exprs if is_sum_of_sizes(each) and constant_of(each) >= 0
-            ]:
-                atoms = [factors_of(term) for term in terms_of(expr)]
-                if atoms and not constant_of(expr):
+        extents: list[Expr] = []
+        divisors: list[Expr] = []
+        given = [*self._extents, *self._allocated], self._divisors
+        for exprs, others in zip(given, (extents, divisors)):
+            for expr in exprs:
+                if isinstance(expr, int):
+                    continue
+                is_plain = expr.const >= 0 and is_sum_of_sizes(expr)
+                atoms = list(map(factors_of, expr.terms))
+                if is_plain and not expr.const:
                     factors.update(set(atoms[0]).intersection(*atoms))
-                if set(itertools.chain(*atoms)).issubset(sizes):
-                    exprs.remove(expr)
+                if not is_plain or not set(itertools.chain(*atoms)).issubset(sizes):
+                    others.append(expr)
         if factors.issuperset(sizes) or not (extents or divisors):
             return [size for size in sizes if size in factors]
         if not self._where:  # the first corner is in the domain, so no divisor is 0 there
@@ -425,7 +427,7 @@ class _Defaults:
         if unsure:
             sizes = Sizes(sizes.limits, [*sizes.condition, *[Comparison(d, "!=") for d in unsure]])
         for extent in dict.fromkeys(self._extents):
-            if uses(extent) != USES_SIZES or sizes.scope.proves(extent - 1):
+            if uses(extent) != USES_SIZES or sizes.scope.is_positive(extent):
                 continue
             is_stated = any(isinstance(extent - e, int) for e in exprs_of(sizes.condition))
             if not is_stated and overridden.isdisjoint(size_names([extent])):

@@ -72,6 +72,12 @@ class Scope(Knowledge):
             return False  # its interval is exact
         return self.proves_with_effort(expr)
 
+    def is_positive(self, expr: Expr) -> bool:
+        """Whether `expr >= 1` is shown."""
+        if isinstance(expr, int):
+            return expr >= 1
+        return self.interval(expr)[0] >= 1 or self.proves(expr - 1)
+
     def proves_with_effort(self, expr: Expr) -> bool:
         """`proves`, with the search also on a static expression whose terms are related."""
         if isinstance(expr, int):
@@ -226,7 +232,7 @@ def _finite_end(interval: Interval, side: int) -> int | None:
 
 
 def _is_linear_in_sizes(expr: Form) -> bool:
-    return all(atom.op == SIZE for atom in expr.terms)
+    return expr.uses == USES_SIZES and all(atom.op == SIZE for atom in expr.terms)
 
 
 def _has_independent_terms(expr: Form) -> bool:

@@ -59,12 +59,13 @@ def _divide(known: Knowledge, op: Operator, x: Expr, d: Expr) -> Expr:
     if isinstance(d, int):
         if isinstance(x, int) or not d:
             return apply(op, x, d)
-        if 0 <= x.const < d and len(x.terms) == 1 and not known.congruences:
+        if d > 0 and len(x.terms) == 1 and not known.congruences:
             ((atom, coefficient),) = x.terms.items()
             if coefficient == 1 and atom.op in (INDEX, SIZE):
                 lo, hi = known.atom_interval(atom)
-                if hi - lo >= d:
-                    return node(op, x, d)  # no rule applies to a variable that spans a period
+                if hi - lo >= d:  # a variable that spans a period leaves the rules only its offset
+                    whole = x.const // d
+                    return node(op, x - whole * d, d) + (whole if op == DIV else 0)
     key = op, x, d
     if key in known.rewritten:
         earlier = known.rewritten[key]
@@ -158,6 +159,8 @@ def _factors_of_divisor(known: Knowledge, x: Form, d: Expr) -> Iterable[Expr]:
         shared = set(map(math.gcd, x.terms.values(), itertools.repeat(d))) - {1}
         shared.update(list(itertools.starmap(math.gcd, itertools.combinations(shared, 2))))
         return sorted(shared - {1, d}, reverse=True)
+    if d.atom is not None and not d.atom.factors:
+        return ()  # it has no factor but itself
     strides = [monomial(factors_of(atom), k) for atom, k in x.terms.items()]
     strides += linear(x)[0].values()
     factors = dict.fromkeys(common_factor([stride, d]) for stride in strides)

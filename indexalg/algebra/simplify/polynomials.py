@@ -6,17 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from indexalg.budget import spend
-from indexalg.expr.form import (
-    Atom,
-    Expr,
-    Form,
-    constant_of,
-    factors_of,
-    from_terms,
-    linear,
-    monomial,
-    terms_of,
-)
+from indexalg.expr.form import Atom, Expr, Form, factors_of, from_terms, linear, monomial
 
 
 def content(expr: Form) -> int:
@@ -67,7 +57,7 @@ def exact_quotient(expr: Expr, divisor: Expr) -> Expr | None:
         return None if expr else 0
     if expr == divisor:
         return 1
-    lead = _lead(divisor)
+    lead, is_one_term = _lead(divisor), len(divisor.terms) == 1 and not divisor.const
     quotient: Expr = 0
     while not isinstance(expr, int):
         spend(4 * len(expr.terms))
@@ -76,7 +66,11 @@ def exact_quotient(expr: Expr, divisor: Expr) -> Expr | None:
         if rest is None or expr.terms[top] % divisor.terms[lead]:
             return None
         step = monomial(rest, expr.terms[top] // divisor.terms[lead])
-        quotient, expr = quotient + step, expr - step * divisor
+        if is_one_term:  # the step takes away just that term, and need not be multiplied back
+            expr = from_terms({a: k for a, k in expr.terms.items() if a is not top}, expr.const)
+        else:
+            expr -= step * divisor
+        quotient += step
     return None if expr else quotient
 
 
@@ -158,14 +152,14 @@ def monomial_factor(exprs: Iterable[Expr]) -> Expr:
     number = 0
     shared: Sequence[Atom] | None = None
     for expr in exprs:
-        const, terms = constant_of(expr), terms_of(expr)
+        const, terms = (expr, {}) if isinstance(expr, int) else (expr.const, expr.terms)
         number, shared = math.gcd(number, const, *terms.values()), () if const else shared
         for atom in terms:
             if shared is None:
                 shared = factors_of(atom)
             elif shared:
                 shared = _common_atoms(shared, factors_of(atom))
-    return monomial(tuple(shared or ()), number)
+    return monomial(tuple(shared), number) if shared else number
 
 
 def _common_atoms(first: Sequence[Atom], second: Sequence[Atom]) -> list[Atom]:
