@@ -19,8 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.arrays.library import outermost
-from indexalg.arrays.overlap import may_overlap, scratch
+from indexalg.arrays.overlap import mapped_files, may_overlap, scratch
 from indexalg.arrays.views import ZARR, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.extras import require
@@ -208,8 +207,10 @@ def _folder_of(array: Any) -> Path | None:
 
 def _holds_file(stored: Any, array: Any) -> bool:
     """Whether a numpy array maps a file in the folder of a zarr array."""
-    folder, name = _folder_of(stored), getattr(outermost(array), "filename", None)
-    return bool(folder and name and Path(name).resolve().is_relative_to(folder.resolve()))
+    if (folder := _folder_of(stored)) is None:
+        return False
+    files = filter(None, mapped_files(array))
+    return any(file.resolve().is_relative_to(folder.resolve()) for file in files)
 
 
 def _place_of(array: Any) -> object:

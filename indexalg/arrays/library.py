@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
@@ -33,9 +34,7 @@ class Library:
 
     def shared(self, array: Any) -> Any:
         """The array in its plainest type, over the same memory."""
-        if isinstance(array, np.ma.MaskedArray):
-            raise IndexAlgError("a masked array would lose its mask; pass its .data or .filled()")
-        return np.asarray(array)
+        return np.asarray(_unmasked(array))
 
     def shape(self, array: Any) -> tuple[int, ...]:
         return tuple(map(int, array.shape))
@@ -177,9 +176,6 @@ class Library:
     def needs_gradient(self, array: Any) -> bool:
         return False
 
-    def detached(self, array: Any) -> Any:
-        return array
-
     def note_write(self, array: Any) -> None:
         """Tell the library that the array was written through numpy."""
 
@@ -244,6 +240,22 @@ class ZarrLibrary(DaskLibrary):
             raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
         if array.read_only:
             raise IndexAlgError("out is read-only; open it with mode='r+'")
+
+
+def _unmasked(value: Any) -> Any:
+    """`value`, with each array in it as numpy's. Numpy would drop a mask at any depth."""
+    if hasattr(value, "__array__"):
+        if isinstance(array := np.asanyarray(value), np.ma.MaskedArray):
+            raise IndexAlgError("a masked array would lose its mask; pass its .data or .filled()")
+        return array if array.ndim else value  # which may be an element of an array of objects
+    if isinstance(value, list | tuple | deque) and any(map(_may_be_masked, set(map(type, value)))):
+        return [_unmasked(part) for part in value]
+    return value
+
+
+def _may_be_masked(kind: type) -> bool:
+    is_array = hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+    return is_array or issubclass(kind, list | tuple | deque)
 
 
 def dtype_name(array: Any) -> str:
@@ -383,9 +395,6 @@ class TracingLibrary(Library, ABC):
     def dense(self, array: Any, like: Any) -> Any:
         """The same bits in the dtype of `like`, and in row-major order."""
         return array
-
-    def check_write_from(self, source: Any) -> None:
-        """Refuse a source that a write to `out` would cut off from its transform."""
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return False

@@ -7,12 +7,13 @@ unless they are `np.memmap`s whose names or cells show that they do not.
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -57,28 +58,34 @@ def may_overlap(source: Any, target: Any) -> bool:
     return _share_a_file(read, write) if MAPPINGS.exists() else _share_a_named_file(read, write)
 
 
+class _FilePart(NamedTuple):
+    inode: bytes
+    path: Path
+    offsets: range
+    shift: int  # from an address to its offset
+
+
 def _share_a_file(first: Any, second: Any) -> bool:
     """By inode alone, so it holds whatever the name of a file, and through a second mount."""
-    lines = MAPPINGS.read_bytes().splitlines()
-    ours, theirs = (list(_parts_of_files(_addresses(array), lines)) for array in (first, second))
+    mappings = MAPPINGS.read_bytes()
+    parts = [_parts_of_files(array, mappings) for array in (first, second)]
     return any(
-        file == other_file
-        and _intersect(part, other_part)
-        and _overlap_when_moved(first, second, other_shift - shift)
-        for file, part, shift in ours
-        for other_file, other_part, other_shift in theirs
+        one.inode == other.inode
+        and _intersect(one.offsets, other.offsets)
+        and _overlap_when_moved(first, second, other.shift - one.shift)
+        for one, other in itertools.product(*parts)
     )
 
 
-def _parts_of_files(addresses: range, lines: list[bytes]) -> Iterator[tuple[Any, range, int]]:
-    """Each file that is mapped at `addresses`, the offsets that they cover, and their shift."""
-    for line in lines:
-        mapped, _, offset, device, inode = line.split()[:5]
+def _parts_of_files(array: Any, mappings: bytes) -> Iterator[_FilePart]:
+    addresses = _addresses(array)
+    for line in mappings.splitlines():
+        mapped, _, offset, device, inode, *name = line.split(maxsplit=5)
         start, stop = [int(end, 16) for end in mapped.split(b"-")]
         first, last = max(start, addresses.start), min(stop, addresses.stop)
         if first < last and device != b"00:00":
-            shift = int(offset, 16) - start
-            yield inode, range(first + shift, last + shift), shift
+            path, shift = Path(*map(os.fsdecode, name)), int(offset, 16) - start
+            yield _FilePart(inode, path, range(first + shift, last + shift), shift)
 
 
 def _share_a_named_file(first: Any, second: Any) -> bool:
@@ -114,21 +121,39 @@ def _intersect(first: range, second: range) -> bool:
     return max(first.start, second.start) < min(first.stop, second.stop)
 
 
+def mapped_files(array: np.ndarray[Any, Any]) -> list[Path | None]:
+    """The files that hold its bytes. One that has no name is `None`."""
+    if isinstance(owner := outermost(array), np.memmap):
+        return [Path(owner.filename) if owner.filename else None]
+    if owner.flags.owndata or not MAPPINGS.exists():
+        return []
+    return [part.path for part in _parts_of_files(array, MAPPINGS.read_bytes())]
+
+
 def apart(source: Any, target: Any) -> Any:
     """`source`, copied if writing `target` could change it."""
     if not may_overlap(source, target):
         return source
-    is_numpy = isinstance(source, np.ndarray)
-    return working_copy(source) if is_numpy else library_of(source).copy(source)
+    if isinstance(source, np.ndarray):
+        return working_copy(source)
+    library = library_of(source)
+    if library.device(source) != "cpu" or not _is_large_and_mapped(as_numpy(source)):
+        return library.copy(source)
+    copy = working_copy(as_numpy(source))
+    return library.adopted(copy.view(np.uint8)).view(source.dtype)
 
 
 def working_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A copy in C order. That of an `np.memmap` is not held in memory."""
-    if not isinstance(outermost(array), np.memmap):
+    """A copy in C order. That of a mapped file is not held in memory."""
+    if not _is_large_and_mapped(array):
         return array.copy()
     copy = scratch(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+def _is_large_and_mapped(array: np.ndarray[Any, Any]) -> bool:
+    return array.nbytes > STAGED_IN_MEMORY and bool(mapped_files(array))
 
 
 def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

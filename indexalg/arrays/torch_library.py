@@ -200,9 +200,6 @@ class TorchLibrary(TracingLibrary):
     def needs_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and self.module.is_grad_enabled())
 
-    def detached(self, array: Any) -> Any:
-        return array.detach()
-
     def note_write(self, array: Any) -> None:
         self.module.autograd.graph.increment_version(array)
 
@@ -328,12 +325,6 @@ class TorchLibrary(TracingLibrary):
     def copyable(self, array: Any) -> Any:
         """Torch has next to no operations for some dtypes, so they go as integers."""
         return as_integers(array) if _OPAQUE.fullmatch(dtype_name(array)) else array
-
-    def check_write_from(self, source: Any) -> None:
-        if not self.has_values(source) and self.needs_gradient(source):
-            raise IndexAlgError(
-                "a write to out records no gradient; detach the array, or pass no out"
-            )
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, self.module.cuda.OutOfMemoryError)

@@ -138,7 +138,7 @@ def as_array(value: Any) -> Any:
         return shared_array(value)
     try:
         return library_of(value).shared(value)
-    except (TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise IndexAlgError(f"cannot read a {type(value).__name__} as an array: {error}") from None
 
 

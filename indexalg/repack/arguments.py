@@ -56,6 +56,16 @@ def check_device(target: Any, source: Any) -> None:
         raise IndexAlgError(f"out is on {device}, but the array is on {wanted}")
 
 
+def without_gradient(name: str, values: Any) -> Any:
+    """As with torch's own `out=`, a gradient is refused where it would be lost."""
+    if library_of(values).needs_gradient(values):
+        raise IndexAlgError(
+            f"a write to out records no gradient, and {name} requires one; "
+            "detach it, write under torch.no_grad(), or pass no out"
+        )
+    return values
+
+
 def have_one_dtype(first: Any, second: Any) -> bool:
     if isinstance(first.dtype, np.dtype) == isinstance(second.dtype, np.dtype):
         return bool(first.dtype == second.dtype)
@@ -84,6 +94,12 @@ class Padding(NamedTuple):
     @property
     def is_constant(self) -> bool:
         return self.value is not None and not callable(self.value)
+
+    def without_gradient(self) -> Padding:
+        value, name = self
+        if callable(value):
+            return Padding(lambda *indices: without_gradient(name, value(*indices)), name)
+        return Padding(without_gradient(name, value), name)
 
     def constant(self, cast: Cast) -> Any:
         """As an array of rank 0."""

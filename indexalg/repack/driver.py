@@ -18,7 +18,7 @@ import numpy as np
 
 from indexalg.arrays.library import TracingLibrary, dtype_name
 from indexalg.arrays.overlap import apart, as_numpy, scratch
-from indexalg.arrays.views import as_array, library_of
+from indexalg.arrays.views import TORCH, as_array, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
@@ -106,6 +106,9 @@ def run(
     if out is not None:
         target = backend.target(out, source)
         arguments.check_shape("out", target, writing.shape)
+        if library_of(out) is TORCH:
+            arguments.without_gradient("the array", array)
+            pad = pad.without_gradient()
     like, codings = _result_like(source, reading.words, writing.words, target, dtype), None
     if reading.words or writing.words:
         codings = codings_of(reading.words, writing.words, source, like)
@@ -224,7 +227,7 @@ class InPlace(Backend):
 
     def _move(self, call: Call, target: Any, pad: Any) -> None:
         if call.out is not None:
-            source = apart(library_of(call.source).detached(call.source), target)
+            source = apart(call.source, target)
             call = call if source is call.source else call._replace(source=source)
         call = self.prepared(call)
         if call.has_blanks:  # all the elements are zeroed, and then those that exist are copied

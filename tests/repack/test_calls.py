@@ -231,3 +231,18 @@ def test_memory_with_out_is_bounded(text, pad, monkeypatch):
         tracemalloc.stop()
     assert peak < 32e6 < x.nbytes
     assert (x == 1).all()
+
+
+def test_a_mask_is_refused_at_any_depth():
+    class Variable:  # as netCDF has
+        def __array__(self, dtype=None, copy=None):
+            return row
+
+    row, layout = np.ma.masked_equal([1, 2], 2), ia.Layout("i, j -> j, i", (2, 2))
+    for rows in ([row, row], ([1, 2], row), [[1, 2], [3, np.ma.masked]], [Variable(), [1, 2]]):
+        for call in (layout.pack, layout.unpack, lambda x: layout.convert(x, layout)):
+            with pytest.raises(ia.IndexAlgError, match="would lose its mask"):
+                call(rows)
+    with pytest.raises(ia.IndexAlgError, match="would lose its mask"):
+        ia.Layout("i -> i", ["n"]).pack(Variable())
+    assert layout.pack([row.data, (np.int8(3), np.array(4))]).tolist() == [[1, 3], [2, 4]]

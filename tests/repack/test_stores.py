@@ -10,7 +10,7 @@ import pytest
 
 import indexalg as ia
 from indexalg.arrays import chunk_io, overlap
-from tests.repack.truth import assert_same, peak_bytes
+from tests.repack.truth import assert_same, in_words, peak_bytes
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -119,6 +119,34 @@ def test_disk_to_disk_holds_no_whole_copy(source, out, tmp_path, one_task_at_a_t
     layout = ia.Layout("i, j -> j, i", shape)
     assert peak_bytes(lambda: layout.pack(arrays[source], out=arrays[out])) < 32e6
     assert (arrays[out][:, 4:7] == [0, 1, 0]).all()
+
+
+def test_a_tensor_over_a_file_is_not_held_in_memory(tmp_path, one_task_at_a_time, monkeypatch):
+    torch, shape = pytest.importorskip("torch"), (4096, 4096)
+    monkeypatch.setattr(torch.Tensor, "clone", None)  # tracemalloc would not see its memory
+    tensor = torch.from_numpy(np.memmap(tmp_path / "a", "f4", "w+", shape=shape))
+    source = zarr.create_array(tmp_path / "b", shape=shape, chunks=(512, 512), dtype="f4")
+    source[5, :] = 1
+    layout = ia.Layout("i, j -> j, i", shape)
+    assert peak_bytes(lambda: layout.pack(source, out=tensor)) < 32e6
+    assert (tensor[:, 4:7].numpy() == [0, 1, 0]).all()
+    assert peak_bytes(lambda: layout.pack(tensor, out=tensor)) < 32e6
+    assert (tensor[4:7].numpy().T == [0, 1, 0]).all()
+    assert peak_bytes(lambda: layout.pack(tensor, out=source)) < 32e6
+    assert (source[:, 4:7] == [0, 1, 0]).all()
+
+
+def test_chunks_reach_a_tensor_of_any_dtype():
+    torch, ml_dtypes = pytest.importorskip("torch"), pytest.importorskip("ml_dtypes")
+    halves, out = (X % 99).astype(ml_dtypes.bfloat16), torch.zeros(X.shape, dtype=torch.bfloat16)
+    assert TURNED.pack(da.from_array(halves, 8), out=out.T).tolist() == (X.T % 99).tolist()
+    nibbles = ia.Layout(TURNED, X.shape, bits=4, word="int32")
+    words = nibbles.pack(da.from_array(X % 16, 8), out=torch.zeros(32, 4, dtype=torch.int32))
+    assert words.tolist() == in_words(X.T % 16, 4, "int32").tolist()
+    back = nibbles.unpack(
+        da.from_array(words.numpy(), 2), out=torch.zeros(X.shape, dtype=torch.uint8)
+    )
+    assert back.tolist() == (X % 16).tolist()
 
 
 def test_chunks_that_all_meet_each_other_are_not_held_whole(tmp_path, one_task_at_a_time):

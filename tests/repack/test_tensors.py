@@ -70,10 +70,21 @@ def test_autograd_sees_a_write_to_out():
         layout.pack(torch.ones(2), out=weight)
     out = torch.ones(2)
     loss = (weight * out).sum()
-    layout.pack(weight, out=out)
-    assert not out.requires_grad
+    layout.pack(weight.detach(), out=out)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("engine", ["auto", "native"])
+def test_a_gradient_that_out_would_lose_is_refused(engine):
+    x, pad = torch.tensor(X, requires_grad=True), torch.tensor(-1.0, requires_grad=True)
+    out = torch.zeros(6, 8, dtype=x.dtype)
+    for array, value in [(x, -1), (x.detach(), pad), (X, pad), (x.detach(), lambda i, j: pad)]:
+        with pytest.raises(ia.IndexAlgError, match="records no gradient"):
+            SWIZZLE.pack(array, value, out=out, engine=engine)
+        assert not out.any()
+    with torch.no_grad():
+        assert SWIZZLE.pack(x, pad, out=out, engine=engine).tolist() == PACKED.tolist()
 
 
 def test_inference_mode():

@@ -17,9 +17,9 @@ import numpy as np
 
 from indexalg.algebra.simplify.bitwise import settled
 from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy, write_unit
-from indexalg.arrays.library import DaskLibrary, TracingLibrary
+from indexalg.arrays.library import DaskLibrary
 from indexalg.arrays.overlap import scratch
-from indexalg.arrays.views import NUMPY, ZARR, as_array, library_of
+from indexalg.arrays.views import NUMPY, TORCH, ZARR, as_array, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, tidied
 from indexalg.maps.words import Words
@@ -52,7 +52,7 @@ class Chunked(Functional):
             return is_mapped and library_of(out) is ZARR and _has_dask()
         if out is None:
             return engine in ("auto", "native")
-        if isinstance(library_of(out), TracingLibrary):
+        if not library_of(out).is_plain(out) or library_of(out).device(out) != "cpu":
             return False
         return engine == "native" or _has_dask()
 
@@ -63,6 +63,16 @@ class Chunked(Functional):
         return (
             _checked_zarr(out, source) if library_of(out) is ZARR else super().target(out, source)
         )
+
+    def run(self, call: Call) -> Any:
+        if library_of(out := call.out) is not TORCH:
+            return super().run(call)
+        # Dask takes no tensor, so it writes the same bytes through numpy.
+        dtype = call.source.dtype if call.codings is None else _item_of(call)
+        items = TORCH.as_numpy(out).view(dtype)
+        super().run(call._replace(out=items, like=items))
+        TORCH.note_write(out)
+        return out
 
     def contents(self, out: Any) -> Any:
         return as_dask(out)
@@ -135,6 +145,11 @@ class ThroughHost(Backend):
         (HOST_WORDS if call.codings else HOST).run(call._replace(out=result, like=result))
         Handle(out)[...] = result
         return out
+
+
+def _item_of(call: Call) -> Any:
+    assert call.codings is not None
+    return call.writing.words.word if call.writing.words else call.codings[1].item
 
 
 def _has_dask() -> bool:

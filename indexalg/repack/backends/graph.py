@@ -54,8 +54,6 @@ class Graph(Functional):
         if library_of(source) is not library:
             like = empty_of(dtype_name(source), call.out) if call.codings else call.out
             return self._constant(lambda: library.from_numpy(source, like), like)
-        if call.out is not None:
-            library.check_write_from(source)
         return library.pinned(source)
 
     def store(self, call: Call, result: Any) -> None:
