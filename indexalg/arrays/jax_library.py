@@ -158,9 +158,6 @@ class JaxLibrary(TracingLibrary):
             return jax.lax.bitcast_convert_type(array.astype(f"uint{coded[1] or coded[2]}"), dtype)
         return array.astype(dtype)
 
-    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
-        return np.arange(0, stop, step, dtype=like.dtype)
-
     def require(self, flag: Any, message: str) -> None:
         _host_check().bind(flag, message=message, is_optional=False)
 

@@ -113,9 +113,9 @@ class Library:
     # Its dtypes.
 
     def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
-        if (found := getattr(sys.modules.get("ml_dtypes"), name, of_numpy)) is None:
+        if (dtype := getattr(sys.modules.get("ml_dtypes"), name, of_numpy)) is None:
             raise IndexAlgError(f"numpy has, unless ml_dtypes is imported, no dtype {name!r}")
-        return found
+        return dtype
 
     def coded_bits(self, array: Any) -> int | None:
         """The width of a narrow dtype of ml_dtypes."""
@@ -341,20 +341,16 @@ class TracingLibrary(Library, ABC):
         """The low bits of integers, in another dtype. A narrow dtype counts as its bits."""
 
     @abstractmethod
-    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
-        """`range(0, stop, step)`, in the dtype and on the device of `like`."""
-
-    @abstractmethod
     def require(self, flag: Any, message: str) -> None:
         """Have the graph fail when it runs, unless `flag` is true."""
 
     @abstractmethod
-    def has_values(self, array: Any) -> bool:
-        """Whether its values can be read now."""
-
-    @abstractmethod
     def write(self, target: Any, values: Any) -> Any:
         """`target`, now holding `values`."""
+
+    def has_values(self, array: Any) -> bool:
+        """Whether its values can be read now."""
+        return not self.is_wrapper(array)
 
     def overwritten(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
         """As `scattered`, but in place if it can be."""

@@ -21,10 +21,8 @@ NARROW_INTEGER = re.compile(r"(u?int)([1-7])")  # torch keeps each in a byte of 
 _INTEGER = re.compile(r"u?int(8|16|32|64)")
 _OPAQUE = re.compile(rf"{NARROW_INTEGER.pattern}|bits.*|float4_.*")
 _CAN_FLIP = re.compile(r"bool|uint8|int(8|16|32|64)|b?float(16|32|64)|complex(64|128)")
-_CAN_INDEX = re.compile(
-    r"bool|uint8|int(8|16|32|64)|b?float(16|32|64)|complex(64|128)|float8_e[45]m.*"
-)
-_CAN_PAD = re.compile(rf"{_CAN_FLIP.pattern}|uint(16|32)|float8_e[45]m.*")
+_CAN_INDEX = re.compile(rf"{_CAN_FLIP.pattern}|float8_e[45]m.*")
+_CAN_PAD = re.compile(rf"{_CAN_INDEX.pattern}|uint(16|32)")
 
 
 class TorchLibrary(TracingLibrary):
@@ -65,11 +63,7 @@ class TorchLibrary(TracingLibrary):
     def dense_shape(self, array: Any, dtype: str, alignment: int) -> Sequence[int] | None:
         if self.is_wrapper(array) or array.is_nested or not array.is_contiguous():
             return None
-        if (
-            array.dtype is not getattr(self.module, dtype, None)
-            or array.is_conj()
-            or array.is_neg()
-        ):
+        if array.dtype is not getattr(self.module, dtype, None) or not self.is_resolved(array):
             return None
         end = (array.storage_offset() + array.numel()) * array.element_size()
         fits = end <= array.untyped_storage().nbytes() and not array.data_ptr() % alignment
@@ -101,7 +95,8 @@ class TorchLibrary(TracingLibrary):
         if isinstance(values, np.ndarray):
             return torch.tensor(values.astype(np.int64, copy=False), device=like.device)
         if isinstance(values, torch.Tensor):
-            return values.to(like.device, torch.int64) if _differs(values, like) else values
+            is_ready = values.dtype == torch.int64 and values.device == like.device
+            return values if is_ready else values.to(like.device, torch.int64)
         return torch.full((), values, dtype=torch.int64, device=like.device)
 
     def take(self, array: Any, indices: Sequence[Any]) -> Any:
@@ -111,9 +106,9 @@ class TorchLibrary(TracingLibrary):
         return array[tuple([each[None] for each in self.module.broadcast_tensors(*indices)])][0]
 
     def dtype_named(self, name: str, of_numpy: np.dtype[Any] | None) -> Any:
-        if (found := getattr(self.module, name, None)) is None:
+        if (dtype := getattr(self.module, name, None)) is None:
             raise IndexAlgError(f"torch has no dtype {name!r}")
-        return found
+        return dtype
 
     def coded_bits(self, array: Any) -> None:
         return None
@@ -179,22 +174,12 @@ class TorchLibrary(TracingLibrary):
     def is_traced(self, array: Any) -> bool:
         torch = self.module
         return bool(
-            not self.has_values(array)
+            self.is_wrapper(array)
             or torch.jit.is_tracing()
             or torch._C._len_torch_dispatch_stack()  # make_fx, export, fake tensors
             or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
             or torch._C._are_functorch_transforms_active()
             or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
-        )
-
-    def has_values(self, array: Any) -> bool:
-        """A fake, batched or functional tensor has none of its own."""
-        torch = self.module
-        return not (
-            type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-            or not torch._C._has_storage(array)
-            or torch._is_functional_tensor(array)
-            or array._is_zerotensor()
         )
 
     def needs_gradient(self, array: Any) -> bool:
@@ -229,9 +214,10 @@ class TorchLibrary(TracingLibrary):
     def take_steps(self, array: Any, steps: Sequence[ArrayCall], pad: Any) -> Any:
         array = _dense_copy(array)
         for name, argument in steps:
-            array = (
-                _padded(array, argument, pad) if name == "pad" else getattr(array, name)(argument)
-            )
+            if name == "pad":
+                array = _padded(array, argument, pad)
+            else:
+                array = getattr(array, name)(argument)
         return array.contiguous()
 
     def scattered(self, target: Any, cells: Sequence[Any], rows: Any, is_stored: Any) -> Any:
@@ -288,9 +274,6 @@ class TorchLibrary(TracingLibrary):
         if NARROW_INTEGER.fullmatch(dtype):
             return integers.to(torch.int8).view(getattr(torch, dtype))
         return integers.to(getattr(torch, dtype))
-
-    def steps_up_to(self, stop: int, step: int, like: Any) -> Any:
-        return self.module.arange(0, stop, step, dtype=like.dtype, device=like.device)
 
     def require(self, flag: Any, message: str) -> None:
         """The assertion has no rule for `vmap`, so it gets the flags of the whole batch."""
@@ -350,15 +333,9 @@ def _reinterpreted(tensor: Any, dtype: Any) -> Any:
     """`torch.jit.trace` cannot record a view as another dtype, but a cast of integers wraps."""
     if tensor.dtype == dtype:
         return tensor
-    are_integers = all(
-        _INTEGER.fullmatch(str(each).split(".")[1]) for each in (tensor.dtype, dtype)
-    )
-    is_cast = are_integers and sys.modules["torch"].jit.is_tracing()
+    names = [str(each).removeprefix("torch.") for each in (tensor.dtype, dtype)]
+    is_cast = all(map(_INTEGER.fullmatch, names)) and sys.modules["torch"].jit.is_tracing()
     return tensor.to(dtype) if is_cast else tensor.view(dtype)
-
-
-def _differs(indices: Any, like: Any) -> bool:
-    return bool(indices.dtype != sys.modules["torch"].int64 or indices.device != like.device)
 
 
 def _needs_guard(step: ArrayCall) -> bool:
@@ -378,9 +355,8 @@ def _padded(tensor: Any, widths: Sequence[tuple[int, int]], pad: Any) -> Any:
         return torch.where(places < length, tensor[..., places.clip(max=length - 1)], pad)
     for axis, (low, high) in enumerate(widths):
         if low < 0 or high < 0:
-            tensor = tensor.narrow(
-                axis, -min(low, 0), tensor.shape[axis] + min(low, 0) + min(high, 0)
-            )
+            first, stop = max(-low, 0), tensor.shape[axis] + min(high, 0)
+            tensor = tensor.narrow(axis, first, stop - first)
     added = [(max(low, 0), max(high, 0)) for low, high in widths]
     if not isinstance(pad, torch.Tensor):
         counts = [count for pair in reversed(added) for count in pair]

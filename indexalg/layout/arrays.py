@@ -52,13 +52,7 @@ class LayoutArrays(LayoutFacts):
         >>> Layout("i -> i // 4, i % 4", ["n"]).pack([1, 2, 3, 4, 5, 6], pad_value=-1).tolist()
         [[1, 2, 3, 4], [5, 6, -1, -1]]
         """
-        if is_dynamo_reading():
-            return _compiled([self._as_bound()], "pack", array, pad_value, out, engine, None)
-        try:
-            return self._repacker.pack(array, pad_value, out, engine)
-        except IndexAlgError:
-            with self._refusals():  # entered only on an error, as it would slow a small call
-                raise
+        return self._move("pack", array, pad_value, out, engine)
 
     def unpack(
         self,
@@ -89,7 +83,7 @@ class LayoutArrays(LayoutFacts):
         >>> Layout("i -> i // 4, i % 4", [6]).unpack([[1, 2, 3, 4], [5, 6, 0, 0]]).tolist()
         [1, 2, 3, 4, 5, 6]
         """
-        return self._read("unpack", array, out, engine, fill_value, dtype)
+        return self._move("unpack", array, fill_value, out, engine, dtype)
 
     def gather(
         self,
@@ -118,15 +112,17 @@ class LayoutArrays(LayoutFacts):
         >>> Layout("window, k -> window + k", (3, 2)).gather([5, 6, 7, 8]).tolist()
         [[5, 6], [6, 7], [7, 8]]
         """
-        return self._read("gather", array, out, engine, fill_value, dtype)
+        return self._move("gather", array, fill_value, out, engine, dtype)
 
-    def _read(self, what: str, array: Any, out: Any, engine: str, fill: Any, dtype: Any) -> Any:
+    def _move(
+        self, what: str, array: Any, pad: Any, out: Any, engine: str, dtype: Any = None
+    ) -> Any:
         if is_dynamo_reading():
-            return _compiled([self._as_bound()], what, array, fill, out, engine, dtype)
+            return _compiled([self._as_bound()], what, array, pad, out, engine, dtype)
         try:
-            return self._repacker.read(what, array, fill, out, engine, dtype)
+            return self._repacker.move(what, array, pad, out, engine, dtype)
         except IndexAlgError:
-            with self._refusals():
+            with self._refusals():  # entered only on an error, as it would slow a small call
                 raise
 
     def convert(

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from indexalg.arrays.dtypes import element_type, in_dtype_of
 from indexalg.arrays.library import CODED, TracingLibrary, dtype_name
 from indexalg.arrays.overlap import overlaps_itself
-from indexalg.arrays.views import DASK, library_of, read_only_note, shared_array
+from indexalg.arrays.views import DASK, ZARR, library_of, read_only_note, shared_array
 from indexalg.errors import IndexAlgError, quoted
+from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.repack.threads import on_own_thread
-
-Cast = Callable[[Any], Any]
 
 
 def check_shape(name: str, array: Any, shape: Shape) -> None:
@@ -31,29 +31,25 @@ def is_plain_out(out: Any, shape: Shape, source: Array) -> bool:
 
 
 def checked_out(out: Any, source: Any) -> Any:
-    """`out` as a numpy array or a tensor that can be written from `source`."""
+    """`out` as a numpy array, a tensor or a zarr array that can be written from `source`."""
     if type(out) is type(source) is np.ndarray and out.flags.carray:  # dense and writable
         return out
     if library_of(out) is DASK:
         raise IndexAlgError("out cannot be a Dask array; pass no out to get one")
     try:
-        target = shared_array(out)
+        target = out if library_of(out) is ZARR else shared_array(out)
     except IndexAlgError as error:
         raise IndexAlgError(f"out: {error}") from None
-    check_device(target, source)
     library = library_of(target)
-    library.check_out(target)
-    if not library.is_writable(target):
-        raise IndexAlgError(f"out is read-only{read_only_note(out)}")
-    if overlaps_itself(target):
-        raise IndexAlgError("cells of out overlap each other, as those of a broadcast array do")
-    return target
-
-
-def check_device(target: Any, source: Any) -> None:
-    device, wanted = library_of(target).device(target), library_of(source).device(source)
+    device, wanted = library.device(target), library_of(source).device(source)
     if device != wanted:
         raise IndexAlgError(f"out is on {device}, but the array is on {wanted}")
+    library.check_out(target)
+    if library.has_strides and not library.is_writable(target):
+        raise IndexAlgError(f"out is read-only{read_only_note(out)}")
+    if library.has_strides and overlaps_itself(target):
+        raise IndexAlgError("cells of out overlap each other, as those of a broadcast array do")
+    return target
 
 
 def without_gradient(name: str, values: Any) -> Any:
@@ -66,7 +62,31 @@ def without_gradient(name: str, values: Any) -> Any:
     return values
 
 
-def have_one_dtype(first: Any, second: Any) -> bool:
+def result_like(
+    source: Any, read: Words | None, written: Words | None, target: Any, dtype: Any
+) -> Any:
+    """An array with the library, the device and the dtype of the result."""
+    like = source if target is None else target
+    if read is not None and dtype_name(source) != read.word:
+        raise IndexAlgError(
+            f"the array has dtype {dtype_name(source)}, but the words are {read.word}"
+        )
+    if written is not None:
+        like = empty_of(written.word, like)
+    elif read is None:
+        if like is not source and not _have_one_dtype(source, like):
+            raise IndexAlgError(
+                f"out has dtype {dtype_name(like)}, but the array has {dtype_name(source)}; "
+                "cast it first"
+            )
+    elif dtype is not None or target is None:
+        like = empty_of(read.item if dtype is None else dtype, like)
+    if target is not None and like is not target and dtype_name(target) != dtype_name(like):
+        raise IndexAlgError(f"out has dtype {dtype_name(target)}, but must have {dtype_name(like)}")
+    return like
+
+
+def _have_one_dtype(first: Any, second: Any) -> bool:
     if isinstance(first.dtype, np.dtype) == isinstance(second.dtype, np.dtype):
         return bool(first.dtype == second.dtype)
     return dtype_name(first) == dtype_name(second)
@@ -82,7 +102,8 @@ def empty_of(dtype: Any, like: Any) -> Any:
     return library.empty((0,), like, library.dtype_named(kind.item, kind.numpy))
 
 
-class Padding(NamedTuple):
+@dataclass(slots=True)
+class Padding:
     """What the cells get that no element is moved to, and the parameter that said so.
 
     `value` is a constant, a function of arrays of indices, or `None` to leave those cells alone.
@@ -95,20 +116,25 @@ class Padding(NamedTuple):
     def is_constant(self) -> bool:
         return self.value is not None and not callable(self.value)
 
-    def without_gradient(self) -> Padding:
-        value, name = self
+    def through(self, change: Callable[[Any], Any]) -> Padding:
+        """With `change` applied to the constant, or to each result of the function."""
+        value = self.value
         if callable(value):
-            return Padding(lambda *indices: without_gradient(name, value(*indices)), name)
-        return Padding(without_gradient(name, value), name)
+            return Padding(lambda *indices: change(value(*indices)), self.name)
+        return self if value is None else Padding(change(value), self.name)
 
-    def constant(self, cast: Cast) -> Any:
-        """As an array of rank 0."""
-        return one_value(self.name, cast(self.value))
+    def one_value(self, held: Any) -> Any:
+        """The constant, once it is an array, which must have rank 0."""
+        if held.ndim:
+            raise IndexAlgError(
+                f"{self.name} must be one value or a function, but has shape {tuple(held.shape)}"
+            )
+        return held
 
     def constant_like(self, like: Any) -> Any:
-        return one_value(self.name, self.held(self.value, like))
+        return self.one_value(self.held(self.value, like))
 
-    def at(self, indices: tuple[Array, ...], cast: Cast) -> Any:
+    def at(self, indices: tuple[Array, ...], cast: Callable[[Any], Any]) -> Any:
         """What the function gives for these cells."""
         try:
             results = self.value(*[axis.copy() for axis in indices])
@@ -124,7 +150,11 @@ class Padding(NamedTuple):
         return held
 
     def held(self, values: Any, like: Any) -> Any:
-        return held_values(self.name, values, like)
+        """A copy of pad values on the host, in the library and the dtype of `like`."""
+        if type(values) in (int, float) and type(like) is np.ndarray:
+            zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
+            return _held_number(self.name, values, zero, like.dtype)
+        return _held(self.name, values, like)
 
     def held_by(self, library: TracingLibrary, values: Any, like: Any) -> Any:
         """Pad values of the library of `like`, cast by it, so that gradients and tracers follow."""
@@ -149,22 +179,6 @@ class Padding(NamedTuple):
 
 
 ZERO = Padding(0)
-
-
-def one_value(name: str, held: Any) -> Any:
-    if held.ndim:
-        raise IndexAlgError(
-            f"{name} must be one value or a function, but has shape {tuple(held.shape)}"
-        )
-    return held
-
-
-def held_values(name: str, values: Any, like: Any) -> Any:
-    """A copy of pad values on the host, in the library and the dtype of `like`."""
-    if type(values) in (int, float) and type(like) is np.ndarray:
-        zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
-        return _held_number(name, values, zero, like.dtype)
-    return _held(name, values, like)
 
 
 @functools.lru_cache(maxsize=64, typed=True)

@@ -122,10 +122,11 @@ def _packed(words: Words, beside: str = "") -> Coding:
 
 def codings_of(
     read: Words | None, written: Words | None, source: Any, result: Any
-) -> tuple[Coding, Coding]:
+) -> tuple[Coding, ...]:
     """Those of a call with words on a side or both. `result` has the dtype of its result."""
     if read is None:
-        assert written is not None
+        if written is None:
+            return ()
         return item_coding(source, written.bits), _packed(written, dtype_name(source))
     if written is not None:
         return _packed(read), _packed(written)

@@ -16,14 +16,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.arrays.library import TracingLibrary, dtype_name
+from indexalg.arrays.library import TracingLibrary
 from indexalg.arrays.overlap import apart, as_numpy, scratch
 from indexalg.arrays.views import TORCH, as_array, library_of
 from indexalg.errors import IndexAlgError
-from indexalg.maps.words import Words
+from indexalg.maps.analysis import Analysis
+from indexalg.maps.program import Values
 from indexalg.nests.listing import Array, Shape
-from indexalg.repack import arguments
-from indexalg.repack.arguments import ZERO, Padding
+from indexalg.repack.arguments import (
+    ZERO,
+    Padding,
+    check_shape,
+    checked_out,
+    result_like,
+    without_gradient,
+)
 from indexalg.repack.codings import PLAIN, Coding, codings_of, pad_values
 from indexalg.repack.padding import padding_indices
 from indexalg.repack.placement import Placement, has_blanks
@@ -31,44 +38,35 @@ from indexalg.repack.placement import Placement, has_blanks
 PLAIN_ITEMS = np.empty(0, PLAIN.item)
 
 
-class Storage(NamedTuple):
-    """A placement, whose cells are in `words`, or else are the items of an array."""
+class Inputs(NamedTuple):
+    """What one call gives a placement for run time."""
 
-    placement: Placement
-    words: Words | None = None
+    values: Values
+    unchecked: Analysis | None = None  # whose tables have yet to show their promises
 
-    @property
-    def shape(self) -> Shape:
-        cells = self.placement.array_shape
-        return cells if self.words is None else (*cells[:-1], self.words.count(cells[-1]))
+
+NO_INPUTS = Inputs({})
 
 
 class Call(NamedTuple):
     """Arguments whose shapes and dtypes have been checked, but not their values."""
 
     source: Any
-    reading: Storage
-    writing: Storage
+    reading: Placement
+    writing: Placement
     pad: Padding
     out: Any  # or `None`
     like: Any  # an array with the library, the device and the dtype of the result
     engine: str
-    codings: tuple[Coding, Coding] | None = None  # of the source and the result, if one has words
-
-    @property
-    def placements(self) -> tuple[Placement, Placement]:
-        return self.reading.placement, self.writing.placement
+    codings: tuple[Coding, ...] = ()  # of the source and the result, if one has words
+    inputs: Inputs = NO_INPUTS
 
     @property
     def has_blanks(self) -> bool:
-        return has_blanks(self.reading.placement.where, self.writing.placement.where)
+        return has_blanks(self.reading.where, self.writing.where)
 
 
 class Backend(ABC):
-    @abstractmethod
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        """Whether it is for these arguments, which are as the caller gave them."""
-
     def source(self, array: Any, out: Any) -> Any:
         """The array in the form that it reads."""
         if type(array) is np.ndarray:
@@ -79,10 +77,6 @@ class Backend(ABC):
             raise IndexAlgError(f"{library.name} is tracing or transforming the array; {way_out}")
         return as_array(array)
 
-    def target(self, out: Any, source: Any) -> Any:
-        """`out` in the form that it writes."""
-        return arguments.checked_out(out, source)
-
     @abstractmethod
     def run(self, call: Call) -> Any:
         """The result, which is also in `call.out` if there is one."""
@@ -91,60 +85,33 @@ class Backend(ABC):
 def run(
     backend: Backend,
     array: Any,
-    reading: Storage,
-    writing: Storage,
+    reading: Placement,
+    writing: Placement,
     pad: Padding,
     out: Any,
     engine: str,
     dtype: Any = None,
+    inputs: Inputs = NO_INPUTS,
 ) -> Any:
     library = library_of(array)
     library.check_storage("the array", array)
     source, target = backend.source(array, out), None
-    arguments.check_shape("the array", source, reading.shape)
+    check_shape("the array", source, reading.storage_shape)
     source = library.resolved(source)
     if out is not None:
-        target = backend.target(out, source)
-        arguments.check_shape("out", target, writing.shape)
+        target = checked_out(out, source)
+        check_shape("out", target, writing.storage_shape)
         if library_of(out) is TORCH:
-            arguments.without_gradient("the array", array)
-            pad = pad.without_gradient()
-    like, codings = _result_like(source, reading.words, writing.words, target, dtype), None
-    if reading.words or writing.words:
-        codings = codings_of(reading.words, writing.words, source, like)
-    if pad.value is None and (out is None or not writing.placement.is_padded):
+            without_gradient("the array", source)
+            pad = pad.through(functools.partial(without_gradient, pad.name))
+    like = result_like(source, reading.words, writing.words, target, dtype)
+    codings = codings_of(reading.words, writing.words, source, like)
+    if pad.value is None and (out is None or not writing.is_padded):
         pad = ZERO  # never hand out stale memory
-    result = backend.run(Call(source, reading, writing, pad, target, like, engine, codings))
+    result = backend.run(Call(source, reading, writing, pad, target, like, engine, codings, inputs))
     if out is not None:
         return out
     return library.returned(result, array) if engine == "auto" else result
-
-
-def _result_like(
-    source: Any, read: Words | None, written: Words | None, target: Any, dtype: Any
-) -> Any:
-    if read is None and written is None:
-        if target is not None and not arguments.have_one_dtype(source, target):
-            raise IndexAlgError(
-                f"out has dtype {dtype_name(target)}, but the array has {dtype_name(source)}; "
-                "cast it first"
-            )
-        return source if target is None else target
-    if read is not None and dtype_name(source) != read.word:
-        raise IndexAlgError(
-            f"the array has dtype {dtype_name(source)}, but the words are {read.word}"
-        )
-    if written is not None:
-        dtype = written.word
-    elif dtype is None:
-        if target is not None:
-            return target
-        assert read is not None
-        dtype = read.item
-    like = arguments.empty_of(dtype, source if target is None else target)
-    if target is not None and dtype_name(target) != dtype_name(like):
-        raise IndexAlgError(f"out has dtype {dtype_name(target)}, but must have {dtype_name(like)}")
-    return like
 
 
 def allocate(shape: Shape, like: Any) -> Any:
@@ -175,26 +142,34 @@ class InPlace(Backend):
         library_of(target).put(target, indices, values)
 
     def run(self, call: Call) -> Any:
+        if callable(call.pad.value):
+            return self._pad_last(call) if call.out is None else self._pad_first(call)
         pad, target = self._constant(call), call.out
         if target is None:
-            target = allocate(call.writing.shape, call.like)
-            placement = call.writing.placement
-            if placement.where and not (call.codings or placement.inputs) and _is_zero_bytes(pad):
+            target = allocate(call.writing.storage_shape, call.like)
+            is_sparse = call.writing.where and not (call.codings or call.writing.open_indexing)
+            if is_sparse and _is_zero_bytes(pad):
                 target, pad = np.zeros(target.shape, target.dtype), None  # new pages are zero
-        if not callable(call.pad.value):
-            self._move(call, target, pad)
-        elif call.out is None:
-            self._move(call, target, None)
-            for indices in padding_indices(call.writing.placement):
-                values = call.pad.at(indices, functools.partial(self._with_gradients, call))
-                self.put(call, target, indices, values)
-        else:
-            self._pad_first(call)
+        return self._move(call, target, pad)
+
+    def _pad_last(self, call: Call) -> Any:
+        """In a new array, where the function's results keep their gradients."""
+
+        def cast(values: Any) -> Any:
+            library = library_of(values)
+            is_own = library is library_of(call.like) and not call.codings
+            if is_own and isinstance(library, TracingLibrary):
+                return call.pad.held_by(library, values, call.like)
+            return self.held(call, values)
+
+        target = self._move(call, allocate(call.writing.storage_shape, call.like), None)
+        for indices in padding_indices(call.writing):
+            self.put(call, target, indices, call.pad.at(indices, cast))
         return target
 
-    def _pad_first(self, call: Call) -> None:
+    def _pad_first(self, call: Call) -> Any:
         """The function is called before the first write: it may fail, or read what `out` holds."""
-        writing, cast = call.writing.placement, functools.partial(self.held, call)
+        writing, cast = call.writing, functools.partial(self.held, call)
         kept = scratch((writing.padding_count,), as_numpy(cast(0)).dtype)
 
         def parts() -> Iterator[tuple[tuple[Array, ...], Array]]:
@@ -209,36 +184,32 @@ class InPlace(Backend):
         self._move(call, call.out, None)
         for indices, values in parts():
             self.put(call, call.out, indices, values)
+        return call.out
 
     def _constant(self, call: Call) -> Any:
         """What to fill the padding with, or None. A bad value is refused even without padding."""
-        value, is_padded = call.pad.value, call.writing.placement.is_padded
-        if not call.pad.is_constant or (not is_padded and type(value) is int and value == 0):
+        value = call.pad.value
+        if value is None or (type(value) is int and value == 0 and not call.writing.is_padded):
             return None  # every dtype holds the default
-        pad = call.pad.constant(functools.partial(self.held, call))
-        return pad if is_padded else None
+        pad = call.pad.one_value(self.held(call, value))
+        return pad if call.writing.is_padded else None
 
-    def _with_gradients(self, call: Call, values: Any) -> Any:
-        library = library_of(values)
-        is_own = library is library_of(call.like) and not call.codings
-        if is_own and isinstance(library, TracingLibrary):
-            return call.pad.held_by(library, values, call.like)
-        return self.held(call, values)
-
-    def _move(self, call: Call, target: Any, pad: Any) -> None:
-        if call.out is not None:
-            source = apart(call.source, target)
-            call = call if source is call.source else call._replace(source=source)
+    def _move(self, call: Call, target: Any, pad: Any) -> Any:
+        if call.out is not None and (source := apart(call.source, target)) is not call.source:
+            call = call._replace(source=source)
         call = self.prepared(call)
         if call.has_blanks:  # all the elements are zeroed, and then those that exist are copied
-            zero = ZERO.constant_like(PLAIN_ITEMS if call.codings else call.like)
-            everywhere = Storage(Placement((), call.reading.placement.shape, ()))
-            codings = (PLAIN, call.codings[1]) if call.codings else None
-            zeroing = call._replace(source=zero, reading=everywhere, codings=codings)
-            self.copy(zeroing._replace(engine="numpy"), target, pad)
+            zeroing = call._replace(
+                source=ZERO.constant_like(PLAIN_ITEMS if call.codings else call.like),
+                reading=Placement((), call.reading.shape, ()),
+                codings=(PLAIN, call.codings[1]) if call.codings else (),
+                engine="numpy",
+            )
+            self.copy(zeroing, target, pad)
             pad = None
         self.copy(call, target, pad)
         library_of(target).note_write(target)
+        return target
 
 
 def _is_zero_bytes(pad: Any) -> bool:
@@ -260,7 +231,7 @@ class Functional(Backend):
         """Write `result` to `call.out`."""
 
     @abstractmethod
-    def unfolded(self, words: Any, storage: Storage, coding: Coding, like: Any) -> Any:
+    def unfolded(self, words: Any, placement: Placement, coding: Coding, like: Any) -> Any:
         """The cells in `words`, in the dtype of `like`."""
 
     @abstractmethod
@@ -268,7 +239,7 @@ class Functional(Backend):
         """As `PLAIN` values. One that does not fit `target` is refused, once it is known."""
 
     @abstractmethod
-    def folded(self, values: Any, storage: Storage, coding: Coding) -> Any:
+    def folded(self, values: Any, placement: Placement, coding: Coding) -> Any:
         """The words that hold these cells."""
 
     def pad_values(self, pad: Padding, values: Any, elements: Any, target: Coding) -> Any:
@@ -280,43 +251,41 @@ class Functional(Backend):
 
     def run(self, call: Call) -> Any:
         before = self.contents(call.out) if call.pad.value is None else None
-        if call.codings is None:
+        if not call.codings:
             result = self.moved(call, before)
         elif call.writing.words is None:
             cells = self.unfolded(call.source, call.reading, call.codings[0], call.like)
-            result = self.moved(call._replace(source=cells, like=cells, codings=None), before)
+            result = self.moved(call._replace(source=cells, like=cells, codings=()), before)
         else:
-            result = self._to_words(call, *call.codings, before)
+            result = self._to_words(call, before)
         if call.out is not None and result is not call.out:
             self.store(call, result)
         return result
 
-    def _to_words(self, call: Call, coding: Coding, target: Coding, before: Any) -> Any:
-        cells, (reading, writing) = call.source, call.placements
+    def _to_words(self, call: Call, before: Any) -> Any:
+        cells, reading, writing = call.source, call.reading, call.writing
+        coding, target = call.codings
         pad = self._plain_padding(call.pad, cells, target)
 
-        def moved(reading: Placement, writing: Storage, pad: Padding, out: Any, before: Any) -> Any:
-            items = Call(cells, Storage(reading), writing, pad, out, cells, call.engine)
-            return self.moved(items, before)
+        def moved(cells: Any, before: Any, **changes: Any) -> Any:
+            of_items = call._replace(source=cells, like=cells, codings=(), **changes)
+            return self.moved(of_items, before)
 
         if coding.is_packed:
-            cells = self.unfolded(cells, call.reading, coding, PLAIN_ITEMS)
+            cells = self.unfolded(cells, reading, coding, PLAIN_ITEMS)
         if not coding.is_packed or not target.holds(coding.values):
             where = tuple(dict.fromkeys(reading.where + writing.where))
-            kept = writing.in_order if writing.inputs else Placement.logical(reading.shape, where)
             if where or not reading.is_logical:  # what is not moved need not fit
-                cells = moved(reading, Storage(kept), ZERO, None, None)
+                kept = writing._replace(where=where).in_order
+                cells = moved(cells, None, writing=kept, pad=ZERO, out=None)
             cells = self.narrowed(cells, PLAIN if coding.is_packed else coding, target)
             reading = Placement.logical(reading.shape)
         if before is not None:
-            before = self.unfolded(before, call.writing, target, PLAIN_ITEMS)
-        cells = moved(reading, call.writing, pad, call.out, before)
-        return self.folded(cells, call.writing, target)
+            before = self.unfolded(before, writing, target, PLAIN_ITEMS)
+        return self.folded(moved(cells, before, reading=reading, pad=pad), writing, target)
 
     def _plain_padding(self, pad: Padding, source: Any, target: Coding) -> Padding:
         # A function is sent to Dask's workers, so it must not hold the array.
         elements = np.empty(0, source.dtype) if isinstance(source.dtype, np.dtype) else PLAIN_ITEMS
         cast = functools.partial(self.pad_values, pad, elements=elements, target=target)
-        if callable(pad.value):
-            return pad._replace(value=lambda *indices: cast(pad.value(*indices)))
-        return pad if pad.value is None else pad._replace(value=cast(pad.value))
+        return pad.through(cast)

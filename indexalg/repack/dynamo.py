@@ -15,7 +15,6 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from indexalg.arrays.library import dtype_name
-from indexalg.arrays.views import TORCH
 from indexalg.errors import IndexAlgError
 from indexalg.repack.arguments import empty_of
 
@@ -49,11 +48,7 @@ def as_input(value: Any) -> Any:
 def _can_trace(array: Any, pad: Any, out: Any) -> bool:
     if not isinstance(array, torch.Tensor):
         return False
-    if out is not None and (
-        not isinstance(out, torch.Tensor)
-        or TORCH.needs_gradient(array)
-        or TORCH.needs_gradient(out)
-    ):
+    if out is not None and not isinstance(out, torch.Tensor):
         return False
     if isinstance(pad, torch.Tensor):
         return bool(pad.dtype == array.dtype)  # a cast would have to be checked

@@ -21,7 +21,7 @@ from indexalg.nests.listing import (
     values_at,
 )
 from indexalg.nests.nest import all_loops, irregular_uses, offset_of, strides_of
-from indexalg.repack.placement import Placement, cell_copy
+from indexalg.repack.placement import Placement, cell_copy, ends_of
 from indexalg.repack.plan import Piece, plan
 
 WINDOW_CELLS = 1 << 23  # one byte each
@@ -32,7 +32,7 @@ def padding_boxes(placement: Placement) -> tuple[Piece, ...] | None:
     """Pieces whose targets are the numbers of the padding cells, or None if they are irregular."""
     if not placement.is_padded:
         return ()
-    pieces = plan(cell_copy(Placement.logical(placement.shape), placement))
+    pieces = plan(cell_copy(*ends_of("pack", placement)))
     return gaps_between(pieces, math.prod(placement.array_shape))
 
 
@@ -49,7 +49,7 @@ def _padding_cells(placement: Placement) -> Iterator[Array]:
             for points in points_of(box):
                 yield values_at([box.target], points)[0]
         return
-    stored = Piece(placement.shape, (0, placement.cell), placement.where)
+    stored = cell_copy(*ends_of("pack", placement))
     items = chunk_items(stored)
     for start, unreached in _unreached_windows(stored, math.prod(placement.array_shape)):
         for first in range(0, unreached.size, items):

@@ -26,6 +26,7 @@ from indexalg.expr.form import Expr, index, lone_atom, node, size, uses_of_all
 from indexalg.expr.operators import DIV, MOD
 from indexalg.lazy import lazy
 from indexalg.maps.program import Program, Reach, Values, grid_of
+from indexalg.maps.words import Words
 from indexalg.nests.listing import Shape, count_of
 from indexalg.nests.nest import Nest, all_loops, offset_of, row_major
 from indexalg.repack.plan import Piece
@@ -35,14 +36,16 @@ class Placement(NamedTuple):
     """Logical index `x` of `shape` is the cell `outputs(x)` of an array of `array_shape`.
 
     Only the indices that meet `where` have a cell, but every expression has a value at them all.
-    With `inputs`, the expressions hold sizes and declared tables, and an extent may be symbolic.
+    The cells are the items of the array, or else lie in its `words`. A placement for run time has
+    an `open_indexing`. Its expressions hold sizes and tables, and an extent may be symbolic.
     """
 
     outputs: tuple[Expr, ...]
     shape: Shape
     array_shape: Shape
     where: tuple[Claim, ...] = ()
-    inputs: Inputs | None = None
+    words: Words | None = None
+    open_indexing: Indexing | None = None
 
     @classmethod
     def logical(cls, shape: Shape, where: tuple[Claim, ...] = ()) -> Placement:
@@ -52,18 +55,23 @@ class Placement(NamedTuple):
     def in_order(self) -> Placement:
         """The same stored indices, each in its place in the logical array."""
         logical = Placement.logical(self.shape, self.where)
-        return logical._replace(inputs=self.inputs) if self.where else logical
+        return logical._replace(open_indexing=self.open_indexing) if self.where else logical
 
     @property
     def is_logical(self) -> bool:
         """Two symbolic shapes are not compared, since that would guard on them."""
         is_same = self.shape is self.array_shape
-        is_alike = is_same or (self.inputs is None and self.shape == self.array_shape)
+        is_alike = is_same or (self.open_indexing is None and self.shape == self.array_shape)
         return is_alike and self.outputs == all_loops(len(self.shape))
 
     @property
+    def storage_shape(self) -> Shape:
+        cells = self.array_shape
+        return cells if self.words is None else (*cells[:-1], self.words.count(cells[-1]))
+
+    @property
     def indexing(self) -> Indexing:
-        return _static_indexing(self) if self.inputs is None else self.inputs.indexing
+        return self.open_indexing or _static_indexing(self)
 
     @property
     def padding_count(self) -> int:
@@ -72,20 +80,22 @@ class Placement(NamedTuple):
 
     @property
     def is_padded(self) -> bool:
-        """With `inputs`, whether it may be."""
+        """For run time, whether it may be."""
         if self.shape is self.array_shape and not self.where:
             return False
-        return self.inputs is not None or self.padding_count != 0
+        return self.open_indexing is not None or self.padding_count != 0
 
-    @property
-    def cell(self) -> Expr:
-        """The number of the cell, counted in row-major order."""
-        return offset_of(self.outputs, row_major(self.array_shape))
+
+def ends_of(what: str, stored: Placement) -> tuple[Placement, Placement]:
+    """The placements that the call `what` reads and writes."""
+    if what == "pack":
+        return Placement.logical(stored.shape), stored
+    return stored, stored.in_order
 
 
 @functools.lru_cache(maxsize=128)
 def _static_indexing(placement: Placement) -> Indexing:
-    outputs, shape, array_shape, where, _ = placement
+    outputs, shape, array_shape, where, *_ = placement
     return Indexing(outputs, shape, array_shape, where, Scope.of_shape(shape))
 
 
@@ -195,13 +205,3 @@ class Indexing:
     def _as_rows(self, shape: tuple[Any, ...], results: list[Any]) -> Rows:
         is_stored = holds(self.where, results[self.count :]) if self.where else None
         return Rows(shape, results[: self.count], is_stored)
-
-
-class Inputs:
-    """What one call gives an `Indexing`. It is compared by identity: values may be traced."""
-
-    __slots__ = ("indexing", "unchecked", "values")
-
-    def __init__(self, indexing: Indexing, values: Values, unchecked: Any = None) -> None:
-        self.indexing, self.values = indexing, values
-        self.unchecked = unchecked  # the `Analysis` whose tables have yet to show their promises

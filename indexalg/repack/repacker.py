@@ -1,4 +1,4 @@
-"""Pack, unpack and convert for one layout: bind its sizes, and choose a back end for the driver."""
+"""Pack, unpack and convert for one layout: bind its sizes, and hand the call to the driver."""
 
 # ruff: noqa: SLF001 (a repacker reads those that it binds, and the one that it converts to)
 
@@ -12,43 +12,38 @@ from typing import Any
 import numpy as np
 
 from indexalg.algebra.domain.size_solving import can_match, solve_sizes
-from indexalg.arrays.library import Library
-from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
-from indexalg.errors import IndexAlgError, quoted
+from indexalg.arrays.views import JAX, NUMPY, extents_of, library_tracing
+from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, size_names
+from indexalg.expr.form import size_names
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.tables import declared_in
-from indexalg.extras import missing_extra
 from indexalg.lazy import lazy
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import bound
 from indexalg.maps.program import on_sizes
-from indexalg.maps.table_binding import TableBinding, TracedBinding
+from indexalg.maps.table_binding import TracedBinding
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, points_of, values_at
 from indexalg.nests.nest import Nest
-from indexalg.repack import arguments, driver
-from indexalg.repack.arguments import Padding
-from indexalg.repack.backends.chunked import Chunked, ThroughHost
-from indexalg.repack.backends.graph import Graph, JaxGraph, TorchGraph
-from indexalg.repack.backends.host import HOST, HOST_ROWS, HOST_WORDS
-from indexalg.repack.backends.torch_strides import DeviceWords, TorchStrides
-from indexalg.repack.driver import Backend, Storage
-from indexalg.repack.engines import compiled_engine
-from indexalg.repack.placement import Placement, cell_copy, has_blanks
-from indexalg.repack.run_time import Extents, NeedsValuesError, open_plan
+from indexalg.repack import driver
+from indexalg.repack.arguments import Padding, is_plain_out
+from indexalg.repack.backends import backend_for
+from indexalg.repack.placement import Placement, cell_copy, ends_of, has_blanks
+from indexalg.repack.run_time import (
+    Binding,
+    Extents,
+    NeedsValuesError,
+    Shapes,
+    open_plan,
+    run_time_backend,
+)
 
-_ENGINES = ("auto", "numpy", "compiled", "native")
 _BOUND_LAYOUTS = 16  # kept by a symbolic layout, each with its plan
 SMALL_CELLS = 1 << 12  # up to here one lookup table beats even a plan that is already made
 
-_JAX_GRAPH, _TORCH_GRAPH = JaxGraph(), TorchGraph()
-# The first that serves a call gets it, and the last serves any.
-_FOR_BOTH = Chunked(), ThroughHost(), _JAX_GRAPH, _TORCH_GRAPH
-_FOR_ITEMS: tuple[Backend, ...] = (*_FOR_BOTH, TorchStrides(), HOST)
-_FOR_WORDS: tuple[Backend, ...] = (*_FOR_BOTH, DeviceWords(), HOST_WORDS)
+_PAD_NAMES = {"pack": "pad_value", "unpack": "fill_value", "gather": "fill_value"}
 
 
 class Repacker:
@@ -59,23 +54,102 @@ class Repacker:
     """
 
     def __init__(
-        self,
-        analysis: Analysis,
-        words: Words | None = None,
-        binding: TableBinding | TracedBinding | None = None,
+        self, analysis: Analysis, words: Words | None = None, binding: Binding | None = None
     ) -> None:
         self._analysis, self._words, self._binding = analysis, words, binding
         self._is_static = not (analysis.size_names or analysis.tables)
+        self._transfers: dict[str, Transfer] = {}
 
-    def _pinned(self, logical: Extents | None, packed: Extents | None, what: str) -> Repacker:
+    def pack(self, array: Any, pad_value: Any) -> Any:
+        return self.move("pack", array, pad_value, None, "auto")
+
+    def move(
+        self,
+        what: str,
+        array: Any,
+        pad_value: Any,
+        out: Any,
+        engine: str,
+        dtype: Any = None,
+        logical: Extents | None = None,
+    ) -> Any:
+        """`what` is "pack", "unpack" or "gather". A `logical` shape gives what padding hides."""
+        if dtype is not None and self._words is None:
+            raise IndexAlgError("dtype= is for a layout with bits=; any other keeps the dtype")
+        if self._is_static:
+            known = self._transfers.get(what) or self._transfer(what)
+            return known.run(array, pad_value, out, engine, dtype)
+        if what == "pack":
+            is_pool = out is not None and self._binding is not None  # whose size only it shows
+            shapes = Shapes(extents_of(array), extents_of(out) if is_pool else None)
+        else:
+            shapes = Shapes(logical if out is None else extents_of(out), extents_of(array))
+        if self._binding is not None or not shapes.are_known:
+            binding = self._binding or TracedBinding(self._analysis, {}, {})
+            tracers = shapes.tracers(binding)
+            try:
+                backend, library = run_time_backend(
+                    self._words, tracers, array, pad_value, out, engine
+                )
+                plan = open_plan(self._analysis, self._words)
+                reading, writing, inputs = plan.bound(what, binding, shapes, library)
+            except NeedsValuesError:
+                if JAX in tracers or any(map(library_tracing, binding.tables.values())):
+                    raise  # there are no values to be had
+            else:
+                pad = Padding(pad_value, _PAD_NAMES[what])
+                return driver.run(backend, array, reading, writing, pad, out, engine, dtype, inputs)
+        name = what if what == "pack" or out is None else f"{what}, with out first,"
+        return self._pinned(shapes, name).move(what, array, pad_value, out, engine, dtype)
+
+    def convert(self, array: Any, to: Repacker, pad_value: Any, out: Any, engine: str) -> Any:
+        check_index_order(self._analysis.formula.names, to._analysis.formula.names)
+        logical = None if self._is_static else to._known_shape()
+        if logical is not None and len(logical) != len(self._analysis.shape):
+            logical = None
+        shapes = Shapes(logical, None if self._is_static else extents_of(array))
+        if self._binding or to._binding or not shapes.are_known:  # each has inputs of its own
+            dtype = None if to._words or not self._words else getattr(out, "dtype", None)
+            elements = self.move("unpack", array, 0, None, engine, dtype, logical)
+            return to.move("pack", elements, pad_value, out, engine)
+        reading = self._pinned(shapes, "convert")._stored
+        writing = to._pinned(Shapes(reading.shape, None), "convert")._stored
+        if reading.shape != writing.shape:
+            raise IndexAlgError(
+                f"the layouts have different logical shapes: {reading.shape} and {writing.shape}"
+            )
+        return transfer(reading, writing).run(array, pad_value, out, engine)
+
+    def padding_mask(self) -> Array:
+        if self._binding is not None:
+            return self._with_constants.padding_mask()
+        self._analysis.check_is_static("padding_mask")
+        cells = self._stored._replace(words=None)
+        mask: Array = driver.allocate(cells.array_shape, np.False_)
+        marking = transfer(*ends_of("pack", cells))
+        marking.run(np.broadcast_to(False, cells.shape), True, mask, "numpy")
+        return mask
+
+    # Of a symbolic layout.
+
+    def _known_shape(self) -> Extents | None:
+        """The logical shape, if it needs no array."""
+        shape, sizes = self._analysis.shape, self._binding.sizes if self._binding else {}
+        if not sizes.keys() >= set(size_names(shape)) or declared_in(shape):
+            return None
+        library = next(filter(None, map(library_tracing, sizes.values())), NUMPY)
+        with library.deciding_sizes():
+            return on_sizes(shape, sizes, library)
+
+    def _pinned(self, shapes: Shapes, what: str) -> Repacker:
         """With the sizes that these shapes give. `what` names the call, for a refusal."""
         if self._binding is not None:
-            return self._with_constants._pinned(logical, packed, what)
+            return self._with_constants._pinned(shapes, what)
         if self._is_static:
             return self
-        formulas, extents = self._measured(logical, packed)
+        formulas = shapes.formulas(self._analysis, self._words)
         with self._analysis.refusals():
-            actual = [n if type(n) is int else _library_of_size(n).pinned_size(n) for n in extents]
+            actual = [(library_tracing(n) or NUMPY).pinned_size(n) for n in shapes.extents]
             sizes = solve_sizes(formulas, actual, self._analysis.domain.sizes)
             if not can_match(formulas, actual, sizes):
                 wanted = tuple_text(formulas)
@@ -89,54 +163,6 @@ class Repacker:
         assert self._binding is not None
         return Repacker(self._binding.analysis, self._words)
 
-    def _measured(
-        self, logical: Extents | None, packed: Extents | None
-    ) -> tuple[tuple[Expr, ...], Extents]:
-        """The formulas for those of the two shapes that are given, and their extents."""
-        formulas = () if logical is None else self._analysis.shape
-        if packed is not None:
-            formulas += _storage_shape(self._analysis, self._words)
-        return formulas, (logical or ()) + (packed or ())
-
-    def _at_run_time(
-        self, what: str, logical: Extents | None, packed: Extents | None, *call: Any
-    ) -> Any | None:
-        """The result by the one plan for all sizes and tables, if the call needs and can have it.
-
-        `call` is the array, the pad value, `out`, the engine and the dtype.
-        """
-        array, pad_value, out, engine, dtype = call
-        binding, analysis = self._binding, self._analysis
-        extents = (logical or ()) + (packed or ())
-        if (are_known := set(map(type, extents)) <= {int}) and binding is None:
-            return None
-        binding = binding or TracedBinding(analysis, {}, {})
-        tracers = set() if isinstance(binding, TableBinding) else binding.libraries
-        if not are_known:
-            tracers.update([_library_of_size(n) for n in extents if type(n) is not int])
-        try:
-            backend = _run_time_backend(self._words, tracers, array, pad_value, out, engine)
-            if len(binding.tables) < len(analysis.tables):
-                raise NeedsValuesError(f"{what} needs entries for {', '.join(analysis.tables)}")
-            if what != "gather" and not analysis.is_known_to_be_injective:
-                raise NeedsValuesError("the map was not shown to be injective at all sizes")
-            if backend is HOST_ROWS and not (analysis.shape and analysis.outputs):
-                raise NeedsValuesError("an array of rank 0 has no rows")
-            library = backend.library if isinstance(backend, Graph) else NUMPY
-            placement = open_plan(analysis).placement(
-                binding, *self._measured(logical, packed), library
-            )
-        except NeedsValuesError:
-            if JAX in tracers or any(map(library_tracing, binding.tables.values())):
-                raise
-            return None
-        stored = Storage(placement, self._words)
-        if what == "pack":
-            ends = Storage(Placement.logical(placement.shape)), stored, Padding(pad_value)
-        else:
-            ends = stored, Storage(placement.in_order), Padding(pad_value, "fill_value")
-        return driver.run(backend, array, *ends, out, engine, dtype)
-
     @lazy
     def _bound_to(self) -> Callable[[tuple[tuple[str, int], ...]], Repacker]:
         analysis, words = self._analysis, self._words
@@ -144,8 +170,10 @@ class Repacker:
             lambda sizes: Repacker(bound(analysis, dict(sizes), analysis.symbols), words)
         )
 
+    # Of a static layout.
+
     @lazy
-    def _gathered(self) -> Storage:
+    def _gathered(self) -> Placement:
         """The map may reach a cell twice."""
         analysis = self._analysis
         with analysis.refusals():
@@ -153,141 +181,16 @@ class Repacker:
         nest = Nest(shape, analysis.outputs, tuple(tidied(analysis.where)))
         if nest.where and nest.size:  # the plan also looks at indices that are not stored
             nest = nest.defined_everywhere()
-        return Storage(Placement(nest.values, shape, cells, nest.where), self._words)
+        return Placement(nest.values, shape, cells, nest.where, self._words)
 
     @lazy
-    def _storage(self) -> Storage:
+    def _stored(self) -> Placement:
         self._analysis.check_is_injective()
         return self._gathered
 
-    @lazy
-    def _packing(self) -> Transfer:
-        return transfer(Storage(Placement.logical(self._storage.placement.shape)), self._storage)
-
-    @lazy
-    def _gathering(self) -> Transfer:
-        return transfer(self._gathered, Storage(self._gathered.placement.in_order), "fill_value")
-
-    @lazy
-    def _unpacking(self) -> Transfer:
-        _ = self._storage  # refuses a map that is not injective
-        return self._gathering
-
-    def pack(self, array: Any, pad_value: Any, out: Any = None, engine: str = "auto") -> Any:
-        if self._is_static:
-            return self._packing.run(array, pad_value, out, engine)
-        logical = extents_of(array)
-        packed = None if out is None or self._binding is None else extents_of(out)  # a pool's size
-        result = self._at_run_time("pack", logical, packed, array, pad_value, out, engine, None)
-        if result is not None:
-            return result
-        return self._pinned(logical, packed, "pack")._packing.run(array, pad_value, out, engine)
-
-    def read(
-        self,
-        what: str,
-        array: Any,
-        fill: Any,
-        out: Any,
-        engine: str,
-        dtype: Any,
-        logical: Extents | None = None,
-    ) -> Any:
-        """`what` is "unpack" or "gather". A `logical` shape gives the sizes that padding hides."""
-        if dtype is not None and self._words is None:
-            raise IndexAlgError("dtype= is for a layout with bits=; any other keeps the dtype")
-        static = self
-        if not self._is_static:
-            logical, packed = logical if out is None else extents_of(out), extents_of(array)
-            result = self._at_run_time(what, logical, packed, array, fill, out, engine, dtype)
-            if result is not None:
-                return result
-            name = what if out is None else f"{what}, with out first,"
-            static = self._pinned(logical, packed, name)
-        reading = static._gathering if what == "gather" else static._unpacking
-        return reading.run(array, fill, out, engine, dtype)
-
-    def convert(self, array: Any, to: Repacker, pad_value: Any, out: Any, engine: str) -> Any:
-        check_index_order(self._analysis.formula.names, to._analysis.formula.names)
-        source, logical = self, None if self._is_static else to._known_shape()
-        if logical is not None and len(logical) != len(self._analysis.shape):
-            logical = None
-        is_symbolic = not self._is_static and any(type(n) is not int for n in extents_of(array))
-        if is_symbolic or self._binding or to._binding:  # each has inputs of its own
-            dtype = None if to._words or not self._words else getattr(out, "dtype", None)
-            elements = self.read("unpack", array, 0, None, engine, dtype, logical)
-            return to.pack(elements, pad_value, out, engine)
-        if not self._is_static:
-            source = self._pinned(logical, extents_of(array), "convert")
-        shape = source._storage.placement.shape
-        target = to._pinned(shape, None, "convert")
-        if shape != (other := target._storage.placement.shape):
-            raise IndexAlgError(f"the layouts have different logical shapes: {shape} and {other}")
-        return transfer(source._storage, target._storage).run(array, pad_value, out, engine)
-
-    def _known_shape(self) -> Extents | None:
-        """The logical shape, if it needs no array."""
-        shape, sizes = self._analysis.shape, self._binding.sizes if self._binding else {}
-        if not sizes.keys() >= set(size_names(shape)) or declared_in(shape):
-            return None
-        library = next(filter(None, map(library_tracing, sizes.values())), NUMPY)
-        with library.deciding_sizes():
-            return on_sizes(shape, sizes, library)
-
-    def padding_mask(self) -> Array:
-        if self._binding is not None:
-            return self._with_constants.padding_mask()
-        self._analysis.check_is_static("padding_mask")
-        placement = self._storage.placement
-        mask: Array = driver.allocate(placement.array_shape, np.False_)
-        marking = transfer(Storage(Placement.logical(placement.shape)), Storage(placement))
-        marking.run(np.broadcast_to(False, placement.shape), True, mask, "numpy")
-        return mask
-
-
-@functools.lru_cache(maxsize=64)
-def _storage_shape(analysis: Analysis, words: Words | None) -> tuple[Expr, ...]:
-    with analysis.refusals():
-        return analysis.storage_shape(words)
-
-
-def _library_of_size(size: Any) -> Library:
-    return library_tracing(size) or NUMPY
-
-
-def _backend(has_words: bool, array: Any, pad_value: Any, out: Any, engine: str) -> Backend:
-    if not isinstance(engine, str) or engine not in _ENGINES:
-        raise IndexAlgError(
-            f"engine must be 'auto', 'numpy', 'compiled' or 'native', not {quoted(engine)}"
-        )
-    if engine == "compiled" and not compiled_engine.is_installed():
-        raise missing_extra("engine='compiled'", "llvmlite 0.45 or later", "fast")
-    backends = _FOR_WORDS if has_words else _FOR_ITEMS
-    if type(array) is np.ndarray and (out is None or type(out) is np.ndarray):
-        return backends[-1]
-    return next(each for each in backends if each.serves(array, pad_value, out, engine))
-
-
-def _run_time_backend(
-    words: Words | None, tracers: set[Library], array: Any, pad_value: Any, out: Any, engine: str
-) -> Backend:
-    """The one that takes sizes and tables as inputs, in place of that for a static layout."""
-    usual = _backend(words is not None, array, pad_value, out, engine)
-    if callable(pad_value):
-        raise NeedsValuesError("a function as pad_value needs the values of the sizes and tables")
-    if usual is HOST and not tracers:
-        return HOST_ROWS
-    is_by_torch = isinstance(usual, TorchStrides | TorchGraph)
-    if TORCH in tracers:
-        is_by_torch = library_of(array if out is None else out) is TORCH
-    if is_by_torch and JAX not in tracers:
-        return _TORCH_GRAPH
-    if usual is _JAX_GRAPH or (JAX in tracers and out is None):
-        return _JAX_GRAPH
-    if tracers:
-        way_out = "pass no out" if JAX in tracers else "the arrays must be tensors"
-        raise NeedsValuesError(f"a size or a table is being traced, so {way_out}")
-    raise NeedsValuesError("these arrays are moved by a plan for one table")
+    def _transfer(self, what: str) -> Transfer:
+        ends = ends_of(what, self._gathered if what == "gather" else self._stored)
+        return self._transfers.setdefault(what, transfer(*ends, _PAD_NAMES[what]))
 
 
 def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
@@ -299,31 +202,26 @@ def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:
 
 
 class Transfer:
-    """Moves arrays from one storage of a logical shape to another."""
+    """Moves arrays between two static placements. A small numpy array goes by one table."""
 
-    def __init__(self, reading: Storage, writing: Storage, pad_name: str = "pad_value") -> None:
+    def __init__(self, reading: Placement, writing: Placement, pad_name: str = "pad_value") -> None:
         self._reading, self._writing, self._pad_name = reading, writing, pad_name
         self._has_words = bool(reading.words or writing.words)
-        ours, theirs = reading.placement, writing.placement
-        shapes = (ours.shape, ours.array_shape, theirs.array_shape)
+        shapes = reading.shape, reading.array_shape, writing.array_shape
         is_small = all(shape and 0 < math.prod(shape) <= SMALL_CELLS for shape in shapes)
-        is_lookup = is_small and not self._has_words and not has_blanks(ours.where, theirs.where)
-        self._small_shape = ours.array_shape if is_lookup else None
+        is_plain = not (self._has_words or has_blanks(reading.where, writing.where))
+        self._small_shape = reading.array_shape if is_small and is_plain else None
 
     def run(self, array: Any, pad_value: Any, out: Any, engine: str, dtype: Any = None) -> Any:
         is_small = type(array) is np.ndarray and array.shape == self._small_shape
-        if (
-            is_small
-            and type(engine) is str
-            and engine in ("auto", "numpy")
-            and not callable(pad_value)
-        ):
+        is_by_numpy = type(engine) is str and engine in ("auto", "numpy")
+        if is_small and is_by_numpy and not callable(pad_value):
             if out is None:
                 return self._look_up(array, pad_value)
-            if pad_value is not None and arguments.is_plain_out(out, self._tables[0].shape, array):
+            if pad_value is not None and is_plain_out(out, self._writing.array_shape, array):
                 out[...] = self._look_up(array, pad_value)
                 return out
-        backend = _backend(self._has_words, array, pad_value, out, engine)
+        backend = backend_for(self._has_words, array, pad_value, out, engine)
         pad = Padding(pad_value, self._pad_name)
         return driver.run(backend, array, self._reading, self._writing, pad, out, engine, dtype)
 
@@ -331,8 +229,8 @@ class Transfer:
         picks, padding = self._tables
         result: Array = array.take(picks, mode="clip")
         if padding.size or type(pad_value) is not int or pad_value:
-            name, value = self._pad_name, 0 if pad_value is None else pad_value
-            held = arguments.one_value(name, arguments.held_values(name, value, array))
+            pad = Padding(0 if pad_value is None else pad_value, self._pad_name)
+            held = pad.constant_like(array)
             if padding.size:
                 result.reshape(-1)[padding] = held
         return result
@@ -340,11 +238,10 @@ class Transfer:
     @lazy
     def _tables(self) -> tuple[Array, Array]:
         """The cell that each cell is read from, and the cells that are padding."""
-        whole = cell_copy(self._reading.placement, self._writing.placement)
-        shape = self._writing.shape
+        whole, shape = cell_copy(self._reading, self._writing), self._writing.array_shape
         picks = np.full(math.prod(shape), -1, np.intp)
         for points in points_of(whole):
-            read, written = values_at([whole.source, whole.target], points)
+            read, written = values_at(whole.values, points)
             picks[written] = read
         return picks.reshape(shape), np.flatnonzero(picks < 0)
 

@@ -6,7 +6,6 @@ Our own engines move, fold and unfold each chunk.
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 import uuid
 from collections.abc import Sequence
@@ -17,16 +16,14 @@ import numpy as np
 
 from indexalg.algebra.simplify.bitwise import settled
 from indexalg.arrays.chunk_io import Handle, as_dask, write_lazy, write_unit
-from indexalg.arrays.library import DaskLibrary
 from indexalg.arrays.overlap import scratch
-from indexalg.arrays.views import NUMPY, TORCH, ZARR, as_array, library_of
+from indexalg.arrays.views import TORCH, as_array, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison, tidied
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
 from indexalg.regions import Region
-from indexalg.repack import arguments
-from indexalg.repack.arguments import ZERO, Padding
+from indexalg.repack.arguments import ZERO, Padding, check_shape
 from indexalg.repack.backends.chunk_routes import (
     ChunkGrid,
     extents_of,
@@ -36,7 +33,7 @@ from indexalg.repack.backends.chunk_routes import (
 )
 from indexalg.repack.backends.host import HOST, HOST_WORDS
 from indexalg.repack.codings import PLAIN, Coding, item_coding, span_of, values_of
-from indexalg.repack.driver import Backend, Call, Functional, Storage
+from indexalg.repack.driver import Backend, Call, Functional
 from indexalg.repack.engines import schedule
 from indexalg.repack.placement import Placement
 
@@ -46,29 +43,15 @@ MOST_GROWTH = 4  # of a chunk that is rounded up to those of `out`
 class Chunked(Functional):
     """It gives a lazy array, or else writes `out` now, a chunk at a time."""
 
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        if not isinstance(library_of(array), DaskLibrary):
-            is_mapped = isinstance(array, np.ndarray) and not NUMPY.is_private(array)
-            return is_mapped and library_of(out) is ZARR and _has_dask()
-        if out is None:
-            return engine in ("auto", "native")
-        if not library_of(out).is_plain(out) or library_of(out).device(out) != "cpu":
-            return False
-        return engine == "native" or _has_dask()
-
     def source(self, array: Any, out: Any) -> Any:
         return as_dask(as_array(array) if isinstance(array, np.ndarray) else array)
-
-    def target(self, out: Any, source: Any) -> Any:
-        return (
-            _checked_zarr(out, source) if library_of(out) is ZARR else super().target(out, source)
-        )
 
     def run(self, call: Call) -> Any:
         if library_of(out := call.out) is not TORCH:
             return super().run(call)
         # Dask takes no tensor, so it writes the same bytes through numpy.
-        dtype = call.source.dtype if call.codings is None else _item_of(call)
+        words, codings = call.writing.words, call.codings
+        dtype = words.word if words else codings[1].item if codings else call.source.dtype
         items = TORCH.as_numpy(out).view(dtype)
         super().run(call._replace(out=items, like=items))
         TORCH.note_write(out)
@@ -80,7 +63,7 @@ class Chunked(Functional):
     def store(self, call: Call, result: Any) -> None:
         if rounded := _rounded_up(result.chunksize, write_unit(call.out)):
             result = result.rechunk(rounded)
-        may_not_fit = call.codings is not None and not call.codings[1].holds(call.codings[0].values)
+        may_not_fit = bool(call.codings) and not call.codings[1].holds(call.codings[0].values)
         write_lazy(result, call.source, call.out, may_not_fit or callable(call.pad.value))
 
     def moved(self, call: Call, before: Any) -> Any:
@@ -88,9 +71,9 @@ class Chunked(Functional):
         from dask.highlevelgraph import HighLevelGraph
         from dask.task_spec import Task, TaskRef
 
-        source, pad, (reading, writing) = call.source, call.pad, call.placements
+        source, pad, reading, writing = call.source, call.pad, call.reading, call.writing
         if pad.is_constant:
-            pad = pad._replace(value=pad.constant_like(np.empty(0, source.dtype)))
+            pad = Padding(pad.constant_like(np.empty(0, source.dtype)))
         if not writing.is_padded:
             pad = Padding(None)
         read = ChunkGrid.of(source.chunks)
@@ -108,34 +91,29 @@ class Chunked(Functional):
         graph = HighLevelGraph.from_collections(name, tasks, [source, *kept])
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
 
-    def unfolded(self, words: Any, storage: Storage, coding: Coding, like: Any) -> Any:
-        assert storage.words is not None
-        held, period = storage.words.period
+    def unfolded(self, words: Any, placement: Placement, coding: Coding, like: Any) -> Any:
+        assert placement.words is not None
+        held, period = placement.words.period
         words = _in_whole_periods(words, period)
         counts = [count // period * held for count in words.chunks[-1][:-1]]
-        counts.append(storage.placement.array_shape[-1] - sum(counts))
+        counts.append(placement.array_shape[-1] - sum(counts))
         codings = coding, item_coding(like, coding.bits)
-        return _regrouped(words, storage.words, codings, counts, like.dtype)
+        return _regrouped(words, placement.words, codings, counts, like.dtype)
 
     def narrowed(self, elements: Any, coding: Coding, target: Coding) -> Any:
         function = functools.partial(_narrowed_chunk, elements.dtype, coding, target)
         return elements.map_blocks(function, meta=np.empty((0,) * elements.ndim, PLAIN.item))
 
-    def folded(self, values: Any, storage: Storage, coding: Coding) -> Any:
-        assert storage.words is not None
-        values = _in_whole_periods(values, storage.words.period[0])
-        counts = list(map(storage.words.count, values.chunks[-1]))
-        return _regrouped(values, storage.words, (PLAIN, coding), counts, storage.words.word)
+    def folded(self, values: Any, placement: Placement, coding: Coding) -> Any:
+        words = placement.words
+        assert words is not None
+        values = _in_whole_periods(values, words.period[0])
+        counts = list(map(words.count, values.chunks[-1]))
+        return _regrouped(values, words, (PLAIN, coding), counts, words.word)
 
 
 class ThroughHost(Backend):
     """A zarr `out` for what Dask does not read: the host makes the whole result first."""
-
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        return library_of(out) is ZARR
-
-    def target(self, out: Any, source: Any) -> Any:
-        return _checked_zarr(out, source)
 
     def run(self, call: Call) -> Any:
         out, is_in_memory = call.out, library_of(call.source).is_private(call.source)
@@ -147,28 +125,12 @@ class ThroughHost(Backend):
         return out
 
 
-def _item_of(call: Call) -> Any:
-    assert call.codings is not None
-    return call.writing.words.word if call.writing.words else call.codings[1].item
-
-
-def _has_dask() -> bool:
-    try:
-        importlib.import_module("dask.array")
-    except ImportError:
-        return False
-    return True
-
-
-def _checked_zarr(out: Any, source: Any) -> Any:
-    arguments.check_device(out, source)
-    ZARR.check_out(out)
-    return out
+CHUNKED, THROUGH_HOST = Chunked(), ThroughHost()
 
 
 def _cells_in_unit(call: Call) -> Shape:
     """The least block of cells that makes whole words, and whole units of `out`."""
-    unit = write_unit(call.out) or (1,) * len(call.writing.shape)
+    unit = write_unit(call.out) or (1,) * len(call.writing.array_shape)
     if call.writing.words is None:
         return unit
     held, period = call.writing.words.period
@@ -195,7 +157,7 @@ def _inputs(
     """The parts of each written chunk, in the order of copying, each with its block."""
     from dask.task_spec import TaskRef
 
-    source, (reading, writing) = call.source, call.placements
+    source, reading, writing = call.source, call.reading, call.writing
     inputs: dict[Shape, list[tuple[ReadChunk, Any]]] = {target: [] for target in written.chunks()}
     if call.has_blanks:  # so the zeros go first
         zero = ZERO.constant_like(np.empty(0, source.dtype))
@@ -253,7 +215,7 @@ class ChunkTask:
 def _checked_chunk(chunk: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """The engines trust the shape, and a Dask array only claims one."""
     source = as_array(chunk)
-    arguments.check_shape("a chunk", source, shape)
+    check_shape("a chunk", source, shape)
     if not isinstance(source, np.ndarray) or source.dtype != dtype:
         raise IndexAlgError(
             f"a chunk has dtype {source.dtype}, but its Dask array declares {dtype}"
@@ -295,7 +257,7 @@ def _regrouped_chunk(
     shape = tuple([stop - start for start, stop in block_info[0]["array-location"]])
     source, like = _checked_chunk(chunk, shape, dtype), np.empty(0, block_info[None]["dtype"])
     cells = Placement.logical(block_info[None]["chunk-shape"] if codings[0].is_packed else shape)
-    reading, writing = [Storage(cells, words if each.is_packed else None) for each in codings]
+    reading, writing = [cells._replace(words=words if each.is_packed else None) for each in codings]
     return HOST_WORDS.run(Call(source, reading, writing, ZERO, None, like, "auto", codings))
 
 

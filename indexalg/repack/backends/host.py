@@ -25,9 +25,6 @@ STAGED_BYTES = 1 << 17  # of rows on their way between two scattered places; the
 
 
 class Host(InPlace):
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        return True
-
     def copy(self, call: Call, target: Any, pad: Any) -> None:
         source, target = as_numpy(call.source), as_numpy(target)
         pad = None if pad is None else as_numpy(pad)
@@ -41,13 +38,13 @@ class Host(InPlace):
     def move(self, call: Call, source: Array, target: Array, pad: Array | None) -> None:
         if not target.nbytes:
             return
-        (reading, writing), threads, fill = call.placements, thread_limit(target.nbytes), None
+        threads, fill = thread_limit(target.nbytes), None
         if pad is not None:
             if not target.dtype.hasobject:
-                fill = schedule.filling(writing, target.strides, target.itemsize)
+                fill = schedule.filling(call.writing, target.strides, target.itemsize)
             if fill is None:
                 target[...] = pad
-        schedule.copy_items(source, reading, target, writing, call.engine, threads)
+        schedule.copy_items(source, call.reading, target, call.writing, call.engine, threads)
         if pad is not None and fill is not None:
             fill.run(pad, target, "numpy", threads)
 
@@ -64,14 +61,14 @@ class HostWords(Host):
         return call.out
 
     def held(self, call: Call, values: Any) -> Any:
-        _, target = _codings(call)
+        _, target = call.codings
         if target.is_packed:
             return pad_values(call.pad, values, call.source, target)
         return as_numpy(super().held(call, values)).view(target.item)
 
     def prepared(self, call: Call) -> Call:
         """With a source of bytes if it is packed, and else of integers."""
-        (coding, target), (reading, writing) = _codings(call), call.placements
+        (coding, target), reading = call.codings, call.reading
         source = as_numpy(call.source)
         if coding.is_packed and not _is_in_rows(source):
             per_word, straddling = divmod(8 * source.itemsize, coding.bits)
@@ -81,11 +78,11 @@ class HostWords(Host):
                 reading, source = _word_by_word(reading, per_word), source[..., np.newaxis]
         source = source.view(coding.item)
         if target.is_packed:
-            check_fits(source, reading, writing, coding, target)
-        return call._replace(source=source, reading=call.reading._replace(placement=reading))
+            check_fits(source, reading, call.writing, coding, target)
+        return call._replace(source=source, reading=reading)
 
     def copy(self, call: Call, target: Any, pad: Any) -> None:
-        (read, written), (reading, writing) = _codings(call), call.placements
+        (read, written), reading, writing = call.codings, call.reading, call.writing
         source, target = call.source, as_numpy(target).view(written.item)
         if not target.size:
             return
@@ -98,7 +95,7 @@ class HostWords(Host):
         narrow_engines.copying(whole, read, written).run(source, target, call.engine, threads)
 
     def put(self, call: Call, target: Any, indices: tuple[Array, ...], values: Any) -> None:
-        _, written = _codings(call)
+        _, written = call.codings
         target = as_numpy(target).view(written.item)
         if not written.is_packed:
             target[indices] = values
@@ -108,11 +105,6 @@ class HostWords(Host):
 
 
 HOST, HOST_WORDS = Host(), HostWords()
-
-
-def _codings(call: Call) -> tuple[Coding, Coding]:
-    assert call.codings is not None
-    return call.codings
 
 
 def _is_in_rows(words: Array) -> bool:
@@ -166,23 +158,19 @@ class HostRows(Host):
             if pad is not None:
                 target[...] = pad
             return
-        reading, writing = call.placements
-        mapped = writing if reading.is_logical else reading
-        assert mapped.inputs is not None
-        indexing = mapped.inputs.indexing
-        packed, logical = (source, target) if mapped is reading else (target, source)
+        is_read = call.reading.open_indexing is not None
+        indexing = (call.reading if is_read else call.writing).indexing
+        packed, logical = (source, target) if is_read else (target, source)
         if indexing.by_blocks is not None:
             (length, blocks), axis, shape = indexing.by_blocks, indexing.rank - 1, logical.shape
             if shape[axis] % length == 0:  # to split an axis always gives a view
                 split = *shape[:axis], shape[axis] // length, length, *shape[axis + 1 :]
                 indexing, logical = blocks, logical.reshape(split)
         if indexing.count > 1 and packed.flags.c_contiguous:
-            indexing, packed = (
-                indexing.by_numbers,
-                packed.reshape(-1, *packed.shape[indexing.count :]),
-            )
-        rows = indexing.rows(logical.shape, mapped.inputs.values)
-        if mapped is reading:
+            packed = packed.reshape(-1, *packed.shape[indexing.count :])
+            indexing = indexing.by_numbers
+        rows = indexing.rows(logical.shape, call.inputs.values)
+        if is_read:
             _gather(packed, logical, rows, pad)
         else:
             _scatter(logical, packed, rows, pad)

@@ -27,7 +27,7 @@ from indexalg.expr.form import Expr, index, linear
 from indexalg.expr.printing import stride_rank
 from indexalg.expr.tables import declared_in
 from indexalg.iterators.digit_map import DigitMap, Row, Source
-from indexalg.maps.program import on_sizes
+from indexalg.maps.program import Values, on_sizes
 from indexalg.repack.placement import Indexing, Placement
 
 _Shape = tuple[Expr, ...]
@@ -45,12 +45,12 @@ class _NotDigitsError(Exception):
 
 
 def steps_between(
-    reading: Placement, writing: Placement, library: Library = NUMPY
+    reading: Placement, writing: Placement, sizes: Values, library: Library = NUMPY
 ) -> tuple[ArrayCall, ...] | None:
     """The steps from an array of one placement to one of the other, if there are any.
 
     >>> split = Placement((index(0) * 2 + 1,), (3,), (6,))
-    >>> steps_between(Placement.logical((3,)), split)[:3]
+    >>> steps_between(Placement.logical((3,)), split, {})[:3]
     (('reshape', (3, 1)), ('pad', ((0, 0), (0, 1))), ('reshape', (6,)))
     """
     if reading.where or writing.where or any(type(n) is int and not n for n in reading.shape):
@@ -58,9 +58,9 @@ def steps_between(
     steps = steps_in_sizes(
         *[None if each.is_logical else each.indexing for each in (reading, writing)]
     )
-    if steps is None or not (inputs := reading.inputs or writing.inputs):
+    if steps is None or not sizes:
         return steps
-    return tuple([(name, _at_sizes(name, each, inputs.values, library)) for name, each in steps])
+    return tuple([(name, _at_sizes(name, each, sizes, library)) for name, each in steps])
 
 
 def steps_in_sizes(
@@ -78,7 +78,7 @@ def steps_in_sizes(
     return tuple(steps)
 
 
-def _at_sizes(name: str, argument: Any, sizes: Any, library: Library) -> tuple[Any, ...]:
+def _at_sizes(name: str, argument: Any, sizes: Values, library: Library) -> tuple[Any, ...]:
     if name == "pad":
         return tuple([on_sizes(pair, sizes, library) for pair in argument])
     return on_sizes(argument, sizes, library) if name == "reshape" else tuple(argument)

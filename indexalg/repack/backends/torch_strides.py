@@ -7,12 +7,12 @@ from typing import Any
 from indexalg.arrays.library import reach_of
 from indexalg.arrays.overlap import overlaps_itself
 from indexalg.arrays.torch_library import as_integers
-from indexalg.arrays.views import TORCH, library_of
+from indexalg.arrays.views import TORCH
 from indexalg.expr.form import Expr, constant_of
 from indexalg.nests.listing import Shape, chunks_of, points_of, values_at
 from indexalg.nests.nest import offset_of, strides_of
-from indexalg.repack.backends.graph import TorchGraph
-from indexalg.repack.driver import Call, InPlace, Storage
+from indexalg.repack.backends.graph import Graph
+from indexalg.repack.driver import Call, InPlace
 from indexalg.repack.placement import whole_copy
 from indexalg.repack.plan import Piece, in_writing_order, plan
 
@@ -20,40 +20,31 @@ FLIPPED_ITEMS = 1 << 20  # torch has no negative strides, so a reversed chunk is
 
 
 class TorchStrides(InPlace):
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        if library_of(array) is not TORCH:
-            return False
-        if out is None:
-            return engine == "native" or TORCH.device(array) != "cpu" or TORCH.needs_gradient(array)
-        return library_of(out) is TORCH and (engine == "native" or TORCH.device(array) != "cpu")
-
     def copy(self, call: Call, target: Any, pad: Any) -> None:
-        source, (reading, writing) = call.source.to(target.device), call.placements
-        if not TORCH.needs_gradient(
-            source
-        ):  # torch indexes every signed integer, but not every dtype
+        source = call.source.to(target.device)
+        if not TORCH.needs_gradient(source):  # torch indexes integers, but not every dtype
             source, target = as_integers(source), as_integers(target)
             pad = None if pad is None else as_integers(pad)
         elif overlaps_itself(source):  # `as_strided` would average the gradients of shared cells
             source = source.contiguous()
         if pad is not None:
             target.copy_(pad)
-        for piece in plan(whole_copy(reading, source.stride(), writing, target.stride())):
+        for piece in plan(whole_copy(call.reading, source.stride(), call.writing, target.stride())):
             if piece.irregular_loops:
                 _copy_by_tables(source, target, piece)
             else:
                 _copy_strided(source, target, in_writing_order(piece))
 
 
-class DeviceWords(TorchGraph):
+class DeviceWords(Graph):
     """Words that our engines cannot reach: unfolded by shifts, and moved by strides."""
 
-    def serves(self, array: Any, pad_value: Any, out: Any, engine: str) -> bool:
-        return library_of(array) is TORCH and TORCH.device(array) != "cpu"
-
     def moved(self, call: Call, before: Any) -> Any:
-        cells = Storage(call.writing.placement)
-        return TorchStrides().run(call._replace(writing=cells, out=before))
+        cells = call.writing._replace(words=None)
+        return TORCH_STRIDES.run(call._replace(writing=cells, out=before))
+
+
+TORCH_STRIDES, DEVICE_WORDS = TorchStrides(), DeviceWords(TORCH)
 
 
 def _copy_strided(source: Any, target: Any, piece: Piece) -> None:
