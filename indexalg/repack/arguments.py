@@ -16,6 +16,7 @@ from indexalg.arrays.views import DASK, ZARR, library_of, read_only_note, shared
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape
+from indexalg.repack.codings import Coding
 from indexalg.repack.threads import on_own_thread
 
 
@@ -155,6 +156,15 @@ class Padding:
             zero = repr(values) if values == 0 else None  # as keys, 0.0 and -0.0 are equal
             return _held_number(self.name, values, zero, like.dtype)
         return _held(self.name, values, like)
+
+    def plain(self, values: Any, elements: Any, target: Coding) -> Array:
+        """As `PLAIN` values that fit `target`. Beside narrow floats they are such floats."""
+        if dtype_name(elements).startswith("float"):
+            return np.asarray(self.held(values, elements).view(np.int8) & target.mask, np.int8)
+        held = self.held(values, np.empty(0, np.int64))
+        if (strays := held[target.lacks(held)]).size:
+            raise IndexAlgError(f"{self.name} is {strays[0]}, and {target.what_fits}")
+        return np.asarray(held, np.int8)
 
     def held_by(self, library: TracingLibrary, values: Any, like: Any) -> Any:
         """Pad values of the library of `like`, cast by it, so that gradients and tracers follow."""

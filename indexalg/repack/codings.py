@@ -14,7 +14,6 @@ from indexalg.errors import IndexAlgError
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Points, points_of, values_at
 from indexalg.nests.nest import all_loops
-from indexalg.repack.arguments import Padding
 from indexalg.repack.placement import Placement, cell_copy
 
 BYTE = np.dtype(np.uint8)
@@ -52,6 +51,11 @@ class Coding(NamedTuple):
 
     def holds(self, values: range) -> bool:
         return values[0] in self.values and values[-1] in self.values
+
+    def lacks(self, values: Array) -> Array:
+        """A mask of the integers that it cannot hold."""
+        is_below = values < self.values[0] if values.dtype.kind == "i" else False
+        return np.asarray(is_below | (values > self.values[-1]))
 
     @property
     def what_fits(self) -> str:
@@ -145,16 +149,6 @@ def codings_of(
     return packed, items
 
 
-def pad_values(pad: Padding, values: Any, elements: Any, target: Coding) -> Array:
-    """`values` as `PLAIN` ones that fit `target`. Beside narrow floats they are such floats."""
-    if dtype_name(elements).startswith("float"):
-        return np.asarray(pad.held(values, elements).view(np.int8) & target.mask, np.int8)
-    held = pad.held(values, np.empty(0, np.int64))
-    if (strays := held[_is_outside(held, target)]).size:
-        raise IndexAlgError(f"{pad.name} is {strays[0]}, and {target.what_fits}")
-    return np.asarray(held, np.int8)
-
-
 def values_of(items: Array, coding: Coding) -> Array:
     """Of an array that is not packed."""
     if coding.bits == 8:
@@ -176,15 +170,10 @@ def check_fits(
         return
     # What does not fit may not be stored, so the elements themselves are listed.
     for points, values in _elements(source, reading, writing, coding):
-        if (is_stray := _is_outside(values, target)).any():
+        if (is_stray := target.lacks(values)).any():
             at, axes = is_stray.argmax(), values_at(all_loops(len(points)), points)
             place = tuple([int(axis[at]) for axis in axes])
             raise IndexAlgError(f"the element {place} is {values[at]}, and {target.what_fits}")
-
-
-def _is_outside(values: Array, coding: Coding) -> Array:
-    is_below = values < coding.values[0] if values.dtype.kind == "i" else False
-    return np.asarray(is_below | (values > coding.values[-1]))
 
 
 def _elements(

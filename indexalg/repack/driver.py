@@ -31,7 +31,7 @@ from indexalg.repack.arguments import (
     result_like,
     without_gradient,
 )
-from indexalg.repack.codings import PLAIN, Coding, codings_of, pad_values
+from indexalg.repack.codings import PLAIN, Coding, codings_of
 from indexalg.repack.padding import padding_indices
 from indexalg.repack.placement import Placement, has_blanks
 
@@ -243,7 +243,7 @@ class Functional(Backend):
         """The words that hold these cells."""
 
     def pad_values(self, pad: Padding, values: Any, elements: Any, target: Coding) -> Any:
-        return pad_values(pad, values, elements, target)
+        return pad.plain(values, elements, target)
 
     def contents(self, out: Any) -> Any:
         """What `out` holds now, as an array that it reads."""

@@ -14,6 +14,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 from indexalg.algebra.simplify.bitwise import settled
@@ -72,6 +73,12 @@ class Piece(Nest):
     @property
     def strides(self) -> list[Shape]:
         return [strides_of(offset, len(self.extents)) for offset in self.values]
+
+    @property
+    def regular_strides(self) -> list[Shape]:
+        """With 0 for each irregular loop, so they lead from one tile to another."""
+        irregular = self.irregular_loops
+        return [tuple([0 if k in irregular else s for k, s in enumerate(x)]) for x in self.strides]
 
     @property
     def slopes(self) -> list[Shape]:
@@ -259,6 +266,15 @@ def _by_value(piece: Piece) -> Iterator[list[Piece]]:
 
 
 # Putting one piece into the form that an engine runs
+
+
+def distance(starts: Sequence[int], strides: Shape) -> int:
+    return sum(map(operator.mul, starts, strides))
+
+
+def corner_of(starts: Shape, irregular: Sequence[int]) -> Shape:
+    """Where the block starts whose table also serves the one at `starts`."""
+    return tuple([start if loop in irregular else 0 for loop, start in enumerate(starts)])
 
 
 def _slopes_of(offset: Expr, extents: Sequence[int]) -> Shape:

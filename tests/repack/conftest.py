@@ -1,12 +1,12 @@
 import pytest
 
 from indexalg.nests import listing
-from indexalg.repack import padding, repacker, threads
-from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine, schedule
+from indexalg.repack import engines, padding, repacker, threads
+from indexalg.repack.engines import compiled_engine, narrow_engines, numpy_engine
 
 
 def _forget_schedules():
-    for cached in (schedule.copying, schedule.filling, repacker.transfer, narrow_engines.copying):
+    for cached in (engines.copying, engines.filling, repacker.transfer, narrow_engines.copying):
         cached.cache_clear()
 
 

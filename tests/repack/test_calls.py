@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.repack.engines import schedule
+from indexalg.repack import engines
 from tests.repack.truth import ENGINES, assert_same, peak_bytes, random_bytes, scattered
 
 SPLIT = "i -> i // 4, i % 4"
@@ -184,10 +184,10 @@ def test_offsets_beyond_32_bits(engine, tmp_path):
 
 def test_auto_compiles_only_after_enough_bytes(monkeypatch):
     pytest.importorskip("llvmlite")  # without it, auto would quietly stay with numpy
-    compiled, real = [], schedule.compiled_copy
-    monkeypatch.setattr(schedule, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
+    compiled, real = [], engines.compiled_copy
+    monkeypatch.setattr(engines, "compiled_copy", lambda *a: compiled.append(a) or real(*a))
     x = random_bytes((77, 113), "i4")
-    monkeypatch.setattr(schedule, "BYTES_BEFORE_COMPILING", 3 * x.nbytes)
+    monkeypatch.setattr(engines, "BYTES_BEFORE_COMPILING", 3 * x.nbytes)
     layout, counts = ia.Layout("i, j -> j, i", x.shape), []
     for _ in range(4):
         assert_same(layout.pack(x), x.T)
@@ -198,8 +198,8 @@ def test_auto_compiles_only_after_enough_bytes(monkeypatch):
 def test_without_the_extra_auto_works_and_compiled_says_how_to_install():
     script = """
 import sys; sys.modules["llvmlite"] = None
-import numpy as np, indexalg as ia, indexalg.repack.engines.schedule
-indexalg.repack.engines.schedule.BYTES_BEFORE_COMPILING = 0
+import numpy as np, indexalg as ia, indexalg.repack.engines
+indexalg.repack.engines.BYTES_BEFORE_COMPILING = 0
 layout, x = ia.Layout("i, j -> j, i", (99, 99)), np.tri(99)
 print((layout.pack(x) == x.T).all())
 layout.pack(x, engine="compiled")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import indexalg as ia
-from indexalg.repack.backends import chunk_routes
+from indexalg.repack.backends import chunked
 from indexalg.testing import index_maps, layouts
 from tests.repack.truth import assert_same, cells_of, layout_of, random_bytes, scattered
 
@@ -100,8 +100,8 @@ def test_auto_is_lazy_and_sizes_are_bound_without_a_read():
     ],
 )
 def test_routes_that_are_bounded_and_not_listed(text, where, monkeypatch):
-    monkeypatch.setattr(chunk_routes, "MAX_LISTED_FOR_CHUNKS", 0)
-    monkeypatch.setattr(chunk_routes, "MAX_BOXES_PER_CHUNK", 0)
+    monkeypatch.setattr(chunked, "MAX_LISTED_FOR_CHUNKS", 0)
+    monkeypatch.setattr(chunked, "MAX_BOXES_PER_CHUNK", 0)
     layout, x = ia.Layout(text, (50, 50), where=where), X[:50, :50]
     lazy, packed = layout.pack(da.from_array(x, 17), -1), layout.pack(x, -1)
     assert_same(computed(lazy), packed)
@@ -110,7 +110,7 @@ def test_routes_that_are_bounded_and_not_listed(text, where, monkeypatch):
 
 
 def test_the_graph_of_a_large_skew_lists_no_index(monkeypatch):
-    monkeypatch.delattr(chunk_routes, "points_of")
+    monkeypatch.delattr(chunked, "points_of")
     source = da.ones((40000, 40000), dtype="u1", chunks=10000)
     lazy = ia.Layout("i, j -> i + j, j", source.shape).pack(source)
     assert max(len(task.dependencies) for task in lazy.dask.layers[lazy.name].values()) <= 4

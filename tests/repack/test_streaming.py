@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.repack.engines import compiled_engine, schedule
+from indexalg.repack import engines
+from indexalg.repack.engines import compiled_engine
 
 pytest.importorskip("llvmlite")
 
@@ -17,9 +18,9 @@ def streamed(monkeypatch):
     monkeypatch.setattr(compiled_engine, "_ROW_BYTES", 128)
     monkeypatch.setattr(compiled_engine, "_LINES_PER_BLOCK", 4)
     monkeypatch.setattr(compiled_engine, "StreamedCopy", lambda *a: made.append(a) or real(*a))
-    schedule.copying.cache_clear()
+    engines.copying.cache_clear()
     yield made
-    schedule.copying.cache_clear()
+    engines.copying.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])

@@ -96,7 +96,7 @@ class Graph(Functional):
     def pad_values(self, pad: Padding, values: Any, elements: Any, target: Coding) -> Any:
         library = self.library
         if library_of(values) is not library or not library.is_traced(values):
-            return on_own_thread(lambda: Functional.pad_values(self, pad, values, elements, target))
+            return on_own_thread(lambda: pad.plain(values, elements, target))
         # The bits of a narrow dtype stand for other numbers than those of an integer.
         is_coded = NUMPY.coded_bits(elements) or library.coded_bits(values)
         if is_coded and values.dtype != elements.dtype:

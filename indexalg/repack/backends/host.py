@@ -15,13 +15,14 @@ from indexalg.arrays.views import library_of
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.operators import DIV, MOD
 from indexalg.nests.listing import Array, Shape
-from indexalg.repack.codings import BYTE, PLAIN, Coding, check_fits, pad_values, recoded
+from indexalg.repack.codings import BYTE, PLAIN, Coding, check_fits, recoded
 from indexalg.repack.driver import Call, InPlace
-from indexalg.repack.engines import narrow_engines, schedule
+from indexalg.repack.engines import copy_items, filling, narrow_engines
 from indexalg.repack.placement import Placement, Rows, whole_copy
 from indexalg.repack.threads import share, thread_limit
 
 STAGED_BYTES = 1 << 17  # of rows on their way between two scattered places; they stay in cache
+LEAST_ROWS_AS_ITEMS = 1 << 9  # with fewer, making the views takes longer than it saves
 
 
 class Host(InPlace):
@@ -41,10 +42,10 @@ class Host(InPlace):
         threads, fill = thread_limit(target.nbytes), None
         if pad is not None:
             if not target.dtype.hasobject:
-                fill = schedule.filling(call.writing, target.strides, target.itemsize)
+                fill = filling(call.writing, target.strides, target.itemsize)
             if fill is None:
                 target[...] = pad
-        schedule.copy_items(source, call.reading, target, call.writing, call.engine, threads)
+        copy_items(source, call.reading, target, call.writing, call.engine, threads)
         if pad is not None and fill is not None:
             fill.run(pad, target, "numpy", threads)
 
@@ -63,7 +64,7 @@ class HostWords(Host):
     def held(self, call: Call, values: Any) -> Any:
         _, target = call.codings
         if target.is_packed:
-            return pad_values(call.pad, values, call.source, target)
+            return call.pad.plain(values, call.source, target)
         return as_numpy(super().held(call, values)).view(target.item)
 
     def prepared(self, call: Call) -> Call:
@@ -253,7 +254,8 @@ def _copy_rows(
 
 def _rows_as_items(source: Array, target: Array, rank: int) -> Sequence[Array]:
     """With the last `rank` axes as one item if they are contiguous, which numpy indexes faster."""
-    if not rank or source.dtype != target.dtype or source.dtype.hasobject:
+    is_long = math.prod(source.shape[:-rank]) >= LEAST_ROWS_AS_ITEMS
+    if not (rank and is_long) or source.dtype != target.dtype or source.dtype.hasobject:
         return source, target
     first, second = [each[(0,) * (each.ndim - rank)] for each in (source, target)]
     if not (first.flags.c_contiguous and second.flags.c_contiguous) or first.nbytes > STAGED_BYTES:

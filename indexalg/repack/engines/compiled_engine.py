@@ -113,9 +113,8 @@ class CompiledCopy(KernelCopy):
 
 
 def tiling(piece: Piece, width: int) -> list[Shape]:
-    irregular = piece.irregular_loops
-    sides = [tuple([0 if k in irregular else s for k, s in enumerate(x)]) for x in piece.strides]
-    return levels_around(register_tile(piece.extents, sides, width), piece, 8 * width)
+    tile = register_tile(piece.extents, piece.regular_strides, width)
+    return levels_around(tile, piece, 8 * width)
 
 
 def levels_around(tile: Shape, piece: Piece, bits: int) -> list[Shape]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -32,7 +31,7 @@ from indexalg.expr.operators import (
 )
 from indexalg.expr.tables import Table, TableOperator, is_lookup, tables_in
 from indexalg.nests.listing import Shape, block_counts
-from indexalg.repack.plan import Piece
+from indexalg.repack.plan import Piece, distance
 
 COMPILED_KINDS = frozenset(
     {*BRANCHES, AND, DIV, INDEX, ISQRT, MAX, MIN, MOD, OR, POW2, PRODUCT, XOR}
@@ -62,18 +61,13 @@ def kernel_source(piece: Piece, levels: Sequence[Shape], move: TileMover) -> str
         for outer, inner in itertools.pairwise(levels):
             for loop, extent in enumerate(piece.extents):
                 if inner[loop] < outer[loop]:
-                    stop = function.choose(
-                        MIN, function.op("add", starts[loop], outer[loop]), extent
-                    )
-                    starts[loop] = loops.enter_context(
-                        function.loop(starts[loop], stop, inner[loop])
-                    )
+                    start, step = starts[loop], inner[loop]
+                    stop = function.choose(MIN, function.op("add", start, outer[loop]), extent)
+                    starts[loop] = loops.enter_context(function.loop(start, stop, step))
         for loop, (extent, size) in enumerate(zip(piece.extents, levels[-1])):
-            # A ragged last tile steps back to stay whole, so there is no code for a remainder.
-            start = (
-                function.choose(MIN, starts[loop], extent - size) if extent % size else starts[loop]
-            )
-            function.values[index_atom(loop)] = start
+            if extent % size:  # a ragged last tile steps back to stay whole, so it needs no code
+                starts[loop] = function.choose(MIN, starts[loop], extent - size)
+            function.values[index_atom(loop)] = starts[loop]
         for claim in piece.where:
             loops.enter_context(function.only_if(claim))
         read = function.pointer("%read", function.evaluate(piece.source))
@@ -275,7 +269,7 @@ def _filling(extents: Shape, strides: Shape, width: int, exact: bool) -> list[in
 def vectors_of(tile: Shape, strides: Shape, width: int) -> dict[Vector, int]:
     """Vectors that cover the tile in one array, each with its offset in bytes."""
     points = itertools.product(*map(range, tile))
-    offsets = [sum(map(operator.mul, point, strides)) for point in points]
+    offsets = [distance(point, strides) for point in points]
     lanes, vectors = lane_count(width), {}
     for run in _runs(offsets, width):
         for start in range(0, len(run), lanes):

@@ -30,7 +30,7 @@ from indexalg.nests.listing import (
 )
 from indexalg.nests.nest import all_loops, offset_of, row_major
 from indexalg.repack.codings import PLAIN, Coding, Step, recoding, stepped
-from indexalg.repack.engines import compiled_engine
+from indexalg.repack.engines import PieceCopier, Schedule, compiled_engine
 from indexalg.repack.engines.kernel_source import (
     MOST_VECTORS,
     VECTOR_BYTES,
@@ -39,10 +39,9 @@ from indexalg.repack.engines.kernel_source import (
     Vector,
 )
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
-from indexalg.repack.engines.schedule import PieceCopier, Schedule
-from indexalg.repack.plan import Piece, in_writing_order, plan
+from indexalg.repack.plan import Piece, corner_of, distance, in_writing_order, plan
 
-TABLE_ENTRIES = 1 << 18  # for one block, if each of its elements had a byte to itself
+TABLE_ENTRIES = 1 << 18  # the most for one block, if each of its elements had a byte to itself
 KEPT_TABLES = 64  # of 1 MiB at most; the layers of a model take turns, and each shape has a few
 MOST_OVERHEAD = 2  # of a strided copy of bytes that is still faster than a lookup
 
@@ -128,7 +127,7 @@ def _reordering(picks: Array) -> Callable[[Array], Array]:
 
         if isinstance(copy, StridedCopy) and copy.overhead < MOST_OVERHEAD:
             return by_strides
-    return lambda planes: planes.take(picks, mode="clip")
+    return lambda planes: planes.take(picks)
 
 
 class BlockMove(NamedTuple):
@@ -169,19 +168,18 @@ class NarrowCopy:
     def __init__(self, piece: Piece, source: Coding, target: Coding) -> None:
         piece = in_writing_order(piece)
         self.codings, self.irregular = (source, target), piece.irregular_loops
-        self.piece, self.bases, self.strides = piece.without_bases(), piece.bases, piece.strides
-        items = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step))
-        self.move_of = _repeated_move if math.prod(piece.tile) <= items else _passing_move
-        self.block = piece.block(items)
+        self.piece = piece.without_bases()
+        self.sides = list(zip(piece.bases, piece.regular_strides))
+        items, tile = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step)), math.prod(piece.tile)
+        self.move_of = _repeated_move if tile <= items else _passing_move
+        # A table of half the size stays in the second-level cache beside its block.
+        self.block = piece.block(items // 2 if tile <= items // 2 else items)
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         """On one thread: blocks may share a byte, and the calls are too short to gain from more."""
         for starts, sizes in blocks_of(self.piece.extents, self.block):
-            corner = tuple([start if k in self.irregular else 0 for k, start in enumerate(starts)])
-            read, write = (
-                base + sum([(a - b) * stride for a, b, stride in zip(starts, corner, strides)])
-                for base, strides in zip(self.bases, self.strides)
-            )
+            read, write = [base + distance(starts, strides) for base, strides in self.sides]
+            corner = corner_of(starts, self.irregular)
             move = self.move_of(self.piece, corner, sizes, (read & 7, write & 7), self.codings)
             if move is not None:
                 move.run(source, read >> 3, target, write >> 3)
@@ -292,6 +290,7 @@ def _move_tile(
     write: str,
 ) -> None:
     homes = {plane: (each.offset, k) for each in loads for k, plane in enumerate(each.planes)}
+    steps = [("and", source.mask & target.mask), *recoding(source, target)]
 
     @functools.cache
     def loaded(offset: int) -> str:
@@ -300,10 +299,7 @@ def _move_tile(
     def widened(plane: Vector) -> str:
         offset, number = homes[plane]
         codes = _with_constant(function, "lshr", loaded(offset), number * source.step)
-        for instruction, constant in [
-            ("and", source.mask & target.mask),
-            *recoding(source, target),
-        ]:
+        for instruction, constant in steps:
             codes = _with_constant(function, instruction, codes, constant)
         return codes
 

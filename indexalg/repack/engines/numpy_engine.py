@@ -48,7 +48,7 @@ from indexalg.nests.nest import (
     strides_of,
 )
 from indexalg.repack.placement import Placement, cell_copy
-from indexalg.repack.plan import Piece, in_order_of, in_writing_order, widened
+from indexalg.repack.plan import Piece, corner_of, distance, in_order_of, in_writing_order, widened
 from indexalg.repack.threads import share
 
 BLOCK_BYTES = 1 << 19
@@ -105,10 +105,6 @@ def _in_parts(piece: Piece, width: int, part: int) -> tuple[Piece, int]:
     return Piece(extents, (piece.source + offset, piece.target + offset)), part
 
 
-def _dot(starts: Shape, strides: Shape) -> int:
-    return sum(map(operator.mul, starts, strides))
-
-
 class StridedCopy:
     """Assigns one view to another, a block at a time."""
 
@@ -140,9 +136,9 @@ class StridedCopy:
         if self.staging:
             scratch = Memory(np.empty(max(map(operator.mul, self.block, self.staging)), np.uint8))
         for starts, sizes in blocks_of(self.extents, self.block, numbers):
-            at = self.read_base + _dot(starts, read_strides)
+            at = self.read_base + distance(starts, read_strides)
             read = source.view(item, at, sizes, read_strides)
-            at = self.write_base + _dot(starts, write_strides)
+            at = self.write_base + distance(starts, write_strides)
             write = target.view(item, at, sizes, write_strides)
             if self.staging:
                 staged = scratch.view(item, 0, sizes, self.staging)
@@ -199,12 +195,11 @@ class TableCopy:
         if not self.gathers:
             piece = in_order_of(piece, piece.source)
         self.piece, self.width = piece, width
-        arrays = 6 + sum([atom.op != INDEX for atom in atoms_of((piece.source, piece.target))])
+        arrays = 6 + sum([atom.op != INDEX for atom in atoms_of(piece.values)])
         # Wide items gain nothing from the cache, and making each table takes time.
         nbytes = TABLE_WORK_BYTES if width > WIDEST_ITEM else BLOCK_BYTES
-        self.block = piece.block(
-            min(TABLE_ITEMS, TABLE_WORK_BYTES // (8 * arrays), nbytes // width)
-        )
+        items = min(TABLE_ITEMS, TABLE_WORK_BYTES // (8 * arrays), nbytes // width)
+        self.block = piece.block(items)
         self.reader, self.writer = [_Side(each, len(self.block), width) for each in piece.values]
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
@@ -243,15 +238,14 @@ class _Side:
         self.shifts = tuple([0 if k in self.irregular else s for k, s in enumerate(self.strides)])
 
     def view(self, memory: Memory, starts: Shape, sizes: Shape) -> Array:
-        at = self.base + _dot(starts, self.strides)
+        at = self.base + distance(starts, self.strides)
         return memory.view(self.item, at, sizes, self.strides)
 
     def table(self, memory: Memory, starts: Shape, sizes: Shape) -> tuple[Array, Array]:
         """A flat view, and where in it each of the block's items is."""
-        at = self.base + _dot(starts, self.shifts)
-        corner = tuple([start if k in self.irregular else 0 for k, start in enumerate(starts)])
+        at = self.base + distance(starts, self.shifts)
         kept = _short_table if math.prod(sizes) <= SHORT_TABLE_ITEMS else _long_table
-        table, lowest, span = kept(self.in_units, corner, sizes)
+        table, lowest, span = kept(self.in_units, corner_of(starts, self.irregular), sizes)
         return memory.view(self.item, at + lowest * self.unit, (span,), (self.unit,)), table
 
 
@@ -291,11 +285,8 @@ def prepare_conditional(piece: Piece, width: int) -> RunCopy | ListedCopy:
     for loop in sorted(range(len(piece.extents)), key=steps):
         runs = runs_along(piece, loop)
         is_strided = loop not in positions(irregular | uses_of_all(exprs_of(runs.rest)))
-        if (
-            is_strided
-            and runs.rest != piece.where
-            and piece.extents[loop] * width >= LONG_RUN_BYTES
-        ):
+        is_long = piece.extents[loop] * width >= LONG_RUN_BYTES
+        if is_strided and is_long and runs.rest != piece.where:
             return RunCopy(piece, width, runs)
     return ListedCopy(piece, width)
 
@@ -343,7 +334,7 @@ def _runs_in(piece: Piece, runs: Runs, starts: Shape, sizes: Shape) -> Array:
     is_kept = first < stop  # an empty run has no offsets that lie in the arrays
     rows = [axis.reshape(-1)[is_kept] for axis in np.broadcast_arrays(*rows)]
     rows[runs.loop] = first[is_kept]
-    return np.stack([*values_at([piece.source, piece.target], rows), (stop - first)[is_kept]])
+    return np.stack([*values_at(piece.values, rows), (stop - first)[is_kept]])
 
 
 class ListedCopy:
@@ -359,7 +350,7 @@ class ListedCopy:
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         items = max(1, BLOCK_BYTES // self.item.itemsize)
         for points in points_of(self.listed):
-            reads, writes = values_at([self.listed.source, self.listed.target], points)
+            reads, writes = values_at(self.listed.values, points)
             for at in range(0, reads.size, items):
                 read, picks = self._rows(source, reads[at : at + items], self.strides[0])
                 write, places = self._rows(target, writes[at : at + items], self.strides[1])
