@@ -40,7 +40,8 @@ def numbered(shape):
 def test_gather(name, traced):
     layout = READS[name]
     cells = numbered(layout.transformed_shape)
-    expected = np.broadcast_to(cells[cells_of(layout)], layout.shape)
+    read = tuple(axis.astype(int) for axis in cells_of(layout))
+    expected = np.broadcast_to(cells[read], layout.shape)
     assert_same(traced(layout.gather)(cells), expected)
 
 
