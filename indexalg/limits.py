@@ -5,6 +5,7 @@ MAX_TEXT_LENGTH = 100_000
 MAX_DEPTH = 256  # of nested operators
 MAX_TERMS = 2048  # in one sum, products multiplied out
 MAX_DEGREE = 64  # factors in one product
+MAX_NESTED_DEGREE = 1024  # the same, counting the products within its factors
 MAX_EXPONENT = 16  # on a base that is not a constant
 MAX_SHIFT = 1024
 MAX_INTEGER_BITS = 4096

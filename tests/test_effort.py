@@ -175,3 +175,16 @@ def test_a_question_lists_fewer_cells_than_a_move_does():
     probing = ia.Layout("i -> (i*i + i)//2 % 2**30", [2**30])
     with pytest.raises(ia.UndecidedError):
         _ = probing.is_injective
+
+
+def test_a_tower_of_powers_is_refused():
+    with pytest.raises(ia.IndexAlgError, match="degree above the limit"):
+        ia.prove("(" * 8 + "i" + "**8 // 3)" * 8 + " != 5", {"i": 1000})
+
+
+def test_a_claim_that_doubles_with_each_branch_is_counted():
+    text = "i"
+    for k in range(22):
+        text = f"((t{k} := {text}) // (j - {k}) if t{k} % 3 == 1 and j > {k} else t{k} + 1)"
+    with pytest.raises(ia.UndecidedError):
+        ia.prove(f"{text} >= 0", {"i": "n", "j": "n"})

@@ -7,7 +7,14 @@ from collections.abc import Callable, Sequence
 
 from indexalg.budget import spend
 from indexalg.expr.arithmetic import apply, branch, branch_test
-from indexalg.expr.conditions import FALSE, Claim, Comparison, conjunction, disjunction
+from indexalg.expr.conditions import (
+    FALSE,
+    Claim,
+    Comparison,
+    comparisons_in,
+    conjunction,
+    disjunction,
+)
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -146,6 +153,7 @@ def met_where(exprs: Sequence[Expr], own: Callable[[Atom], Claim]) -> Claim:
             taken = [conjunction([test, sides[0]]), conjunction([test.negated(), sides[1]])]
             either = sides[:1] if sides[0] == sides[1] else taken
             faults[atom] = disjunction([of_sums(atom.args[:2]), *either])
+            spend(20 * len(comparisons_in(faults[atom])))  # each branch may double it
         else:
             faults[atom] = disjunction([of_sums(atom.args), own(atom)])
     return of_sums(exprs)

@@ -121,10 +121,12 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     """
     arrays = [np.asarray(axis) for axis in point]
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
-    fits = all(max(-lo, hi) < 2**63 for lo, hi in ranges) and fits_int64(exprs, ranges)
+    reach = magnitude(Intervals.of_indices(ranges), exprs)
+    fits = reach.is_bounded and reach.fits(64) and all(max(-a, b) < 2**63 for a, b in ranges)
     sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
     passes = sum([1 + len(terms_of(each)) for each in sums])
     points = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))
+    points *= (1 + reach.largest.bit_length() // 512) ** 2  # for dividing long numbers
     spend(100 + passes * (10 + points // (_FIXED_WIDTH_PER_UNIT if fits else _EXACT_PER_UNIT)))
     if fits:
         return _run(exprs, [a.astype(np.int64, copy=False) for a in arrays], {})

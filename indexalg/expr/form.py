@@ -21,7 +21,7 @@ from typing import Final, TypeAlias
 from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.operators import DIV, INDEX, MOD, PRODUCT, SIZE, Kind, Operator
-from indexalg.limits import MAX_DEGREE, MAX_DEPTH, MAX_RANK, MAX_TERMS
+from indexalg.limits import MAX_DEGREE, MAX_DEPTH, MAX_NESTED_DEGREE, MAX_RANK, MAX_TERMS
 
 USES_SIZES: Final = 1  # bit 0 of `uses`; bit k + 1 stands for index k
 _NO_SIZES: frozenset[str] = frozenset()
@@ -272,8 +272,19 @@ def _product_atom(factors: tuple[Atom, ...]) -> Atom:
         return factors[0]
     if len(factors) > MAX_DEGREE:
         raise IndexAlgError(f"a product has more factors than the limit of {MAX_DEGREE}")
+    if sum([_degree(each) if each.args else 1 for each in factors]) > MAX_NESTED_DEGREE:
+        raise IndexAlgError(f"nested products have a degree above the limit of {MAX_NESTED_DEGREE}")
     ordered = tuple(sorted(factors, key=_digest))
     return _intern(ordered, Atom(PRODUCT, (), ordered))
+
+
+@functools.lru_cache(maxsize=4096)
+def _degree(atom: Atom) -> int:
+    """How many times as long as an index its value can be."""
+    if atom.factors:
+        return sum(map(_degree, atom.factors))
+    operands = atom.args[1:] if atom.op == MOD else atom.args
+    return max(map(_degree, [inner for each in operands for inner in terms_of(each)]), default=1)
 
 
 def monomial(factors: list[Atom] | tuple[Atom, ...], coefficient: int = 1) -> Expr:
@@ -430,6 +441,8 @@ def _collect(atoms: Iterable[Atom], found: dict[Atom, None]) -> None:
         if atom not in found:
             for arg in atom.args:
                 if not isinstance(arg, int):
+                    if len(arg.terms) > 4:  # a long operand takes time even if its atoms are shared
+                        spend(len(arg.terms))
                     _collect(arg.terms, found)
             if atom.factors:
                 _collect(atom.factors, found)
