@@ -56,6 +56,12 @@ def adopt_all(symbols: Symbols, others: Mapping[str, Sympy]) -> None:
         adopt(symbols, symbol)
 
 
+def joined_symbols(first: Symbols, second: Symbols) -> Symbols:
+    symbols = dict(first)
+    adopt_all(symbols, second)
+    return symbols
+
+
 def unique_names(wishes: Iterable[str], taken: Container[str]) -> tuple[str, ...]:
     """Python names as close to `wishes` as can be, none repeated and none in `taken`."""
     names: list[str] = []

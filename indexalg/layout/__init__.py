@@ -98,34 +98,29 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
             reader = Reader(formula.symbols)
             written, formula = formula, formula.with_declarations(reader, assume)
             extents = reader.shape(shape)
+            ranges = from_zero(extents)
             formula.check_rank(len(extents), "the shape")
             if has_sizes(extents):
-                check_is_box(formula.names, from_zero(extents))
+                check_is_box(formula.names, ranges)
             stored = () if where is None else read_where(where, formula.names, reader)
             is_tight = isinstance(transformed_shape, str) and transformed_shape.strip() == "tight"
             is_given = transformed_shape is not None and not is_tight
             allocated = reader.shape(transformed_shape) if is_given else None
             condition = reader.conditions(assume)
             axis_names = None if names is None else read_axis_names(names)
-            self._analysis = Analysis(
-                formula,
-                from_zero(extents),
-                condition,
-                reader.symbols,
-                allocated,
-                axis_names,
-                stored,
+            self._analysis = analysis = Analysis(
+                formula, ranges, condition, reader.symbols, allocated, axis_names, stored
             )
             self._words = None
             if bits is not None or codes is not None or type(word) is not str or word != "uint8":
                 self._words = read_words(bits, word, codes, rank=len(formula.outputs))
             if axis_names is not None:
-                check_axis_names(self._analysis)
+                check_axis_names(analysis)
             if allocated is not None:
-                check_allocation(self._analysis, allocated)
+                check_allocation(analysis, allocated)
             elif is_tight:
-                self._analysis.allocated = self._analysis.tight_shape()
-        if isinstance(index_map, IndexMap) and self._analysis.formula is written:
+                analysis.allocated = analysis.tight_shape()
+        if isinstance(index_map, IndexMap) and analysis.formula is written:
             self._map = index_map
 
     def bind(self, /, **sizes: ExprLike) -> Layout:

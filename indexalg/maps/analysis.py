@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,46 +53,35 @@ class Inverse(NamedTuple):
     padding: Claim  # over the indices of `formula`
 
 
+@dataclass(eq=False, repr=False)
 class Analysis:
-    """Nothing is worked out, or refused, until it is asked for.
+    """Nothing is worked out, or refused, until it is asked for. `replace` makes a fresh one."""
 
-    `allocated` is a transformed shape in place of the shape rule's, and `axis_names` name its axes.
-    Only the indices that meet `where` are stored.
-    """
-
+    formula: Formula
+    ranges: Sequence[Span]
+    condition: Sequence[Claim] = ()
+    symbols: Symbols = field(default_factory=dict)
+    allocated: tuple[Expr, ...] | None = None  # a transformed shape in place of the shape rule's
+    axis_names: tuple[str, ...] | None = None
+    where: Sequence[Claim] = ()  # only the indices that meet it are stored
     # The layout with declared tables that this one is an instance of, and the values that it took.
-    origin: tuple[Analysis, Mapping[Atom, Expr]] | None = None
+    origin: tuple[Analysis, Mapping[Atom, Expr]] | None = field(default=None, init=False)
 
-    def __init__(
-        self,
-        formula: Formula,
-        ranges: Sequence[Span],
-        condition: Sequence[Claim] = (),
-        symbols: Symbols | None = None,
-        allocated: tuple[Expr, ...] | None = None,
-        axis_names: tuple[str, ...] | None = None,
-        where: Sequence[Claim] = (),
-    ) -> None:
-        tables = declared_in(exprs_of(where)) if where else {}
-        taken = [*size_names(exprs_of(where)), *tables] if where else []
+    def __post_init__(self) -> None:
+        self.symbols = dict(self.symbols)
+        if self.formula.supplied is not None:
+            adopt_all(self.symbols, self.formula.supplied.symbols)
+        if not self.where:
+            return
+        tables = declared_in(exprs_of(self.where))
+        taken = [*size_names(exprs_of(self.where)), *tables]
         if tables:
-            where = with_peeks(where, formula.outputs, Scope({}))
-        if not set(formula.names).isdisjoint(taken):
-            formula = formula.with_names_apart_from(taken)  # in text, one name cannot be both
-        self.formula = formula
-        self.ranges = ranges
-        self.condition = condition
-        self.symbols = dict(symbols) if symbols else {}
-        self.allocated = allocated
-        self.axis_names = axis_names
-        self.where = where
-        if formula.supplied is not None:
-            adopt_all(self.symbols, formula.supplied.symbols)
+            self.where = with_peeks(self.where, self.formula.outputs, Scope({}))
+        if not set(self.formula.names).isdisjoint(taken):  # in text, one name cannot be both
+            self.formula = self.formula.with_names_apart_from(taken)
 
     def assuming(self, more: Sequence[Claim]) -> Analysis:
-        condition = [*self.condition, *more]
-        rest = self.symbols, self.allocated, self.axis_names, self.where
-        return Analysis(self.formula, self.ranges, condition, *rest)
+        return replace(self, condition=[*self.condition, *more])
 
     def refusals(self, is_budgeted: bool = True) -> Refusals:
         return Refusals(self.formula, self.ranges, None, is_budgeted)
@@ -199,8 +189,7 @@ class Analysis:
         """The transformed shape, unless the map needs it anyway, under the same assumptions."""
         if self.allocated is None:
             return None
-        rest = self.condition, self.symbols, None, None, self.where
-        plain = Analysis(self.formula, self.ranges, *rest)
+        plain = replace(self, allocated=None)
         with contextlib.suppress(IndexAlgError), self.refusals():
             if plain.assumptions == self.assumptions and plain.needed_shape == self.allocated:
                 return None
@@ -242,7 +231,7 @@ class Analysis:
     @lazy
     def inverse(self) -> Inverse:
         """The inverse and the padding, over the transformed shape."""
-        if self.origin is not None and self.origin[0].is_known_to_be_injective:
+        if self.origin is not None and self._is_injective_for_any_entries:
             general, values = self.origin
             if general.derivation.solution is not None:
                 formula, padding = general.inverse

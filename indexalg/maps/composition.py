@@ -15,7 +15,7 @@ from indexalg.expr.arithmetic import branch
 from indexalg.expr.conditions import conjunction
 from indexalg.expr.form import index, size, size_names
 from indexalg.expr.reader import Reader
-from indexalg.expr.symbols import Symbols, adopt_all
+from indexalg.expr.symbols import Symbols, joined_symbols
 from indexalg.expr.tables import declared_in
 from indexalg.inversion.derivation import inverse_of
 from indexalg.iterators.digits import as_digits
@@ -37,8 +37,7 @@ def simplified(analysis: Analysis) -> Formula:
 
 def continued(first: Analysis, formula: Formula) -> Analysis:
     """`formula` on the cells of `first`."""
-    symbols = dict(first.symbols)
-    adopt_all(symbols, formula.symbols)
+    symbols = joined_symbols(first.symbols, formula.symbols)
     second = Analysis(formula, from_zero(first.transformed_shape), first.condition, symbols)
     return keeping_sizes(second, [first])
 
@@ -47,8 +46,7 @@ def composed(first: Analysis, second: Analysis) -> Analysis:
     """One layout that packs as the two do in turn. `second` is on the cells of `first`."""
     if second.where:
         raise IndexAlgError("the next layout has where=; give that condition to the first layout")
-    symbols = dict(first.symbols)
-    adopt_all(symbols, second.symbols)
+    symbols = joined_symbols(first.symbols, second.symbols)
     known = {*first.condition, *first.domain.sizes.assumptions()}
     condition = [*first.condition, *[each for each in second.condition if each not in known]]
 
@@ -71,8 +69,7 @@ def difference_between(call: Refusals, second: Formula, assume: Any) -> Point | 
         raise IndexAlgError(
             f"the map has {len(first.outputs)} outputs, and the other {len(second.outputs)}"
         )
-    reader = Reader(first.symbols)
-    adopt_all(reader.symbols, second.symbols)
+    reader = Reader(joined_symbols(first.symbols, second.symbols))
     reader.declare(assume, declared_in(second.outputs).values())
     first, second = first.with_declarations(reader), second.with_declarations(reader)
     ranges: list[Span] = [(0, size(f"extent of {name}")) for name in first.names]
@@ -96,8 +93,7 @@ def are_equivalent(first: Analysis, second: Analysis) -> bool:
     shapes = [(*each.shape, *each.transformed_shape) for each in (first, second)]
     if (len(first.shape), len(shapes[0])) != (len(second.shape), len(shapes[1])):
         return False
-    symbols = dict(first.symbols)
-    adopt_all(symbols, second.symbols)
+    symbols = joined_symbols(first.symbols, second.symbols)
     condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
     sizes = list(map(size, {*first.size_names, *second.size_names}))
     box = Domain.of(first.ranges, sizes, symbols, condition)

@@ -20,6 +20,7 @@ from indexalg.expr.symbols import (
     Sympy,
     adopt_all,
     is_name,
+    joined_symbols,
     plain_symbol,
     symbol_for,
     unique_names,
@@ -145,8 +146,7 @@ class Formula(NamedTuple):
 
     def then(self, other: Formula) -> Formula:
         other.check_rank(len(self.outputs), "the result of the map before it")
-        symbols = dict(self.symbols)
-        adopt_all(symbols, other.symbols)
+        symbols = joined_symbols(self.symbols, other.symbols)
         outputs = substitute(other.outputs, for_indices(self.outputs))
         both = self.with_outputs(list(map(within_limits, outputs)), other.separators, symbols)
         supplied = self.supplied and other.supplied and other.supplied.then(self.supplied)
