@@ -7,6 +7,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import sympy
+
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, branch, shift_left, shift_right, within_limits
 from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
@@ -14,7 +16,7 @@ from indexalg.expr.form import Expr, size
 from indexalg.expr.from_sympy import Multiply
 from indexalg.expr.from_text import Binary
 from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR
-from indexalg.expr.symbols import name_of, unique_names
+from indexalg.expr.symbols import Symbols, name_of, plain_symbol, unique_names
 
 NODES = {
     DIV: "FloorDiv",
@@ -43,6 +45,24 @@ _JUNCTIONS = {
 }
 _DEFERRED = {"EqualOp": "EQ", "NotEqualOp": "NE"}  # what `==` and `!=` give in Python
 _TRUNCATING = {"Div": "truncdiv; use floordiv", "Mod": "truncmod; use floormod"}
+
+
+class Symbol(sympy.Symbol):  # type: ignore[misc]
+    """A `Var` that the caller cast up to `int64`, as a result holds no casts.
+
+    It passes for the plain symbol. sympy hashes and orders a node by the name of its class.
+    """
+
+    __slots__ = ()
+    __hash__ = sympy.Symbol.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Symbol):
+            other = plain_symbol(other.name)
+        return bool(plain_symbol(self.name) == other)
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        return new if self == old else None
 
 
 def tvm_kind(value: Any) -> str | None:
@@ -125,6 +145,12 @@ class TvmReader:
         raise IndexAlgError(
             f"indexalg cannot read TVM's {_TRUNCATING.get(kind, kind)}: {node!s:.200}"
         )
+
+    def note_widening(self, symbols: Symbols) -> None:
+        """If what was read has both types, have the results say so."""
+        if len(set(map(type_of, self.values)).intersection(_INDEX_TYPES)) > 1:
+            for name in self._variables:
+                symbols.setdefault(name, Symbol(name))
 
     def _branch(self, test: Any, then: Any, otherwise: Any) -> Expr:
         return branch(self.claim(test), self.expr(then), self.expr(otherwise))

@@ -109,7 +109,10 @@ class Reader:
         if isinstance(value, sympy.Basic):
             return SympyReader(self.symbols, self.indices, self._multiply).expr(value)
         if tvm_kind(value):
-            return TvmReader(self.variables, self.indices, self._multiply).expr(value)
+            tvm = TvmReader(self.variables, self.indices, self._multiply)
+            expr = tvm.expr(value)
+            tvm.note_widening(self.symbols)
+            return expr
         if isinstance(value, np.ndarray) and value.ndim == 0:
             return self.expr(value.item())
         if isinstance(value, float | np.floating):
@@ -157,7 +160,10 @@ class Reader:
         if isinstance(value, sympy.Basic):
             return SympyReader(self.symbols, self.indices).claim(value)
         if tvm_kind(value):
-            return TvmReader(self.variables, self.indices).claim(value)
+            tvm = TvmReader(self.variables, self.indices)
+            claim = tvm.claim(value)
+            tvm.note_widening(self.symbols)
+            return claim
         raise IndexAlgError(f"{quoted(value)} is no condition; write it as text or with sympy")
 
     def is_claim(self, value: Any) -> bool:

@@ -40,13 +40,14 @@ _QUERIES = (
     *("zero", "nonzero", "positive", "nonpositive", "negative", "nonnegative"),
     *("even", "odd", "prime", "composite"),
 )
+_NUMBERS = sympy.Integer, sympy.Float
 _CLAIMS = sympy.Rel, sympy.logic.boolalg.BooleanFunction
 
 Method = tuple[type, str]
 _TESTS: list[Method] = [
     *[(sympy.Expr, f"__{name}__") for name in ("eq", "hash", "bool", "index", "int")],
     *[(kind, "bit_length") for kind in (sympy.Symbol, sympy.Add, sympy.Mul)],
-    *[(sympy.Integer, f"__{name}__") for name in ("eq", "ne")],
+    *[(kind, f"__{name}__") for kind in _NUMBERS for name in ("eq", "ne")],
     *[(sympy.Expr, f"is_{query}") for query in _QUERIES],
     *[(kind, f"__{name}__") for kind in _CLAIMS for name in ("eq", "hash", "bool")],
 ]

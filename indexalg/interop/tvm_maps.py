@@ -17,6 +17,7 @@ from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, constant_of, index, lone_atom, size_atom, terms_of
 from indexalg.expr.from_text import clean, limited
 from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, is_tvm_claim, tvm_kind, type_of
+from indexalg.expr.from_tvm import Symbol as WidenedSymbol
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, IF_LESS, INDEX, POW2, SIZE
 from indexalg.expr.printing import ordered_terms
@@ -107,6 +108,7 @@ class _Writer:
         self._ranges: dict[str, tuple[Expr, Expr]] = {}
         self._new_sizes: dict[str, Any] = {}  # a map shares them with its inverse
         self._given_types: set[str] = set()
+        self._reach = _INT32  # of a `Var` of that type that has no range
         is_keyed = isinstance(variables, Mapping | Set)
         for each in variables if is_keyed else sequence(variables, "variables"):
             variable = each.value if tvm_kind(each) == "Cast" else each
@@ -130,9 +132,13 @@ class _Writer:
 
     def expr_or_claim(self, given: Any) -> Any:
         self._given_types.add(type_of(given))
-        if self._reader.is_claim(given):
-            return self._narrowest(_Nodes.claim, [self._reader.claim(given)])[0]
-        return self._narrowest(_Nodes.expr, [self._reader.expr(given)])[0]
+        is_claim = self._reader.is_claim(given)
+        value: Any = self._reader.claim(given) if is_claim else self._reader.expr(given)
+        if any(isinstance(each, WidenedSymbol) for each in self._reader.symbols.values()):
+            self._given_types.add("int64")
+        if not self._ranges:  # as in TVM, a `Var`'s type says how wide arithmetic on it must be
+            self._reach = 0, 1
+        return self._narrowest(_Nodes.claim if is_claim else _Nodes.expr, [value])[0]
 
     def _variable(self, name: str) -> Any:
         own = self._reader.variables
@@ -155,7 +161,7 @@ class _Writer:
         steps = _values_of_nodes(wide) if is_narrow or self._ranges else []
         if any(isinstance(end, int) and end not in _INT64 for end in self._ends(steps, {})):
             raise IndexAlgError("within these ranges, a step of the result may not fit 64 bits")
-        by_type = {size_atom(name): _INT32 for name in own if type_of(own[name]) == "int32"}
+        by_type = {size_atom(name): self._reach for name in own if type_of(own[name]) == "int32"}
         if is_narrow and all(_INT32[0] <= end <= _INT32[1] for end in self._ends(steps, by_type)):
             return in_type("int32")
         return wide
@@ -217,8 +223,8 @@ def to_tvm(index_map: Any, variables: Any = ()) -> Any:
             `i.astype("int64")` in place of `i` asks for a result in `int64`.
 
     Returns:
-        A `tvm.tirx.IndexMap`, or an expression. It is over `int32` if all of `variables` are and
-            no step can overflow within their ranges, and otherwise over `int64`.
+        A `tvm.tirx.IndexMap`, or an expression. It is over `int64` unless all of `variables` are
+            `int32`, nothing was cast up, and no step overflows within the ranges that are given.
 
     Raises:
         IndexAlgError: TVM is not installed, two of `variables` have one name, or there is a table,
@@ -228,8 +234,8 @@ def to_tvm(index_map: Any, variables: Any = ()) -> Any:
     [1, 2]
     >>> from tvm import tirx
     >>> i = tirx.Var("i", "int32")
-    >>> [str(to_tvm("4*i + 1", given).ty) for given in ([i], {i: 100})]
-    ['int64', 'int32']
+    >>> [str(to_tvm("4*i + 1", given).ty) for given in ([i], {i: 2**30})]
+    ['int32', 'int64']
     """
     writer = _Writer(variables)
     if _is_map(index_map):

@@ -162,8 +162,7 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
                 for name, value in before.sizes.items():
                     (values if type(value) is int else traced)[name] = value
             if not (tables or traced):
-                made = bound(analysis, values, reader.symbols)
-                return assembled(Layout, made, self._words, self._itemsize)
+                return self._viewed(bound(analysis, values, reader.symbols))
             is_traced = bool(traced) or any(map(library_tracing, tables.values()))
             # With a table at each step of a server, nothing may be derived for its numbers.
             numbers = {name: n for name, n in values.items() if type(n) is int and not is_traced}
@@ -282,6 +281,9 @@ class _Deferred(Layout):
     @lazy
     def _analysis(self) -> Analysis:
         return analysis_of(self._made)
+
+    def _viewed(self, view: Analysis) -> Any:
+        return self._made._viewed(view)  # noqa: SLF001
 
 
 def _is_plain_step(names: Sequence[str], sizes: dict[str, Any], tables: dict[str, Any]) -> bool:

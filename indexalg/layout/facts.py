@@ -242,9 +242,6 @@ class LayoutFacts:
         with self._analysis.refusals():
             return explain(self._analysis)
 
-    def _viewed(self: AnyLayout, view: Analysis) -> AnyLayout:
-        return assembled(type(self), view, self._words, self._itemsize)
-
     def _repr_latex_(self) -> str:
         with self._analysis.refusals():
             return rf"$\displaystyle {layout_latex(self._analysis)}$"

@@ -159,6 +159,7 @@ def test_a_hash_of_a_size_is_refused(make):
         lambda i: i.bit_length(),
         lambda i: N.bit_length(),
         lambda i: 1 if N.is_even else 0,
+        lambda i: 1 if sympy.Float(3) == N else 0,
         lambda i: sympy.Tuple(1, 2).count(N),
         lambda i: sympy.Dict({1: 5}).get(N, 0),
         lambda i, rest=N % 2: 1 if rest.is_zero else 0,

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import sympy
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
@@ -141,7 +142,7 @@ def test_a_pass_simplifies_with_its_own_variables(dtype):
     tvm.ir.assert_structural_equal(plain, j // 4)
     expr = (n * i + j) // 8 + tirx.Select(j < 8, (n * i + j) % n, -j)
     ranges = {i: tvm.ir.Range(1, 3), j: tirx.const(8)}
-    result = to_tvm(ia.simplify(expr, ranges, assume=[n % 8 == 0, n > 0]), {**ranges, n: None})
+    result = to_tvm(ia.simplify(expr, ranges, assume=[n % 8 == 0, n > 0]), [*ranges, n])
     assert str(result.ty) == dtype
     assert ia.simplify(result) == ia.simplify("i*(n//8) + j")
     for values in itertools.product((1, 2), (0, 7), (8, 24)):
@@ -182,7 +183,7 @@ def test_they_are_read_wherever_an_expression_is():
 
 def test_the_type_of_a_result():
     (i,), (n,) = variables("i"), variables("n", "int64")
-    tvm.ir.assert_structural_equal(to_tvm("i + 1", {i: 8}), i + 1)
+    tvm.ir.assert_structural_equal(to_tvm("i + 1", [i]), i + 1)
     tvm.ir.assert_structural_equal(to_tvm(i.astype("int64") // 4), i.astype("int64") // 4)
     assert str(to_tvm("i // 4", [i.astype("int64")]).ty) == "int64"
     tvm.ir.assert_structural_equal(to_tvm("i // n", [i, n]), i // n)
@@ -207,13 +208,24 @@ def test_the_type_of_a_result():
         (lambda i, j, n: (i - j) * n < 5, (2**16, 2**16 - 1, 2**15)),
     ],
 )
-@pytest.mark.parametrize("has_ranges", [False, True])
-def test_a_result_does_not_wrap_where_its_source_did_not(function, point, has_ranges):
+def test_a_result_does_not_wrap_where_its_source_did_not(function, point):
     point = dict(zip(variables("i j n"), point))
     ranges = {var: range(min(x, 0), x + 1) for var, x in point.items()}
-    given, expr = ranges if has_ranges else list(point), function(*point)
-    for result in (to_tvm(expr, given), to_tvm(ia.simplify(expr, ranges), given)):
-        assert value(result, point) == value(expr, point)
+    expr = function(*point)
+    for listed in [ranges, list(point)] if "int64" in str(expr) else [ranges]:
+        for result in (to_tvm(expr, listed), to_tvm(ia.simplify(expr, ranges), listed)):
+            assert value(result, point) == value(expr, point)
+
+
+def test_the_result_of_a_widened_expression_is_in_plain_symbols():
+    i, j, n = variables("i j n")
+    result = ia.simplify((i.astype("int64") * n * 4 + j) // 4, {i: n, j: 4})
+    plain = sympy.Symbol("i") * sympy.Symbol("n")
+    assert (result, hash(result), str(result)) == (plain, hash(plain), "i*n")
+    assert result.subs({"i": 3, "n": 5}) == sympy.lambdify(sympy.symbols("i n"), result)(3, 5) == 15
+    assert result - plain == 0
+    assert str(to_tvm(result, [i, n]).ty) == "int64"
+    assert str(to_tvm(ia.simplify((i * n * 4 + j) // 4, {i: n, j: 4}), [i, n]).ty) == "int32"
 
 
 def test_a_map_is_widened_like_an_expression():

@@ -189,3 +189,18 @@ def test_a_range_takes_values_for_its_sizes():
         ia.Range(2, 5),
         ia.Range(0, 4),
     ]
+
+
+def test_a_layout_that_was_bound_under_torch_compile_has_views():
+    import torch
+
+    layout, kept = ia.Layout("i, j -> j, i", ["n", "m"]), []
+
+    @torch.compile(backend="eager")
+    def step(x):
+        kept.append(layout.bind(n=3))
+        return x + 1
+
+    step(x := torch.arange(6).reshape(3, 2))
+    assert kept[0].bind(m=2).pack(x).tolist() == x.T.tolist()
+    assert kept[0].transpose().pack(x.T).tolist() == x.T.tolist()
