@@ -22,6 +22,7 @@ _C = TypeVar("_C", bound="PublicCall")
 
 class _Work(threading.local):
     left: int | None = None  # between calls, nothing is counted
+    spare: int = 0  # what attempts that are extra may still get back
 
 
 _WORK = _Work()
@@ -46,7 +47,7 @@ class PublicCall:
     def __enter__(self: _C) -> _C:
         self._has_opened = self._is_budgeted and _WORK.left is None
         if self._has_opened:
-            _WORK.left = MAX_WORK
+            _WORK.left, _WORK.spare = MAX_WORK, MAX_WORK // 2
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -108,12 +109,16 @@ def depth_limited(function: Callable[_P, _T]) -> Callable[_P, _T]:
 def attempt(share: float, is_extra: bool = False) -> Iterator[None]:
     """For one of several ways to an answer. It ends once it has used that share of the rest.
 
-    Work that `is_extra` is not taken from the ways that follow.
+    Work that `is_extra` is not taken from the ways that follow, until it adds up to half a
+    budget. Even then it leaves them half.
     """
-    if (before := _WORK.left) is None:
+    if _WORK.left is None:
         yield
         return
-    kept = int(max(before, 0) * (1 - share))
+    before = max(_WORK.left, 0)
+    kept = int(before * (1 - share))
+    if is_extra and share > 1 / 2:
+        kept = max(kept, before // 2 - _WORK.spare)
     _WORK.left = before - kept
     try:
         yield
@@ -121,4 +126,20 @@ def attempt(share: float, is_extra: bool = False) -> Iterator[None]:
         if not kept:
             raise
     finally:
-        _WORK.left = before if is_extra else max(_WORK.left, 0) + kept
+        _WORK.left = max(_WORK.left, 0) + kept
+        refund = min(before - _WORK.left, _WORK.spare) if is_extra else 0
+        _WORK.left, _WORK.spare = _WORK.left + refund, _WORK.spare - refund
+
+
+@contextlib.contextmanager
+def where_defined() -> Iterator[None]:
+    """Skip the rest of a block that meets a value which does not exist, such as `x // 0`.
+
+    Unlike `contextlib.suppress`, it does not hide that the budget is used up.
+    """
+    try:
+        yield
+    except OutOfBudgetError:
+        raise
+    except IndexAlgError:
+        pass

@@ -12,9 +12,12 @@ from indexalg import budget
 from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove import smt
 from indexalg.algebra.prove.linear_systems import projected
+from indexalg.algebra.prove.scope import Scope
 from indexalg.expr import operands
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import index
+from indexalg.expr.operators import POW2
 
 
 def test_a_call_that_uses_up_its_budget_is_undecided_and_can_be_repeated(monkeypatch):
@@ -188,3 +191,41 @@ def test_a_claim_that_doubles_with_each_branch_is_counted():
         text = f"((t{k} := {text}) // (j - {k}) if t{k} % 3 == 1 and j > {k} else t{k} + 1)"
     with pytest.raises(ia.UndecidedError):
         ia.prove(f"{text} >= 0", {"i": "n", "j": "n"})
+
+
+@pytest.mark.parametrize("share", [1 / 4, 1 / 2, 0.99])
+def test_extra_attempts_add_up_to_half_a_budget(share):
+    spent = 0
+    with budget.PublicCall():
+        for _ in range(100):
+            with budget.attempt(share, is_extra=True):
+                while True:
+                    budget.spend(100)
+                    spent += 100
+            if spent < budget.MAX_WORK / 2:
+                assert budget.affordable(budget.MAX_WORK) == budget.MAX_WORK
+            if budget.affordable(1000) < 1000:
+                break
+    assert 1.4 * budget.MAX_WORK < spent <= 1.5 * budget.MAX_WORK
+
+
+def test_long_numbers_in_an_elimination_count_for_more():
+    def work(factor):
+        x, y, spent = index(0), index(1), []
+        rows = [Comparison(factor * x + y - factor), Comparison(y - (factor + 1) * x + factor)]
+        projected(rows, [y.atom], spent.append)
+        return sum(spent)
+
+    assert work(3**2000) > 10 * work(3)
+
+
+def test_writing_a_problem_for_z3_is_counted(monkeypatch):
+    import z3
+
+    built, choice = [], z3.If
+    monkeypatch.setattr(z3, "If", lambda *given: built.append(1) or choice(*given))
+    monkeypatch.setattr(budget, "MAX_WORK", 100_000)
+    shifts = sum([apply(POW2, index(k)) for k in range(20)])
+    with pytest.raises(ia.UndecidedError), budget.PublicCall():
+        smt.ask_z3(Scope.of_shape([1000] * 20), Comparison(shifts - 77, "=="))
+    assert len(built) < 1000

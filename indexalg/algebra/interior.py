@@ -15,7 +15,7 @@ import numpy as np
 
 from indexalg.algebra.domain.deciding import find_witness, is_proved
 from indexalg.algebra.domain.domain import Domain
-from indexalg.algebra.domain.sizes import Sizes, Span
+from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.prove.guards import plainer, pruned, simplest
 from indexalg.algebra.prove.predicates import bound_on
 from indexalg.algebra.prove.scope import Scope
@@ -103,7 +103,7 @@ def _where_filled(domain: Domain, claim: Claim, position: int) -> Span:
     filled = [Comparison(n - 1) for n in others if not sizes.scope.proves(n - 1)]
     if not filled:
         return _from_corners(domain, claim, position)
-    fewer = Sizes(sizes.limits, [*sizes.condition, *filled])
+    fewer = sizes.extended(claims=filled)
     span = _from_corners(Domain(domain.starts, domain.stops, fewer, domain.where), claim, position)
     own = domain.starts[position], domain.stops[position]
     start, stop = (branch(conjunction(filled), *ends) for ends in zip(span, own))

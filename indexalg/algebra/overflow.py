@@ -13,7 +13,6 @@ import sympy
 
 from indexalg.algebra.domain.deciding import Witness, find_witness
 from indexalg.algebra.domain.domain import Domain
-from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.question import NO_RANGES, Question
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import budgeted
@@ -88,7 +87,7 @@ def _witness(domain: Domain, in_inputs: Claim, in_results: Claim) -> Witness | N
         # A search tries small sizes, and a product of many overflows only near their caps.
         caps = [(atom, sizes.scope.atom_interval(atom)[1]) for atom in sizes.limits]
         capped = [Comparison(atom.form - cap, "==") for atom, cap in caps if isinstance(cap, int)]
-        largest = Sizes(sizes.limits, [*sizes.condition, *capped], sizes.nonempty)
+        largest = sizes.extended(claims=capped)
         witness = find_witness(domain, in_inputs) or find_witness(
             Domain(domain.starts, domain.stops, largest, where), in_results
         )

@@ -157,7 +157,7 @@ def repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
         return None
     if not columns:
         return 0, 1
-    spend(count * len(columns) // 8)  # for sorting
+    spend(sum([2 * count if c.dtype == object else count // 8 for c in columns]))  # for sorting
     keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
     order = np.lexsort(keys)
     repeats = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])

@@ -14,7 +14,7 @@ from typing import cast
 from indexalg.algebra.domain.counting import count_where
 from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain, from_zero
-from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors
+from indexalg.algebra.domain.sizes import Span, sized_divisors
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.polynomials import exact_quotient
@@ -106,7 +106,7 @@ def _spans_when_empty(outputs: Sequence[Expr], domain: Domain) -> list[Span]:
     """What the formulas for a symbolic extent give at 0."""
     stand_in = size_atom(_EMPTY_EXTENT)
     stops = [a + size(_EMPTY_EXTENT) if a == b else b for a, b in zip(domain.starts, domain.stops)]
-    allowed = Sizes({**domain.sizes.limits, stand_in: (1, None)}, domain.sizes.condition)
+    allowed = domain.sizes.extended({stand_in: (1, None)})
     symbolic = Domain(domain.starts, stops, allowed)
     rule, sizes = ShapeRule(symbolic), domain.sizes.scope
     spans: list[Span] = []

@@ -16,6 +16,8 @@ from indexalg.expr.conditions import FALSE, Comparison
 from indexalg.expr.form import Atom, Expr, Form, from_terms
 from indexalg.limits import MAX_INEQUALITIES
 
+_LONG_NUMBER = 1024  # bits; past that, arithmetic takes longer than the steps around it
+
 
 class Candidate(NamedTuple):
     values: dict[Atom, int]  # an atom that is missing is 0
@@ -85,7 +87,7 @@ class _System:
             if expr < 0:
                 raise _ContradictionError
             return
-        self._spend(3 + len(expr.terms))
+        self._spend((3 + len(expr.terms)) * (1 + expr.const.bit_length() // _LONG_NUMBER) ** 2)
         expr = scaled_down(expr, content(expr))
         key = frozenset(expr.terms.items())
         if key in self.rows and self.rows[key].expr.const <= expr.const:

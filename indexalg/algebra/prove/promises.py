@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from indexalg.algebra.simplify.knowledge import Knowledge
-from indexalg.budget import OutOfBudgetError, spend
-from indexalg.errors import IndexAlgError
+from indexalg.budget import spend, where_defined
 from indexalg.expr.arithmetic import apply, substituted
 from indexalg.expr.branches import is_piecewise, met_where, operands_outside, sides_with_tests
 from indexalg.expr.conditions import (
@@ -211,14 +210,11 @@ def drawn(table: Table, sizes: Mapping[str, int], rng: random.Random) -> Any:
 
 
 def _extents_at(table: Table, sizes: Mapping[str, int]) -> tuple[Position, int | None] | None:
-    try:
+    """The shape and the bound of a table that is small enough to write out."""
+    with where_defined():
         values = evaluate(table.exprs, (), sizes)
-    except OutOfBudgetError:
-        raise
-    except IndexAlgError:
-        return None  # an extent divides by zero
-    shape, below = values[: len(table.shape)], values[len(table.shape) :]
-    if min(shape) < 1 or math.prod(shape) > MAX_EXAMPLE_ENTRIES:
-        return None
-    spend(math.prod(shape) // 4)
-    return shape, below[0] if below else None
+        shape, below = values[: len(table.shape)], values[len(table.shape) :]
+        if min(shape) >= 1 and math.prod(shape) <= MAX_EXAMPLE_ENTRIES:
+            spend(50 + math.prod(shape))
+            return shape, below[0] if below else None
+    return None

@@ -24,7 +24,7 @@ from indexalg.budget import affordable, spend
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of
-from indexalg.expr.form import Atom, Expr, atoms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
 from indexalg.expr.intervals import Interval, is_finite
 from indexalg.expr.operators import AND, DIV, ISQRT, MOD, OR, XOR
 from indexalg.limits import (
@@ -38,6 +38,7 @@ from indexalg.limits import (
 
 _BITWISE = {XOR: operator.xor, OR: operator.or_, AND: operator.and_}
 _RESOURCES_PER_UNIT = 5  # of z3, which take about as long as one unit of the budget
+_UNITS_PER_SOLVER, _UNITS_PER_TERM = 5000, 150  # for the calls that set a problem up
 
 
 def installed_z3() -> ModuleType | None:
@@ -93,11 +94,11 @@ def _check_within_budget(solver: Any) -> Any:
     allowed = max(affordable(MAX_SMT_WORK // _RESOURCES_PER_UNIT), 1)
     solver.set("rlimit", allowed * _RESOURCES_PER_UNIT)
     seconds = MAX_SMT_SECONDS * allowed * _RESOURCES_PER_UNIT / MAX_SMT_WORK
-    deadline, is_done = time.process_time() + seconds, threading.Event()
+    start, is_done = time.process_time(), threading.Event()
 
     def watch() -> None:  # z3's own timeout would count the time that other programs take
         while not is_done.wait(0.05):
-            if time.process_time() > deadline:
+            if time.process_time() - start > seconds:
                 solver.interrupt()
 
     threading.Thread(target=watch, daemon=True).start()
@@ -106,7 +107,9 @@ def _check_within_budget(solver: Any) -> Any:
     finally:
         is_done.set()
     used = solver.statistics().get_key_value("rlimit count") // _RESOURCES_PER_UNIT
-    spend(affordable(MAX_WORK if time.process_time() > deadline else used))
+    # Time counts only in whole tenths of a second, so that it has no say in a usual claim.
+    timed = math.floor(10 * (taken := time.process_time() - start)) / 10 / seconds * allowed
+    spend(affordable(MAX_WORK if taken > seconds else max(used, int(timed))))
     return verdict
 
 
@@ -114,6 +117,7 @@ class _Terms:
     """Atoms as z3's integers or, given a `width` at which nothing overflows, as its bit vectors."""
 
     def __init__(self, z3: Any, scope: Scope, width: int | None) -> None:
+        spend(_UNITS_PER_SOLVER)
         self.context = z3.Context()  # of its own, as z3's default is not safe for threads
         self.facts: list[Any] = []
         self._z3 = z3
@@ -132,6 +136,7 @@ class _Terms:
         return (self._z3.And if claim.word == "and" else self._z3.Or)(*map(self.claim, claim.parts))
 
     def _sum(self, expr: Expr) -> Any:
+        spend(_UNITS_PER_TERM * (1 + len(terms_of(expr))))
         if isinstance(expr, int):
             return self._sort.cast(expr)
         terms = [self._terms[atom] * k for atom, k in expr.terms.items()]
