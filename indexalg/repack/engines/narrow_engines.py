@@ -41,7 +41,7 @@ from indexalg.repack.engines.kernel_source import (
 from indexalg.repack.engines.numpy_engine import StridedCopy, prepare
 from indexalg.repack.plan import Piece, corner_of, distance, in_writing_order, plan
 
-TABLE_ENTRIES = 1 << 18  # the most for one block, if each of its elements had a byte to itself
+TABLE_ENTRIES = 1 << 18  # for one block, if each of its elements had a byte to itself
 KEPT_TABLES = 64  # of 1 MiB at most; the layers of a model take turns, and each shape has a few
 MOST_OVERHEAD = 2  # of a strided copy of bytes that is still faster than a lookup
 
@@ -168,19 +168,18 @@ class NarrowCopy:
     def __init__(self, piece: Piece, source: Coding, target: Coding) -> None:
         piece = in_writing_order(piece)
         self.codings, self.irregular = (source, target), piece.irregular_loops
-        self.piece = piece.without_bases()
-        self.sides = list(zip(piece.bases, piece.regular_strides))
-        items, tile = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step)), math.prod(piece.tile)
-        self.move_of = _repeated_move if tile <= items else _passing_move
-        # A table of half the size stays in the second-level cache beside its block.
-        self.block = piece.block(items // 2 if tile <= items // 2 else items)
+        self.extents, self.sides = piece.extents, list(zip(piece.bases, piece.regular_strides))
+        self.offsets = piece.without_bases()._replace(extents=())  # so other shapes share tables
+        items = TABLE_ENTRIES // max(2, 8 // math.gcd(8, target.step))
+        self.move_of = _repeated_move if math.prod(piece.tile) <= items else _passing_move
+        self.block = piece.block(items)
 
     def __call__(self, source: Memory, target: Memory, threads: int) -> None:
         """On one thread: blocks may share a byte, and the calls are too short to gain from more."""
-        for starts, sizes in blocks_of(self.piece.extents, self.block):
+        for starts, sizes in blocks_of(self.extents, self.block):
             read, write = [base + distance(starts, strides) for base, strides in self.sides]
             corner = corner_of(starts, self.irregular)
-            move = self.move_of(self.piece, corner, sizes, (read & 7, write & 7), self.codings)
+            move = self.move_of(self.offsets, corner, sizes, (read & 7, write & 7), self.codings)
             if move is not None:
                 move.run(source, read >> 3, target, write >> 3)
 
