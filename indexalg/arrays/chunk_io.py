@@ -218,10 +218,8 @@ def _place_of(array: Any) -> object:
     store = _store_of(array)
     if (folder := _folder_of(array)) is not None:
         # A copy that is made of links shares this file too.
-        found = [
-            each.stat() for each in (folder / "zarr.json", folder / ".zarray") if each.exists()
-        ]
-        return (found[0].st_dev, found[0].st_ino) if found else None
+        headers = [each for each in (folder / "zarr.json", folder / ".zarray") if each.exists()]
+        return (headers[0].stat().st_dev, headers[0].stat().st_ino) if headers else None
     kind = type(store).__name__
     if kind == "FsspecStore":  # a cache or an overlay stands for some other file system
         is_direct = not any(hasattr(store.fs, name) for name in ("sync_fs", "fs", "fss"))

@@ -98,8 +98,8 @@ def element_type(dtype: Any) -> ElementType:
     item, lanes = (match[1], int(match[2])) if match else (name, 1)
     if not lanes:
         raise IndexAlgError(f"the dtype {name} has no lanes")
-    made = _extra_type(item, written.removesuffix(name)) or _from_numpy(item)
-    return made._replace(lanes=made.lanes * lanes)
+    element = _extra_type(item, written.removesuffix(name)) or _from_numpy(item)
+    return element._replace(lanes=element.lanes * lanes)
 
 
 def _extra_type(name: str, prefix: str) -> ElementType | None:
@@ -132,10 +132,9 @@ def _from_numpy(given: Any) -> ElementType:
     item = dtype.base
     if item.type is np.record:  # that of a recarray, which lies in memory as any other
         item = np.dtype((np.void, item))
-    made = _extra_type(str(item), "ml_dtypes.")
-    if made is None:
-        made = ElementType(str(item), item.itemsize, item.alignment, item)
-    return made._replace(lanes=dtype.itemsize // item.itemsize)
+    plain = ElementType(str(item), item.itemsize, item.alignment, item)
+    element = _extra_type(str(item), "ml_dtypes.") or plain
+    return element._replace(lanes=dtype.itemsize // item.itemsize)
 
 
 _Array = np.ndarray[Any, Any]
@@ -183,8 +182,8 @@ def _cast(values: Any, dtype: np.dtype[Any]) -> _Array:
         return _cast_times(given, dtype)
     if dtype.kind in "SUT" or dtype.type is np.void:
         held = np.array(values, dtype)
-        kept = np.array(values, dtype.kind)  # with a length that fits
-        return _unless_lost(given, held, (held == kept) | (held != held))
+        whole = np.array(values, dtype.kind)  # with a length that fits
+        return _unless_lost(given, held, (held == whole) | (held != held))
     return _cast_numbers(given, lambda array: array.astype(dtype), dtype.kind == "c")
 
 
@@ -278,9 +277,8 @@ def _for_torch(values: Any, dtype: Any) -> Any:
         return as_integers(library_of(values).resolved(values)).to("cpu", copy=True).view(dtype)
     values = library_of(values).as_python(values)
     if not (dtype.is_floating_point or dtype.is_complex):
-        return torch.from_numpy(_cast_integers(values, str(dtype).removeprefix("torch."))).view(
-            dtype
-        )
+        integers = _cast_integers(values, str(dtype).removeprefix("torch."))
+        return torch.from_numpy(integers).view(dtype)
     wide = np.dtype(complex if dtype.is_complex else float)
 
     def rounded(array: _Array) -> Any:

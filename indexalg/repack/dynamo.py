@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from indexalg.arrays.library import dtype_name
 from indexalg.errors import IndexAlgError
-from indexalg.repack.arguments import empty_of
+from indexalg.repack.driver import empty_of
 
 # A graph can hold only plain values, so it names a layout by its `id`.
 _LAYOUTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -28,8 +28,8 @@ from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, points_of, values_at
 from indexalg.nests.nest import Nest
 from indexalg.repack import driver
-from indexalg.repack.arguments import Padding, is_plain_out
 from indexalg.repack.backends import backend_for
+from indexalg.repack.driver import Padding, is_plain_out
 from indexalg.repack.placement import Placement, cell_copy, ends_of, has_blanks
 from indexalg.repack.run_time import (
     Binding,
@@ -149,7 +149,7 @@ class Repacker:
             return self
         formulas = shapes.formulas(self._analysis, self._words)
         with self._analysis.refusals():
-            actual = [(library_tracing(n) or NUMPY).pinned_size(n) for n in shapes.extents]
+            actual = [n if type(n) is int else _pinned_size(n) for n in shapes.extents]
             sizes = solve_sizes(formulas, actual, self._analysis.domain.sizes)
             if not can_match(formulas, actual, sizes):
                 wanted = tuple_text(formulas)
@@ -191,6 +191,10 @@ class Repacker:
     def _transfer(self, what: str) -> Transfer:
         ends = ends_of(what, self._gathered if what == "gather" else self._stored)
         return self._transfers.setdefault(what, transfer(*ends, _PAD_NAMES[what]))
+
+
+def _pinned_size(size: Any) -> int:
+    return (library_tracing(size) or NUMPY).pinned_size(size)
 
 
 def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:

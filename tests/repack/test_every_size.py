@@ -371,6 +371,16 @@ def test_a_graph_fails_on_a_broken_promise_and_writes_nothing(entry, message):
     assert checked.call(*serving_step(3, 5, 0)[:3])[0].get() is None
 
 
+def test_exported_words_show_a_broken_promise():
+    rows = ia.table("rows", shape=("n",), below="n", distinct=True)
+    layout = ia.Layout(lambda i, j: [rows[i], j], ("n", 2), bits=4)
+    x = np.array([[1, 2], [3, 4]]).astype(jax.numpy.uint4)
+    function = jax.jit(lambda x, table: layout.bind(rows=table).pack(x))
+    pack = jax.export.export(function)(x, np.int32([1, 0])).call
+    assert pack(x, np.int32([1, 0])).tolist() == [[0x43], [0x21]]
+    assert pack(x, np.int32([1, 1])).tolist() == [[255], [255]]
+
+
 def test_a_graph_checks_what_is_assumed_of_entries_and_takes_an_empty_batch():
     options = {"where": RAGGED.where, "transformed_shape": ["T"]}
     batch = ia.Layout(RAGGED, RAGGED.shape, assume=[STARTS, "starts[0] == 0"], **options)

@@ -87,6 +87,18 @@ def test_a_gradient_that_out_would_lose_is_refused(engine):
         assert SWIZZLE.pack(x, pad, out=out, engine=engine).tolist() == PACKED.tolist()
 
 
+def test_a_compiled_write_to_out_refuses_to_lose_a_gradient():
+    x, out = torch.tensor(X, requires_grad=True), torch.zeros(6, 8, dtype=torch.float64)
+    torch.compiler.reset()
+    write = torch.compile(lambda x, out: SWIZZLE.pack(x, -1, out=out), backend="eager")
+    with pytest.raises(ia.IndexAlgError, match="records no gradient"):
+        write(x, out)
+    with pytest.raises(ia.IndexAlgError, match="out requires a gradient"):
+        write(x.detach(), out.clone().requires_grad_())
+    with torch.no_grad():
+        assert write(x, out).tolist() == PACKED.tolist()
+
+
 def test_inference_mode():
     with torch.inference_mode():
         assert ia.Layout("i -> 1 - i", (2,)).pack(torch.arange(2)).tolist() == [1, 0]

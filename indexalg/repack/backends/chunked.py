@@ -33,10 +33,9 @@ from indexalg.nests.nest import Nest, all_loops, row_major
 from indexalg.regions import Region, image, preimage
 from indexalg.regions.mapping import restricted
 from indexalg.regions.slices import intersection
-from indexalg.repack.arguments import ZERO, Padding, check_shape
 from indexalg.repack.backends.host import HOST, HOST_WORDS
 from indexalg.repack.codings import PLAIN, Coding, item_coding, span_of, values_of
-from indexalg.repack.driver import Backend, Call, Functional
+from indexalg.repack.driver import ZERO, Backend, Call, Functional, Padding, check_shape
 from indexalg.repack.engines import copy_items
 from indexalg.repack.placement import Placement, cell_copy
 
@@ -85,14 +84,14 @@ class Chunked(Functional):
         chunk = _rounded_up(chunk, _cells_in_unit(call)) or chunk
         chunks = da.core.normalize_chunks(chunk, writing.array_shape)
         written, name = ChunkGrid.of(chunks), f"repack-{uuid.uuid4().hex}"
-        kept = [] if before is None else [before.rechunk(chunks)]
+        earlier = [] if before is None else [before.rechunk(chunks)]
         tasks = {}
         for target, inputs in _inputs(call, read, written).items():
             parts, blocks = [part for part, _ in inputs], [block for _, block in inputs]
             task = ChunkTask(writing, source.dtype, pad, written.window(target), parts, call.engine)
-            held = TaskRef((kept[0].name, *target)) if kept else None
+            held = TaskRef((earlier[0].name, *target)) if earlier else None
             tasks[(name, *target)] = Task((name, *target), task, held, *blocks)
-        graph = HighLevelGraph.from_collections(name, tasks, [source, *kept])
+        graph = HighLevelGraph.from_collections(name, tasks, [source, *earlier])
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
 
     def unfolded(self, words: Any, placement: Placement, coding: Coding, like: Any) -> Any:

@@ -20,10 +20,9 @@ from indexalg.arrays.views import JAX, NUMPY, TORCH, library_of
 from indexalg.errors import IndexAlgError
 from indexalg.maps.program import as_inputs
 from indexalg.maps.table_binding import keeps_promises
-from indexalg.repack.arguments import Padding, empty_of
 from indexalg.repack.backends.steps import steps_between
 from indexalg.repack.codings import PLAIN, Coding, check_fits, item_coding, recoded
-from indexalg.repack.driver import Call, Functional
+from indexalg.repack.driver import Call, Functional, Inputs, Padding, empty_of
 from indexalg.repack.padding import padding_indices
 from indexalg.repack.placement import Placement, Rows
 from indexalg.repack.threads import on_own_thread
@@ -39,7 +38,11 @@ class Graph(Functional):
     def run(self, call: Call) -> Any:
         try:
             with self.library.recording():
-                return super().run(call._replace(source=self._adopted(call)))
+                call = call._replace(source=self._adopted(call), inputs=self._checked(call))
+                result, is_kept = super().run(call), call.inputs.is_kept
+                if is_kept is not None and call.writing.words:  # a narrow code cannot show it
+                    return self.library.spoiled_unless(is_kept, result)
+                return result
         except (RuntimeError, TypeError) as error:  # such as a subclass that lacks an operation
             if self.library.is_out_of_memory(error):
                 raise
@@ -54,6 +57,14 @@ class Graph(Functional):
             return library.pinned(source)
         like = empty_of(dtype_name(source), call.out) if call.codings else call.out
         return _constant(library, lambda: library.from_numpy(source, like), like)
+
+    def _checked(self, call: Call) -> Inputs:
+        values, declared, _ = call.inputs
+        if declared is None:
+            return call.inputs
+        arrays = as_inputs(values, self.library, call.like)
+        is_kept = keeps_promises(declared, call.reading.shape, arrays, self.library, call.like)
+        return Inputs(values, is_kept=is_kept)
 
     def store(self, call: Call, result: Any) -> None:
         self.library.write(call.out, result)
@@ -136,11 +147,8 @@ class _ByIndices:
 
     def __init__(self, library: TracingLibrary, call: Call) -> None:
         self.library, self.call, self.xp = library, call, library.module
-        values, declared = call.inputs
-        self.values, self.is_kept = as_inputs(values, library, call.like), None
-        if declared is not None:
-            shape = call.reading.shape
-            self.is_kept = keeps_promises(declared, shape, self.values, library, call.like)
+        self.values = as_inputs(call.inputs.values, library, call.like)
+        self.is_kept = call.inputs.is_kept
 
     def moved(self, before: Any) -> Any:
         library, call = self.library, self.call

@@ -244,8 +244,8 @@ class _Side:
     def table(self, memory: Memory, starts: Shape, sizes: Shape) -> tuple[Array, Array]:
         """A flat view, and where in it each of the block's items is."""
         at = self.base + distance(starts, self.shifts)
-        kept = _short_table if math.prod(sizes) <= SHORT_TABLE_ITEMS else _long_table
-        table, lowest, span = kept(self.in_units, corner_of(starts, self.irregular), sizes)
+        table_of = _short_table if math.prod(sizes) <= SHORT_TABLE_ITEMS else _long_table
+        table, lowest, span = table_of(self.in_units, corner_of(starts, self.irregular), sizes)
         return memory.view(self.item, at + lowest * self.unit, (span,), (self.unit,)), table
 
 
