@@ -1,12 +1,11 @@
 """A thread layout as arrays: the index that each `(thread, value)` holds, and where that lies.
 
 From those follow how wide a vector can be, and how much of what it fetches a warp uses.
-docs/threads.md gives the source of each entry of `DEVICES`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -27,71 +26,8 @@ SECTOR_BYTES = 32  # what global memory moves at once
 ACCESS_BYTES = (1, 2, 4, 8, 16)  # what one instruction can move for a lane in shared memory
 IDLE = -1  # in place of an offset, where `where=` leaves a thread's value out
 
-Groups = Sequence[Sequence[int]]
+Groups = Sequence[Sequence[int]]  # of the lanes of a warp
 ItemSize = int | float | Fraction  # in bytes
-
-
-class Device(NamedTuple):
-    banks: int
-    bank_bytes: int
-    groups: Mapping[int, Groups]  # of the lanes of a warp, for each width of an access in bytes
-
-    @property
-    def line_bytes(self) -> int:
-        """A line of memory has one word in each bank."""
-        return self.banks * self.bank_bytes
-
-    @property
-    def bank_bits(self) -> int:
-        return 8 * self.bank_bytes
-
-    def groups_for(self, bits: int) -> Groups:
-        """A lane that wants less than a byte reads the byte that holds it."""
-        return self.groups[max(bits // 8, 1)]
-
-
-def _runs(length: int, warp: int) -> Groups:
-    return [range(first, first + length) for first in range(0, warp, length)]
-
-
-def with_banks(banks: int, bank_bytes: int) -> Device:
-    """NVIDIA's rule: a warp is halved until a part wants no more words than there are banks."""
-    groups = {}
-    for width in ACCESS_BYTES:
-        lanes, words = WARP, -(-width // bank_bytes)
-        while lanes > 1 and lanes * words > banks:
-            lanes //= 2
-        groups[width] = _runs(lanes, WARP)
-    return Device(banks, bank_bytes, groups)
-
-
-_CDNA3_READ_B128 = [
-    (*range(first, first + 4), *range(second, second + 4))
-    for first, second in [
-        (0, 20), (4, 16), (8, 28), (12, 24), (32, 52), (36, 48), (40, 60), (44, 56)
-    ]
-]  # fmt: skip
-
-DEVICES = {
-    "nvidia": with_banks(32, 4),
-    "cdna3": Device(
-        banks=32,
-        bank_bytes=4,
-        groups={
-            1: _runs(32, 64),
-            2: _runs(32, 64),
-            4: _runs(32, 64),
-            8: _runs(16, 64),
-            16: _CDNA3_READ_B128,
-        },
-    ),
-}
-
-
-def read_device(name: str) -> Device:
-    if not isinstance(name, str) or name not in DEVICES:
-        raise IndexAlgError(f"device is {' or '.join(map(repr, DEVICES))}, not {quoted(name)}")
-    return DEVICES[name]
 
 
 def read_itemsize(itemsize: ItemSize) -> int:
@@ -123,11 +59,11 @@ class Held(NamedTuple):
     """What the threads hold. Each array has a row for each thread and a column for each value."""
 
     analysis: Analysis
-    coordinates: list[Any]  # one array for each logical axis
+    coordinates: Any  # one such array for each logical axis
     is_active: Any
 
     def index_at(self, thread: int, value: int) -> Point:
-        return tuple([int(axis[thread, value]) for axis in self.coordinates])
+        return tuple(self.coordinates[:, thread, value].tolist())
 
     def first(self, mask: Any) -> str:
         """Words for the first value at which `mask` is true."""
@@ -187,9 +123,8 @@ def held_by(threads: Layout, caller: str) -> Held:
         if not len(thread):
             raise IndexAlgError("no thread of the thread layout holds a value")
         places = thread.astype(int), value.astype(int)
-        is_active = np.zeros(shape, bool)
+        is_active, coordinates = np.zeros(shape, bool), np.zeros((len(outputs), *shape), int)
         is_active[places] = True
-        coordinates = [np.zeros(shape, int) for _ in outputs]
         for axis, output in zip(coordinates, outputs):
             axis[places] = _narrow(output, "an index")
     return Held(analysis, coordinates, is_active)
@@ -212,9 +147,9 @@ def offset_formula(memory: Analysis) -> Expr:
     return row_major_offset(memory.outputs, memory.transformed_shape)
 
 
-def _offsets_in(memory: Layout, held: Held, caller: str) -> Any:
+def _offsets_in(memory: Layout, threads: Layout, caller: str) -> Any:
     """Where each value of each thread lies in `memory`, or `IDLE`."""
-    analysis = read_memory(memory, caller)
+    held, analysis = held_by(threads, caller), read_memory(memory, caller)
     with analysis.refusals():
         held.check_is_within(evaluate(analysis.shape))
         if (is_missing := held.values(branch(conjunction(analysis.where), 1, 0)) == 0).any():
@@ -261,9 +196,8 @@ def are_broken(vectors: Any) -> Any:
 
 def vector_starts(memory: Layout, threads: Layout, vector: int, caller: str) -> Any:
     """The offset at which each access of each thread starts. Every vector must be whole."""
-    held = held_by(threads, caller)
-    offsets = _offsets_in(memory, held, caller)
-    with held.analysis.refusals():
+    offsets = _offsets_in(memory, threads, caller)
+    with analysis_of(threads).refusals():
         vectors = as_vectors(offsets, vector)
         if (is_broken := are_broken(vectors)).any():
             thread, access = np.argwhere(is_broken)[0]
@@ -310,7 +244,7 @@ def vector_width(memory: Layout, threads: Layout, itemsize: ItemSize, *, limit: 
     if integer_at_least(1, limit, "limit") not in (*ACCESS_BYTES, SECTOR_BYTES):
         raise IndexAlgError(f"limit is 1, 2, 4, 8, 16 or 32 bytes, not {quoted(limit)}")
     vector = 8 * int(limit) // read_access(itemsize, limit=limit)[0]
-    offsets = _offsets_in(memory, held_by(threads, "vector_width"), "vector_width")
+    offsets = _offsets_in(memory, threads, "vector_width")
     while offsets.shape[1] % vector or are_broken(as_vectors(offsets, vector)).any():
         vector //= 2
     return vector

@@ -2,12 +2,13 @@
 
 Successive words of memory lie in successive banks, and a bank serves one word at a time. So a
 group of lanes takes as many turns as the most distinct words that it asks of any one bank.
+docs/threads.md gives the source of each entry of `DEVICES`.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,22 +18,62 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.reader import Reader, integer_at_least, sequence
 from indexalg.gpu.accesses import (
     IDLE,
-    Device,
+    WARP,
+    Groups,
     ItemSize,
     fault_of,
     in_groups,
     lanes_of,
     offset_formula,
     read_access,
-    read_device,
     read_memory,
     vector_starts,
-    with_banks,
     without_repeats,
 )
 from indexalg.layout import Layout
 from indexalg.limits import MAX_ENUMERATED
 from indexalg.maps.analysis import Analysis
+
+
+class Device(NamedTuple):
+    banks: int
+    bank_bytes: int
+    warp: int = WARP
+    odd_groups: Mapping[int, Groups] = {}  # by the bytes of an access, where `groups` has no rule
+
+    @property
+    def line_bytes(self) -> int:
+        """A line of memory has one word in each bank."""
+        return self.banks * self.bank_bytes
+
+    @property
+    def bank_bits(self) -> int:
+        return 8 * self.bank_bytes
+
+    def groups(self, bits: int) -> Groups:
+        """The lanes that are served together, where each wants so many bits.
+
+        NVIDIA's rule: a warp is halved until a part wants no more words than there are banks.
+        """
+        lanes, words = self.warp, -(-bits // self.bank_bits)
+        while lanes > 1 and lanes * words > self.banks:
+            lanes //= 2
+        runs = [range(first, first + lanes) for first in range(0, self.warp, lanes)]
+        return self.odd_groups.get(bits // 8, runs)
+
+
+_CDNA3_READ_B128 = [
+    (*range(half + first, half + first + 4), *range(half + second, half + second + 4))
+    for half in (0, 32)
+    for first, second in [(0, 20), (4, 16), (8, 28), (12, 24)]
+]
+DEVICES = {"nvidia": Device(32, 4), "cdna3": Device(32, 4, 64, {16: _CDNA3_READ_B128})}
+
+
+def read_device(name: str) -> Device:
+    if not isinstance(name, str) or name not in DEVICES:
+        raise IndexAlgError(f"device is {' or '.join(map(repr, DEVICES))}, not {quoted(name)}")
+    return DEVICES[name]
 
 
 class Conflict(NamedTuple):
@@ -49,12 +90,36 @@ class Conflict(NamedTuple):
     threads: tuple[int, ...]
 
 
-def _words_wanted(starts: Any, bits: int, vector: int, device: Device) -> Any:
-    """From offsets at `[thread, access]`, the words at `[access, group, lane, part]`."""
-    width, step = bits * vector, device.bank_bits
-    grouped = in_groups(starts, device.groups_for(width))[..., None]
-    within = np.array([*range(0, width, step), width - 1])  # a bit in each word that it reaches
-    return np.where(grouped == IDLE, IDLE, (grouped * bits + within) // step)
+class Access(NamedTuple):
+    """Each lane moves `vector` elements of `bits`. They start at the offsets `[thread, access]`."""
+
+    bits: int
+    vector: int
+    device: Device
+
+    @property
+    def groups(self) -> Groups:
+        return self.device.groups(self.bits * self.vector)
+
+    def words(self, starts: Any) -> Any:
+        """Those that are wanted, at `[access, group, lane, part]`."""
+        width, step = self.bits * self.vector, self.device.bank_bits
+        grouped = in_groups(starts, self.groups)[..., None]
+        within = np.array([*range(0, width, step), width - 1])  # a bit in each word that it reaches
+        return np.where(grouped == IDLE, IDLE, (grouped * self.bits + within) // step)
+
+    def worst(self, starts: Any) -> Conflict:
+        words, banks = self.words(starts), self.device.banks
+        turns = _turns(words, banks)
+        access, group = np.unravel_index(turns.argmax(), turns.shape)
+        degree, value = int(turns.max()), int(access) * self.vector
+        if degree == 1:
+            return Conflict(1, value, ())
+        wanted = words[access, group]
+        bank = np.bincount(np.unique(wanted[wanted != IDLE]) % banks).argmax()
+        is_in_bank = ((wanted != IDLE) & (wanted % banks == bank)).any(axis=-1)
+        threads = lanes_of(self.groups, len(starts))[group, is_in_bank]
+        return Conflict(degree, value, tuple(threads.tolist()))
 
 
 def _turns(words: Any, banks: int) -> Any:
@@ -65,21 +130,6 @@ def _turns(words: Any, banks: int) -> Any:
     is_new = in_order != np.roll(in_order, 1, axis=-1)
     run_start = np.maximum.accumulate(np.where(is_new, place, 0), axis=-1)
     return np.where(in_order == IDLE, 0, place - run_start + 1).max(axis=-1)
-
-
-def worst_access(starts: Any, bits: int, vector: int, device: Device) -> Conflict:
-    """The first of the worst, among accesses that start at the offsets `[thread, access]`."""
-    words = _words_wanted(starts, bits, vector, device)
-    turns = _turns(words, device.banks)
-    access, group = np.unravel_index(turns.argmax(), turns.shape)
-    degree, value = int(turns.max()), int(access) * vector
-    if degree == 1:
-        return Conflict(1, value, ())
-    wanted = words[access, group]
-    bank = np.bincount(np.unique(wanted[wanted != IDLE]) % device.banks).argmax()
-    is_in_bank = ((wanted != IDLE) & (wanted % device.banks == bank)).any(axis=-1)
-    threads = lanes_of(device.groups_for(bits * vector), len(starts))[group, is_in_bank]
-    return Conflict(degree, value, tuple(threads.tolist()))
 
 
 def conflicts(
@@ -106,9 +156,8 @@ def conflicts(
     >>> conflicts(Layout("i, j -> i, j", (32, 32)), rows, 2, vector=8)
     Conflict(degree=4, value=0, threads=(0, 2, 4, 6))
     """
-    bits, vector = read_access(itemsize, vector)
-    banks, starts = read_device(device), vector_starts(memory, threads, vector, "conflicts")
-    return worst_access(starts, bits, vector, banks)
+    access = Access(*read_access(itemsize, vector), read_device(device))
+    return access.worst(vector_starts(memory, threads, access.vector, "conflicts"))
 
 
 def bank_conflicts(
@@ -151,13 +200,12 @@ def bank_conflicts(
     with analysis.refusals():
         bits, vector = read_access(itemsize, vector)
         banks = integer_at_least(1, banks, "banks")
-        bank_bytes = integer_at_least(1, bank_bytes, "bank_bytes")
+        device = Device(banks, integer_at_least(1, bank_bytes, "bank_bytes"))
         offsets = _lane_offsets(analysis, accesses, vector)
     if not offsets:
         return 1
     starts = np.array(offsets, object)[:, None]  # exact, however large the layout is
-    device = with_banks(banks, bank_bytes)
-    return int(_turns(_words_wanted(starts, bits, vector, device), banks).max())
+    return int(_turns(Access(bits, vector, device).words(starts), banks).max())
 
 
 def _lane_offsets(analysis: Analysis, accesses: Any, vector: int) -> list[int]:

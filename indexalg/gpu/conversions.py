@@ -11,7 +11,7 @@ import numpy as np
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply
 from indexalg.expr.bit_matrix import Elimination, as_formula
-from indexalg.expr.evaluate import evaluate_arrays
+from indexalg.expr.evaluate import at_arrays
 from indexalg.expr.form import Expr, index
 from indexalg.expr.operators import DIV, MOD
 from indexalg.expr.reader import integer_at_least
@@ -62,7 +62,7 @@ class _Moves:
         self._wanted = wanted[self._places]
         self._warp = min(warp, max(len(self._have), len(wanted)))
         self.distance = np.full(len(self._wanted), len(_KINDS))
-        self._nearest = np.zeros((2, len(self._wanted)), int)
+        self.nearest = np.zeros((2, len(self._wanted)), int)
         held = np.array(np.nonzero(source.is_active))
         elements, count = self._have[source.is_active], self._have.size + wanted.size
         for distance in reversed(range(len(_KINDS))):
@@ -72,7 +72,7 @@ class _Moves:
             at = np.minimum(np.searchsorted(keys, needs), len(keys) - 1)
             is_found = keys[at] == needs
             self.distance[is_found] = distance
-            self._nearest[:, is_found] = held[:, firsts[at[is_found]]]
+            self.nearest[:, is_found] = held[:, firsts[at[is_found]]]
 
     def _neighbourhoods(self, thread: Any, value: Any) -> list[Any]:
         """For each distance, a number that two values share if they are no further apart."""
@@ -81,8 +81,7 @@ class _Moves:
 
     def are_made_by(self, outputs: Sequence[Expr]) -> bool:
         """Whether the formula gives each value a source that is as near as any."""
-        sources = evaluate_arrays(outputs, self._places)
-        sources = [np.broadcast_to(each, self._wanted.shape) for each in sources]
+        sources = at_arrays(outputs, self._places)
         if not all(((x >= 0) & (x < n)).all() for x, n in zip(sources, self._have.shape)):
             return False
         thread, value = [each.astype(int) for each in sources]
@@ -104,7 +103,7 @@ class _Moves:
         while len(order := order[~is_spanned[vectors[order]]]):
             vector = int(vectors[order[0]])
             is_spanned[np.flatnonzero(is_spanned) ^ vector] = True
-            for each, image in zip(maps, self._nearest[:, order[0]].tolist()):
+            for each, image in zip(maps, self.nearest[:, order[0]].tolist()):
                 each.add(vector, image)
         images = [each.matrix(thread_bits + value_bits) for each in maps]
         return [
@@ -112,10 +111,7 @@ class _Moves:
             for each in images
         ]
 
-    def as_tables(self) -> list[Expr]:
-        return [self._as_table(nearest) for nearest in self._nearest]
-
-    def _as_table(self, nearest: Any) -> Expr:
+    def as_table(self, nearest: Any) -> Expr:
         """Looked up by the thread or the value alone, where the other makes no difference."""
         for axis, own in enumerate(self._places):
             if np.array_equal(nearest, own):
@@ -186,5 +182,6 @@ def conversion(source: Layout, target: Layout, *, warp: int = WARP) -> Conversio
         yield moves.as_bits()
         yield from _through_inverse(source, target, warp)
 
-    outputs = next(filter(moves.are_made_by, formulas()), None) or moves.as_tables()
+    outputs = next(filter(moves.are_made_by, formulas()), None)
+    outputs = outputs or [moves.as_table(nearest) for nearest in moves.nearest]
     return Conversion(kind, index_map_of(Formula.of(_NAMES, outputs)))

@@ -25,7 +25,6 @@ from indexalg.expr.reader import Reader, sequence
 from indexalg.expr.tables import table_of
 from indexalg.gpu.accesses import (
     IDLE,
-    Device,
     Held,
     ItemSize,
     are_broken,
@@ -34,9 +33,9 @@ from indexalg.gpu.accesses import (
     held_by,
     in_groups,
     read_access,
-    read_device,
     without_repeats,
 )
+from indexalg.gpu.banks import Device, read_device
 from indexalg.index_map import formula_of
 from indexalg.inversion.irregular import is_irregular_or_tabled
 from indexalg.layout import Layout, layout_of
@@ -364,7 +363,7 @@ class _Search:
             vectors = access.vectors(plain.offset)
             if are_broken(vectors).any():
                 return None
-            starts = in_groups(vectors[..., 0], device.groups_for(bits * access.vector))
+            starts = in_groups(vectors[..., 0], device.groups(bits * access.vector))
             starts = starts.reshape(-1, starts.shape[-1])
             words.append(np.where(starts == IDLE, IDLE, starts * bits // device.bank_bits))
         aligned = (plain.size & -plain.size) * bits
