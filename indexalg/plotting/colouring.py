@@ -23,10 +23,11 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.operators import DIV, INDEX, MOD, XOR
 from indexalg.expr.printing import expr_text
-from indexalg.expr.reader import Reader
-from indexalg.gpu.accesses import DEVICES, WARP
+from indexalg.expr.reader import Reader, sequence
+from indexalg.gpu.accesses import WARP, ItemSize, read_itemsize
+from indexalg.gpu.banks import DEVICES
 from indexalg.iterators.digits import digit_of
-from indexalg.maps.analysis import Analysis
+from indexalg.layout import Layout, analysis_of, words_of
 from indexalg.plotting.scene import COLOURS, Mark
 
 BANKS = DEVICES["nvidia"]
@@ -76,10 +77,7 @@ def transformed_tiles(outputs: Sequence[Expr]) -> list[Expr]:
     return tiles
 
 
-def line_length(outputs: Sequence[Expr], color_by: Any = None, bits: int = 8) -> int | None:
-    """The cells in a row of a flat layout: those that span the banks, or its pitch, if any."""
-    if isinstance(color_by, str) and color_by == "bank":
-        return max(1, 8 * BANKS.line_bytes // bits)
+def pitch(outputs: Sequence[Expr]) -> int | None:
     stride = max(map(_largest_stride, outputs), default=1)
     return stride if stride >= _SHORTEST_LINE else None
 
@@ -99,29 +97,6 @@ def by_tile(tiles: Sequence[Expr]) -> Colouring:
     return Colouring(apply(MOD, steps, len(COLOURS)), "tile", is_written=False, has_key=False)
 
 
-def default_colouring(analysis: Analysis, shown: Sequence[Sequence[int]]) -> Colouring:
-    """By tile. Or else by an index that the map does not just pass on, in a few bands."""
-    outputs = analysis.outputs
-    varying = [axis for axis, values in enumerate(shown) if values[1:]]
-    moved = [axis for axis in varying if index(axis) not in outputs]
-    is_swizzled = any(atom.op == XOR for atom in atoms_of(outputs))  # then bands show the pattern
-    expr: Expr = index(0) if shown else 0
-    if varying:
-        axis = (moved or varying)[-1 if is_swizzled else 0]
-        first, last = shown[axis][0], shown[axis][-1]
-        powers = [1 << k for k in range(1, (last - first + 1).bit_length() + 1)]
-        for band in [1, *_places(outputs).get(index(axis), []), *powers]:
-            if 0 < last // band - first // band < len(COLOURS):
-                break
-        expr = digit(index(axis), band)
-    tiles = [tile for tile in logical_tiles(outputs) if not _is_one_tile(tile, shown)]
-    # Bands that are the tiles of one axis, or its single values, have a key and so say more.
-    says_more = tiles == [expr] or (len(tiles) == 1 and any(expr == index(k) for k in varying))
-    if tiles and not is_swizzled and not says_more:
-        return by_tile(tiles)
-    return Colouring(expr, expr_text(expr, analysis.formula.names), is_written=False)
-
-
 def _is_one_tile(tile: Expr, shown: Sequence[Sequence[int]]) -> bool:
     if size_names([tile]):
         return False
@@ -130,49 +105,90 @@ def _is_one_tile(tile: Expr, shown: Sequence[Sequence[int]]) -> bool:
     return bool(least == most)
 
 
-def named_colourings(
-    analysis: Analysis, cell_names: Sequence[str], bits: int
-) -> dict[str, Colouring]:
-    """Those that `color_by` may name. The layout's own names come before ours."""
-    # The bank is that of an element's first byte, in row-major memory of the transformed shape.
-    offset = row_major_offset(analysis.outputs, analysis.transformed_shape)
-    bank = Colouring(digit(offset * bits, BANKS.bank_bits, BANKS.banks), "bank")
-    named = {name: Colouring(expr, name) for name, expr in _variables(analysis, cell_names).items()}
-    return {"tile": by_tile(logical_tiles(analysis.outputs)), "bank": bank} | named
+class Colourings:
+    """The ways to colour a layout, whose transformed axes may be given other `axis_names`."""
 
+    def __init__(self, layout: Layout, itemsize: ItemSize = 4, axis_names: Any = None) -> None:
+        self.analysis, self._words = analysis_of(layout), words_of(layout)
+        bits = read_itemsize(itemsize)
+        self._bits = self._words.bits if self._words else bits
+        self.cell_names = _read_names(axis_names, self.analysis.cell_names)
+        indices = {name: index(k) for k, name in enumerate(self.analysis.formula.names)}
+        roles = THREAD_ROLES if len(indices) == 2 else {}  # it can be taken for a thread layout
+        self._variables = roles | dict(zip(self.cell_names, self.analysis.outputs)) | indices
 
-def _variables(analysis: Analysis, cell_names: Sequence[str]) -> dict[str, Expr]:
-    """Any layout with two indices can be taken for a thread layout."""
-    indices = {name: index(k) for k, name in enumerate(analysis.formula.names)}
-    roles = THREAD_ROLES if len(indices) == 2 else {}
-    return roles | dict(zip(cell_names, analysis.outputs)) | indices
+    def line(self, color_by: Any) -> int | None:
+        """The cells in a row of a flat layout: those that span the banks, or else its pitch."""
+        if isinstance(color_by, str) and color_by == "bank":
+            return max(1, 8 * BANKS.line_bytes // self._bits)
+        return pitch(self.analysis.outputs)
 
+    def _bank(self) -> Expr:
+        """That of an element's first bit, in row-major memory. A row of words ends on a word."""
+        outputs, shape, words = self.analysis.outputs, self.analysis.transformed_shape, self._words
+        bit = row_major_offset(outputs, shape) * self._bits
+        if words:
+            row = row_major_offset(outputs[:-1], shape[:-1])
+            bit = row * words.count(shape[-1]) * words.width + outputs[-1] * words.bits
+        return digit(bit, BANKS.bank_bits, BANKS.banks)
 
-def read_colouring(
-    color_by: Any, analysis: Analysis, cell_names: Sequence[str], bits: int
-) -> Colouring:
-    outputs = analysis.outputs
-    if isinstance(color_by, int | np.integer) and not isinstance(color_by, bool):
-        if not -len(outputs) <= color_by < len(outputs):
+    def read(self, color_by: Any) -> Colouring:
+        """The layout's own names come before "tile" and "bank"."""
+        outputs, variables = self.analysis.outputs, self._variables
+        if isinstance(color_by, int | np.integer) and not isinstance(color_by, bool):
+            if not -len(outputs) <= color_by < len(outputs):
+                raise IndexAlgError(
+                    f"color_by is the axis {color_by}, but the map has {len(outputs)} outputs"
+                )
+            return Colouring(outputs[int(color_by)], self.cell_names[int(color_by)])
+        if not isinstance(color_by, str):
             raise IndexAlgError(
-                f"color_by is the axis {color_by}, but the map has {len(outputs)} outputs"
+                f"color_by must be the number of an output, or text: {quoted(color_by)}"
             )
-        return Colouring(outputs[int(color_by)], cell_names[int(color_by)])
-    if not isinstance(color_by, str):
-        raise IndexAlgError(
-            f"color_by must be the number of an output, or text: {quoted(color_by)}"
-        )
-    named, known = named_colourings(analysis, cell_names, bits), _variables(analysis, cell_names)
-    meaning = color_by if color_by in named else " ".join(color_by.split())
-    if meaning in named:
-        return named[meaning]
-    expr = Reader(indices=known).expr(color_by)
-    if unknown := [name for name in size_names([expr]) if name not in analysis.size_names]:
-        raise IndexAlgError(
-            f"color_by names {unknown[0]!r}; it takes 'tile', 'bank', the number of an output, "
-            f"or an expression in {', '.join(known)}"
-        )
-    return Colouring(expr, meaning)
+        meaning = color_by if color_by in variables else " ".join(color_by.split())
+        if meaning in variables:
+            return Colouring(variables[meaning], meaning)
+        if meaning == "tile":
+            return by_tile(logical_tiles(outputs))
+        if meaning == "bank":
+            return Colouring(self._bank(), meaning)
+        expr = Reader(indices=variables).expr(color_by)
+        if unknown := [name for name in size_names([expr]) if name not in self.analysis.size_names]:
+            raise IndexAlgError(
+                f"color_by names {unknown[0]!r}; it takes 'tile', 'bank', the number of an output, "
+                f"or an expression in {', '.join(variables)}"
+            )
+        return Colouring(expr, meaning)
+
+    def default(self, shown: Sequence[Sequence[int]]) -> Colouring:
+        """By tile. Or else by an index that the map does not just pass on, in a few bands."""
+        outputs = self.analysis.outputs
+        varying = [axis for axis, values in enumerate(shown) if values[1:]]
+        moved = [axis for axis in varying if index(axis) not in outputs]
+        is_swizzled = any(atom.op == XOR for atom in atoms_of(outputs))  # then bands show it
+        expr: Expr = index(0) if shown else 0
+        if varying:
+            axis = (moved or varying)[-1 if is_swizzled else 0]
+            first, last = shown[axis][0], shown[axis][-1]
+            powers = [1 << k for k in range(1, (last - first + 1).bit_length() + 1)]
+            for band in [1, *_places(outputs).get(index(axis), []), *powers]:
+                if 0 < last // band - first // band < len(COLOURS):
+                    break
+            expr = digit(index(axis), band)
+        tiles = [tile for tile in logical_tiles(outputs) if not _is_one_tile(tile, shown)]
+        # Bands that are the tiles of one axis, or its single values, have a key and so say more.
+        says_more = tiles == [expr] or (len(tiles) == 1 and any(expr == index(k) for k in varying))
+        if tiles and not is_swizzled and not says_more:
+            return by_tile(tiles)
+        return Colouring(expr, expr_text(expr, self.analysis.formula.names), is_written=False)
+
+
+def _read_names(given: Any, derived: Sequence[str]) -> Sequence[str]:
+    names = derived if given is None else sequence(given, "axis_names")
+    are_texts = all(isinstance(name, str) for name in names)
+    if not are_texts or not len(set(names)) == len(names) == len(derived):
+        raise IndexAlgError(f"axis_names needs {len(derived)} different names, one for each output")
+    return names
 
 
 def scale(count: int) -> list[str]:

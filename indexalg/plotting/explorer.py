@@ -1,4 +1,9 @@
-"""`explore`: a layout's formulas as JavaScript, beside the script `explorer.js` that draws them."""
+"""`explore`: a layout's formulas as JavaScript, beside the script `explorer.js` that draws them.
+
+They compute on `BigInt`, so that no value is rounded or cut to 32 bits. The helpers are in
+`formulas.js`. Each has a value for every operand, so a part that is named may be computed even
+where no branch takes it. No name in the code comes from a user.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +13,28 @@ import html
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 from indexalg.algebra.domain.deciding import find_witness
 from indexalg.algebra.domain.sizes import holds_at
+from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import attempt
+from indexalg.codegen.printing import CodePrinter, Language, Module, Namespace
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch
 from indexalg.expr.branches import operands_outside, undefined_where
 from indexalg.expr.conditions import Comparison, Condition, conjunction
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, size_names
-from indexalg.expr.operators import POW2
+from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index_atom, size_atom, size_names
+from indexalg.expr.operators import BIT_LENGTH, DIV, ISQRT, MAX, MIN, MOD, POW2, Operator
 from indexalg.expr.printing import claim_text, point_text
-from indexalg.gpu.accesses import ItemSize, read_itemsize
+from indexalg.expr.spelling import Dialect, Helper, Spelling, call, enclosing
+from indexalg.expr.tables import TableOperator
+from indexalg.gpu.accesses import ItemSize
 from indexalg.inference.trials import Trials
 from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_LISTED_FOR_PICTURE, MAX_SAMPLED_SIZES
@@ -33,15 +43,11 @@ from indexalg.plotting.colouring import (
     BANKS,
     THREAD_ROLES,
     Colouring,
-    default_colouring,
-    line_length,
+    Colourings,
     logical_tiles,
-    named_colourings,
-    read_colouring,
     scale,
     transformed_tiles,
 )
-from indexalg.plotting.javascript import Script
 from indexalg.plotting.scene import COLOURS
 
 _SCRIPTS = ("formulas.js", "explorer.js")
@@ -60,6 +66,58 @@ _PAGE = """\
 </body>
 </html>
 """
+_HELPERS = {
+    DIV: "floorDiv",
+    MOD: "floorMod",
+    MIN: "min",
+    MAX: "max",
+    POW2: "pow2",
+    BIT_LENGTH: "bitLength",
+    ISQRT: "isqrt",
+}
+# Bit operators and branches are spelled as in C.
+JAVASCRIPT = Language(
+    Dialect("c", operators={op.node: call(name, op.arity) for op, name in _HELPERS.items()}),
+    definition="const {name} = {value};",
+)
+
+
+def _array(values: Iterable[int]) -> str:
+    return f"[{','.join([f'{value}n' for value in values])}]"
+
+
+class _Printer(CodePrinter):
+    def number(self, value: int) -> str:
+        return f"{value}n"
+
+
+class Script(Module):
+    """Functions of an array of indices and an array of the `sizes`, and the tables they share."""
+
+    language = JAVASCRIPT
+
+    def __init__(self, sizes: Sequence[str]) -> None:
+        super().__init__("", [])
+        self._sizes = {size_atom(name): f"s[{k}]" for k, name in enumerate(sizes)}
+
+    def namespace(self) -> Namespace:
+        return Namespace(str, ())
+
+    def helper(self, op: Operator, helper: Helper, width: int) -> Spelling:
+        assert isinstance(op, TableOperator), "the dialect spells every other operator"
+        name = f"table{self.tables.setdefault(op.table, len(self.tables))}"
+        if name not in self.helpers:
+            shape, entries = _array(op.table.entries.shape), _array(op.table.entries.flat)
+            self.helpers[name] = f"const {name} = new Table({shape}, {entries});"
+        operands = ", ".join([f"${letter}" for letter in ascii_lowercase[: op.arity]])
+        return enclosing(f"{name}.{op.node.lower()}({operands})", op.arity)
+
+    def function(self, exprs: Sequence[Expr], rank: int = 0) -> str:
+        """It returns an array with the value of each of `exprs`, which have `rank` indices."""
+        variables = {index_atom(k): f"x[{k}]" for k in range(rank)} | self._sizes
+        printer = _Printer(self, self.namespace(), variables, exprs, Scope({}))
+        values = ", ".join(map(printer.text, exprs))
+        return " ".join(["(x, s) => {", *printer.statements, f"return [{values}]; }}"])
 
 
 class Explorer:
@@ -137,14 +195,13 @@ def _way_back(analysis: Analysis) -> tuple[Sequence[Expr] | None, bool]:
     return None, False
 
 
-def _colourings(analysis: Analysis, sizes: dict[str, int], bits: int) -> Iterator[Colouring]:
+def _offered(colourings: Colourings, sizes: dict[str, int]) -> Iterator[Colouring]:
     """The choices on the page, the default first."""
-    named, names = named_colourings(analysis, analysis.cell_names, bits), analysis.formula.names
-    if names in _THREAD_NAMES:
-        yield from [named[role] for role in THREAD_ROLES]
-    yield default_colouring(analysis, list(map(range, evaluate(analysis.shape, (), sizes))))
+    analysis, names = colourings.analysis, colourings.analysis.formula.names
+    yield from map(colourings.read, THREAD_ROLES if names in _THREAD_NAMES else ())
+    yield colourings.default(list(map(range, evaluate(analysis.shape, (), sizes))))
     tile = ["tile"] if logical_tiles(analysis.outputs) else []
-    yield from [named[name] for name in (*tile, "bank", *names, *analysis.cell_names)]
+    yield from map(colourings.read, (*tile, "bank", *names, *analysis.cell_names))
 
 
 def _check_has_values(analysis: Analysis, exprs: Sequence[Expr]) -> None:
@@ -170,15 +227,15 @@ def _object(**fields: str) -> str:
     return "{" + ",\n".join([f"{name}: {code}" for name, code in fields.items()]) + "}"
 
 
-def _model(analysis: Analysis, heading: str, color_by: Any, bits: int) -> str:
+def _model(analysis: Analysis, heading: str, colourings: Colourings, color_by: Any) -> str:
     """The statements that define `model`, which is all that the script knows of the layout."""
     names, outputs, assumed = analysis.formula.names, analysis.outputs, _assumed(analysis)
     sizes = _first_sizes(analysis, assumed)
     script, cell_names = Script(list(sizes)), analysis.cell_names
-    asked = [] if color_by is None else [read_colouring(color_by, analysis, cell_names, bits)]
+    asked = [] if color_by is None else [colourings.read(color_by)]
     _check_has_values(analysis, [*outputs, *[each.expr for each in asked]])
     choices: dict[str, Colouring] = {}
-    for each in [*asked, *_colourings(analysis, sizes, bits)]:
+    for each in [*asked, *_offered(colourings, sizes)]:
         choices.setdefault(each.meaning, each)
 
     def colouring(each: Colouring) -> str:
@@ -198,7 +255,7 @@ def _model(analysis: Analysis, heading: str, color_by: Any, bits: int) -> str:
             names=_data(own), shape=script.function(shape), tile=tile, line=f"{line or 0}n"
         )
 
-    where, line = conjunction(analysis.where), line_length(outputs, color_by, bits)
+    where, line = conjunction(analysis.where), colourings.line(color_by)
     inverse, is_injective = _way_back(analysis)
     model = _object(
         heading=_data(heading + (f" where {claim_text(where, names)}" if analysis.where else "")),
@@ -234,7 +291,7 @@ def explore(
     Args:
         layout: A `Layout`. Each symbolic size becomes a field that the reader can change.
         color_by: The colouring to start with, as for `plot`. The page offers others.
-        itemsize: The bytes of an element, for "bank".
+        itemsize: The bytes of an element, for "bank", unless the layout has `bits`.
 
     Returns:
         A view that a notebook displays. Its `save(path)` writes one HTML file.
@@ -245,7 +302,7 @@ def explore(
     >>> explore(Layout("i -> i // 32, i % 32", ["n"]))
     <an interactive view of lambda i: [i//32, i % 32]; save(path) writes it as HTML>
     """
-    analysis, bits = analysis_of(layout, "explore"), read_itemsize(itemsize)
+    analysis = analysis_of(layout, "explore")
     with analysis.refusals():
         if analysis.tables:
             example = ", ".join(f"{name}=..." for name in analysis.tables)
@@ -253,4 +310,4 @@ def explore(
                 f"explore needs the entries of each table; use layout.bind({example})"
             )
         heading = analysis.formula.short_text
-        return Explorer(heading, _model(analysis, heading, color_by, bits))
+        return Explorer(heading, _model(analysis, heading, Colourings(layout, itemsize), color_by))

@@ -1,4 +1,4 @@
-// What the page of `plotting.explore` computes: the helpers that `javascript.py` prints calls to,
+// What the page of `plotting.explore` computes: the helpers that `explorer.py` prints calls to,
 // and a layout's cells. Nothing is kept for each cell, except where a map has no inverse.
 "use strict";
 

@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from indexalg.errors import IndexAlgError, Point
+from indexalg.errors import Point
 from indexalg.expr.arithmetic import branch
 from indexalg.expr.conditions import conjunction
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, index
 from indexalg.expr.printing import claim_text, tuple_text
-from indexalg.expr.reader import sequence
 from indexalg.extras import require
-from indexalg.gpu.accesses import ItemSize, read_itemsize
+from indexalg.gpu.accesses import ItemSize
 from indexalg.inversion.derivation import inverse_of
 from indexalg.layout import Layout, analysis_of
 from indexalg.limits import (
@@ -28,12 +27,11 @@ from indexalg.limits import (
 from indexalg.maps.analysis import Analysis
 from indexalg.plotting.colouring import (
     Colouring,
+    Colourings,
     colour_key,
-    default_colouring,
-    line_length,
     logical_tiles,
     palette_for,
-    read_colouring,
+    pitch,
     transformed_tiles,
 )
 from indexalg.plotting.scene import (
@@ -70,23 +68,18 @@ class Placement:
         analysis: Analysis,
         window: Any = None,
         line: int | None = None,
-        axis_names: Any = None,
+        cell_names: Sequence[str] = (),
         may_be_dense: bool = False,
     ) -> None:
         """A flat transformed array is wrapped into lines of `line` cells, or else of its pitch."""
         analysis.check_is_static("a picture")
-        formula = analysis.formula
-        self.heading = formula.short_text
-        self._where = (
-            claim_text(conjunction(analysis.where), formula.names) if analysis.where else ""
-        )
-        self.outputs = analysis.outputs
-        self.names = formula.names
-        self.cell_names = _read_names(axis_names, analysis.cell_names)
+        self.outputs, self.names = analysis.outputs, analysis.formula.names
+        self.heading = analysis.formula.short_text
+        self._cell_names = cell_names or analysis.cell_names
         self.shape = evaluate(analysis.shape)
         self.transformed_shape = evaluate(analysis.transformed_shape)
-        self._points = analysis.domain.at({})
-        self._line = line or line_length(self.outputs)
+        self._where, self._points = analysis.where, analysis.domain.at({})
+        self._line = line or pitch(self.outputs)
         self.logical, self.transformed = self._fitted(read_window(window, self.shape), may_be_dense)
         self.collision = analysis.derivation.collision
         cells = list(self.transformed.places().values())
@@ -115,7 +108,8 @@ class Placement:
 
     def notes(self) -> list[str]:
         """Captions for what the grids do not show: the condition, the window, and a collision."""
-        notes = [f"stored where {self._where}"] if self._where else []
+        where = claim_text(conjunction(self._where), self.names)
+        notes = [f"stored where {where}"] if self._where else []
         notes += window_notes(self.names, self.logical.shown, self.shape)
         if self.collision is not None:
             first, second, _, cell = self.collision
@@ -168,7 +162,7 @@ class Placement:
         return grid
 
     def _cell_grid(self, shown: Sequence[Sequence[int]], is_dense: bool) -> Grid:
-        grid = partial(Grid, self.cell_names, self.transformed_shape, shown, is_dense=is_dense)
+        grid = partial(Grid, self._cell_names, self.transformed_shape, shown, is_dense=is_dense)
         return by_pitch if (by_pitch := grid(self._line)).fits else grid()
 
     def _by_inverse(self, cells: list[Point], inverse: Sequence[Expr]) -> dict[Point, list[Point]]:
@@ -195,14 +189,6 @@ def _spare(length: int, weight: int, lengths: Sequence[int]) -> int:
     """How readily an axis is halved. With only two axes, the longer one is."""
     is_folded = sum(each > 1 for each in lengths) > 2
     return length * weight if is_folded and length > 1 else length
-
-
-def _read_names(given: Any, derived: Sequence[str]) -> Sequence[str]:
-    names = derived if given is None else sequence(given, "axis_names")
-    are_texts = all(isinstance(name, str) for name in names)
-    if not are_texts or not len(set(names)) == len(names) == len(derived):
-        raise IndexAlgError(f"axis_names needs {len(derived)} different names, one for each output")
-    return names
 
 
 def _scene(placement: Placement, colouring: Colouring) -> Scene:
@@ -287,7 +273,7 @@ def plot(
         color_by: The number of an output, an expression in the logical or transformed indices,
             "tile", or "bank" for the bank in shared memory. The two indices of a thread layout are
             also "thread" and "value", and "warp" is `thread // 32`. By default, it is the tile.
-        itemsize: The bytes of an element, for "bank".
+        itemsize: The bytes of an element, for "bank", unless the layout has `bits`.
         window: The part to show: a range, a slice, an index or `None` for each logical axis.
         axis_names: Other names for the transformed axes.
 
@@ -302,14 +288,13 @@ def plot(
     >>> [axes.get_title("left") for axes in figure.axes]
     ['logical (50,)', 'transformed (2, 32)']
     """
-    analysis, bits = analysis_of(layout, "plot"), read_itemsize(itemsize)
+    analysis = analysis_of(layout, "plot")
     with analysis.refusals():
-        line = line_length(analysis.outputs, color_by, bits)
-        placement = Placement(analysis, window, line, axis_names, may_be_dense=True)
-        if color_by is None:
-            colouring = default_colouring(analysis, placement.logical.shown)
-        else:
-            colouring = read_colouring(color_by, analysis, placement.cell_names, bits)
+        colourings = Colourings(layout, itemsize, axis_names)
+        line, names = colourings.line(color_by), colourings.cell_names
+        placement = Placement(analysis, window, line, names, may_be_dense=True)
+        shown = placement.logical.shown
+        colouring = colourings.default(shown) if color_by is None else colourings.read(color_by)
         return drawn(_scene(placement, colouring), ax, "plot")
 
 

@@ -19,23 +19,20 @@ from indexalg.expr.form import index
 from indexalg.expr.reader import integer_at_least
 from indexalg.gpu.accesses import (
     IDLE,
-    Device,
     Held,
     ItemSize,
     check_is_listable,
     held_by,
-    lanes_of,
     offset_formula,
     read_access,
-    read_device,
     read_memory,
     vector_starts,
 )
-from indexalg.gpu.banks import worst_access
+from indexalg.gpu.banks import Access, read_device
 from indexalg.layout import Layout
 from indexalg.limits import MAX_SHOWN_CELLS, MAX_SHOWN_LINES
 from indexalg.maps.analysis import Analysis
-from indexalg.plotting.colouring import Colouring, colour_key, palette_for, read_colouring
+from indexalg.plotting.colouring import Colouring, Colourings, colour_key, palette_for
 from indexalg.plotting.layouts import drawn
 from indexalg.plotting.scene import (
     CLASH,
@@ -172,7 +169,7 @@ def plot_threads(
         shape = evaluate(held.analysis.transformed_shape)
         colouring = Colouring(index(0), "thread")
         if color_by is not None:
-            colouring = read_colouring(color_by, held.analysis, held.analysis.cell_names, 32)
+            colouring = Colourings(threads).read(color_by)
         scene = _thread_scene(held, shape, read_window(window, shape), colouring)
         return drawn(scene, ax, "plot_threads")
 
@@ -190,20 +187,19 @@ def _spans(threads: Sequence[int]) -> str:
     return ", ".join([f"T{run[0]}-{run[-1]}" if len(run) > 1 else f"T{run[0]}" for run in runs])
 
 
-def _marked(starts: Any, value: int | None, bits: int, vector: int, device: Device) -> _Marked:
+def _marked(starts: Any, value: int | None, access: Access) -> _Marked:
     """The warp that fares worst, in the access that moves `value`, or else in any."""
+    bits, vector, device = access
     if value is None:
-        value = worst_access(starts, bits, vector, device).value
+        value = access.worst(starts).value
     elif integer_at_least(0, value, "value") >= starts.shape[1] * vector:
         raise IndexAlgError(f"value is {value}, but a thread has {starts.shape[1] * vector} values")
-    access = value // vector
-    if (starts[:, access] == IDLE).all():
+    starts = starts[:, [value // vector]]
+    offsets = {t: start for t, (start,) in enumerate(starts.tolist()) if start != IDLE}
+    if not offsets:
         raise IndexAlgError(f"where= leaves the value {value} out of every thread")
-    worst = worst_access(starts[:, [access]], bits, vector, device)
-    offsets = {t: start for t, start in enumerate(starts[:, access].tolist()) if start != IDLE}
-    groups = device.groups_for(bits * vector)
-    warps = lanes_of(groups, len(starts)).reshape(-1, len(groups), len(groups[0]))
-    warp = warps[min(worst.threads or offsets) // warps[0].size]
+    worst = access.worst(starts)
+    warp = np.array(access.groups) + min(worst.threads or offsets) // device.warp * device.warp
     cells: dict[int, Mark] = {}
     key = []
     for group, colour in zip(warp.tolist(), COLOURS):
@@ -219,7 +215,7 @@ def _marked(starts: Any, value: int | None, bits: int, vector: int, device: Devi
     if worst.degree > 1:
         key.append((CLASH, "conflict"))
     outcome = f"conflict degree {worst.degree}" if worst.degree > 1 else "no conflict"
-    note = f"one warp's access from value {access * vector}: {outcome}; "
+    note = f"one warp's access from value {value // vector * vector}: {outcome}; "
     return _Marked(cells, note + "the threads of one colour are served together", key)
 
 
@@ -244,9 +240,8 @@ def _shown_lines(count: int, columns: int, marked: _Marked | None) -> Sequence[i
     return range(touched[0], touched[-1] + 1) if touched[-1] - touched[0] < most else touched
 
 
-def _bank_scene(
-    analysis: Analysis, bits: int, vector: int, device: Device, marked: _Marked | None
-) -> Scene:
+def _bank_scene(analysis: Analysis, access: Access, marked: _Marked | None) -> Scene:
+    bits, vector, device = access
     indices, width = _first_indices(analysis, vector), bits * vector
     columns, size = 8 * device.line_bytes // width, evaluate([analysis.cells.count])[0]
     count = max(1, -(-size * bits // (8 * device.line_bytes)))
@@ -330,13 +325,11 @@ def plot_banks(
     >>> "3,0\\nT3" in [text.get_text() for text in figure.axes[0].texts]
     True
     """
-    analysis, banks = read_memory(memory, "plot_banks"), read_device(device)
-    bits, vector = read_access(itemsize, vector)
-    marked = None
+    analysis, marked = read_memory(memory, "plot_banks"), None
+    access = Access(*read_access(itemsize, vector), read_device(device))
     if threads is not None:
-        starts = vector_starts(memory, threads, vector, "plot_banks")
-        marked = _marked(starts, value, bits, vector, banks)
+        marked = _marked(vector_starts(memory, threads, access.vector, "plot_banks"), value, access)
     elif value is not None:
         raise IndexAlgError("value picks an access of a thread layout; give that as threads=")
     with analysis.refusals():
-        return drawn(_bank_scene(analysis, bits, vector, banks, marked), ax, "plot_banks")
+        return drawn(_bank_scene(analysis, access, marked), ax, "plot_banks")

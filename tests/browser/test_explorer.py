@@ -23,7 +23,7 @@ from indexalg.expr.form import index
 from indexalg.expr.operators import BIT_LENGTH
 from indexalg.expr.reader import Reader
 from indexalg.plotting import explore
-from indexalg.plotting.javascript import Script
+from indexalg.plotting.explorer import Script
 from indexalg.testing import layouts
 
 TILES = "i, j -> i // 32, j // 32, i % 32, j % 32"

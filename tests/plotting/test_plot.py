@@ -83,6 +83,15 @@ def test_colours_stand_for_the_value_asked_for(options, value):
     assert len(pairs) == len(dict(pairs)) == len({colour for _, colour in pairs})
 
 
+@pytest.mark.parametrize(("bits", "word"), [(4, "uint8"), (3, "int32")])
+def test_the_bank_of_a_narrow_element_is_that_of_its_packed_bits(bits, word):
+    layout = ia.Layout("i, j -> j, i", (13, 5), bits=bits, word=word)
+    for (written, label), _, _ in cells(ia.plot(layout, color_by="bank").axes[0]):
+        one = np.zeros(layout.shape, np.uint8)
+        one[eval(label)] = 1
+        assert int(written) == np.flatnonzero(layout.pack(one).view(np.uint8))[0] // 4
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_it_draws_into_the_callers_axes(count):
     figure, axes = pyplot.subplots(1, count)
