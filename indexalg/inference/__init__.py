@@ -14,8 +14,7 @@ from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.index_map import IndexMap, index_map_of
 from indexalg.inference.all_sizes import infer_at_all_sizes
-from indexalg.inference.elements import Elements
-from indexalg.inference.probing import check_size, probe, read_table
+from indexalg.inference.probing import Elements, check_size, probe, read_table
 from indexalg.inference.recovery import recover
 from indexalg.layout import Layout
 from indexalg.limits import MAX_INFERRED_RANK
@@ -75,15 +74,15 @@ def infer(
         raise IndexAlgError(
             f"infer needs a function of an array; {quoted(packer)} is already a formula"
         )
-    box, words = _read_box(shape, assume), read_words(bits, "uint8", codes, rank=1)
-    elements = Elements(dtype, words.bits if words else None, codes)
+    box = _read_box(shape, assume)
+    elements = Elements(dtype, read_words(bits, "uint8", codes, rank=1))
     if box.size_names:
         if not callable(packer):
             raise IndexAlgError(
                 f"the shape {tuple_text(box.shape)} has sizes, so infer needs a function that it "
                 f"can call at several of them, not {quoted(packer)}"
             )
-        return infer_at_all_sizes(packer, box, elements, words)
+        return infer_at_all_sizes(packer, box, elements)
     extents = evaluate(box.shape)
     check_size(extents)
     probed = probe(packer, extents, elements) if callable(packer) else read_table(packer, extents)

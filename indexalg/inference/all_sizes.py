@@ -18,7 +18,7 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,9 @@ from indexalg.expr.form import (
 from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
 from indexalg.index_map import index_map_of
-from indexalg.inference.elements import Elements
 from indexalg.inference.lifting import Lifting
 from indexalg.inference.patterns import effort, fit_fused, fit_line, sum_of_digits
-from indexalg.inference.probing import Probed
+from indexalg.inference.probing import ArrayFunction, Elements, Probed
 from indexalg.inference.recovery import cut, recover, tidied
 from indexalg.inference.running import Runs, replaced
 from indexalg.inference.trials import Trial, cells_at, choose_sizes
@@ -101,11 +100,9 @@ class _Fit:
         return np.array_equal(position, self.positions[axis])
 
 
-def infer_at_all_sizes(
-    function: Callable[[Any], Any], box: Analysis, elements: Elements, words: Words | None
-) -> Layout:
+def infer_at_all_sizes(function: ArrayFunction, box: Analysis, elements: Elements) -> Layout:
     runs = Runs(function, box, elements)
-    words = words and words._replace(word=runs.first.word)
+    words = elements.words and elements.words._replace(word=runs.first.word)
     return layout_of(_checked(_Search(runs, words).formula()), words)
 
 

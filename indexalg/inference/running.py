@@ -14,8 +14,7 @@ import bisect
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import sympy
 
@@ -29,8 +28,7 @@ from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import Expr, Form
 from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
-from indexalg.inference.elements import Elements
-from indexalg.inference.probing import Probed, check_size, packs_as, probe
+from indexalg.inference.probing import ArrayFunction, Elements, Probed, check_size, packs_as, probe
 from indexalg.inference.trials import Trial, Trials, cells_at
 from indexalg.limits import MAX_STARTING_ELEMENTS
 from indexalg.maps.analysis import Analysis
@@ -46,7 +44,7 @@ _LARGEST_TILE = 512  # that is looked for by its padding
 class Runs:
     """`box` is the identity on the logical shape, with the conditions that are known so far."""
 
-    def __init__(self, function: Callable[[Any], Any], box: Analysis, elements: Elements) -> None:
+    def __init__(self, function: ArrayFunction, box: Analysis, elements: Elements) -> None:
         self._function, self._elements = function, elements
         self.axes = [k for k, extent in enumerate(box.shape) if not isinstance(extent, int)]
         self._ran: dict[Point, Trial] = {}  # by logical shape

@@ -251,34 +251,32 @@ class Trials:
 
     def _allowed(self, sizes: Trial) -> Trial:
         """Nearby sizes that meet the assumptions, if changing one size at a time finds any."""
-        condition = self._condition
         for _ in range(MAX_TRIAL_REPAIRS):
-            broken = [claim for claim in condition if not holds_at([claim], sizes)]
+            broken = [claim for claim in self._condition if not holds_at([claim], sizes)]
             if not broken:
                 break
-            sizes = next(self._repairs(broken[0], sizes), sizes)
+            sizes = self._repaired(broken[0], sizes)
         return sizes
 
-    def _repairs(self, claim: Claim, sizes: Trial) -> Iterator[Trial]:
-        named = size_names(exprs_of([claim]))
-        for name in sorted(named, key=self._by_freedom.index):
+    def _repaired(self, claim: Claim, sizes: Trial) -> Trial:
+        for name in sorted(size_names(exprs_of([claim])), key=self._by_freedom.index):
             for step in _fixes(claim, sizes, name):
                 changed = {**sizes, name: sizes[name] + step}
                 if changed[name] >= min(sizes[name], 1) and holds_at([claim], changed):
-                    yield changed
+                    return changed
+        return sizes
 
 
 def cells_at(analysis: Analysis, sizes: Trial) -> float:
     """How many cells or indices a trial lists; infinite if the sizes are not allowed."""
     try:
-        shapes = [
-            evaluate(shape, (), sizes) for shape in (analysis.shape, analysis.transformed_shape)
-        ]
+        shape = evaluate(analysis.shape, (), sizes)
+        cells = evaluate(analysis.transformed_shape, (), sizes)
     except IndexAlgError:
         return math.inf  # a shift is past its limit, or a divisor is zero
-    if not analysis.domain.sizes.allows(sizes) or min(shapes[0], default=0) < 0:
+    if not analysis.domain.sizes.allows(sizes) or min(shape, default=0) < 0:
         return math.inf
-    return max(math.prod(shape) for shape in shapes)
+    return max(math.prod(shape), math.prod(cells))
 
 
 def _with_room(analysis: Analysis) -> list[Analysis]:
@@ -334,15 +332,10 @@ def _candidates(analysis: Analysis) -> Iterator[Trial]:
     has_symbolic_tiles = size_names([place.value for place in _places(analysis)])
     tile_sizes = _TILE_SIZES if has_symbolic_tiles else _TILE_SIZES[:1]
     families = [Trials(each, values) for each in _with_room(analysis) for values in tile_sizes]
-    for kind in (
-        Trials.first_tiles,
-        Trials.several_tiles,
-        Trials.around_tiles,
-        Trials.shifted_tiles,
-    ):
-        for family in families:
-            with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
-                yield from kind(family)
+    kinds = Trials.first_tiles, Trials.several_tiles, Trials.around_tiles, Trials.shifted_tiles
+    for kind, family in itertools.product(kinds, families):
+        with contextlib.suppress(IndexAlgError):  # a formula has no value at these sizes
+            yield from kind(family)
 
 
 def _samples(analysis: Analysis) -> list[Trial]:
@@ -358,10 +351,8 @@ def choose_sizes(analysis: Analysis) -> list[Trial]:
     """The trials that fit the limits, smallest first; none if even one tile is too large."""
     chosen: list[Trial] = []
     room: float = MAX_CELLS_IN_ALL_TRIALS
-    rng, candidates = (
-        random.Random(0),
-        itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES),
-    )
+    rng = random.Random(0)
+    candidates = itertools.islice(_candidates(analysis), MAX_TRIAL_CANDIDATES)
     for candidate in [*candidates, *_samples(analysis)]:
         if (sizes := with_tables(analysis, candidate, rng)) is None:
             continue

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.expr.arithmetic import apply, digit
-from indexalg.expr.form import Expr
-from indexalg.expr.operators import DIV, MOD, XOR
+from indexalg.expr.arithmetic import apply, digit, for_indices, substitute
+from indexalg.expr.form import Expr, index
+from indexalg.expr.operators import MOD, XOR
 from indexalg.inference.patterns import Sample, effort, fit
 from indexalg.limits import MAX_TRIED_OFFSETS, MAX_TRIED_PITCHES, MAX_UNDONE_STEPS
 
+_X, _Y = index(0), index(1)
 _SMALL_RADICES = range(2, 17)
 _SWIZZLES = list(itertools.product((1, 2, 4, 8), (2, 4, 8), (1, 2, 4, 8)))  # place, extent, stride
 _WORK_PER_AXIS, _WORK_PER_POINT = 15_000, 4  # of fitting one
@@ -41,11 +41,11 @@ class SampledAxis:
 
 
 class AxisChange(NamedTuple):
-    """The packer made the axes `after` from the axes `before`, as `forward` does with formulas."""
+    """The packer made the axes `after` by these `formulas` of the axes `before`, `_X` and `_Y`."""
 
     before: tuple[SampledAxis, ...]
     after: tuple[SampledAxis, ...]
-    forward: Callable[..., Sequence[Expr]]
+    formulas: Sequence[Expr]
 
 
 class Undoing:
@@ -118,12 +118,12 @@ class Undoing:
             stride = int(np.gcd.reduce(values - start))
             if start or stride > 1:
                 before = self.axis((values - start) // stride, -((start - extent) // stride))
-                yield AxisChange((before,), (axis,), partial(_scaled, stride, start))
+                yield AxisChange((before,), (axis,), [stride * _X + start])
         if origin:
             before = self.axis((values - origin) % extent, extent)
-            yield AxisChange((before,), (axis,), lambda x: [apply(MOD, x + origin, extent)])
+            yield AxisChange((before,), (axis,), [apply(MOD, _X + origin, extent)])
         before = self.axis(extent - 1 - values, extent)
-        yield AxisChange((before,), (axis,), partial(_scaled, -1, extent - 1))
+        yield AxisChange((before,), (axis,), [extent - 1 - _X])
 
     def _sums(self, axis: SampledAxis) -> Iterator[AxisChange]:
         """One term holds an index alone, and the other does not hold it."""
@@ -133,9 +133,7 @@ class Undoing:
                 term = (line - line.min())[sample.points[k]]
                 rest = axis.values - term
                 if not sample.steps(rest)[k].any() and rest.min() >= 0:
-                    yield AxisChange(
-                        (self.axis(term), self.axis(rest)), (axis,), lambda x, y: [x + y]
-                    )
+                    yield AxisChange((self.axis(term), self.axis(rest)), (axis,), [_X + _Y])
 
     def _fusions(self, axis: SampledAxis) -> Iterator[AxisChange]:
         values, extent = axis.values, axis.extent
@@ -146,60 +144,38 @@ class Undoing:
             if 1 < pitch <= values.max():
                 high = self.axis(values // pitch, -(-extent // pitch))
                 low = self.axis(values % pitch, pitch)
-                yield AxisChange((high, low), (axis,), partial(_fused, pitch))
+                yield AxisChange((high, low), (axis,), [pitch * _X + _Y])
 
     def _splits(self, high: SampledAxis, low: SampledAxis) -> Iterator[AxisChange]:
         for radix in dict.fromkeys([low.extent, int(low.values.max()) + 1]):
             if high.extent * radix < 1 << 48:
                 whole = self.axis(high.values * radix + low.values, high.extent * radix)
-                yield AxisChange((whole,), (high, low), partial(_split, radix))
+                yield AxisChange((whole,), (high, low), [digit(_X, radix), digit(_X, 1, radix)])
 
     def _rotations(self, axis: SampledAxis, by: SampledAxis) -> Iterator[AxisChange]:
         """Also a skew, which does not wrap."""
         for sign in (1, -1):
-            values = axis.values - sign * by.values
+            values, skewed = axis.values - sign * by.values, _X + sign * _Y
             before = self.axis(values % axis.extent, axis.extent)
-            yield AxisChange((before, by), (axis,), partial(_rotated, sign, axis.extent))
+            yield AxisChange((before, by), (axis,), [apply(MOD, skewed, axis.extent)])
             if values.min() >= 0:
-                yield AxisChange((self.axis(values), by), (axis,), partial(_rotated, sign, 0))
+                yield AxisChange((self.axis(values), by), (axis,), [skewed])
 
     def _swizzles(self, axis: SampledAxis, by: SampledAxis) -> Iterator[AxisChange]:
         """A xor with a run of the bits of another axis, or of higher bits of its own."""
         for place, extent, stride in _SWIZZLES:
             if extent * stride >= 2 * axis.extent or extent * place >= 2 * by.extent:
                 continue
-            forward = partial(_swizzled, place, extent, stride)
             if by is not axis:
-                values = axis.values ^ by.values // place % extent * stride
-                yield AxisChange((self.axis(values), by), (axis,), forward)
+                before = self.axis(axis.values ^ by.values // place % extent * stride), by
             elif place > 1:
                 place, values = place * stride, axis.values
                 for _ in range(extent.bit_length()):  # each round puts one more bit right
                     values = axis.values ^ values // place % extent * stride
-                before = self.axis(values)
-                yield AxisChange(
-                    (before, before), (axis,), partial(_swizzled, place, extent, stride)
-                )
-
-
-def _scaled(stride: int, start: int, x: Expr) -> list[Expr]:
-    return [stride * x + start]
-
-
-def _fused(pitch: int, high: Expr, low: Expr) -> list[Expr]:
-    return [pitch * high + low]
-
-
-def _split(radix: int, x: Expr) -> list[Expr]:
-    return [apply(DIV, x, radix), apply(MOD, x, radix)]
-
-
-def _rotated(sign: int, extent: int, x: Expr, by: Expr) -> list[Expr]:
-    return [apply(MOD, x + sign * by, extent) if extent else x + sign * by]
-
-
-def _swizzled(place: int, extent: int, stride: int, x: Expr, by: Expr) -> list[Expr]:
-    return [apply(XOR, x, digit(by, place, extent) * stride)]
+                before = (self.axis(values),) * 2
+            else:
+                continue
+            yield AxisChange(before, (axis,), [apply(XOR, _X, digit(_Y, place, extent) * stride)])
 
 
 def _redone(
@@ -207,7 +183,7 @@ def _redone(
 ) -> list[Expr]:
     formulas = {axis: axis.formula for axis in axes if axis.formula is not None}
     for step in reversed(path):
-        results = step.forward(*[formulas[axis] for axis in step.before])
+        results = substitute(step.formulas, for_indices([formulas[axis] for axis in step.before]))
         for axis, result in zip(step.after, results):
             is_plainer = axis.formula is not None and effort(axis.formula) + 1 <= effort(result)
             formulas[axis] = axis.formula if is_plainer else result

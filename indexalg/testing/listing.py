@@ -17,8 +17,7 @@ from indexalg.expr.arithmetic import branch
 from indexalg.expr.conditions import Claim, conjunction
 from indexalg.expr.evaluate import evaluate_arrays
 from indexalg.expr.form import Expr
-from indexalg.inference.elements import first_true
-from indexalg.inference.probing import PADDING
+from indexalg.inference.probing import PADDING, first_true
 from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_CHECKED_CELLS, MAX_SAMPLED_INDICES
 

@@ -9,13 +9,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from indexalg.arrays.views import as_array
 from indexalg.errors import IndexAlgError, Point, quoted
-from indexalg.inference.elements import (
+from indexalg.inference.probing import (
+    PADDING,
+    ArrayFunction,
     Elements,
     as_numpy,
     complements,
@@ -27,31 +29,29 @@ from indexalg.inference.elements import (
     position_digits,
     to_words,
 )
-from indexalg.inference.probing import PADDING
 from indexalg.limits import MAX_ASSORTED_CALLS
-from indexalg.maps.words import Words
 from indexalg.testing.listing import CellTable, as_point
 
 
-class Filling(NamedTuple):
-    elements: Elements
-    pad_value: Any  # `None` where the padding may hold anything
+class Filling:
+    """What a packer's arrays hold. Without a `pad_value`, the padding may hold anything."""
 
-    @classmethod
-    def of(cls, dtype: Any, words: Words | None, pad_value: Any) -> Filling:
-        bits, codes = (words.bits, words.codes) if words else (None, None)
-        filling = cls(Elements(dtype, bits, codes), pad_value)
+    def __init__(self, elements: Elements, pad_value: Any) -> None:
+        self.elements, self.pad_value, words = elements, pad_value, elements.words
+        value = 0 if pad_value is None else pad_value
         with contextlib.suppress(TypeError, ValueError, ArithmeticError, RuntimeError):
-            if filling.pad.shape == () and (not bits or 0 <= filling.pad < 1 << bits):
-                return filling
-        kind = f"{bits} bits with {codes or 'unsigned'} codes" if bits else filling.elements
+            with np.errstate(invalid="raise"):
+                self.pad = elements.read(elements.cast(np.array(value)))
+            if self.pad.shape == () and (not words or 0 <= self.pad < 1 << words.bits):
+                return
+        kind = f"{words.bits} bits with {words.codes or 'unsigned'} codes" if words else elements
         raise IndexAlgError(f"pad_value= is no value of {kind}: {quoted(pad_value)}")
 
-    @property
-    def pad(self) -> Any:
-        value = np.array(0 if self.pad_value is None else self.pad_value)
-        with np.errstate(invalid="raise"):
-            return self.elements.read(self.elements.cast(value))
+    def other(self) -> Filling:
+        """With another pad value, which is 0 only where this one is not."""
+        words = self.elements.words
+        nonzero = -1 if words and words.is_signed else 1  # one signed bit does not hold 1
+        return Filling(self.elements, 0 if self.pad_value == nonzero else nonzero)
 
     def numbered(self, count: int) -> list[Any]:
         """Arrays that together tell each element from the others, and from any constant."""
@@ -61,19 +61,6 @@ class Filling(NamedTuple):
             return [values[values != self.pad][:count]]
         digits = *position_digits(count, elements.width), *complements(count, elements.width)
         return [elements.rounded(each) for each in digits]
-
-    def series(self, count: int) -> list[list[Any]]:
-        """Numbered elements, and then shuffled ones whose last is the pad value.
-
-        The second shows code that looks at the values, such as an unpacker that drops zeros.
-        """
-        numbered = self.numbered(count)
-        shuffled = np.random.default_rng(0).permutation(numbered[0])
-        shuffled[-1:] = self.pad
-        return [numbered, [shuffled]]
-
-
-ArrayFunction = Callable[[Any], Any]
 
 
 def _column_major(values: Any, make: ArrayFunction) -> Any:
@@ -125,13 +112,14 @@ class RaisedError(AssertionError):
 class PackerCheck:
     """A `series` is a list of flat logical arrays, which are tried in turn."""
 
-    def __init__(self, name: str, table: CellTable, words: Words | None, filling: Filling) -> None:
-        self._name, self._table, self._words, self._filling = name, table, words, filling
+    def __init__(self, name: str, table: CellTable, filling: Filling) -> None:
+        self._name, self._table, self._filling = name, table, filling
+        self._elements, self._words = filling.elements, filling.elements.words
         self._is_numbered = True  # so that a wrong value tells which element it is
 
     def thoroughly(self, function: ArrayFunction, is_pack: bool) -> None:
         """Check a caller's `pack` or `unpack` on every kind of input."""
-        check, elements = self.pack if is_pack else self.unpack, self._filling.elements
+        check, elements = self.pack if is_pack else self.unpack, self._elements
         make = elements.array if is_pack or not self._words else elements.shared
         read = elements.read if is_pack or not self._words else as_numpy
         count, dtypes, changes = len(self._table.box), [], []
@@ -144,18 +132,20 @@ class PackerCheck:
             dtypes.append(as_array(result).dtype)
             return result
 
-        numbered, shuffled = self._filling.series(count)
-        check(watched, numbered)
-        check(watched, shuffled)
-        if any(changes):
-            raise AssertionError(f"{self._name} changes the array that it is given")
-
         def on_view(strided: Callable[..., Any], given: Any) -> Any:
             return function(strided(read(given), make) if given.ndim else given)
 
+        numbered = self._filling.numbered(count)
+        check(watched, numbered)
+        # These show code that looks at the values, such as an unpacker that drops zeros.
+        shuffled = np.random.default_rng(0).permutation(numbered[0])
+        shuffled[-1:] = self._filling.pad
+        check(watched, [shuffled])
+        if any(changes):
+            raise AssertionError(f"{self._name} changes the array that it is given")
         for way, strided in _STRIDED.items() if count else ():
             try:
-                check(partial(on_view, strided), shuffled)
+                check(partial(on_view, strided), [shuffled])
             except RaisedError:
                 continue  # to refuse such an array, as torch's `view` does, is no fault
             except AssertionError as failure:
@@ -166,46 +156,34 @@ class PackerCheck:
 
     def pack(self, function: ArrayFunction, series: Sequence[Any]) -> None:
         table, filling = self._table, self._filling
+        is_checked = (table.owners != PADDING) | (filling.pad_value is not None)
 
         def cells_of(values: Any) -> Any:
-            return self._cells(function(filling.elements.array(values.reshape(table.shape))))
+            return self._cells(function(self._elements.array(values.reshape(table.shape))))
 
         for values in series:
             actual, expected = cells_of(values), table.packed(values, filling.pad)
-            is_wrong = differs(actual, expected)
-            if filling.pad_value is None:
-                is_wrong &= table.owners != PADDING
-            if (cell := first_true(is_wrong)) is not None:
-                has = self._describe(
-                    actual[cell], [cells_of(each)[cell] for each in series], series
-                )
-                if table.owners[cell] == PADDING:
+            if (k := first_true(differs(actual, expected) & is_checked)) is not None:
+                has = self._describe(actual[k], [cells_of(each)[k] for each in series], series)
+                if table.owners[k] == PADDING:
                     has += f", not the pad value {filling.pad_value}"
                 elif not self._is_numbered:
-                    has += f", not {expected[cell]!s}"
-                raise AssertionError(
-                    f"{self._name} is wrong at {table.describe(cell)}: it has {has}"
-                )
+                    has += f", not {expected[k]!s}"
+                raise AssertionError(f"{self._name} is wrong at {table.describe(k)}: it has {has}")
 
-    def unpack(
-        self, function: ArrayFunction, series: Sequence[Any], fill_value: Any = None
-    ) -> None:
-        """Without a `fill_value`, an index that is not stored may get anything."""
+    def unpack(self, function: ArrayFunction, series: Sequence[Any], fill: Any = None) -> None:
+        """Without a value to `fill` in, an index that is not stored may get anything."""
         table, filling = self._table, self._filling
+        is_checked, filled = table.is_stored | (fill is not None), Filling(self._elements, fill).pad
         # Where the padding may hold anything, an unpacker must not count on zeros.
-        pad = filling._replace(pad_value=1).pad if filling.pad_value is None else filling.pad
+        pad = filling.other().pad if filling.pad_value is None else filling.pad
 
         def elements_of(values: Any) -> Any:
-            return self._elements(function(self._stored(table.packed(values, pad))))
+            return self._unpacked(function(self._stored(table.packed(values, pad))))
 
         for values in series:
-            actual = elements_of(values)
-            is_wrong = differs(actual, values) & table.is_stored
-            if fill_value is not None:
-                is_wrong |= (
-                    actual != filling._replace(pad_value=fill_value).pad
-                ) & ~table.is_stored
-            if (k := first_true(is_wrong)) is not None:
+            actual, expected = elements_of(values), np.where(table.is_stored, values, filled)
+            if (k := first_true(differs(actual, expected) & is_checked)) is not None:
                 has = self._describe(actual[k], [elements_of(each)[k] for each in series], series)
                 if not self._is_numbered:
                     has += f", not {values[k]!s}"
@@ -215,7 +193,7 @@ class PackerCheck:
 
     def _stored(self, cells: Any) -> Any:
         """What an unpacker is given."""
-        cells, elements = cells.reshape(self._table.transformed_shape), self._filling.elements
+        cells, elements = cells.reshape(self._table.transformed_shape), self._elements
         if self._words is None:
             return elements.array(cells)
         return elements.shared(to_words(cells, self._words.bits, self._words.word))
@@ -238,9 +216,9 @@ class PackerCheck:
             )
         return cells.ravel()
 
-    def _elements(self, result: Any) -> Any:
+    def _unpacked(self, result: Any) -> Any:
         """Of an unpacker's result, which may have extended their signs where no codes are given."""
-        actual = self._filling.elements.read(shaped(self._name, result, self._table.shape)).ravel()
+        actual = self._elements.read(shaped(self._name, result, self._table.shape)).ravel()
         if self._words is None or self._words.codes or actual.dtype.kind != "i":
             return actual
         actual, count = actual.astype(np.int64), 1 << self._words.bits

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,7 @@ from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Sympy, name_of
 from indexalg.expr.tables import integer_entries, table_of
 from indexalg.index_map import IndexMap, formula_of
-from indexalg.inference.elements import first_true
-from indexalg.inference.probing import PADDING
+from indexalg.inference.probing import PADDING, Elements, first_true
 from indexalg.inference.trials import choose_huge_sizes, choose_sizes, with_tables
 from indexalg.layout import Layout, analysis_of, words_of
 from indexalg.limits import MAX_CHECKED_CELLS, MAX_SAMPLED_CELLS
@@ -80,7 +79,7 @@ def assert_round_trip(
       layout: Layout('lambda i: [i//4, i % 4]', (6,))
     """
     __tracebackhide__ = True
-    analysis_of(layout, "assert_round_trip")
+    analysis = analysis_of(layout, "assert_round_trip")
     maps = {"forward": forward, "inverse": inverse}
     own = {name: IndexMap.parse(f) if isinstance(f, str) else f for name, f in maps.items()}
     own |= {"padding": padding, "pack": pack, "unpack": unpack}
@@ -88,32 +87,23 @@ def assert_round_trip(
         is_misplaced = isinstance(given, IndexMap) and name not in maps
         if given is not None and (is_misplaced or not callable(given)):
             raise IndexAlgError(f"{name}= must be a function, not {quoted(given)}")
-    words = words_of(layout)
-    filling = Filling.of(dtype, words, pad_value)
+    filling = Filling(Elements(dtype, words_of(layout)), pad_value)
     has_index_code = any(own[name] is not None for name in ("forward", "inverse", "padding"))
     may_sample = has_index_code and pack is None and unpack is None
-    for chosen in _sizes_to_check(layout, sizes):
-        with _reported(layout, chosen):
-            checker = _Checker(layout, chosen)
-            if may_sample and MAX_CHECKED_CELLS < checker.cell_count < MAX_SAMPLED_CELLS:
-                checker.check_sample(own)
+    trials = [(chosen, False) for chosen in _sizes_to_check(layout, sizes)]
+    if has_index_code and sizes is None and analysis.size_names:
+        trials += [(chosen, True) for chosen in choose_huge_sizes(analysis)]
+    for chosen, is_huge in trials:
+        try:
+            checker = _Checker(layout, chosen, own)
+            if is_huge or (may_sample and MAX_CHECKED_CELLS < checker.size < MAX_SAMPLED_CELLS):
+                checker.check_sample()
             else:
-                checker.check_all(own, filling)
-    if has_index_code and sizes is None and analysis_of(layout).size_names:
-        for chosen in choose_huge_sizes(analysis_of(layout)):
-            with _reported(layout, chosen):
-                _Checker(layout, chosen).check_sample(own)
-
-
-@contextlib.contextmanager
-def _reported(layout: Layout, sizes: SizeValues) -> Iterator[None]:
-    __tracebackhide__ = True
-    try:
-        yield
-    except AssertionError as failure:
-        when = f" at {sizes_text(sizes):.2000}" if sizes else ""
-        message = f"{failure}\n  layout: {layout!r:.600}{when}"
-        raise AssertionError(message) from failure.__cause__
+                checker.check_all(filling)
+        except AssertionError as failure:
+            when = f" at {sizes_text(chosen):.2000}" if chosen else ""
+            message = f"{failure}\n  layout: {layout!r:.600}{when}"
+            raise AssertionError(message) from failure.__cause__
 
 
 def _sizes_to_check(
@@ -139,9 +129,12 @@ def _sizes_to_check(
 def _read_sizes(layout: Layout, sizes: Any) -> SizeValues:
     analysis, named = analysis_of(layout), {}
     for key, given in sizes.items():
-        name = name_of(str(key))
-        is_table = name in analysis.tables
-        named[name] = integer_entries(given).tolist() if is_table else _size_value(key, given)
+        if (name := name_of(str(key))) in analysis.tables:
+            named[name] = integer_entries(given).tolist()
+        elif isinstance(value := Reader().expr(given), int):
+            named[name] = value
+        else:
+            raise IndexAlgError(f"sizes= needs an integer for {key}, not {quoted(given)}")
     numbers = {name: value for name, value in named.items() if name not in analysis.tables}
     for name in analysis.tables.keys() & named.keys():  # its shape gives the sizes in it
         numbers = solve_sizes(analysis.tables[name].shape, np.shape(named[name])) | numbers
@@ -155,13 +148,6 @@ def _read_sizes(layout: Layout, sizes: Any) -> SizeValues:
     return complete
 
 
-def _size_value(name: object, given: Any) -> int:
-    value = Reader().expr(given)
-    if not isinstance(value, int):
-        raise IndexAlgError(f"sizes= needs an integer for {name}, not {quoted(given)}")
-    return value
-
-
 def _at(result: Sympy, sizes: SizeValues) -> Sympy:
     """A result of the library, with its sizes bound."""
     if isinstance(result, int):
@@ -171,83 +157,79 @@ def _at(result: Sympy, sizes: SizeValues) -> Sympy:
 
 
 class _Checker:
-    """Compares one layout, at one choice of its sizes and tables, with its listing."""
+    """Compares one layout, at one choice of its sizes and tables, with its listing.
 
-    def __init__(self, layout: Layout, sizes: SizeValues) -> None:
-        self._sizes, self._words = sizes, words_of(layout)
-        self._tables = analysis_of(layout).tables
+    `own` has the caller's functions by name, or `None` for each that was not given.
+    """
+
+    def __init__(self, layout: Layout, sizes: SizeValues, own: Mapping[str, Any]) -> None:
+        self._sizes, self._own, self._tables = sizes, own, analysis_of(layout).tables
         self._bound = layout.bind(**sizes) if sizes else layout
         self._layout = self._bound if self._tables else layout  # whose formulas are checked
         extents = self._layout.transformed_shape
         self._cells = tuple([max(int(_at(extent, sizes)), 0) for extent in extents])
-        self.cell_count = max(math.prod(self._cells), math.prod(self._bound.shape))
+        self.size = max(math.prod(self._cells), math.prod(self._bound.shape))
 
-    def check_all(self, own: Mapping[str, Any], filling: Filling) -> None:
+    def check_all(self, filling: Filling) -> None:
         table = CellTable(self._bound, self._cells)
         self._check_derived(table)
-        self._check_index_code(table, own)
-        if own["pack"] is not None:
-            self._check_own_pack(table, own["pack"], filling)
-        if own["unpack"] is not None:
-            unpack = _own("unpack=", own["unpack"], 1, self._offered(filling))
-            PackerCheck("unpack=", table, self._words, filling).thoroughly(unpack, is_pack=False)
+        self._check_index_code(table)
+        if self._own["pack"] is not None:
+            self._check_own_pack(table, self._own["pack"], filling)
+        if self._own["unpack"] is not None:
+            unpack = _own("unpack=", self._own["unpack"], 1, self._offered(filling.elements))
+            PackerCheck("unpack=", table, filling).thoroughly(unpack, is_pack=False)
 
-    def check_sample(self, own: Mapping[str, Any]) -> None:
+    def check_sample(self) -> None:
         try:
-            self._check_index_code(CellSample(self._bound), own)
+            self._check_index_code(CellSample(self._bound))
         except RaisedError as failure:
             if not isinstance(failure.__cause__, MemoryError):  # it lists the layout itself
                 raise
 
-    def _offered(self, filling: Filling | None = None) -> dict[str, Any]:
-        """Index code gets tables of int64. With a `filling`, they are in their own dtype."""
+    def _offered(self, elements: Elements | None = None) -> dict[str, Any]:
+        """Index code gets tables of int64. Beside `elements`, they are in their own dtype."""
         offered = dict(self._sizes)
         for name, table in self._tables.items():
             assert table.declaration is not None
-            entries = np.array(offered[name], np.int64)
-            offered[name] = (
-                entries
-                if filling is None
-                else filling.elements.shared(entries.astype(table.declaration.dtype))
-            )
+            dtype = table.declaration.dtype if elements else np.int64
+            entries = np.array(offered[name], dtype)
+            offered[name] = elements.shared(entries) if elements else entries
         return offered
 
     def _check_derived(self, table: CellTable) -> None:
         layout, bound = self._layout, self._bound
-        try:
-            inverse, padding, count = layout.inverse, layout.padding, layout.padding_count
-        except UndecidedError:
-            count = bound.padding_count  # there is no formula to check, but repacking works
-        else:
+        with contextlib.suppress(UndecidedError):  # no formula to check, but repacking works
+            inverse, padding = layout.inverse, layout.padding
             self._check_map(table, "layout.inverse", inverse)
             test = sympy.lambdify(inverse.initial_indices, _at(padding, self._sizes), "numpy")
             flags = np.broadcast_to(test(*table.cells.T), len(table.cells))
             _check_padding(table, "layout.padding", flags)
-        if (count := _at(count, self._sizes)) != (listed := (table.owners == PADDING).sum()):
+        if (count := self._count("padding_count")) != (listed := (table.owners == PADDING).sum()):
             raise AssertionError(f"layout.padding_count is {count}, but {listed} cells are padding")
-        if (count := self._count()) != len(table.indices):
+        if (count := self._count("count")) != len(table.indices):
             raise AssertionError(f"layout.count is {count}, not {len(table.indices)}")
         mask = shaped("layout.padding_mask", bound.padding_mask(), table.transformed_shape)
         _check_padding(table, "layout.padding_mask", mask.ravel())
-        words = self._words
-        filling = Filling.of("int64", words, 1 if words and not words.is_signed else -1)
+        filling = Filling(Elements("int64", words_of(bound)), 0).other()
         series = filling.numbered(len(table.box))
-        check = PackerCheck("layout.pack", table, words, filling)
+        check = PackerCheck("layout.pack", table, filling)
         check.pack(lambda array: bound.pack(array, filling.pad_value), series)
-        PackerCheck("layout.unpack", table, words, filling).unpack(bound.unpack, series, 0)
+        PackerCheck("layout.unpack", table, filling).unpack(bound.unpack, series, fill=0)
 
-    def _count(self) -> Sympy:
+    def _count(self, name: str) -> Sympy:
+        """By the layout's formula, if it has one."""
         try:
-            return _at(self._layout.count, self._sizes)
+            return _at(getattr(self._layout, name), self._sizes)
         except UndecidedError:
-            return self._bound.count
+            return getattr(self._bound, name)
 
-    def _check_index_code(self, table: Listing, own: Mapping[str, Any]) -> None:
+    def _check_index_code(self, table: Listing) -> None:
         for name in ("forward", "inverse"):
-            if own[name] is not None:
-                self._check_map(table, f"{name}=", own[name])
-        if own["padding"] is not None:
-            flags = self._results("padding=", own["padding"], table.cells)
+            if self._own[name] is not None:
+                self._check_map(table, f"{name}=", self._own[name])
+        if self._own["padding"] is not None:
+            flags = self._results("padding=", self._own["padding"], table.cells)
             _check_padding(table, "padding=", np.array([_truth(flag) for flag in flags], bool))
 
     def _check_map(self, table: Listing, name: str, function: IndexFunction | IndexMap) -> None:
@@ -269,15 +251,13 @@ class _Checker:
             if parameter.name not in self._sizes
             and (parameter.name == "pad_value" or parameter.default is parameter.empty)
         ]
-        fillings = [filling]
-        if takers and filling.pad_value is not None:
-            # A second pad value catches a packer that ignores its argument.
-            fillings.append(filling._replace(pad_value=0 if filling.pad_value == 1 else 1))
-        for each in fillings:
-            offered = self._offered(each)
+        # A second pad value catches a packer that ignores its argument.
+        has_second = takers and filling.pad_value is not None
+        for each in [filling, filling.other()] if has_second else [filling]:
+            offered = self._offered(each.elements)
             if takers:
                 offered[takers[0]] = 0 if each.pad_value is None else each.pad_value
-            check = PackerCheck("pack=", table, self._words, each)
+            check = PackerCheck("pack=", table, each)
             check.thoroughly(_own("pack=", pack, 1, offered), is_pack=True)
 
     def _results(self, name: str, function: IndexFunction | IndexMap, points: Any) -> list[Any]:
@@ -321,9 +301,8 @@ def _parameters(function: IndexFunction, given: int) -> list[inspect.Parameter]:
         listed = list(inspect.signature(function).parameters.values())
     except ValueError:  # written in C
         return []
-    positional = [p for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = [p for p in listed if not any(p is each for each in positional[:given])]
-    return [p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    either = [p for p in listed[given:] if p.kind == p.POSITIONAL_OR_KEYWORD]
+    return either + [p for p in listed if p.kind == p.KEYWORD_ONLY]
 
 
 def _own(

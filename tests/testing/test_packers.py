@@ -138,3 +138,15 @@ def test_a_packer_is_held_to_the_codes_of_its_layout(bits, codes):
     assert_round_trip(ours, pack=lambda x: ours.pack(x), unpack=lambda x: ours.unpack(x))
     with pytest.raises(AssertionError, match="unpack= is wrong"):
         assert_round_trip(ours, unpack=lambda x: other.unpack(x))
+
+
+@pytest.mark.parametrize("codes", ["signed", "offset"])
+def test_the_second_pad_value_fits_one_signed_bit(codes):
+    layout, seen = ia.Layout("i -> i + 1", [5], bits=1, codes=codes), set()
+
+    def pack(x, pad_value):
+        seen.add(pad_value)
+        return layout.pack(x, pad_value)
+
+    assert_round_trip(layout, pack=pack)
+    assert seen == {0, -1}
