@@ -18,53 +18,50 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import sympy
 
-from indexalg.algebra.simplify.rewriting import readable, simplify_all, simplify_one
+from indexalg.algebra.domain.sizes import holds_at
+from indexalg.algebra.simplify.polynomials import content, scaled_down
+from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.errors import IndexAlgError, Point, UndecidedError
-from indexalg.expr.arithmetic import digit, for_sizes, substitute
-from indexalg.expr.evaluate import evaluate, evaluate_arrays
-from indexalg.expr.form import (
-    Expr,
-    atoms_of,
-    constant_of,
-    divisions,
-    has_indices,
-    has_sizes,
-    linear,
-    lone_atom,
-)
+from indexalg.expr.arithmetic import apply
+from indexalg.expr.conditions import Claim, Comparison, compare
+from indexalg.expr.evaluate import evaluate
+from indexalg.expr.form import Expr, Form
 from indexalg.expr.operators import MOD
 from indexalg.expr.printing import sizes_text
-from indexalg.index_map import index_map_of
-from indexalg.inference.lifting import Lifting
-from indexalg.inference.patterns import effort, fit_fused, fit_line, sum_of_digits
-from indexalg.inference.probing import ArrayFunction, Elements, Probed
-from indexalg.inference.recovery import cut, recover, tidied
-from indexalg.inference.running import Runs, replaced
-from indexalg.inference.trials import Trial, cells_at, choose_sizes
+from indexalg.inference.lifting import Fit, Guesser, Seen, checked, on_box, prediction
+from indexalg.inference.patterns import effort
+from indexalg.inference.probing import ArrayFunction, Elements, Probed, check_size, packs_as, probe
+from indexalg.inference.recovery import recover
+from indexalg.inference.trials import Trial, Trials, cells_at, choose_sizes
 from indexalg.layout import Layout, layout_of
-from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_ELEMENTS_IN_CHECKS,
     MAX_ELEMENTS_IN_LARGE_CHECKS,
     MAX_FITTED_ELEMENTS,
     MAX_FITTING_ROUNDS,
     MAX_INFERRED_ELEMENTS,
+    MAX_STARTING_ELEMENTS,
 )
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import check_allocation
 from indexalg.maps.formula import Formula
 from indexalg.maps.words import Words
+
+# Most tiles divide one of these extents.
+_POWERS_OF_TWO = [1 << k for k in (*range(2, 11), 12, 16)]
+_ROUND_EXTENTS = [*_POWERS_OF_TWO, 12, 60, 96, 112, 144, 160, 384, 840, 3600, 27720]
+_ROUND_EXTENTS += [11 * 13 * 16, 17 * 19 * 4]
+_SHORT_EXTENTS = (4, 16)
+_LARGEST_TILE = 512  # that is looked for by its padding
 
 _FITTED_ELEMENTS = 1 << 11  # of the smallest shape that is fitted at first
 _FIRST_FITS, _MORE_FITS = 7, 4  # how many sizes are drawn, in the first round and in the others
 _STRETCH = 6  # the most by which one axis of a drawn shape is longer than it must be
 _MOST_MISSES = 2  # rounds that may end without a guess
-_MOST_FUSED = 4  # axes of one output, up to which each way to fuse them is tried
 _SHORT = range(1, 34)  # extents, counted in the least that each may be
 _LONG = (48, 65, 96, 100, 129, 192, 257, 360, 768, 1000, 1025, 1536, *[64 << k for k in range(7)])
 _BITS_ACROSS = (0, 3, 5, 8)  # of the count of elements on the other axes, beside a long one
@@ -74,49 +71,232 @@ _MOST_DIVISIBLE = (960, 6720, 20160, 40320)  # multiples of nearly every tile
 _LARGE = (1 << 20) + 1  # elements, in the last check
 
 
-_Seen = tuple[Trial, Point]  # sizes, and the transformed shape at them
+class _Runs:
+    """Calls a packer at sizes of our choice, and finds the conditions under which it runs.
+
+    A packer *runs* at a shape if it puts each element in one cell. From a shape where it does, each
+    extent takes the least step that keeps it running. A condition is kept if it explains a failure:
+
+    1. What divides an extent, or a product of extents, in all runs.
+    2. Or else the steps themselves, as a `reshape` with -1 may also run at other shapes by chance.
+    3. A bound on an extent.
+
+    `box` is the identity on the logical shape, with the conditions that are known so far.
+    """
+
+    def __init__(self, function: ArrayFunction, box: Analysis, elements: Elements) -> None:
+        self._function, self._elements = function, elements
+        self.axes = [k for k, extent in enumerate(box.shape) if not isinstance(extent, int)]
+        self._ran: dict[Point, Trial] = {}  # by logical shape
+        self._probed: dict[Point, Probed] = {}
+        self._failed: dict[Point, tuple[Trial, IndexAlgError]] = {}
+        self._given, self._bounds = box, list[Claim]()
+        self._assume([])
+        self._room = max(MAX_STARTING_ELEMENTS, 16 * math.prod(self.least))
+        self._start = self._find_start()
+        self.first = probe(function, self._start, elements)  # with the whole range of values
+        self._steps = {axis: self._least_step(self._start, axis) for axis in self.axes}
+        self._trade_factors()
+        self._assume(self._divisibility())
+        for axis in self.axes:
+            self.probe(self.near(_replaced(self._start, axis, 1)))
+
+    @property
+    def least(self) -> Point:
+        return self.shape(self.near([1] * len(self.box.shape)))
+
+    def shape(self, sizes: Trial) -> Point:
+        return evaluate(self.box.shape, (), sizes)
+
+    def near(self, extents: Sequence[int]) -> Trial:
+        """Sizes that give these extents, or the next ones that are likely to be allowed."""
+        return self._trials.near(extents)
+
+    def allows(self, sizes: Trial) -> bool:
+        return cells_at(self.box, sizes) < math.inf and 0 not in self.shape(sizes)
+
+    def probe(self, sizes: Trial) -> Probed | None:
+        """Where the elements go. If the packer does not run there, a new condition says so."""
+        if self._runs(sizes):
+            return self._probed[self.shape(sizes)]
+        if self.allows(sizes):
+            self._assume(self._divisibility())
+        if self.allows(sizes):
+            if (bound := self._bound_against(self.shape(sizes))) is not None:
+                self._bounds.append(bound)
+            else:  # a shorter step ran only by chance
+                self._steps |= {k: self._start[k] for k, step in self._steps.items() if step > 1}
+            self._assume(self._divisibility())
+        if self.allows(sizes):
+            _, error = self._failed[self.shape(sizes)]
+            raise IndexAlgError(
+                f"at {sizes_text(sizes)}, {error}. It works at "
+                f"{sizes_text(self._ran[self._start])}, and no multiple or bound tells such sizes "
+                "apart; give the condition in the shape or in assume="
+            ) from error.__cause__
+        return None
+
+    def tile(self, axis: int) -> int:
+        """The extent up to which the result does not grow, as it is padded to that."""
+        least = self.least
+
+        def cells(extent: int) -> Point | None:
+            probed = self.probe(self.near(_replaced(least, axis, extent)))
+            return probed and probed.cells
+
+        first, extents = cells(least[axis]), range(least[axis], least[axis] + _LARGEST_TILE)
+        if first is None or cells(extents[1]) != first:
+            return least[axis]
+        return extents[bisect.bisect(extents, False, key=lambda n: cells(n) != first) - 1]
+
+    def confirms(self, sizes: Trial, predicted: Probed) -> bool:
+        with contextlib.suppress(IndexAlgError):
+            if packs_as(self._function, predicted, self._elements):
+                self._ran[self.shape(sizes)] = sizes
+                return True
+        return False
+
+    def _assume(self, claims: Sequence[Claim]) -> None:
+        self.box = self._given.assuming([*claims, *self._bounds])
+        self._trials = Trials(self.box)
+
+    def _runs(self, sizes: Trial) -> bool:
+        if not self.allows(sizes):
+            return False
+        shape = self.shape(sizes)
+        check_size(shape)
+        if shape not in self._probed and shape not in self._failed:
+            try:
+                self._probed[shape] = probe(
+                    self._function, shape, self._elements, is_thorough=False
+                )
+                self._ran[shape] = sizes
+            except IndexAlgError as error:
+                self._failed[shape] = sizes, error
+        return shape in self._probed
+
+    def _round_shapes(self) -> Iterator[Point]:
+        """One round extent on all axes, on one, or on two."""
+        few = [*itertools.combinations(self.axes, 1), *itertools.combinations(self.axes, 2)]
+        for extent, short in itertools.product(_ROUND_EXTENTS, _SHORT_EXTENTS):
+            for long in (self.axes, *few):
+                yield tuple([extent if k in long else short for k in range(len(self.box.shape))])
+
+    def _find_start(self) -> Point:
+        """A shape at which the packer runs."""
+        fewest_first = sorted(dict.fromkeys(self._round_shapes()), key=math.prod)
+        for sizes in map(self.near, [*fewest_first, self.least]):
+            if math.prod(self.shape(sizes)) <= self._room and self._runs(sizes):
+                return self.shape(sizes)
+        if not self._failed:
+            check_size(self.least)
+            raise IndexAlgError("no small sizes meet assume=; give the shape in numbers")
+        # At the roundest shape, the cause is least likely to be the shape itself.
+        roundest = max(self._failed, key=lambda shape: math.gcd(*[shape[k] for k in self.axes]))
+        sizes, error = self._failed[roundest]
+        raise IndexAlgError(
+            f"at {sizes_text(sizes)}, {error}. It works at none of the {len(self._failed)} shapes "
+            "that were tried; if it needs special sizes, give them in the shape or in assume="
+        ) from error.__cause__
+
+    def _least_step(self, start: Sequence[int], axis: int) -> int:
+        def after(distance: int) -> Trial:
+            return self.near(_replaced(start, axis, start[axis] + distance))
+
+        for step in sympy.divisors(start[axis]):
+            if not self._runs(after(step)):
+                continue
+            # A step that runs by chance leaves a gap further on, where a bound would leave none.
+            if step == 1 or self._runs(after(3 * step)) or not self._runs(after(4 * step)):
+                return math.gcd(start[axis], self.shape(after(step))[axis])
+        return start[axis]
+
+    def _groups(self) -> list[Sequence[int]]:
+        """The axes whose product may have to be a multiple: any two, or a row of neighbours."""
+        ends = itertools.combinations(range(len(self.box.shape)), 2)
+        rows = [range(a, b + 1) for a, b in ends if any(a <= axis <= b for axis in self.axes)]
+        return [*itertools.combinations(self.axes, 2), *rows]
+
+    def _trade_factors(self) -> None:
+        """One axis takes over the factors of the others, which runs if only a product counts.
+
+        From there it takes its least step again, or all runs might share a needless factor.
+        """
+        for group in self._groups():
+            axes = [axis for axis in group if axis in self.axes]
+            for taker in axes:
+                shape = [n + (k in axes) for k, n in enumerate(self._start)]
+                shape[taker] = math.lcm(self._start[taker], self._common_factor(axes))
+                if math.prod(shape) <= self._room and self._runs(self.near(shape)):
+                    self._least_step(shape, taker)
+
+    def _common_factor(self, axes: Sequence[int]) -> int:
+        """Of the product of these extents, in all runs."""
+        return math.gcd(*[math.prod([shape[k] for k in axes]) for shape in self._ran])
+
+    def _divisibility(self) -> list[Claim]:
+        def common(axes: Sequence[int]) -> Claim:
+            product = math.prod([self.box.shape[k] for k in axes])
+            return self._is_multiple(product, self._common_factor(axes))
+
+        claims, unexplained = self._explaining(map(common, [*zip(self.axes), *self._groups()]))
+        if unexplained:
+            steps = [self._is_multiple(self.box.shape[k], step) for k, step in self._steps.items()]
+            stricter, left = self._explaining([*steps, *claims])
+            return stricter if len(left) < len(unexplained) else claims
+        return claims
+
+    def _explaining(self, claims: Iterable[Claim]) -> tuple[list[Claim], list[Trial]]:
+        """Those that rule out a further failure, and the failures that are left."""
+        kept = []
+        left = [sizes for sizes, _ in self._failed.values() if holds_at(self._bounds, sizes)]
+        for claim in claims:
+            if not all(holds_at([claim], sizes) for sizes in left):
+                kept.append(claim)
+                left = [sizes for sizes in left if holds_at([claim], sizes)]
+        return kept, left
+
+    def _is_multiple(self, extent: Expr, tile: int) -> Comparison:
+        assert isinstance(extent, Form)
+        common = math.gcd(tile, content(extent), extent.const)  # `8*K % 16` is written `K % 2`
+        remainder = apply(MOD, scaled_down(extent, common), tile // common)
+        return Comparison(simplify_one(self._given.domain.sizes.scope, remainder), "==")
+
+    def _bound_against(self, failed: Point) -> Claim | None:
+        """Go from the start to `failed`, one axis at a time, and bisect the step that fails."""
+        shape = self._start
+        for axis in self.axes:
+            if not self._runs(self.near(moved := _replaced(shape, axis, failed[axis]))):
+                break
+            shape = moved
+
+        def at(extent: int) -> Trial:
+            return self.near(_replaced(shape, axis, extent))
+
+        is_upper = failed[axis] > shape[axis]
+        way = range(shape[axis], failed[axis], 1 if is_upper else -1)
+        count = bisect.bisect(way, False, key=lambda extent: not self._runs(at(extent)))
+        edge = self.shape(at(way[count - 1]))[axis] if count else shape[axis]
+        bound = compare(self.box.shape[axis], "<=" if is_upper else ">=", edge)
+        if is_upper:
+            self._runs(at(1 << failed[axis].bit_length()))  # it may just need a power of two
+        sizes, _ = self._failed[failed]
+        runs = filter(self.allows, self._ran.values())
+        is_alone = is_upper and edge == self._start[axis]  # it may be tied to another extent
+        if is_alone or holds_at([bound], sizes) or not all(holds_at([bound], r) for r in runs):
+            return None
+        return bound
 
 
-class _Fit:
-    """What the packer does at one choice of the sizes."""
-
-    def __init__(self, sizes: Trial, probed: Probed) -> None:
-        self.sizes, self.probed = sizes, probed
-        self.positions = np.unravel_index(probed.offsets, probed.cells or 1)  # on each axis
-
-    @lazy
-    def outputs(self) -> Sequence[Expr]:
-        return recover(self.probed.offsets, self.probed.cells, as_found=True)
-
-    @lazy
-    def raveled(self) -> _Fit:
-        return _Fit(self.sizes, self.probed._replace(cells=(math.prod(self.probed.cells),)))
-
-    def agrees(self, output: Expr, axis: int) -> bool:
-        try:
-            (position,) = _positions([output], self.sizes, self.probed.offsets.shape)
-        except IndexAlgError:
-            return False  # it divides by zero, or reads outside a table
-        return np.array_equal(position, self.positions[axis])
-
-
-def infer_at_all_sizes(function: ArrayFunction, box: Analysis, elements: Elements) -> Layout:
-    runs = Runs(function, box, elements)
-    words = elements.words and elements.words._replace(word=runs.first.word)
-    return layout_of(_checked(_Search(runs, words).formula()), words)
-
-
-def _checked(layout: Analysis) -> Analysis:
-    with layout.refusals():
-        check_allocation(layout, layout.transformed_shape)
-    return layout
+def _replaced(shape: Sequence[int], axis: int, extent: int) -> Point:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 class _Search:
-    def __init__(self, runs: Runs, words: Words | None) -> None:
+    def __init__(self, runs: _Runs, words: Words | None) -> None:
         self._runs, self._words, self._rng = runs, words, random.Random(0)
-        self._fits: list[_Fit] = []
-        self._cells: list[_Seen] = []  # every transformed shape that was seen
+        self._fits: list[Fit] = []
+        self._cells: list[Seen] = []  # every transformed shape that was seen
         self._low = self._even_shape(_FITTED_ELEMENTS, 2)  # the least extents of the next fits
         self._room = max(MAX_FITTED_ELEMENTS, 4 * math.prod(self._low))
 
@@ -127,7 +307,8 @@ class _Search:
             # A condition that was found since may rule out some sizes.
             self._fits = [fit for fit in self._fits if runs.allows(fit.sizes)]
             self._cells = [seen for seen in self._cells if runs.allows(seen[0])]
-            if (guess := self._guess(self._fits, self._cells)) is None:
+            guess = Guesser(runs.box, self._words, self._fits, self._cells).guess()
+            if guess is None:
                 if (misses := misses + 1) > _MOST_MISSES:
                     break
                 # Some fits may have been too small to show a tile.
@@ -135,7 +316,7 @@ class _Search:
                 self._grow([runs.tile(axis) + 1 if axis in runs.axes else 1 for axis in axes])
                 self._grow(self._even_shape(_FITTED_ELEMENTS * 3**misses, 2 + misses))
             elif (failed := self._counterexample(guess)) is None:
-                return self._layout(guess.formula.outputs, guess.transformed_shape)
+                return on_box(runs.box, guess.formula.outputs, guess.transformed_shape)
             else:
                 guesses.append(guess)
                 self._grow([extent + 1 for extent in runs.shape(failed)])
@@ -157,87 +338,15 @@ class _Search:
         runs = self._runs
         for axis in itertools.islice(itertools.cycle(runs.axes), count):
             longer = [n + max(n // len(runs.axes), 2) for n in self._low]
-            wanted = replaced(longer, axis, _STRETCH * self._low[axis])
+            wanted = _replaced(longer, axis, _STRETCH * self._low[axis])
             most = runs.shape(runs.near(wanted))  # there may be a bound
             spans = [(low if low < n else n // 2, n) for low, n in zip(self._low, most)]
             self._fit(runs.near([self._rng.randint(*span) for span in spans]))
 
     def _fit(self, sizes: Trial) -> None:
         if (probed := self._runs.probe(sizes)) is not None:
-            self._fits.append(_Fit(sizes, probed))
+            self._fits.append(Fit(sizes, probed))
             self._cells.append((sizes, probed.cells))
-
-    def _layout(self, outputs: Sequence[Expr], cells: Sequence[Expr]) -> Analysis:
-        box = self._runs.box
-        formula = Formula.of(box.formula.names, outputs)
-        return Analysis(formula, box.ranges, box.condition, box.symbols, tuple(cells))
-
-    def _guess(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
-        """A layout that agrees with these fits and these transformed shapes."""
-        if len({(len(fit.probed.cells), fit.probed.word) for fit in fits}) != 1:
-            return None
-        with contextlib.suppress(IndexAlgError):  # a guessed divisor is 0 at some sizes
-            guess = self._axis_by_axis(fits, seen)
-            if guess is None or _ends_in_a_cut(guess):
-                guess = self._reshaped(fits, seen) or guess
-            if guess is not None:
-                _ = guess.domain  # refuses a table that is only as long as at these sizes
-                return guess
-        return None
-
-    def _axis_by_axis(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
-        box, rank = self._runs.box, len(fits[0].probed.cells)
-        lifting, outputs = Lifting(box), dict[int, Expr]()
-        for axis in [*range(rank)] * 2:  # a stride may be the extent of a later output
-            if axis not in outputs and (output := _output(lifting, fits, axis)) is not None:
-                outputs[axis] = output
-        if len(outputs) < rank:
-            return None
-        ordered = tidied([outputs[axis] for axis in range(rank)], box.scope)
-        cells = [self._extent(lifting, each, k, seen) for k, each in enumerate(ordered)]
-        return None if None in cells else self._layout(ordered, [n for n in cells if n is not None])
-
-    def _reshaped(self, fits: Sequence[_Fit], seen: Sequence[_Seen]) -> Analysis | None:
-        """A packer that ends with a reshape has one offset, which its shape cuts anywhere."""
-        box, sizes = self._runs.box, [each for each, _ in seen]
-        lifting, columns = Lifting(box), zip(*[cells for _, cells in seen])
-        extents = [lifting.length(column, sizes) for column in columns]
-        if None in extents or len(extents) < 2:
-            return None
-        if (offset := _output(lifting, [fit.raveled for fit in fits], 0)) is None:
-            return None
-        known = box.domain.sizes.scope
-        cells = readable([simplify_one(known, n) for n in extents if n is not None])
-        outputs = cut(tidied([offset], box.scope)[0], cells)
-        plain = simplify_all(box.scope, outputs)  # but a true cut reads best as it is
-        return self._layout([a if divisions(b) else b for a, b in zip(outputs, plain)], cells)
-
-    def _extent(
-        self, lifting: Lifting, output: Expr, axis: int, seen: Sequence[_Seen]
-    ) -> Expr | None:
-        """The shape rule's, unless the packer's is another, or is plainer when fitted."""
-        sizes, extents = [each for each, _ in seen], [cells[axis] for _, cells in seen]
-        words = self._words if axis == len(seen[0][1]) - 1 else None
-        if words and words.width % words.bits:
-            count = lifting.length(list(map(words.count, extents)), sizes)
-            fitted = None if count is None else digit(count * words.width, words.bits)
-        else:
-            fitted = lifting.length_or_sum(extents, sizes)
-        usual = lifting.extent_of(output)
-        predicted = [evaluate([usual], (), each)[0] for each in sizes]
-        if words and all(fit.probed.pads_with_zeros for fit in self._fits):
-            predicted = [_in_whole_words(count, words) for count in predicted]
-        scope = self._runs.box.domain.sizes.scope
-        usual = readable([simplify_one(scope, usual)])[0]
-        if fitted is None:
-            return usual if predicted == extents else None
-        fitted = readable([simplify_one(scope, fitted)])[0]
-        if predicted != extents:
-            return fitted
-        if divisions(fitted) < divisions(usual):
-            with contextlib.suppress(IndexAlgError):  # it must be proved to hold the output
-                return _checked(self._layout([output], [fitted])).transformed_shape[0]
-        return usual
 
     def _checks(self, guess: Analysis) -> list[Trial]:
         """Around the guess's tiles, and wherever a packer might switch to another scheme."""
@@ -249,11 +358,11 @@ class _Search:
         largest = []
         for axis in runs.axes:
             for extent in (*[least[axis] * count for count in _SHORT], *_LONG):
-                shapes.append(replaced(short, axis, extent))
+                shapes.append(_replaced(short, axis, extent))
             others = math.prod(short) // short[axis]
             longest = min(room // 4 // others, _LONGEST)
             roundest = max([extent for extent in _MOST_DIVISIBLE if extent <= longest], default=1)
-            largest += [replaced(short, axis, extent) for extent in (roundest, longest + 1)]
+            largest += [_replaced(short, axis, extent) for extent in (roundest, longest + 1)]
         largest.append(tuple([n + k % 2 for k, n in enumerate(self._even_shape(_LARGE, 1))]))
         trials = filter(runs.allows, [*choose_sizes(guess), *map(runs.near, shapes)])
         listed = {runs.shape(sizes): sizes for sizes in trials}
@@ -268,7 +377,7 @@ class _Search:
         ways = [(1 << bits // max(len(runs.axes) - 1, 1), _LONG[-1]) for bits in _BITS_ACROSS]
         ways += [(_ROUND, extent) for extent in _SHORT[:4]]
         for (across, extent), axis in itertools.product(ways, runs.axes):
-            sizes = runs.near(replaced([across] * len(runs.box.shape), axis, extent))
+            sizes = runs.near(_replaced([across] * len(runs.box.shape), axis, extent))
             if (shape := runs.shape(sizes)) not in seen and math.prod(shape) <= _LARGE:
                 seen.add(shape)
                 yield sizes
@@ -278,35 +387,25 @@ class _Search:
         for sizes in self._checks(guess):
             if not self._runs.allows(sizes) or cells_at(guess, sizes) > MAX_INFERRED_ELEMENTS:
                 continue
-            if (predicted := self._predicted(guess, sizes)) and self._runs.confirms(
-                sizes, predicted
-            ):
+            predicted = prediction(guess, self._words, sizes, self._runs.first)
+            if predicted and self._runs.confirms(sizes, predicted):
                 self._cells.append((sizes, predicted.cells))
             elif self._runs.probe(sizes) is not None:
                 self._fit(sizes)
                 return sizes
         return None
 
-    def _predicted(self, guess: Analysis, sizes: Trial) -> Probed | None:
-        with contextlib.suppress(ValueError):  # a divisor is 0, or a cell lies outside the shape
-            cells = evaluate(guess.transformed_shape, (), sizes)
-            if self._words:
-                cells = (*cells[:-1], _in_whole_words(cells[-1], self._words))
-            positions = _positions(guess.formula.outputs, sizes, self._runs.shape(sizes))
-            offsets = np.ravel_multi_index(positions, cells)
-            return self._runs.first._replace(offsets=offsets, cells=cells)
-        return None
+    def _gives(self, guess: Analysis, fit: Fit) -> bool:
+        predicted, probed = prediction(guess, self._words, fit.sizes, self._runs.first), fit.probed
+        if not predicted or (predicted.cells, predicted.word) != (probed.cells, probed.word):
+            return False
+        return np.array_equal(predicted.offsets, probed.offsets)
 
-    def _gives(self, guess: Analysis, fit: _Fit) -> bool:
-        predicted, probed = self._predicted(guess, fit.sizes), fit.probed
-        is_alike = predicted and (predicted.cells, predicted.word) == (probed.cells, probed.word)
-        return bool(predicted and is_alike and np.array_equal(predicted.offsets, probed.offsets))
-
-    def _disagreeing(self, guesses: Sequence[Analysis]) -> Sequence[_Fit]:
+    def _disagreeing(self, guesses: Sequence[Analysis]) -> Sequence[Fit]:
         """A fit that the best formula gives and one that it does not, or else just two fits."""
         fits, verdicts = self._fits, []
         few = [fits[k : k + 3] for k in range(0, _FIRST_FITS, 3)]
-        partial = [self._guess(some, [(f.sizes, f.probed.cells) for f in some]) for some in few]
+        partial = [Guesser(self._runs.box, self._words, some).guess() for some in few]
         for guess in filter(None, [*guesses, *partial]):
             wrong = [fit for fit in fits if not self._gives(guess, fit)]
             if 0 < len(wrong) < len(fits):
@@ -319,67 +418,13 @@ class _Search:
         error = UndecidedError("no one formula was found for all sizes of the packer")
         for fit in self._disagreeing(guesses):
             offsets, cells = fit.probed[:2]
-            formula = index_map_of(
-                Formula.of(self._runs.box.formula.names, recover(offsets, cells))
-            )
-            error.add_line(f"at {sizes_text(fit.sizes)}: the shape {cells} and {formula!s:.200}")
+            formula = Formula.of(self._runs.box.formula.names, recover(offsets, cells)).short_text
+            error.add_line(f"at {sizes_text(fit.sizes)}: the shape {cells} and {formula:.200}")
         error.add_line("keep to the sizes of one scheme with assume=, or give the shape in numbers")
         return error
 
 
-def _ends_in_a_cut(guess: Analysis) -> bool:
-    """Whether digits are divided by a size. Outputs that were fitted apart hide the one offset."""
-    last = lone_atom(guess.formula.outputs[-1]) if guess.formula.outputs else None
-    if last is None or last.op != MOD or not has_sizes(last.args[1:]):
-        return False
-    return any(atom.args and has_indices(atom.form) for atom in atoms_of(last.args[:1]))
-
-
-def _in_whole_words(count: int, words: Words) -> int:
-    """How many elements there is room for in the words that hold `count`."""
-    return int(words.count(count)) * words.width // words.bits
-
-
-def _positions(outputs: Sequence[Expr], sizes: Trial, shape: Point) -> list[Any]:
-    """Of each index of `shape`, on each transformed axis."""
-    bound = substitute(outputs, for_sizes(sizes))
-    positions = evaluate_arrays(bound, np.indices(shape, sparse=True))
-    return [np.broadcast_to(each, shape) for each in positions]
-
-
-def _output(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Expr | None:
-    guesses = itertools.filterfalse(_hides_digits, _guesses(lifting, fits, axis))
-    return next((each for each in guesses if all(fit.agrees(each, axis) for fit in fits)), None)
-
-
-def _hides_digits(output: Expr) -> bool:
-    """`M*i % (32*M - 1)` swaps two digits of `i`, but nothing can be proved of it."""
-    remainders = [atom.args for atom in atoms_of([output]) if atom.op == MOD]
-    return any(
-        has_sizes([modulus]) and constant_of(modulus) < 0 and set(linear(x)[0].values()) - {1, -1}
-        for x, modulus in remainders
-    )
-
-
-def _guesses(lifting: Lifting, fits: Sequence[_Fit], axis: int) -> Iterator[Expr]:
-    """Guesses for one output: from the lines of plain fusions, and then from the full search."""
-    used = [
-        k
-        for k in range(fits[0].probed.offsets.ndim)
-        if any(np.diff(fit.positions[axis], axis=k).any() for fit in fits)
-    ]
-    fits = sorted(fits, key=lambda fit: -math.prod([fit.probed.offsets.shape[k] for k in used]))
-    sizes, positions = [fit.sizes for fit in fits], [fit.positions[axis] for fit in fits]
-    for groups in _fusions(used):
-        for read in (fit_line, sum_of_digits):  # a remainder is plainer, but may be by chance
-            yield from lifting.formulas([fit_fused(p, groups, read) for p in positions], sizes)
-    yield from lifting.formulas([fit.outputs[axis] for fit in fits], sizes)
-
-
-def _fusions(axes: Sequence[int]) -> Iterator[list[Sequence[int]]]:
-    """Each axis by itself; and then a few of them in one group, in each order."""
-    yield [[axis] for axis in axes]
-    if len(axes) <= _MOST_FUSED:
-        for count in range(len(axes), 1, -1):
-            for group in itertools.permutations(axes, count):
-                yield [group, *[[axis] for axis in axes if axis not in group]]
+def infer_at_all_sizes(function: ArrayFunction, box: Analysis, elements: Elements) -> Layout:
+    runs = _Runs(function, box, elements)
+    words = elements.words and elements.words._replace(word=runs.first.word)
+    return layout_of(checked(_Search(runs, words).formula()), words)
