@@ -97,10 +97,12 @@ def assert_round_trip(
         try:
             checker = _Checker(layout, chosen, own)
             if is_huge or (may_sample and MAX_CHECKED_CELLS < checker.size < MAX_SAMPLED_CELLS):
-                checker.check_sample()
+                checker.check_index_code(CellSample(checker.bound))
             else:
                 checker.check_all(filling)
         except AssertionError as failure:
+            if is_huge and isinstance(failure.__cause__, MemoryError):
+                continue  # the function lists the layout, and the caller did not ask for this size
             when = f" at {sizes_text(chosen):.2000}" if chosen else ""
             message = f"{failure}\n  layout: {layout!r:.600}{when}"
             raise AssertionError(message) from failure.__cause__
@@ -164,28 +166,21 @@ class _Checker:
 
     def __init__(self, layout: Layout, sizes: SizeValues, own: Mapping[str, Any]) -> None:
         self._sizes, self._own, self._tables = sizes, own, analysis_of(layout).tables
-        self._bound = layout.bind(**sizes) if sizes else layout
-        self._layout = self._bound if self._tables else layout  # whose formulas are checked
+        self.bound = layout.bind(**sizes) if sizes else layout
+        self._layout = self.bound if self._tables else layout  # whose formulas are checked
         extents = self._layout.transformed_shape
         self._cells = tuple([max(int(_at(extent, sizes)), 0) for extent in extents])
-        self.size = max(math.prod(self._cells), math.prod(self._bound.shape))
+        self.size = max(math.prod(self._cells), math.prod(self.bound.shape))
 
     def check_all(self, filling: Filling) -> None:
-        table = CellTable(self._bound, self._cells)
+        table = CellTable(self.bound, self._cells)
         self._check_derived(table)
-        self._check_index_code(table)
+        self.check_index_code(table)
         if self._own["pack"] is not None:
             self._check_own_pack(table, self._own["pack"], filling)
         if self._own["unpack"] is not None:
             unpack = _own("unpack=", self._own["unpack"], 1, self._offered(filling.elements))
             PackerCheck("unpack=", table, filling).thoroughly(unpack, is_pack=False)
-
-    def check_sample(self) -> None:
-        try:
-            self._check_index_code(CellSample(self._bound))
-        except RaisedError as failure:
-            if not isinstance(failure.__cause__, MemoryError):  # it lists the layout itself
-                raise
 
     def _offered(self, elements: Elements | None = None) -> dict[str, Any]:
         """Index code gets tables of int64. Beside `elements`, they are in their own dtype."""
@@ -198,7 +193,7 @@ class _Checker:
         return offered
 
     def _check_derived(self, table: CellTable) -> None:
-        layout, bound = self._layout, self._bound
+        layout, bound = self._layout, self.bound
         with contextlib.suppress(UndecidedError):  # no formula to check, but repacking works
             inverse, padding = layout.inverse, layout.padding
             self._check_map(table, "layout.inverse", inverse)
@@ -222,9 +217,9 @@ class _Checker:
         try:
             return _at(getattr(self._layout, name), self._sizes)
         except UndecidedError:
-            return getattr(self._bound, name)
+            return getattr(self.bound, name)
 
-    def _check_index_code(self, table: Listing) -> None:
+    def check_index_code(self, table: Listing) -> None:
         for name in ("forward", "inverse"):
             if self._own[name] is not None:
                 self._check_map(table, f"{name}=", self._own[name])

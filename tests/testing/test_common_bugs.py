@@ -147,3 +147,14 @@ def test_32_bits_are_enough_for_bounded_sizes():
     bounded = ia.Layout(ROWS.index_map, ROWS.shape, assume=["m <= 40000", "n <= 40000"])
     assert_round_trip(bounded, forward=forward)
     assert_round_trip(ROWS, forward=forward, sizes={"m": 30, "n": 20})
+
+
+def test_code_that_runs_out_of_memory_is_excused_only_at_sizes_that_nobody_asked_for():
+    def forward(i, j, n):
+        if n > 10_000:
+            raise MemoryError
+        return [n * i + j]
+
+    assert_round_trip(ROWS, forward=forward)
+    with fails("forward= raises MemoryError"):
+        assert_round_trip(ROWS, forward=forward, sizes={"m": 70_000, "n": 70_000})
