@@ -185,6 +185,7 @@ def _redone(
     for step in reversed(path):
         results = substitute(step.formulas, for_indices([formulas[axis] for axis in step.before]))
         for axis, result in zip(step.after, results):
-            is_plainer = axis.formula is not None and effort(axis.formula) + 1 <= effort(result)
-            formulas[axis] = axis.formula if is_plainer else result
+            if axis.formula is not None and effort(axis.formula) + 1 <= effort(result):
+                result = axis.formula
+            formulas[axis] = result
     return [formulas[axis] for axis in outputs]
