@@ -372,7 +372,7 @@ class IndexMap:
                 names = ", ".join(analysis.size_names)
                 raise IndexAlgError(f"repacking needs a value for {names}; bind it with subs")
         with analysis.refusals(is_budgeted=False):
-            return unread(Repacker(analysis).pack)(array, pad_value)
+            return unread(Repacker(analysis).move)("pack", array, pad_value, None, "auto")
 
     def then(self, other: Any) -> IndexMap:
         """Compose two maps: first this one, then `other`.

@@ -7,7 +7,6 @@ import math
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
@@ -18,6 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from indexalg.errors import IndexAlgError
 from indexalg.extras import missing_extra
+from indexalg.masks import unmasked
 
 # ml_dtypes keeps the bare bits of such a value in a byte.
 CODED = re.compile(r"u?int([1-7])|float([46])_e\dm\dfn")
@@ -34,7 +34,7 @@ class Library:
 
     def shared(self, array: Any) -> Any:
         """The array in its plainest type, over the same memory."""
-        return np.asarray(_unmasked(array))
+        return np.asarray(unmasked(array))
 
     def shape(self, array: Any) -> tuple[int, ...]:
         return tuple(map(int, array.shape))
@@ -240,22 +240,6 @@ class ZarrLibrary(DaskLibrary):
             raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
         if array.read_only:
             raise IndexAlgError("out is read-only; open it with mode='r+'")
-
-
-def _unmasked(value: Any) -> Any:
-    """`value`, with each array in it as numpy's. Numpy would drop a mask at any depth."""
-    if hasattr(value, "__array__"):
-        if isinstance(array := np.asanyarray(value), np.ma.MaskedArray):
-            raise IndexAlgError("a masked array would lose its mask; pass its .data or .filled()")
-        return array if array.ndim else value  # which may be an element of an array of objects
-    if isinstance(value, list | tuple | deque) and any(map(_may_be_masked, set(map(type, value)))):
-        return [_unmasked(part) for part in value]
-    return value
-
-
-def _may_be_masked(kind: type) -> bool:
-    is_array = hasattr(kind, "__array__") and not issubclass(kind, np.generic)
-    return is_array or issubclass(kind, list | tuple | deque)
 
 
 def dtype_name(array: Any) -> str:

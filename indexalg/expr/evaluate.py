@@ -15,6 +15,7 @@ from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, INDEX, SIZE
+from indexalg.masks import unmasked
 
 # How many elements numpy takes through one operation in a unit of the budget.
 _FIXED_WIDTH_PER_UNIT, _EXACT_PER_UNIT = 300, 10
@@ -163,9 +164,7 @@ def at_arrays(exprs: Sequence[Expr], indices: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _integer_array(indices: Any) -> Any:
-    if np.ma.is_masked(indices):
-        raise IndexAlgError("an array of indices must not have masked entries")
-    array = np.asarray(indices)
+    array = np.asarray(unmasked(indices))
     if array.dtype.kind == "f" and not isinstance(indices, np.ndarray):
         array = np.asarray(indices, object)  # numpy takes [2**63, -1] for floats
     is_exact = array.dtype == object and all(isinstance(v, int) for v in array.flat)

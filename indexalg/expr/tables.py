@@ -25,6 +25,7 @@ from indexalg.expr.operators import GROUP, Kind, Operator
 from indexalg.expr.spelling import Helper, enclosing
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_TABLE_AXES, MAX_TABLE_ENTRIES
+from indexalg.masks import unmasked
 
 _SHOWN_WHOLE = 16  # entries; a message shows only the first few of a longer table
 _SHOWN_FIRST = 4
@@ -338,10 +339,10 @@ def integer_entries(values: Any) -> Any:
     """A copy, as `int64`."""
     if isinstance(values, range) and values[MAX_TABLE_ENTRIES:]:
         raise IndexAlgError(_TOO_LONG)
-    if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise IndexAlgError("a table must not have masked entries")
     try:
-        array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+        array = np.asarray(unmasked(values.cpu() if hasattr(values, "cpu") else values))
+    except IndexAlgError:
+        raise
     except (RuntimeError, TypeError, ValueError) as error:
         raise IndexAlgError(f"a table needs rows of one length, of integers: {error}") from None
     if array.size > MAX_TABLE_ENTRIES:

@@ -26,6 +26,7 @@ from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
 from indexalg.expr.traced_sizes import is_tracing, may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
+from indexalg.masks import unmasked
 
 _Read: TypeAlias = Callable[[Any, Tracer], Items]
 
@@ -234,14 +235,22 @@ def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any
         return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
     values = [int(value) if isinstance(value, sympy.Integer) else value for value in values]
     if any(isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in values):
-        try:
-            return functools.reduce(on_floats, values)
-        except (OverflowError, TypeError, ValueError) as error:
-            raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
+        return _by_numpy(lambda *operands: functools.reduce(on_floats, operands), values)
     operands: list[Expr] = [index(position) for position in range(len(values))]
-    (exact,) = at_arrays([functools.reduce(binary, operands)], values)
-    # The result keeps the arrays' own type wherever that holds it.
-    own = np.result_type(*[value.dtype for value in values if isinstance(value, np.ndarray)])
+    return _in_type_of(values, *at_arrays([functools.reduce(binary, operands)], values))
+
+
+def _by_numpy(function: Callable[..., Any], values: list[Any]) -> Any:
+    values = unmasked(values)
+    try:
+        return function(*values)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
+
+
+def _in_type_of(values: list[Any], exact: Any) -> Any:
+    """A result keeps the type of the arrays among `values`, wherever that holds it."""
+    own = np.result_type(bool, *[value.dtype for value in values if isinstance(value, np.ndarray)])
     if own.kind not in "iu":
         return exact
     ends = np.iinfo(own)
@@ -358,10 +367,7 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
     """
     values = [condition, then, otherwise]
     if any(isinstance(value, np.ndarray) for value in values):
-        try:
-            return np.where(*values)
-        except (OverflowError, TypeError, ValueError) as error:
-            raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
+        return _where_on_arrays(condition, [then, otherwise])
     traced = [value for value in values if isinstance(value, Traced)]
 
     def chosen(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
@@ -371,6 +377,20 @@ def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
         return (branch(test, *exprs[:2]),)
 
     return call_on_traced([then, otherwise, *traced], chosen)[0]
+
+
+def _where_on_arrays(condition: Any, sides: list[Any]) -> Any:
+    if any(
+        isinstance(each, str) or getattr(each, "free_symbols", ()) for each in (condition, *sides)
+    ):
+        raise IndexAlgError("beside an array, where takes numbers and arrays, and no formula")
+    types = [side.dtype.type if isinstance(side, np.ndarray) else type(side) for side in sides]
+    if not all(each is int or issubclass(each, np.integer) for each in types):
+        return _by_numpy(np.where, [condition, *sides])
+    # Numpy would wrap a side that the other's type does not hold.
+    either = branch(Comparison(index(0), "!="), index(1), index(2))
+    flags = _by_numpy(np.where, [condition, 1, 0])
+    return _in_type_of(sides, *at_arrays([either], [flags, *sides]))
 
 
 class TableLookup(NamedTable):

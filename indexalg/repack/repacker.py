@@ -60,9 +60,6 @@ class Repacker:
         self._is_static = not (analysis.size_names or analysis.tables)
         self._transfers: dict[str, Transfer] = {}
 
-    def pack(self, array: Any, pad_value: Any) -> Any:
-        return self.move("pack", array, pad_value, None, "auto")
-
     def move(
         self,
         what: str,

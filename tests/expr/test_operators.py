@@ -182,3 +182,26 @@ def test_an_operator_that_is_half_defined_is_refused():
 def test_what_would_overflow_is_computed_exactly(text, value):
     (result,) = ia.IndexMap.parse(f"i -> {text}").map_indices([np.array([2**31])])
     assert result.tolist() == [value]
+
+
+@pytest.mark.parametrize(
+    ("then", "otherwise", "dtype"),
+    [
+        (np.array([1, 2], "int8"), 100, "int8"),
+        (np.array([1, 2], "int8"), 1000, "int64"),
+        (np.array([1, 2], "uint8"), -1, "int64"),
+        (np.array([2**63 + 1, 2], "uint64"), np.array([-1, -1]), "object"),
+        (3, 2**70, "object"),
+        (np.array([0.5, 1.5]), 2, "float64"),
+    ],
+)
+def test_where_keeps_the_value_of_each_side(then, otherwise, dtype):
+    chosen = ia.where(np.array([True, False]), then, otherwise)
+    sides = [np.broadcast_to(np.asarray(side, object), 2) for side in (then, otherwise)]
+    assert (chosen.tolist(), chosen.dtype) == ([sides[0][0], sides[1][1]], dtype)
+
+
+@pytest.mark.parametrize("condition", ["n > 0", sympy.Symbol("n")])
+def test_where_takes_no_formula_beside_an_array(condition):
+    with pytest.raises(ia.IndexAlgError, match="no formula"):
+        ia.where(condition, np.arange(3), 0)

@@ -193,3 +193,12 @@ def test_map_tensor():
     assert SPLIT.map_tensor(np.arange(5), pad_value=9).tolist() == [[0, 1, 2, 3], [4, 9, 9, 9]]
     error = refusal(parse("i -> i // 2").map_tensor, np.arange(5), kind=ia.NotInjectiveError)
     oracle.check_witness(error, "lambda i: [i // 2]", [5])
+
+
+@pytest.mark.parametrize(
+    "use", [ia.table, lambda rows: ia.IndexMap("i -> i + 1").map_indices([rows])]
+)
+def test_a_mask_is_not_dropped_from_a_list_of_rows(use):
+    row = np.ma.masked_equal([1, 2], 2)
+    with pytest.raises(ia.IndexAlgError, match="mask"):
+        use([row, row])
