@@ -140,18 +140,14 @@ def _corners(domain: Domain, position: int) -> list[dict[Atom, Expr]]:
         other = index_at(k)
         bounds = [bound_on(scope, each, other) for each in comparisons_of(domain.where)]
         ends = [start, stop - 1, *[bound.value for bound in bounds if bound]]
-        ends = [
-            end for end in dict.fromkeys(ends) if set(positions(uses(end))) <= {position, *range(k)}
-        ]
+        chosen = {position, *range(k)}
+        ends = [end for end in dict.fromkeys(ends) if chosen.issuperset(positions(uses(end)))]
         corners = [
             corner | {index_atom(k): substitute([end], corner)[0]}
             for corner in corners
             for end in ends
         ][:MAX_CORNERS]
-    starts: list[Expr] = [0] * len(domain.starts)
-    stops: list[Expr] = [1] * len(domain.starts)
-    starts[position], stops[position] = domain.starts[position], domain.stops[position]
-    alone = domain.with_box(starts, stops)
+    alone = box.along_axes_of([index_at(position)])
     inside = domain.membership()
     return [c for c in corners if is_proved(alone, substituted_claim(inside, c))]
 

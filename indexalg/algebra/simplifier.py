@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from indexalg.algebra.domain.domain import Domain
@@ -17,7 +18,6 @@ from indexalg.algebra.prove.guards import (
     with_sides_simplified,
 )
 from indexalg.algebra.prove.predicates import defined_everywhere
-from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import NO_RANGES, Question, scope_of
 from indexalg.algebra.simplify.rewriting import (
     best_to_read,
@@ -91,19 +91,16 @@ def simplify(expr: ExprLike, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: A
 def _best_form(question: Question, written: Expr) -> Expr:
     if question.domain.is_empty or (question.domain.where and question.scope().is_impossible):
         return written
-    found: list[Expr] = []
+    candidates: list[Expr] = []
     for domain in _domains(question):
         forms = equal_forms(scope_of(domain), written)
         if (multiples := multiples_of(domain)) is not None:
             (plain,) = multiples.into([written])
             forms += multiples.back(equal_forms(scope_of(multiples.domain), plain))
         forms += [with_strides_showing(form) for form in forms]
-        found += [
-            readable([form])[0]
-            for form in dict.fromkeys(forms)
-            if divisions(form) <= divisions(written)
-        ]
-        best = best_to_read([*found, written])
+        forms = [form for form in dict.fromkeys(forms) if divisions(form) <= divisions(written)]
+        candidates += [readable([form])[0] for form in forms]
+        best = best_to_read([*candidates, written])
         if not any(atom.depth for atom in terms_of(best)):
             break
     return best
@@ -152,17 +149,15 @@ def _simplified_claim(question: Question) -> Sympy:
         given = alternatives_of([*domain.sizes.condition, *domain.where])
         if (multiples := multiples_of(domain)) is not None:
             plain = plainer(scope_of(multiples.domain), multiples.claim(claim))
-            back = mapped(plain, lambda each: each._replace(expr=multiples.back([each.expr])[0]))
-            claim = min(claim, back, key=claim_length)
+            claim = min(claim, _with_exprs(plain, multiples.back), key=claim_length)
         claim = simplest(question.scope(), claim, given)
     if not isinstance(claim, Comparison):  # sympy computes all the parts, in an order of its own
-        claim = mapped(claim, lambda each: _defined(question.scope(), each))
+        claim = _with_exprs(claim, functools.partial(defined_everywhere, box=question.scope()))
     return question.builder.claim(claim)
 
 
-def _defined(scope: Scope, comparison: Comparison) -> Comparison:
-    (expr,) = defined_everywhere([comparison.expr], scope)
-    return Comparison(expr, comparison.relation)
+def _with_exprs(claim: Claim, change: Callable[[Sequence[Expr]], Sequence[Expr]]) -> Claim:
+    return mapped(claim, lambda each: each._replace(expr=change([each.expr])[0]))
 
 
 def _not_multiplied_out(left: Expr, right: Expr) -> Expr:

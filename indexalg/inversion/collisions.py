@@ -47,11 +47,13 @@ from indexalg.expr.form import (
     Expr,
     Form,
     atoms_of,
+    constant_of,
     has_indices,
     index,
     index_atom,
     linear,
     node,
+    terms_of,
     uses_of_all,
 )
 from indexalg.expr.operators import DIV, MAX, MIN, MOD, Operator
@@ -90,17 +92,15 @@ class Completion(NamedTuple):
     solver: Solver  # which has found every index
 
 
-def complete(
+def _complete(
     outputs: Sequence[Expr], domain: Domain, by_index: bool, box: Scope | None = None
 ) -> Completion | None:
     """With `by_index`, whole indices are added in place of digits. `box` holds the map's cells."""
     logical, wider = domain.scope(), list(outputs)
     for _ in range(MAX_LOST_DIGITS):
         limits = {index_atom(k): logical.bounds(output) for k, output in enumerate(wider)}
-        cells = Scope(
-            {**domain.sizes.limits, **limits, **(box.limits if box else {})},
-            box.assumed if box else (),
-        )
+        limits = {**domain.sizes.limits, **limits, **(box.limits if box else {})}
+        cells = Scope(limits, box.assumed if box else ())
         solver = Solver(given(wider), domain, logical, cells)
         if solver.solve():
             return Completion(wider, solver)
@@ -185,24 +185,21 @@ def _steps(outputs: Sequence[Expr]) -> list[int]:
     """How far one digit may have to move for others to make up for it."""
     steps = {1, 2, 3}
     for expr in [*outputs, *(arg for atom in atoms_of(outputs) for arg in atom.args)]:
-        strides = (
-            [expr] if isinstance(expr, int) else list(expr.terms.values())[:MAX_COLLISION_STRIDES]
-        )
+        strides = list(terms_of(expr).values())[:MAX_COLLISION_STRIDES] or [constant_of(expr)]
         steps.update(map(abs, strides))
         steps.update(abs(a) // math.gcd(a, b) for a, b in itertools.permutations(strides, 2))
     return [sign * step for step in sorted(steps - {0})[:MAX_COLLISION_STEPS] for sign in (1, -1)]
 
 
 def _along_lost_digits(
-    outputs: Sequence[Expr], points: StaticDomain, wider: list[Expr], inverse: list[Expr]
+    outputs: Sequence[Expr], points: StaticDomain, completion: Completion
 ) -> Pair | None:
     """Move only what the map forgets, and see whether that leads to another index."""
-    count, steps = len(outputs), _steps(outputs)
-    moves = max(len(steps) * (len(wider) - count), 1)
-    for base in itertools.islice(
-        points.sample(MAX_SAMPLED_POINTS),
-        1 + MAX_COLLISION_MOVES // (moves * (len(atoms_of(inverse)) + len(inverse))),
-    ):
+    count, steps, wider = len(outputs), _steps(outputs), completion.outputs
+    inverse = [fact.value for fact in completion.solver.solution().indices]
+    work = max(len(steps) * (len(wider) - count), 1) * (len(atoms_of(inverse)) + len(inverse))
+    bases = points.sample(MAX_SAMPLED_POINTS)
+    for base in itertools.islice(bases, 1 + MAX_COLLISION_MOVES // work):
         cell = evaluate(wider, base)
         for position, step in itertools.product(range(count, len(cell)), steps):
             moved = [*cell[:position], cell[position] + step, *cell[position + 1 :]]
@@ -216,16 +213,12 @@ def _search(outputs: Sequence[Expr], points: StaticDomain, listed: int) -> Pair 
     if points.size <= listed:
         return _by_listing(outputs, points)
     stops = list(map(operator.add, points.starts, points.extents))
+    domain = Domain(points.starts, stops, where=points.where)
     for by_index in (False, True):
-        if completion := complete(
-            outputs, Domain(points.starts, stops, where=points.where), by_index
-        ):
+        if completion := _complete(outputs, domain, by_index):
             if len(completion.outputs) == len(outputs):
                 return None
-            inverse = [fact.value for fact in completion.solver.solution().indices]
-            if (
-                pair := _along_lost_digits(outputs, points, completion.outputs, inverse)
-            ) is not None:
+            if pair := _along_lost_digits(outputs, points, completion):
                 return pair
     axes = range(len(points.extents))
     parts = [points.corner(listed // 16), points.corner(listed // 16, far=True)]
@@ -239,15 +232,13 @@ def find_collision(outputs: Sequence[Expr], domain: Domain, thorough: bool) -> C
     """Two indices that share a cell: only near the first index, or wherever one can be found."""
     count = MAX_SAMPLED_SIZES if thorough else MAX_FIRST_SAMPLED_SIZES
     for sizes, points, bound in domain.instances(outputs, count):
-        try:
+        with contextlib.suppress(IndexAlgError):  # a divisor may be zero at these sizes
             if thorough:
                 pair = _search(bound, points, MAX_LISTED_PER_SIZE if sizes else MAX_ENUMERATED)
             else:
                 pair = _by_listing(bound, points.corner(MAX_NEARBY_POINTS))
-        except IndexAlgError:
-            continue  # a divisor is zero at these sizes
-        if pair is not None:
-            return Collision(*pair, sizes, evaluate(bound, pair[0]))
+            if pair is not None:
+                return Collision(*pair, sizes, evaluate(bound, pair[0]))
     return None
 
 
@@ -371,7 +362,7 @@ def right_inverse(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Sol
 def _from_lost_digits(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> Solution | None:
     for by_index in (False, True):
         with contextlib.suppress(IndexAlgError), attempt(1 / 3):  # the work may pass a limit
-            completed = complete(outputs, domain, by_index, cells.scope())
+            completed = _complete(outputs, domain, by_index, cells.scope())
             if completed and (solution := _with_least_choices(completed, outputs, domain, cells)):
                 return solution
     return None
@@ -390,7 +381,7 @@ def _without_clamps(outputs: Sequence[Expr], domain: Domain, cells: Domain) -> S
     values = [fact.value for fact in guess.indices]
     requirements = round_trip_requirements(outputs, values, domain, cells.scope())
     solution = _finished(Solution(guess.indices, tuple(requirements)), {}, domain, cells)
-    return solution if _serves_every_cell(solution, outputs, domain) else None
+    return _if_it_serves(solution, outputs, domain)
 
 
 def _with_least_choices(
@@ -412,28 +403,25 @@ def _with_least_choices(
         kept = [atom for atom in atoms_of([e.expr for e in usable]) if not atom.uses & later]
         for comparison in projected(usable, kept, spend):
             if (bound := bound_on(wide, comparison, digit.form)) and bound.is_lower:
-                least = maximum(
-                    box, simplify_one(box, substitute([bound.value], choices)[0]), least
-                )
+                lowest = simplify_one(box, *substitute([bound.value], choices))
+                least = maximum(box, lowest, least)
         choices[digit] = least
     ranges = [
         Requirement(Comparison(most - digit.form), "range")
         for digit in lost
         if (most := wide.limits[digit][1]) is not None
     ]
-    chosen = _finished(
-        solution._replace(requirements=(*solution.requirements, *ranges)), choices, domain, cells
-    )
-    return chosen if _serves_every_cell(chosen, outputs, domain) else None
+    solution = solution._replace(requirements=(*solution.requirements, *ranges))
+    return _if_it_serves(_finished(solution, choices, domain, cells), outputs, domain)
 
 
-def _serves_every_cell(solution: Solution, outputs: Sequence[Expr], domain: Domain) -> bool:
-    """Whether the cell of every index is proved to meet the requirements."""
+def _if_it_serves(solution: Solution, outputs: Sequence[Expr], domain: Domain) -> Solution | None:
+    """`solution`, if the cell of every index is proved to meet the requirements."""
     is_served = conjunction([each.comparison for each in solution.requirements])
     is_missed = substituted_claim(is_served, for_indices(outputs)).negated()
     with contextlib.suppress(UndecidedError):
-        return find_witness(domain, is_missed) is None
-    return False
+        return solution if find_witness(domain, is_missed) is None else None
+    return None
 
 
 def _finished(
@@ -442,9 +430,8 @@ def _finished(
     box = cells.scope()
 
     def at_choices(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
-        return simplify_all(
-            box, defined_everywhere(substitute(exprs, choices), box, domain.scope())
-        )
+        chosen = substitute(exprs, choices)
+        return simplify_all(box, defined_everywhere(chosen, box, domain.scope()))
 
     values = at_choices([fact.value for fact in solution.indices])
     exprs = at_choices([each.comparison.expr for each in solution.requirements])

@@ -12,7 +12,7 @@ from indexalg.budget import spend
 from indexalg.expr.arithmetic import bit_runs, digit
 from indexalg.expr.bit_matrix import Elimination, xor_of
 from indexalg.expr.form import Expr, Form, atoms_of
-from indexalg.expr.operators import DIV, MOD, OR, XOR
+from indexalg.expr.operators import DIV, OR, XOR
 from indexalg.inversion.state import Fact, State
 from indexalg.iterators.digits import Digit
 from indexalg.lazy import lazy
@@ -139,9 +139,8 @@ class _Working(Sequence[Fact]):
                 given = system.pivots[2 << number].image
                 added = [system.equation_facts[k] for k in _ones(given)]
                 solved = Fact(_bit_of(*bit), _sum_of(system.given, given), "add bits", added)
-                facts.append(
-                    added[0] if added[0].expr == solved.expr and len(added) == 1 else solved
-                )
+                is_given = len(added) == 1 and added[0].expr == solved.expr
+                facts.append(added[0] if is_given else solved)
         return facts
 
     def __getitem__(self, position: Any) -> Any:
@@ -160,9 +159,7 @@ def free_bit(state: State) -> Expr | None:
         for place in range(system.bits.width(fact.expr) or 0):
             system.add(system.bits.bit(fact.expr, place), fact.value, place, [fact])
     system.add_known_bits()
-    free = [
-        bit for number, bit in enumerate(system.bits.unknowns) if 2 << number not in system.pivots
-    ]
+    free = [bit for k, bit in enumerate(system.bits.unknowns) if 2 << k not in system.pivots]
     return _bit_of(*max(free, key=lambda bit: bit[1])) if free else None
 
 
@@ -175,12 +172,10 @@ def _low_width(state: State, fact: Fact) -> int | None:
     if fact.atom is None or fact.atom.op != XOR:
         return None
     atoms = atoms_of([fact.expr])
-    divisors = {a: a.args[1] for a in atoms if a.op in (DIV, MOD) and isinstance(a.args[1], int)}
     ends = [state.logical.interval(arg) for a in atoms if a.op == XOR for arg in a.args]
     width = max([hi.bit_length() for lo, hi in ends if lo >= 0 and isinstance(hi, int)], default=0)
-    width += sum(
-        d.bit_length() - 1 for a, d in divisors.items() if a.op == DIV and isinstance(d, int)
-    )
+    divisors = [atom.args[1] for atom in atoms if atom.op == DIV]
+    width += sum(d.bit_length() - 1 for d in divisors if isinstance(d, int))
     return width if width <= MAX_BITS else None
 
 

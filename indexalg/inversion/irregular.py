@@ -22,7 +22,7 @@ from indexalg.algebra.prove.guards import (
     simplest,
     split_into_cases,
 )
-from indexalg.algebra.prove.predicates import defined_everywhere, follows, normalized
+from indexalg.algebra.prove.predicates import follows, normalized
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.abstraction import (
     Abstraction,
@@ -33,16 +33,7 @@ from indexalg.algebra.simplify.abstraction import (
 from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
 from indexalg.expr.branches import as_comparison, merged
-from indexalg.expr.conditions import (
-    TRUE,
-    Claim,
-    Comparison,
-    comparisons_of,
-    conjunction,
-    exprs_of,
-    holds,
-    parts_of,
-)
+from indexalg.expr.conditions import TRUE, Claim, Comparison, comparisons_of, conjunction, parts_of
 from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.tables import is_lookup
 from indexalg.inversion import radices, tabulating
@@ -51,7 +42,7 @@ from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement, State, is_given, output_number, rebuilt
 from indexalg.iterators.digits import digit_choices
 from indexalg.iterators.extremes import Bounder, maximize, sheared
-from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
+from indexalg.limits import MAX_SOLVED_CASES
 
 _RULES = (
     tabulating.invert_lookup,
@@ -129,10 +120,8 @@ def _by_own_map(state: State, fact: Fact, way: Abstraction, bounder: Bounder) ->
     steps = _in_outer_terms(state.box, [solution.indices[k] for k in unknown], parts, outer)
     for k, step in zip(unknown, steps):
         state.learn(parts[k], step.value, step.rule, step.used)
-    if follows(
-        state.logical,
-        Comparison(cells.extents[0] - math.prod(domain.extents[k] for k in unknown), "=="),
-    ):
+    spare = cells.extents[0] - math.prod(domain.extents[k] for k in unknown)
+    if follows(state.logical, Comparison(spare, "==")):
         for k, step in zip(unknown, steps):
             slacks = step.value - domain.starts[k], domain.stops[k] - 1 - step.value
             state.implied += [(len(state.requirements), Comparison(slack)) for slack in slacks]
@@ -165,9 +154,9 @@ def _in_outer_terms(
         (expr,), (value,) = substitute([step.expr], to_parts), substitute([step.value], to_values)
         if is_plain and not is_irregular(value):
             value = simplify_one(box, value)
-        rule, used = (
-            ("restate", [outer[output_number(step)]]) if is_given(step) else (step.rule, used)
-        )
+        rule = step.rule
+        if is_given(step):
+            rule, used = "restate", [outer[output_number(step)]]
         case = comparisons_of(substituted(step.case, to_parts))
         return Fact(expr, value, rule, used).in_case(case)
 
@@ -191,20 +180,13 @@ def _solved_case(solver: Solver, first: int, cells: Domain) -> Solution:
     return Solution(indices, tuple(essential(requirements, box, cells)))
 
 
-def _separating(
-    mine: list[Comparison], theirs: list[Comparison], box: Scope, cells: Domain
-) -> list[Comparison] | None:
-    """Comparisons that hold wherever `mine` do, and not all where `theirs` do."""
+def _separating(mine: list[Comparison], theirs: list[Comparison], box: Scope) -> Comparison | None:
+    """A comparison that holds wherever `mine` do, and nowhere that `theirs` do."""
     for assumed, others, negate in ((theirs, mine, False), (mine, theirs, True)):
         scope = box.assuming(assumed)
         for comparison in others:
             if follows(scope, normalized(scope, comparison.negated())):
-                return [comparison.negated() if negate else comparison]
-    both = mine + theirs
-    exprs = exprs_of(both)
-    part = cells.listable(exprs, MAX_ENUMERATED) if exprs else None
-    if part is not None and not holds(both, part.values(defined_everywhere(exprs, box))).any():
-        return mine
+                return comparison.negated() if negate else comparison
     return None
 
 
@@ -217,9 +199,7 @@ def _chosen(solutions: Sequence[Solution], selectors: Sequence[Claim], box: Scop
         not_yet = conjunction([test.negated() for test in tests])
         tests.append(simplest(box, selector, not_yet) if selector != TRUE else TRUE)
         side = simplest(box, conjunction([not_yet, tests[-1]]))
-        scope = box.assuming(
-            [each for each in parts_of(side, "and") if isinstance(each, Comparison)]
-        )
+        scope = box.assuming(comparisons_of(parts_of(side, "and")))
         for comparison, _, fact in solution.requirements:
             if comparison not in everywhere and not follows(scope, comparison):
                 expr = branch(side, comparison.expr, int(comparison.relation == "!="))
@@ -228,16 +208,15 @@ def _chosen(solutions: Sequence[Solution], selectors: Sequence[Claim], box: Scop
     for facts in zip(*[solution.indices for solution in solutions]):
         *values, value = readable([fact.value for fact in facts])
         for test, then in reversed(list(zip(tests, values))):
-            value = (
-                merged(test, then, value)
-                if isinstance(test, Comparison)
-                else branch(test, then, value)
-            )
+            if isinstance(test, Comparison):
+                value = merged(test, then, value)
+            else:
+                value = branch(test, then, value)
         indices.append(Fact(facts[0].expr, value, "cases", facts) if values else facts[0])
     return Solution(tuple(indices), tuple(requirements))
 
 
-def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> list[Comparison] | None:
+def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> Comparison | None:
     """That a value lies on the side of some bound that only the first case reaches."""
     for k, value in enumerate(values):
         for (low_scope, low), (high_scope, high) in ((mine, theirs), (theirs, mine)):
@@ -247,32 +226,28 @@ def _threshold(mine: Case, theirs: Case, values: Sequence[Expr]) -> list[Compari
                     continue
                 if shows(high_scope, Comparison(high[k] - bound)):
                     is_above = Comparison(value - bound)
-                    return [is_above if high_scope is mine[0] else is_above.negated()]
+                    return is_above if high_scope is mine[0] else is_above.negated()
     return None
 
 
 def _threshold_by_maximum(
     mine: Case, theirs: Case, values: Sequence[Expr], domain: Domain
-) -> list[Comparison] | None:
+) -> Comparison | None:
     """`_threshold` for a polynomial, whose terms are not greatest together."""
+
+    def part_for(scope: Scope) -> Domain:
+        where = [each for each in scope.assumed if has_indices(each.expr)]
+        return Domain(domain.starts, domain.stops, domain.sizes, where)
+
     for k, value in enumerate(values):
         if not is_irregular(mine[1][k]) and not is_irregular(theirs[1][k]):
             continue
-        for low, high in ((mine, theirs), (theirs, mine)):
-            below, above = [
-                Domain(
-                    domain.starts,
-                    domain.stops,
-                    domain.sizes,
-                    [c for c in scope.assumed if has_indices(c.expr)],
-                )
-                for scope, _ in (low, high)
-            ]
-            if (most := maximize(below, low[1][k]).bound) is not None:
-                above, gap = sheared(above, high[1][k] - most - 1)
+        for (low_scope, low), (high_scope, high) in ((mine, theirs), (theirs, mine)):
+            if (most := maximize(part_for(low_scope), low[k]).bound) is not None:
+                above, gap = sheared(part_for(high_scope), high[k] - most - 1)
                 if is_proved(above, Comparison(gap)):
                     is_above = Comparison(value - most - 1)
-                    return [is_above if high is mine else is_above.negated()]
+                    return is_above if high_scope is mine[0] else is_above.negated()
     return None
 
 
@@ -298,10 +273,10 @@ def solve_piecewise(
         selector: list[Comparison] = []
         for theirs in range(mine + 1, len(cases)):
             apart = _threshold(cases[mine], cases[theirs], values)
-            apart = apart or _separating(images[mine], images[theirs], box, cells)
+            apart = apart or _separating(images[mine], images[theirs], box)
             apart = apart or _threshold_by_maximum(cases[mine], cases[theirs], values, domain)
             if apart is None:
                 return None
-            selector += apart
+            selector.append(apart)
         selectors.append(conjunction(selector))
     return _chosen(solved, selectors, box)

@@ -32,9 +32,7 @@ def invert_lookup(state: State, fact: Fact) -> bool:
     """From `table[u] = v`, where no entry that `u` reaches is repeated, `u`."""
     if fact.atom is None or not is_lookup(fact.atom.op) or declared_in([fact.expr]):
         return False
-    return _tabulate_parts(
-        state, [fact], by_parts([fact.expr], [*fact.atom.args]), MAX_TABLE_ENTRIES
-    )
+    return _tabulate_parts(state, [fact], by_parts([fact.expr], fact.atom.args), MAX_TABLE_ENTRIES)
 
 
 def invert_by_listing(state: State) -> bool:
@@ -67,13 +65,9 @@ def by_whole_table(
     return solver.solution() if is_listed and solver.solve() else None
 
 
-def _tabulate_parts(
-    state: State, facts: Sequence[Fact], abstraction: Abstraction, limit: int
-) -> bool:
-    points = _points_of(state.logical, abstraction.parts)
-    return (
-        points is not None and points.size <= limit and _tabulate(state, facts, abstraction, points)
-    )
+def _tabulate_parts(state: State, facts: Sequence[Fact], way: Abstraction, limit: int) -> bool:
+    points = _points_of(state.logical, way.parts)
+    return points is not None and points.size <= limit and _tabulate(state, facts, way, points)
 
 
 def _tabulate(
@@ -119,9 +113,8 @@ def _points_of(scope: Scope, parts: Sequence[Expr]) -> StaticDomain | None:
     back = {index_atom(MAX_RANK + k): index(k) for k in range(len(parts))}
     marked = substituted(scope.assumed, marks)
     where = [each for each in comparisons_of(marked) if not uses(each.expr) & (2 << MAX_RANK) - 1]
-    return StaticDomain(
-        [a for a, _ in ends], [b - a + 1 for a, b in ends], substituted(where, back)
-    )
+    starts, extents = [least for least, _ in ends], [most - least + 1 for least, most in ends]
+    return StaticDomain(starts, extents, substituted(where, back))
 
 
 class _Inverse:
@@ -133,15 +126,11 @@ class _Inverse:
         starts = [0 if 0 <= least <= most - least else least for least, most in ends]
         self._shape = [most - start + 1 for start, (_, most) in zip(starts, ends)]
         self._position = [value - start for value, start in zip(values, starts)]
-        self._cells: Any = row_major_offset(
-            [key - start for key, start in zip(keys, starts)], self._shape
-        )
+        offsets = [key - start for key, start in zip(keys, starts)]
+        self._cells: Any = row_major_offset(offsets, self._shape)
         self._order = np.argsort(np.asarray(self._cells))
-        self._is_sparse = (
-            math.prod(self._shape) > max(_SPARSE * len(self._order), _SMALL)
-            or math.prod(self._shape) > MAX_TABLE_ENTRIES
-            or len(keys) > MAX_TABLE_AXES
-        )
+        most_cells = min(max(_SPARSE * len(self._order), _SMALL), MAX_TABLE_ENTRIES)
+        self._is_sparse = math.prod(self._shape) > most_cells or len(keys) > MAX_TABLE_AXES
 
     @classmethod
     def of(cls, keys: Sequence[Any], values: Sequence[Expr]) -> _Inverse | None:

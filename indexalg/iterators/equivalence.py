@@ -5,22 +5,21 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from indexalg.algebra.domain.deciding import Witness, find_witness, first_nonzero, sampled_nonzero
+from indexalg.algebra.domain.deciding import Witness, find_witness, first_nonzero, sampled_witnesses
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.prove.guards import split_into_cases
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.prove.smt import z3_hint
 from indexalg.algebra.simplify.bitwise import BitVectors
 from indexalg.algebra.simplify.rewriting import flatten, rewrite, simplify_all
-from indexalg.budget import OutOfBudgetError, attempt
-from indexalg.errors import IndexAlgError, UndecidedError
+from indexalg.budget import attempt
+from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.conditions import Comparison, disjunction
 from indexalg.expr.form import USES_SIZES, Expr, atoms_of, uses
 from indexalg.expr.operators import OR, XOR, Operator
 from indexalg.iterators.digits import period
-from indexalg.limits import MAX_ENUMERATED, MAX_SAMPLED_SIZES
+from indexalg.limits import MAX_ENUMERATED
 
 
 def find_difference(
@@ -40,19 +39,12 @@ def find_difference(
             return Witness(point, {})
     if not undecided:
         return None
-    for sizes, points, bound in domain.instances(undecided, MAX_SAMPLED_SIZES):
-        for gap in bound:
-            if (point := sampled_nonzero(points, gap)) is not None:
-                return Witness(point, sizes)
-    try:
-        return find_witness(domain, disjunction([Comparison(gap, "!=") for gap in undecided]))
-    except OutOfBudgetError:
-        raise
-    except UndecidedError:
-        raise UndecidedError(
-            "the two maps were neither proved equal nor seen to differ; "
-            f"a static shape of at most {MAX_ENUMERATED} cells is always decided{z3_hint()}"
-        ) from None
+    differs = disjunction([Comparison(gap, "!=") for gap in undecided])
+    doubt = (
+        "the two maps were neither proved equal nor seen to differ; "
+        f"a static shape of at most {MAX_ENUMERATED} cells is always decided"
+    )
+    return next(sampled_witnesses(domain, undecided), None) or find_witness(domain, differs, doubt)
 
 
 def _proves_equal(scope: Scope, first: Expr, second: Expr) -> bool:

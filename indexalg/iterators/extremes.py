@@ -27,13 +27,13 @@ from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import find_piece, pruned, shows, simplest, split_into_cases
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.simplify.abstraction import by_outermost_parts, by_parts, is_irregular
+from indexalg.algebra.simplify.abstraction import by_outermost_parts, is_irregular
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.knowledge import Bounds
 from indexalg.algebra.simplify.polynomials import cofactor, common_factor
 from indexalg.algebra.simplify.rewriting import length, shortest, simplify_one
-from indexalg.budget import OutOfBudgetError, attempt
+from indexalg.budget import attempt, where_defined
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.arithmetic import (
     apply,
@@ -68,7 +68,6 @@ from indexalg.expr.form import (
     index_atom,
     is_index,
     linear,
-    lone_atom,
     positions,
     size,
     terms_of,
@@ -77,8 +76,8 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD
 from indexalg.iterators.digit_map import DigitMap
-from indexalg.iterators.digits import digit_choices
 from indexalg.iterators.static_extremes import where_greatest
+from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_CORNER_ORDERS,
     MAX_CORNERS,
@@ -93,6 +92,7 @@ from indexalg.nests.nest import Nest
 from indexalg.nests.statements import last_values, program_of
 
 _Samples: TypeAlias = list[tuple[dict[str, int], int]]  # sizes, and the greatest value at them
+_Reached: TypeAlias = dict[Expr, Claim]  # values, and the sizes at which an index has each
 _Point: TypeAlias = dict[Atom, Expr]  # a formula in the sizes for each index
 
 
@@ -103,9 +103,9 @@ class Maximum(NamedTuple):
 
 def maximize(domain: Domain, expr: Expr) -> Maximum:
     """The greatest value of `expr`, or else the least bound on it that is found."""
-    if (exact := _greatest(domain, expr)) is not None:
-        return Maximum(exact, True)
     bounder = Bounder(domain)
+    if (exact := bounder.peak_of(expr).exact) is not None:
+        return Maximum(exact, True)
     bounds = [*_term_bounds(bounder.scope, expr), bounder.ends(expr)[1]]
     return Maximum(_least_of(bounder.scope, bounds), False)
 
@@ -133,14 +133,6 @@ def without_caps(domain: Domain, above: int = 0) -> Domain:
     return Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest), domain.where)
 
 
-def _without_idle_caps(domain: Domain, expr: Expr) -> Domain:
-    """A cap may matter if it leaves few values, or if the question has a number as large."""
-    exprs = [expr, *domain.stops, *exprs_of(domain.where)]
-    sums = [*exprs, *[operand for atom in atoms_of(exprs) for operand in atom.args]]
-    numbers = [abs(k) for each in sums for k in (constant_of(each), *terms_of(each).values())]
-    return without_caps(domain, max(MAX_SPLIT_VALUES, *numbers))
-
-
 def sheared(domain: Domain, expr: Expr) -> tuple[Domain, Expr]:
     """The same values, with a bounded sum that `expr` squares as an index of its own.
 
@@ -157,20 +149,12 @@ def sheared(domain: Domain, expr: Expr) -> tuple[Domain, Expr]:
         least, most = domain.with_box(domain.starts, domain.stops).scope().bounds(total)
         if least is not None and most is not None:
             old = {pivot: 2 * pivot.form - total}
-            ends = (
-                Comparison(index(k) - domain.starts[k]),
-                Comparison(domain.stops[k] - 1 - index(k)),
-            )
             starts, stops = list(domain.starts), list(domain.stops)
+            ends = Comparison(index(k) - starts[k]), Comparison(stops[k] - 1 - index(k))
             starts[k], stops[k] = least, most + 1
-            where = substituted([*ends, *domain.where], old)
-            return Domain(starts, stops, domain.sizes, where), simplify_one(
-                domain.sizes.scope, substitute([expr], old)[0]
-            )
+            skewed = Domain(starts, stops, domain.sizes, substituted([*ends, *domain.where], old))
+            return skewed, simplify_one(domain.sizes.scope, *substitute([expr], old))
     return domain, expr
-
-
-# Guessing a bound
 
 
 def sampled_greatest(domain: Domain, expr: Expr) -> _Samples:
@@ -183,31 +167,9 @@ def sampled_greatest(domain: Domain, expr: Expr) -> _Samples:
         if len(samples) == MAX_QUICKLY_SAMPLED_SIZES:
             break
         if (part := points.restricted_to([bound])).size <= MAX_LISTED_PART:
-            with contextlib.suppress(IndexAlgError):
+            with where_defined():
                 samples += [(sizes, int(v.max())) for v in part.values([bound]) if len(v)]
     return samples
-
-
-def _guesses(domain: Domain, scope: Scope, expr: Expr) -> Iterator[Expr]:
-    """Each is off by a constant at best. A map that packs the indices ends at their count."""
-    yield from (0, *domain.stops, *map(size, domain.sizes.names))
-    used = [domain.extents[k] for k in positions(uses(expr))]
-    yield from (math.prod(used), math.prod(used) + linear(expr)[1])
-    operands = [operand for atom in atoms_of([expr]) for operand in atom.args]
-    yield from filter(None, [scope.bound(each, 1) for each in (expr, *operands)])
-    quotients = [a.args for a in atoms_of([expr]) if a.op == DIV and a.uses == USES_SIZES]
-    yield from [
-        apply(DIV, x, d) + apply(MIN, apply(MOD, x, d), 1) for x, d in quotients
-    ]  # rounded up
-    if domain.where:
-        with contextlib.suppress(UndecidedError):
-            yield domain.count
-        return
-    for case, (plain,) in split_into_cases(scope, [expr], find_piece) or ():
-        yield from filter(None, [case.bound(plain, 1)])
-    sizes = domain.sizes.scope
-    for corner in (domain.starts, [stop - 1 for stop in domain.stops]):
-        yield shortest(sizes, pruned(sizes, substitute([expr], for_indices(corner))[0]))
 
 
 def _term_bounds(scope: Scope, expr: Expr) -> Iterator[Expr | None]:
@@ -217,6 +179,12 @@ def _term_bounds(scope: Scope, expr: Expr) -> Iterator[Expr | None]:
     for atom, stride in linear(simple)[0].items():
         if atom.op == MOD and scope.proves(stride) and all(map(scope.proves, atom.args)):
             yield scope.bound(simple + stride * (atom.args[0] - atom.form), 1)
+
+
+def _value_at(formula: Expr, sizes: Mapping[str, int]) -> int | None:
+    with where_defined():
+        return evaluate([formula], (), sizes)[0]
+    return None
 
 
 def _fitted(guesses: Iterable[Expr], samples: _Samples) -> dict[Expr, int]:
@@ -230,96 +198,179 @@ def _fitted(guesses: Iterable[Expr], samples: _Samples) -> dict[Expr, int]:
     return slacks
 
 
-def _value_at(formula: Expr, sizes: Mapping[str, int]) -> int | None:
-    try:
-        return evaluate([formula], (), sizes)[0]
-    except OutOfBudgetError:
-        raise
-    except IndexAlgError:
-        return None  # it divides by zero, or lies outside a table
+def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence[Claim]]:
+    """Each alternative multiplies the cases of a proof, so first those that the samples need."""
+    few: list[Claim] = []
+    left = [sizes for sizes, _ in samples]
+    while left and len(few) < MAX_GUESSED_BOUNDS < len(ways):
+        truths = {way: branch(way, 1, 0) for way in ways}
+        missed = {way: [s for s in left if not _value_at(truths[way], s)] for way in ways}
+        few.append(min(missed, key=lambda way: len(missed[way])))
+        left = missed[few[-1]]
+    if not left:
+        yield few
+    yield ways
 
 
-# Showing that a bound is reached
+class _Peak:
+    """The search for the greatest value of one expression. Its steps share samples and guesses."""
 
+    def __init__(self, domain: Domain, expr: Expr) -> None:
+        self.domain, self.expr, self.scope = domain, expr, domain.scope()
 
-def _greatest(domain: Domain, expr: Expr) -> Expr | None:
-    if (points := domain.static([expr])) is not None:
-        is_large = points.restricted_to([expr]).size > MAX_LISTED_PART
-        if is_large and (top := _at_points(domain, expr)) is not None:
+    @lazy
+    def samples(self) -> _Samples:
+        return sampled_greatest(self.domain, self.expr)
+
+    @lazy
+    def uncapped(self) -> _Peak:
+        """A cap may matter if it leaves few values, or if the question has a number as large."""
+        exprs = [self.expr, *self.domain.stops, *exprs_of(self.domain.where)]
+        sums = [*exprs, *[operand for atom in atoms_of(exprs) for operand in atom.args]]
+        numbers = [abs(k) for each in sums for k in (constant_of(each), *terms_of(each).values())]
+        wider = without_caps(self.domain, max(MAX_SPLIT_VALUES, *numbers))
+        return self if wider is self.domain else _Peak(wider, self.expr)
+
+    @lazy
+    def guesses(self) -> list[Expr]:
+        """Each is off by a constant at best. A map that packs the indices ends at their count."""
+        domain, expr, scope = self.domain, self.expr, self.scope
+        atoms, count = atoms_of([expr]), math.prod(domain.extents[k] for k in positions(uses(expr)))
+        guesses = [0, *domain.stops, *map(size, domain.sizes.names), count, count + linear(expr)[1]]
+        operands = [operand for atom in atoms for operand in atom.args]
+        guesses += filter(None, [scope.bound(each, 1) for each in (expr, *operands)])
+        for x, d in [atom.args for atom in atoms if atom.op == DIV and atom.uses == USES_SIZES]:
+            guesses.append(apply(DIV, x, d) + apply(MIN, apply(MOD, x, d), 1))  # rounded up
+        if domain.where:
+            with contextlib.suppress(UndecidedError):
+                guesses.append(domain.count)
+            return guesses
+        cases, sizes = split_into_cases(scope, [expr], find_piece) or (), domain.sizes.scope
+        guesses += filter(None, [case.bound(plain, 1) for case, (plain,) in cases])
+        for corner in (domain.starts, [stop - 1 for stop in domain.stops]):
+            guesses.append(shortest(sizes, pruned(sizes, *substitute([expr], for_indices(corner)))))
+        return guesses
+
+    @lazy
+    def exact(self) -> Expr | None:
+        """The greatest value, if one is proved."""
+        if (points := self.domain.static([self.expr])) is None:
+            routes = self.uncapped.by_each_route()
+            return next((top for top in routes if top is not None), None)
+        is_large = points.restricted_to([self.expr]).size > MAX_LISTED_PART
+        if is_large and (top := self.at_points()) is not None:
             return top
-        point = where_greatest(points, expr)
-        return None if point is None else evaluate([expr], point)[0]
-    domain = _without_idle_caps(domain, expr)
-    top = _at_points(domain, expr)
-    if top is None and (skewed := sheared(domain, expr))[0] is not domain:
-        top = _at_points(*skewed)
-    if top is None and domain.where:
-        top = _at_last_iteration(domain, expr)
-    if top is None and (multiples := multiples_of(domain)) is not None:
-        top = _at_points(multiples.domain, *multiples.into([expr]))
-        top = None if top is None else multiples.back([top])[0]
-    return _in_two_periods(domain, expr) if top is None else top
+        point = where_greatest(points, self.expr)
+        return None if point is None else evaluate([self.expr], point)[0]
 
+    def by_each_route(self) -> Iterator[Expr | None]:
+        """At symbolic sizes, the cheapest first."""
+        yield self.at_points()
+        if (skewed := sheared(self.domain, self.expr))[0] is not self.domain:
+            yield _Peak(*skewed).at_points()
+        if self.domain.where:
+            yield self._at_last_iteration()
+        if (multiples := multiples_of(self.domain)) is not None:
+            top = _Peak(multiples.domain, *multiples.into([self.expr])).at_points()
+            yield None if top is None else multiples.back([top])[0]
+        yield _in_two_periods(self.domain, self.expr)
 
-def _at_points(domain: Domain, expr: Expr) -> Expr | None:
-    """A bound that nothing is shown to exceed, and that one of a few points is shown to reach."""
-    scope = domain.scope()
-    reached, samples = _greatest_at_samples(domain, expr, _values_at_points(domain, scope, expr))
-    if not samples:
-        return None
-    values = sorted(reached, key=length)
+    def at_points(self) -> Expr | None:
+        """A guess that is proved to be a bound, and to be reached at one of a few points."""
+        domain = self.domain
+        reached, samples = self._greatest_at_samples(self._values_at_points())
+        if not samples:
+            return None
+        values = sorted(reached, key=length)
 
-    def fitting(guesses: Iterable[Expr]) -> list[Expr]:
-        slacks = _fitted(guesses, samples)
-        return sorted([guess for guess in slacks if not slacks[guess]], key=length)
+        def fitting(guesses: Iterable[Expr]) -> list[Expr]:
+            slacks = _fitted(guesses, samples)
+            return sorted([guess for guess in slacks if not slacks[guess]], key=length)
 
-    def tops() -> Iterator[Expr]:
-        bound = _least_of(scope, _term_bounds(scope, expr)) or 0
-        yield from fitting([bound, *values, *_guesses(domain, scope, expr)])
-        if not domain.where:
-            yield functools.reduce(functools.partial(maximum, scope), values)
-            return
-        pairs = list(itertools.permutations(values[:MAX_GUESSED_BOUNDS], 2))
-        yield from fitting(apply(op, a, b) for op in (MIN, MAX) for a, b in pairs)
-        yield from fitting(branch(simplest(domain.sizes.scope, reached[a]), a, b) for a, b in pairs)
+        def tops() -> Iterator[Expr]:
+            bound = _least_of(self.scope, _term_bounds(self.scope, self.expr)) or 0
+            yield from fitting([bound, *values, *self.guesses])
+            if not domain.where:
+                yield functools.reduce(functools.partial(maximum, self.scope), values)
+                return
+            pairs = list(itertools.permutations(values[:MAX_GUESSED_BOUNDS], 2))
+            yield from fitting(apply(op, a, b) for op in (MIN, MAX) for a, b in pairs)
+            sizes = domain.sizes.scope
+            yield from fitting(branch(simplest(sizes, reached[a]), a, b) for a, b in pairs)
 
-    def clamped() -> Iterator[Expr]:
-        """A constant, apart from a few small sizes."""
-        most = max([value for _, value in samples])
-        guesses = _fitted(_guesses(domain, scope, expr), samples)
-        yield from fitting(apply(MIN, guess, most) for guess in guesses if uses(guess))[:1]
-
-    for top in itertools.chain(itertools.islice(tops(), MAX_GUESSED_BOUNDS), clamped()):
-        ways = [conjunction([reached[v], Comparison(v - top)]) for v in values]
-        if _is_bound(domain, expr, top) and any(
-            is_proved(domain, disjunction(some)) for some in _few_then_all(ways, samples)
-        ):
-            return top
-    return None
-
-
-def _at_last_iteration(domain: Domain, expr: Expr) -> Expr | None:
-    """The value at which loops over the domain end, if each runs the way in which `expr` rises."""
-    sizes, samples = domain.sizes.scope, sampled_greatest(domain, expr)
-    own, axes = positions(uses(expr)), range(len(domain.starts))
-    falling = uses_of_all([a.form for a, k in linear(expr)[0].items() if sizes.proves(-k)])
-    for first in itertools.islice(itertools.permutations(own), MAX_CORNER_ORDERS):
-        order = [*first, *[k for k in axes if k not in own]]
-        loops = [index(order.index(k)) for k in axes]
-        indices = [
-            stop - 1 - loop if k in positions(falling) else start + loop
-            for k, loop, start, stop in zip(axes, loops, domain.starts, domain.stops)
-        ]
-        where = tuple(substituted(domain.where, for_indices(indices)))
-        nest = Nest(tuple([domain.extents[k] for k in order]), tuple(indices), where)
-        with contextlib.suppress(IndexAlgError), attempt(1 / 2):
-            point = for_indices(last_values(program_of(nest, sizes).block) or domain.starts)
-            top = shortest(sizes, substitute([expr], point)[0])
-            is_reached = substituted_claim(domain.membership(), point)
-            fits = all(_value_at(top, at) == most for at, most in samples)
-            if fits and _is_bound(domain, expr, top) and is_proved(domain, is_reached):
+        for top in itertools.islice(tops(), MAX_GUESSED_BOUNDS):
+            ways = [conjunction([reached[v], Comparison(v - top)]) for v in values]
+            is_reached = map(disjunction, _few_then_all(ways, samples))
+            if self._is_bound(top) and any(is_proved(domain, each) for each in is_reached):
                 return top
-    return None
+        return None
+
+    def _is_bound(self, top: Expr) -> bool:
+        return is_proved(self.domain, Comparison(top - self.expr))
+
+    def _values_at_points(self) -> dict[Expr, Claim]:
+        """The values at a few points, each with the sizes at which its point is in the domain."""
+        domain = self.domain
+        inside = domain.membership() if domain.where else TRUE
+        scope = domain.sizes.scope if domain.where else self.scope  # a point may lie outside
+        points = {tuple(each.values()): each for each in _points(domain, scope, self.expr)}
+        claims: dict[Expr, list[Claim]] = {}
+        for point in points.values():
+            with where_defined():  # it may lie outside a table
+                value = simplify_one(scope, substitute([self.expr], point)[0])
+                claims.setdefault(value, []).append(substituted_claim(inside, point))
+        return {value: disjunction(each) for value, each in claims.items()}
+
+    def _greatest_at_samples(self, reached: _Reached) -> tuple[_Reached, _Samples]:
+        """Those of `reached` that are the greatest at some sample; no samples if they miss one."""
+        is_inside = {formula: branch(claim, 1, 0) for formula, claim in reached.items()}
+        best: _Reached = {}
+        samples = []
+        for sizes in self.domain.sample_sizes([self.expr], MAX_SAMPLED_SIZES):
+            at = {
+                formula: value
+                for formula in reached
+                if (value := _value_at(formula, sizes)) is not None
+                and _value_at(is_inside[formula], sizes)
+            }
+            if at and all(evaluate(self.domain.extents, (), sizes)):
+                samples.append((sizes, most := max(at.values())))
+                best |= {formula: reached[formula] for formula in at if at[formula] == most}
+        return best, samples if all(each in samples for each in self.samples) else []
+
+    def _at_last_iteration(self) -> Expr | None:
+        """Where loops over the domain end, if each runs the way in which the expression rises."""
+        domain, expr, sizes = self.domain, self.expr, self.domain.sizes.scope
+        own, axes = positions(uses(expr)), range(len(domain.starts))
+        falling = uses_of_all([a.form for a, k in linear(expr)[0].items() if sizes.proves(-k)])
+        for first in itertools.islice(itertools.permutations(own), MAX_CORNER_ORDERS):
+            order = [*first, *[k for k in axes if k not in own]]
+            loops = [index(order.index(k)) for k in axes]
+            indices = [
+                stop - 1 - loop if k in positions(falling) else start + loop
+                for k, loop, start, stop in zip(axes, loops, domain.starts, domain.stops)
+            ]
+            where = tuple(substituted(domain.where, for_indices(indices)))
+            nest = Nest(tuple([domain.extents[k] for k in order]), tuple(indices), where)
+            with contextlib.suppress(IndexAlgError), attempt(1 / 2):
+                point = for_indices(last_values(program_of(nest, sizes).block) or domain.starts)
+                top = shortest(sizes, substitute([expr], point)[0])
+                is_reached = substituted_claim(domain.membership(), point)
+                fits = all(_value_at(top, at) == most for at, most in self.samples)
+                if fits and self._is_bound(top) and is_proved(domain, is_reached):
+                    return top
+        return None
+
+    def bound(self) -> Expr | None:
+        """One that may not be reached: the closest guess that is proved, or else the scope's."""
+        if (self.domain.where or not self.domain.sizes) and self.exact is not None:
+            return self.exact
+        slacks = _fitted(self.guesses, self.samples) if self.samples else {}
+        closest = sorted(slacks, key=lambda guess: (slacks[guess], length(guess)))
+        for guess in closest[:MAX_GUESSED_BOUNDS]:
+            if shows(self.uncapped.scope, Comparison(guess - self.expr)):
+                return guess
+        return self.scope.bound(self.expr, 1)
 
 
 def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
@@ -344,66 +395,11 @@ def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
     if rank in positions(uses(in_period(index(rank), whole, last)[1])):
         return None
     ends = in_period(0, minimum(sizes, whole, stop)), in_period(last, stop - last * whole)
-    first, final = [_greatest(*each) for each in ends]
+    first, final = [_Peak(*each).exact for each in ends]
     return None if first is None or final is None else shortest(sizes, maximum(sizes, first, final))
 
 
-def _is_bound(domain: Domain, expr: Expr, top: Expr) -> bool:
-    if is_proved(domain, Comparison(top - expr)):
-        return True
-    if (atom := lone_atom(top)) is None or atom.op != MIN:
-        return False
-    first, second = sorted(atom.args, key=length)  # the second matters only where it is less
-    larger, quotient = expr, lone_atom(expr)
-    if quotient and quotient.op == DIV and domain.scope().proves(quotient.args[0]):
-        larger = quotient.args[0]  # which spares a product
-    where_less = disjunction([Comparison(second - first), Comparison(second - larger)])
-    return is_proved(domain, Comparison(first - expr)) and is_proved(domain, where_less)
-
-
-def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence[Claim]]:
-    """Each alternative multiplies the cases of a proof, so first those that the samples need."""
-    few: list[Claim] = []
-    left = [sizes for sizes, _ in samples]
-    while left and len(few) < MAX_GUESSED_BOUNDS < len(ways):
-        missed = {way: [s for s in left if not _value_at(branch(way, 1, 0), s)] for way in ways}
-        few.append(min(missed, key=lambda way: len(missed[way])))
-        left = missed[few[-1]]
-    if not left:
-        yield few
-    yield ways
-
-
-def _values_at_points(domain: Domain, scope: Scope, expr: Expr) -> dict[Expr, Claim]:
-    """The values at a few points, each with the sizes at which its point is in the domain."""
-    inside: Claim = TRUE
-    if domain.where:
-        inside, scope = domain.membership(), domain.sizes.scope  # a point may lie outside
-    claims: dict[Expr, list[Claim]] = {}
-    for point in {tuple(each.values()): each for each in _points(domain, scope, expr)}.values():
-        with contextlib.suppress(IndexAlgError):  # it may lie outside a table
-            value = simplify_one(scope, substitute([expr], point)[0])
-            claims.setdefault(value, []).append(substituted_claim(inside, point))
-    return {value: disjunction(each) for value, each in claims.items()}
-
-
-def _greatest_at_samples(
-    domain: Domain, expr: Expr, reached: Mapping[Expr, Claim]
-) -> tuple[dict[Expr, Claim], _Samples]:
-    """Those of `reached` that are the greatest at some sample, and no samples if they miss one."""
-    listed, samples = sampled_greatest(domain, expr), []
-    best: dict[Expr, Claim] = {}
-    for sizes in domain.sample_sizes([expr], MAX_SAMPLED_SIZES):
-        at = {
-            formula: value
-            for formula, is_inside in reached.items()
-            if (value := _value_at(formula, sizes)) is not None
-            and _value_at(branch(is_inside, 1, 0), sizes)
-        }
-        if at and all(evaluate(domain.extents, (), sizes)):
-            samples.append((sizes, most := max(at.values())))
-            best |= {formula: reached[formula] for formula in at if at[formula] == most}
-    return best, samples if all(each in samples for each in listed) else []
+# The points at which an expression may be greatest
 
 
 def _points(domain: Domain, scope: Scope, expr: Expr) -> Iterator[_Point]:
@@ -470,7 +466,7 @@ def _turns(domain: Domain, expr: Expr) -> Iterator[tuple[int, Expr]]:
                 yield from _solved(term.form, turn + step)
     for atom in atoms:
         if atom.op in (DIV, MOD) and has_indices(atom.args[1]):
-            with contextlib.suppress(IndexAlgError):  # the first corner may not be stored
+            with where_defined():  # the first corner may not be stored
                 (first,) = substitute(atom.args[1:], for_indices(domain.starts))
                 yield from _solved(atom.args[0], simplify_one(scope, first - 1))
     for source, places in DigitMap.within([expr], scope).cuts().items():
@@ -498,10 +494,13 @@ def _solved(expr: Expr, wanted: Expr) -> Iterator[tuple[int, Expr]]:
 
 
 class Bounder:
+    """Bounds an irregular expression by its parts, and so a chain of maps one step at a time."""
+
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         self.scope = domain.scope()
         self._ends: dict[Expr, Bounds] = {}
+        self.peak_of = functools.cache(functools.partial(_Peak, domain))
         self._conditioned = uses_of_all(exprs_of(domain.where)) & ~USES_SIZES
 
     def ends(self, expr: Expr) -> Bounds:
@@ -530,49 +529,21 @@ class Bounder:
         groups = _independent_parts(strides, self._conditioned)
         factor = common_factor(strides.values())
         if len(groups) > 1:
-            return self._added(groups, base)
-        if factor != 1 and self.scope.proves(factor - 1):
-            least, most = self.ends(cofactor(expr - base, factor))
-            return _scaled(least, factor, base), _scaled(most, factor, base)
+            return _sum_within(map(self.ends, groups), 1, base)
+        if factor != 1 and self.scope.is_positive(factor):
+            return _sum_within([self.ends(cofactor(expr - base, factor))], factor, base)
         (inner,), parts = by_outermost_parts([expr])
         keeps_conditions = sum(bool(uses(part) & self._conditioned) for part in parts) <= 1
-        if (
-            keeps_conditions
-            and not all(map(is_index, parts))
-            and (box := self.box_of(parts)) is not None
-        ):
+        if keeps_conditions and not all(map(is_index, parts)) and (box := self.box_of(parts)):
             return Bounder(box).ends(inner)
-        least = self._most(-expr)
-        return None if least is None else -least, self._most(expr)
-
-    def _added(self, groups: Sequence[Expr], base: Expr) -> Bounds:
-        least: Expr | None = base
-        most: Expr | None = base
-        for first, last in map(self.ends, groups):
-            least = None if least is None else _scaled(first, 1, least)
-            most = None if most is None else _scaled(last, 1, most)
-        return least, most
-
-    def _most(self, expr: Expr) -> Expr | None:
-        domain = self.domain
-        if (domain.where or not domain.sizes) and (exact := _greatest(domain, expr)) is not None:
-            return exact
-        samples = sampled_greatest(domain, expr)
-        slacks = _fitted(_guesses(domain, self.scope, expr), samples) if samples else {}
-        closest = sorted(slacks, key=lambda guess: (slacks[guess], length(guess)))
-        wider = _without_idle_caps(domain, expr)
-        scope = self.scope if wider is domain else wider.scope()
-        for guess in closest[:MAX_GUESSED_BOUNDS]:
-            if shows(scope, Comparison(guess - expr)):
-                return guess
-        (inner,), parts = by_parts([expr], digit_choices([expr])[-1])
-        if not all(map(is_index, parts)) and (box := self.box_of(parts)) is not None:
-            return Bounder(box).ends(inner)[1]
-        return self.scope.bound(expr, 1)
+        negated = self.peak_of(-expr).bound()
+        return None if negated is None else -negated, self.peak_of(expr).bound()
 
 
-def _scaled(end: Expr | None, factor: Expr, base: Expr) -> Expr | None:
-    return None if end is None else factor * end + base
+def _sum_within(parts: Iterable[Bounds], factor: Expr, base: Expr) -> Bounds:
+    """The bounds of `factor * sum(parts) + base`."""
+    least, most = (None if None in ends else factor * sum(ends) + base for ends in zip(*parts))
+    return least, most
 
 
 def _independent_parts(strides: Mapping[Atom, Expr], conditioned: int) -> list[Expr]:

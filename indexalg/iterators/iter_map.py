@@ -207,13 +207,12 @@ class _Describer:
 def _with_shared_sources(scope: Scope, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
     """`exprs` with each remainder taken of a congruent number that a quotient is taken of."""
     atoms = [atom for atom in atoms_of(exprs) if has_indices(atom.form)]
-    replacements: dict[Any, Expr] = {}
-    for low in (atom for atom in atoms if atom.op == MOD):
-        for high in (
-            atom for atom in atoms if atom.op == DIV and divides(low.args[1], atom.args[1])
-        ):
-            if not floormod(scope, high.args[0] - low.args[0], low.args[1]):
-                replacements[low] = node(MOD, high.args[0], low.args[1])
+    lows, highs = ([atom for atom in atoms if atom.op == op] for op in (MOD, DIV))
+    replacements: dict[Atom, Expr] = {}
+    for low, high in itertools.product(lows, highs):
+        (x, modulus), (y, place) = low.args, high.args
+        if divides(modulus, place) and not floormod(scope, y - x, modulus):
+            replacements[low] = node(MOD, y, modulus)
     return substitute(exprs, replacements)
 
 
@@ -328,9 +327,8 @@ class Detection:
     def __init__(self, exprs: Sequence[Expr], scope: Scope, names: Sequence[str]) -> None:
         self.scope = scope
         self.names = names
-        self._unconditional = Scope(
-            scope.limits, [c for c in scope.assumed if not has_indices(c.expr)]
-        )
+        on_sizes = [each for each in scope.assumed if not has_indices(each.expr)]
+        self._unconditional = Scope(scope.limits, on_sizes)
         self.table = DigitMap(exprs, scope)
         self._sums = [expr for expr, _ in self.table.sums]
         self._rows = [row for _, rows in self.table.sums for row in rows]
@@ -356,11 +354,8 @@ class Detection:
 
     def step(self, expr: Expr) -> Expr:
         """What all differences between values of `expr` are multiples of; 1 if it is constant."""
-        steps = [
-            stride * self._atom_step(atom)
-            for atom, stride in linear(expr)[0].items()
-            if not self.is_constant(atom.form)
-        ]
+        varying = self._varying_terms(linear(expr)[0])
+        steps = [stride * self._atom_step(atom) for atom, stride in varying.items()]
         step = common_factor(steps) if steps else 1
         return step if self.scope.proves(step - 1) else 1
 
@@ -376,13 +371,16 @@ class Detection:
         least, most = self.ends(expr)
         return self.scope.proves(least - most)
 
-    def _varying(self, source: Form) -> list[Row]:
+    def _varying_terms(self, strides: Mapping[Atom, Expr]) -> dict[Atom, Expr]:
+        return {atom: k for atom, k in strides.items() if not self.is_constant(atom.form)}
+
+    def _varying_digits(self, source: Form) -> list[Row]:
         rows = [row for row in self.table.digits_of(source) if not self.is_constant(row.atom.form)]
         return sorted(rows, key=lambda row: stride_rank(row.digit.place))
 
     def check_no_digit_twice(self) -> None:
         for source in self.table.sources:
-            for low, high in itertools.combinations(self._varying(source), 2):
+            for low, high in itertools.combinations(self._varying_digits(source), 2):
                 if _overlap(low.digit, high.digit):
                     first, second = self._text(low.atom.form), self._text(high.atom.form)
                     if first == second:
@@ -415,7 +413,7 @@ class Detection:
         return Digit(source, covered, extent)
 
     def _check_no_overlap(self, strides: Mapping[Atom, Expr], whole: Expr) -> None:
-        varying = {a: k for a, k in strides.items() if not self.is_constant(a.form)}
+        varying = self._varying_terms(strides)
         if len(varying) > 1:
             cut = find_cut(self.scope, strides) or find_cut(self.scope, varying)
             if cut is None:
@@ -465,7 +463,7 @@ class Detection:
         """The sum takes every step between its ends. Each of its parts is added to `bounded`."""
         part = from_linear(strides)
         bounded += [part, *(atom.form for atom in strides)]
-        varying = {a: k for a, k in strides.items() if not self.is_constant(a.form)}
+        varying = self._varying_terms(strides)
         if len(varying) < 2:
             self._check_reached(part, [(k, self._own_ends(a)) for a, k in strides.items()])
             return
@@ -488,9 +486,8 @@ class Detection:
         source, place, extent = digit_of(atom, self.scope)
         if atom.op != INDEX:
             least, most = (floordiv(self.scope, end, place) for end in self.ends(source))
-            self._check_reached(
-                atom.form, [(1, (least, most) if extent is None else (0, extent - 1))]
-            )
+            ends = (least, most) if extent is None else (0, extent - 1)
+            self._check_reached(atom.form, [(1, ends)])
         return self.ends(atom.form)
 
     def _check_reached(self, part: Expr, terms: list[tuple[Expr, tuple[Expr, Expr]]]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from indexalg.algebra.prove.predicates import normalized, without_constants
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.question import Question
 from indexalg.algebra.simplify.division import floordiv
-from indexalg.algebra.simplify.polynomials import common_factor, exact_quotient, split_multiples
+from indexalg.algebra.simplify.polynomials import cofactor, common_factor, split_multiples
 from indexalg.algebra.simplify.rewriting import shortest, simplify_one, with_low_bits_apart
 from indexalg.budget import budgeted
 from indexalg.errors import IndexAlgError
@@ -54,12 +55,8 @@ class _Divider:
         """`expr` with no digit that holds both an inner and an outer iterator."""
         expr = without_constants(self._box, expr)
         for scope in (self._box, self._scope):
-            for form in (
-                expr,
-                simplify_one(scope, expr),
-                shortest(scope, expr),
-                with_low_bits_apart(scope, expr),
-            ):
+            forms = [way(scope, expr) for way in (simplify_one, shortest, with_low_bits_apart)]
+            for form in (expr, *forms):
                 if not any(self._is_mixed(atom.uses) for atom in linear(form)[0]):
                     return form
         mixed = next(atom for atom in linear(expr)[0] if self._is_mixed(atom.uses))
@@ -86,9 +83,7 @@ class _Divider:
                 f"the inner part {self._question.text(low)} spans more than "
                 f"{self._question.text(extent)}, the stride of the outer part"
             )
-        high = exact_quotient(from_linear(outer), extent)
-        assert high is not None
-        carry = _carry(scope, base + least, extent)
+        high, carry = cofactor(from_linear(outer), extent), _carry(scope, base + least, extent)
         return high + carry, low + base - carry * extent, extent
 
     def claim(self, claim: Claim) -> tuple[Claim, bool]:
@@ -108,14 +103,12 @@ class _Divider:
 def _divided(question: Question, inner_mask: int) -> list[Sequence[Expr]]:
     try:
         return list(map(_Divider(question, inner_mask).index, question.exprs))
-    except IndexAlgError as refusal:
-        if (plain := question.with_multiples()) is None:
-            raise
-        try:
-            divider = _Divider(plain, inner_mask)
-            return [list(map(plain.as_asked, divider.index(expr))) for expr in plain.exprs]
-        except IndexAlgError:
-            raise refusal from None  # which is in the caller's own terms
+    except IndexAlgError:
+        if (plain := question.with_multiples()) is not None:
+            with contextlib.suppress(IndexAlgError):  # the first is in the caller's own terms
+                divider = _Divider(plain, inner_mask)
+                return [list(map(plain.as_asked, divider.index(expr))) for expr in plain.exprs]
+        raise
 
 
 def _carry(scope: Scope, start: Expr, extent: Expr) -> Expr:

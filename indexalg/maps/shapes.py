@@ -132,10 +132,7 @@ def _exact_spans(
             with attempt(1 / 2, is_extra=wider is domain), contextlib.suppress(IndexAlgError):
                 if box := _by_inverse(outputs, spans, wider):
                     return box
-    return [
-        span or _exact_span(k, output, domain)
-        for k, (output, span) in enumerate(zip(outputs, spans))
-    ]
+    return [spans[k] or _exact_span(k, output, domain) for k, output in enumerate(outputs)]
 
 
 def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
@@ -155,9 +152,7 @@ def _exact_span(number: int, output: Expr, domain: Domain) -> Span:
 def _maximum(domain: Domain, output: Expr) -> Maximum:
     greatest = Maximum(None, False)
     # Points seldom serve a digit whose place is a size, and may use up the budget in trying.
-    is_hard = sized_divisors(
-        [each for each in (output, *exprs_of(domain.where)) if has_indices(each)]
-    )
+    is_hard = sized_divisors(list(filter(has_indices, [output, *exprs_of(domain.where)])))
     with attempt(0.99, is_extra=True) if is_hard else contextlib.nullcontext():
         greatest = maximize(domain, output)
     top = None if greatest.is_exact else _by_count(domain, output)
@@ -261,15 +256,9 @@ def tight_spans(
     if rule.domain.is_empty:
         return [(start, start) for start in box[0]]
     return [
-        (start, stop)
-        if _is_exact_by_rule(output, rule)
-        else (-_tightest(-output, -start, rule)[0], _tightest(output, stop - 1, rule)[0] + 1)
+        (-_tightest(-output, -start, rule)[0], _tightest(output, stop - 1, rule)[0] + 1)
         for output, start, stop in zip(outputs, *box)
     ]
-
-
-def _is_exact_by_rule(output: Expr, rule: ShapeRule) -> bool:
-    return not rule.domain.sizes.tables and interval_spans([output], rule) == [None]
 
 
 def tight_shape(
@@ -280,10 +269,7 @@ def tight_shape(
     if domain.is_empty or (domain.where and is_proved(domain, FALSE)):
         return (0,) * len(outputs)
     check_not_negative(outputs, box[0], domain)
-    tops = [
-        (stop - 1, True) if _is_exact_by_rule(output, rule) else _tightest(output, stop - 1, rule)
-        for output, stop in zip(outputs, box[1])
-    ]
+    tops = [_tightest(output, stop - 1, rule) for output, stop in zip(outputs, box[1])]
     stops = [top + 1 for top, _ in tops]
     unsure = [(axis, top) for axis, (top, is_exact) in enumerate(tops) if not is_exact]
     if unsure and not _reaches_sides(outputs, domain, from_zero(stops), unsure):
@@ -297,6 +283,8 @@ def tight_shape(
 
 def _tightest(output: Expr, loose: Expr, rule: ShapeRule) -> tuple[Expr, bool]:
     """A bound on `output` that is at most `loose`, the shape rule's, and whether it is reached."""
+    if not rule.domain.sizes.tables and interval_spans([output], rule) == [None]:
+        return loose, True  # without intervals, the rule has already taken the exact ends
     domain, ends = rule.domain, rule.ends(output)
     loose = loose if ends is None or domain.where else ends[1]
     with contextlib.suppress(IndexAlgError), attempt(1 / 2):  # the work may pass a limit
@@ -318,9 +306,7 @@ def check_not_negative(outputs: Sequence[Expr], starts: Sequence[Expr], domain: 
         for sizes, box, (bound,) in domain.instances([output], MAX_QUICKLY_SAMPLED_SIZES):
             point = where_greatest(box, -bound)
             if point is not None and (value := evaluate([bound], point)[0]) < 0:
-                way_out = (
-                    "add an offset, bound the sizes with assume=" if sizes else "add an offset"
-                )
+                way_out = "add an offset" + (", bound the sizes with assume=" if sizes else "")
                 raise IndexAlgError(
                     f"output {number} goes negative: it is {value} at the index "
                     f"{point_text(point, sizes)}; {way_out}, or ask for map_ranges"

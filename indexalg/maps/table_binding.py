@@ -143,17 +143,17 @@ class TableBinding:
             if declaration.below is not None and entries.size:
                 needs.append(Comparison(declaration.below - 1 - int(entries.max())))
         with self.declared.refusals():
-            made = bound(self.declared, self._constants, self.declared.symbols)
+            constant = bound(self.declared, self._constants, self.declared.symbols)
             if needs := tidied(substituted(needs, for_sizes(self.sizes))):
-                made = made.assuming(needs)
+                constant = constant.assuming(needs)
         # Filled in, a table that strictly increases has repeats, which would mislead its search.
         promises = [(self._promises(name)[0], entries) for name, entries in self.tables.items()]
         is_strict = all(
             np.diff(e).all() for each, e in promises if each.distinct and each.increasing
         )
         if self._keeps_assumptions and is_strict:
-            made.origin = self.declared, for_sizes(self._constants)
-        return made
+            constant.origin = self.declared, for_sizes(self._constants)
+        return constant
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,6 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import indexalg as ia
+from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.prove.smt import ask_z3
+from indexalg.expr.conditions import Comparison, conjunction
+from indexalg.expr.form import index
+from indexalg.expr.reader import Reader
 from tests import oracle, trees
 from tests.z3_integers import decide, lift, read, variables
 
@@ -218,6 +223,9 @@ def test_a_padding_predicate_is_a_guard():
         ("not (i < 2 or i + j > n)", {"i": "n", "j": 3}, "i"),
         ("i != 0 and i != n - 1 and j < t", {"i": "n", "j": 4}, "i"),
         ("(i + j) // 4 < t", {"i": "n", "j": "i + 1"}, "i"),
+        ("min(i + j, n - i) >= 3", {"i": "n", "j": "t"}, "i"),
+        ("max(2 * i, i + j) < n", {"i": "n", "j": 4}, "i"),
+        ("i + 2 == t", {"i": "n"}, "i"),
         ("i % 7 != 3 and i != 9", {"i": 30}, "i"),
         ("i + j % 3 < 20", {"i": range(5, 40), "j": 8}, "i"),
     ],
@@ -331,3 +339,34 @@ def test_two_claims_are_compared():
     for same in (sympy.Equivalent(i < n, 2 * i + 1 < 2 * n), sympy.Xor(i < n, 2 * n <= 2 * i + 1)):
         assert ia.prove(same)
     assert not ia.prove(sympy.Eq(i < n, i <= n, evaluate=False))
+
+
+def test_the_interior_is_the_whole_loop_where_another_is_empty():
+    inside = ia.interior("i + j < 5", {"i": 9, "j": "m"}, "i", assume="m >= 0")
+    widths = [len(oracle.as_range(inside, {"m": m})) for m in range(8)]
+    assert widths == [sum(all(i + j < 5 for j in range(m)) for i in range(9)) for m in range(8)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(i - 3) // (2*j - 5)",
+        "(i - 3) % (2*j - 5)",
+        "(i - 3 ^ j) // (2*j - 5)",
+        "(i - 3 | j) % 3",
+        "(i - 3 & j - 2) // 2",
+        "isqrt(3*i + j)",
+        "i << j",
+        "(4, 0, 9, 2, 2, 7)[i] - j",
+    ],
+)
+def test_z3_gives_each_operator_its_values(text):
+    import z3  # noqa: F401
+
+    expr = Reader(indices={"i": index(0), "j": index(1)}).expr(text)
+    values = {oracle.value(text, i=i, j=j) for i in range(6) for j in range(5)}
+    scope, others = Scope.of_shape([6, 5]), [Comparison(expr - each, "!=") for each in values]
+    assert ask_z3(scope, conjunction(others)) == "nowhere"
+    for wanted in (min(values), max(values)):
+        point = ask_z3(scope, Comparison(expr - wanted, "=="))
+        assert oracle.value(text, i=point[index(0).atom], j=point[index(1).atom]) == wanted

@@ -126,3 +126,12 @@ def test_a_tight_shape_is_the_least(outputs, shape, where, assume):
 def test_what_multiplies_or_divides_indices_is_exact_or_undecided(where):
     with contextlib.suppress(ia.UndecidedError):
         _counted([2, 2, "n"], where, ())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "where"),
+    [(["n", 2], "i // b <= j and (i + r) // b < n"), (["n", "a"], "(i*a + j) // 4 % b >= n")],
+)
+def test_a_count_by_each_value_or_of_fused_indices(shape, where):
+    _counted(shape, where, ())

@@ -64,3 +64,16 @@ def test_a_subspace(index, assume):
         if all(oracle.value(condition, **at) for condition in assume):
             outer, inner = (oracle.value(side[0], **at) for side in (parts.outer, parts.inner))
             assert (outer, inner) == divmod(oracle.value(index, **at), 8)
+
+
+@pytest.mark.parametrize("outer", [3, 64, "n"])
+def test_a_swizzle_of_the_outer_loops_stays_one_xor(outer):
+    ranges = {"i": "m", "o": outer, "v": 8}
+    assert str(ia.subspace_divide(["(8*o + v) ^ 8*i"], ranges, inner=["v"]).outer) == "(o ^ i,)"
+
+
+def test_a_condition_that_misleads_the_rules_is_left_out():
+    text, ranges = "(i*M + j) % (M//4) + (i*K + j) // K * K + (i*K + j) % K", {"i": "M", "j": 8}
+    bindings = [{"M": 8, "K": 2}, {"M": 24, "K": 3}]
+    result = oracle.check_simplify(text, ranges, bindings, ["M % K == 0", "M % 8 == 0"])
+    assert "M*i" not in str(result)

@@ -75,20 +75,14 @@ CASES = {
     division.quotient_by_common_factor: [
         ("-4*x + y", 12, SMALL_Y),
         ("n*x + y", "n*t", BELOW_N),
+        ("(n + 1)*x", "3*n + 3", ["n >= 0"]),
         ("4*x + y + 1", 12, SMALL_Y),
     ],
     division.remainder_by_common_factor: [
         ("4*x - y - 5", 8, SMALL_Y),
         ("n*x + y", "2*n", BELOW_N),
-        ("4*x + y", 8, []),
-    ],
-    division.quotient_in_lowest_terms: [
-        ("(n + 1)*x", "3*n + 3", ["n >= 0"]),
-        ("n*x + 1", "3*n", ["n >= 1"]),
-    ],
-    division.remainder_in_lowest_terms: [
         ("(n + 1)*(x - 2)", "3*n + 3", ["n >= 0"]),
-        ("(n + 1)*x", "3*n + 3", []),
+        ("4*x + y", 8, []),
     ],
     division.nested_division: [
         ("(x - 7)//3 - y", 5, []),
@@ -138,6 +132,11 @@ def test_a_division_rule_is_an_identity_and_keeps_to_its_condition(rule):
         result = _fire(rule, numerator, divisor, facts)
         assert_equal(f"({numerator}) {op} ({divisor})", result, facts)
     assert _fire(rule, *idle) is None
+
+
+def test_a_shared_sum_cancels_only_where_it_divides_all_and_has_a_sign():
+    assert _fire(division.quotient_by_common_factor, "n*x + 1", "3*n", ["n >= 1"]) is None
+    assert _fire(division.remainder_by_common_factor, "(n + 1)*x", "3*n + 3", []) is None
 
 
 _SMALL = st.integers(-13, 13)

@@ -1,6 +1,7 @@
 """Branches, tables, ragged ends and domains that are no box, against enumeration."""
 
 import itertools
+import operator
 import pickle
 import sys
 
@@ -419,3 +420,52 @@ def test_a_rectangle_that_is_numbered_by_wavefronts():
 def test_a_square_that_is_numbered_by_diagonals_or_by_shells(output, where):
     text, sizes = f"lambda i, j: [{output}]", [{"n": n} for n in (1, 2, 5)]
     oracle.check_layout(text, ["n", "n"], sizes, transformed_shape=["n*n"], where=where)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "shape"),
+    [
+        ("i ^ j // 2, j ^ i * 2 % 8192 // 4096 * 4096, j // 8192", [3 * 2**22, 10**6]),
+        ("i ^ (i // 2**19 % 2 * 2**19) ^ (i // 2**19 % 2), j", [10**6, 2**20]),
+        ("5000*min(i + j, 3000 - i) + i*(i + 1), j", [3000, 5000]),
+    ],
+)
+def test_a_rare_collision_in_a_large_domain_is_found_without_z3(outputs, shape, monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    text = oracle.map_text(2, [outputs])
+    invert = ia.IndexMap.parse(text).non_surjective_inverse
+    oracle.check_witness(oracle.refusal(invert, shape, kind=ia.NotInjectiveError), text, shape)
+
+
+def test_a_right_inverse_of_a_xor_that_is_too_large_to_list():
+    inverse, unreached = ia.IndexMap.parse("i, j -> i ^ j").right_inverse([2**20, 8])
+    assert unreached is sympy.false
+    assert all(operator.xor(*inverse(cell)) == cell for cell in (0, 5, 2**20 - 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("outputs", "options"),
+    [
+        ("(k % 2 * ((g + 1)//2) + min(k // 2, g))*n*m + i*m + (m - 1 - j if i % 2 else j)", {}),
+        (
+            "i // 2 * 2 * g*m + (k*m + j) * min(2, n - i // 2 * 2) + i % 2",
+            {"transformed_shape": ["n*m*g"]},
+        ),
+    ],
+)
+def test_ragged_parts_that_are_fused(outputs, options):
+    layout = oracle.check_layout(oracle.map_text(3, [outputs]), ["n", "m", "g"], SIZES, **options)
+    assert str(layout.transformed_shape) == "(g*m*n,)"
+
+
+def test_a_gray_code_is_seen_to_be_undone_within_a_division(monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+
+    def there_and_back(i):
+        for shift in (1, 1, 2, 4, 8, 16):
+            i ^= i >> shift
+        return [i // 3, i % 3]
+
+    split = ia.IndexMap.parse("i -> i // 3, i % 3")
+    assert ia.IndexMap.from_func(there_and_back).is_equivalent_to(split, [2**30])

@@ -26,9 +26,10 @@ from indexalg.algebra.prove.guards import pruned, shows, simplest, with_sides_si
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere, without_quotient
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.prove.search import implies, is_shown
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv, floormod
+from indexalg.algebra.simplify.knowledge import within
 from indexalg.algebra.simplify.polynomials import in_lowest_terms
 from indexalg.algebra.simplify.rewriting import readable, rewrite, shortest, simplify_all
 from indexalg.budget import attempt
@@ -93,7 +94,7 @@ def count_where(
     counts = []
     with contextlib.suppress(_NoFormulaError):
         counter = _Counter(sizes)
-        for case in _disjoint_cases(conjunction([*_limits(box), where])):
+        for case in _disjoint_cases(conjunction([*within(box), where])):
             counter.add_by_remainders(case, used, 1)
         counts.append(counter.total())
     # A value that is tried for an index may make a divisor 0.
@@ -122,12 +123,6 @@ def _telescoped(sizes: Scope, box: _Box, where: Claim) -> Expr | None:
         if ahead - start == length and sizes.proves(last - first) and shows(rows, *fits):
             return shortest(sizes, end - begin)
     return None
-
-
-def _limits(box: _Box) -> list[Comparison]:
-    return [
-        Comparison(e) for a, (least, most) in box.items() for e in (a.form - least, most - a.form)
-    ]
 
 
 def _is_linear(expr: Expr) -> bool:
@@ -203,15 +198,11 @@ class _Counter:
         last = index(used[-1])
         rest = [each for each in case if not uses(each.expr) & last.uses]
         lower, upper = self._bounds([each for each in case if each not in rest], rest, last)
-        for (least, above), (most, below) in itertools.product(
-            _tightest(lower, 1), _tightest(upper, -1)
-        ):
+        ends = itertools.product(_tightest(lower, 1), _tightest(upper, -1))
+        for (least, above), (most, below) in ends:
             narrower = [*rest, *above, *below]
             # A sum from `least` to `least - 1` is 0, so that needs no case of its own.
-            if not is_shown(
-                self._sizes,
-                disjunction([conjunction(narrower).negated(), Comparison(most + 1 - least)]),
-            ):
+            if not implies(self._sizes, conjunction(narrower), Comparison(most + 1 - least)):
                 narrower.append(Comparison(most - least))
             self.add(narrower, used[:-1], _summed(weight, index_atom(used[-1]), least, most))
 
@@ -222,12 +213,11 @@ class _Counter:
         kept = list(dict.fromkeys(own))
         for each in list(kept):
             others = conjunction([*rest, *(other for other in kept if other != each)])
-            if is_shown(self._sizes, disjunction([others.negated(), each])):
+            if implies(self._sizes, others, each):
                 kept.remove(each)
-        bounds = [bound_on(self._sizes, each, last) for each in kept]
-        found = [bound for bound in bounds if bound is not None]
-        lower, upper = ([b.value for b in found if b.is_lower == side] for side in (True, False))
-        if len(found) < len(bounds) or not lower or not upper:
+        bounds = [bound for each in kept if (bound := bound_on(self._sizes, each, last))]
+        lower, upper = ([b.value for b in bounds if b.is_lower == side] for side in (True, False))
+        if len(bounds) < len(kept) or not lower or not upper:
             raise _NoFormulaError
         return lower, upper
 
@@ -265,7 +255,7 @@ class _DigitCounter(_Counter):
         self._steps = iter(range(MAX_COUNTED_CASES))
 
     def count(self, box: _Box, where: Claim) -> Expr:
-        for case in _disjoint_cases(conjunction([*_limits(box), where])):
+        for case in _disjoint_cases(conjunction([*within(box), where])):
             self._add(case, box)
         total = with_sides_simplified(self._sizes, self.total())
         return readable([shortest(self._sizes, total)])[0]
@@ -306,13 +296,8 @@ class _DigitCounter(_Counter):
         if any(atom in terms_of(e) and uses(e) & ~atom.uses & ~USES_SIZES for e in exprs_of(case)):
             with contextlib.suppress(_NoFormulaError):  # `k < x // d` compares digits: `d*k + ...`
                 return [(_multiplied_out(case, scope), box)]
-        if (
-            old is None
-            or least is None
-            or most is None
-            or has_indices(d)
-            or not scope.proves(d - 1)
-        ):
+        is_radix = not has_indices(d) and scope.is_positive(d)
+        if old is None or least is None or most is None or not is_radix:
             return _without_equation(case, box) or [(_multiplied_out(case, scope), box)]
         high, low = index_atom(next(self._positions)), index_atom(next(self._positions))
         values = {old: old.form + terms_of(x)[old] * (d * high.form + low.form - x)}
@@ -320,7 +305,7 @@ class _DigitCounter(_Counter):
         remainders: _Box = {low: (0, d - 1)}
         quotients = floordiv(scope, least, d), floordiv(scope, most, d)
         box = {**_apart_from(old, box), high: quotients, **remainders}
-        return [([*_limits(remainders), *_replaced(case, values)], box)]
+        return [([*within(remainders), *_replaced(case, values)], box)]
 
     def _add_linear(self, case: list[Comparison], box: _Box) -> None:
         """An index that is tied to no other only multiplies the count by its length."""
@@ -420,7 +405,7 @@ def _by_top_digit(case: list[Comparison], box: _Box, scope: Scope, sizes: Scope)
             digit, n = low + shift, base + 1 + shift
             is_digit = conjunction([Comparison(digit), Comparison(d - 1 - digit)])
             # Not on `scope`, whose box may rest on the comparison that goes.
-            if is_shown(sizes, disjunction([conjunction(rest).negated(), is_digit])):
+            if implies(sizes, conjunction(rest), is_digit):
                 room, left = floordiv(scope, n, d) - top, floormod(scope, n, d) - 1 - digit
                 tie = list(map(Comparison, (room, -room, left)))
                 return [([*rest, Comparison(room - 1)], box), ([*rest, *tie], box)]
@@ -461,14 +446,8 @@ def _by_stretches(sizes: Scope, parts: Mapping[Claim, Expr]) -> Expr | None:
 def _tightest(bounds: Sequence[Expr], side: int) -> Iterator[tuple[Expr, list[Comparison]]]:
     """Each bound, and where it is the first of the tightest."""
     for k, bound in enumerate(bounds):
-        yield (
-            bound,
-            [
-                Comparison(side * (bound - other) - (j < k))
-                for j, other in enumerate(bounds)
-                if j != k
-            ],
-        )
+        others = [(other, j < k) for j, other in enumerate(bounds) if j != k]
+        yield bound, [Comparison(side * (bound - other) - is_before) for other, is_before in others]
 
 
 def _summed(weight: _Fraction, variable: Atom, least: Expr, most: Expr) -> _Fraction:
@@ -505,7 +484,5 @@ def count_by_rows(points: StaticDomain) -> int | None:
                 least = apply(MAX, least, value) if is_lower else least
                 most = most if is_lower else apply(MIN, most, value)
             (length,) = defined_everywhere([apply(MAX, most - least + 1, 0)], rows.scope())
-            return sum(
-                [int(chunk.values([length])[0].sum(dtype=object)) for chunk in rows.chunks()]
-            )
+            return sum(int(chunk.values([length])[0].sum(dtype=object)) for chunk in rows.chunks())
     return None

@@ -7,7 +7,7 @@ sampling many; and z3. A point is returned only once evaluation has confirmed it
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.search import CaseSearch, is_shown
 from indexalg.algebra.prove.smt import ask_z3, z3_hint
-from indexalg.budget import OutOfBudgetError, attempt
+from indexalg.budget import attempt, where_defined
 from indexalg.errors import IndexAlgError, Point, UndecidedError
 from indexalg.expr.arithmetic import branch
 from indexalg.expr.branches import undefined_where
@@ -52,20 +52,17 @@ class Witness(NamedTuple):
     sizes: dict[str, int]
 
 
-def find_witness(domain: Domain, claim: Claim) -> Witness | None:
+def find_witness(
+    domain: Domain, claim: Claim, if_undecided: str = "it was neither proved nor refuted"
+) -> Witness | None:
     """Where `claim` holds, or `None` if it is proved to hold nowhere."""
     if domain.is_empty or claim == FALSE:
         return None
     finder = _Finder(domain, claim)
-    means = (
-        finder.by_rules,
-        finder.by_few_points,
-        finder.by_search,
-        finder.by_many_points,
-        finder.by_z3,
-    )
-    if not finder.rules_out(means) and finder.witness is None:
-        raise UndecidedError(f"it was neither proved nor refuted{z3_hint()}")
+    cheap = finder.by_rules, finder.by_few_points, finder.by_search
+    is_nowhere = finder.rules_out((*cheap, finder.by_many_points, finder.by_z3))
+    if not is_nowhere and finder.witness is None:
+        raise UndecidedError(if_undecided + z3_hint())
     return finder.witness
 
 
@@ -102,14 +99,10 @@ class _Finder:
         return not open_parts
 
     def _confirm(self, point: Sequence[int], sizes: dict[str, int]) -> bool:
-        try:
+        with where_defined():
             is_member = self._domain.sizes.allows(sizes) and point in self._domain.at(sizes)
-            if is_member and holds_at_point(self._claim, point, sizes):
+            if is_member and _holds_at(self._claim, point, sizes):
                 self.witness = Witness(tuple(point), sizes)
-        except OutOfBudgetError:
-            raise
-        except IndexAlgError:
-            return False  # it has no value there
         return self.witness is not None
 
     def _accept(self, values: Mapping[Atom, int]) -> bool:
@@ -140,12 +133,8 @@ class _Finder:
     def by_many_points(self, part: Claim) -> bool:
         if self._by_listing(part, MAX_ENUMERATED):
             return True
-        for sizes, points, (truth,) in self._domain.instances(
-            [self._truth(part)], MAX_SAMPLED_SIZES
-        ):
-            if self.witness is None and (point := sampled_nonzero(points, truth)) is not None:
-                self._confirm(point, sizes)
-            if self.witness is not None:
+        for seen in () if self.witness else sampled_witnesses(self._domain, [self._truth(part)]):
+            if self._confirm(*seen):
                 break
         return False
 
@@ -169,46 +158,46 @@ class _Finder:
         return answer == "nowhere"
 
 
-def holds_at_point(claim: Claim, point: Sequence[int], sizes: Mapping[str, int]) -> bool:
+def _holds_at(claim: Claim, point: Sequence[int], sizes: Mapping[str, int]) -> bool:
     if isinstance(claim, Comparison):
         return bool(claim.test(evaluate([claim.expr], point, sizes)[0]))
     joined = all if claim.word == "and" else any
-    return joined(holds_at_point(part, point, sizes) for part in claim.parts)
+    return joined(_holds_at(part, point, sizes) for part in claim.parts)
 
 
 def first_nonzero(points: StaticDomain, expr: Expr) -> Point | None:
-    found = np.flatnonzero(points.values([expr])[0] != 0)
-    return points.point(found[0]) if len(found) else None
+    numbers = np.flatnonzero(points.values([expr])[0] != 0)
+    return points.point(numbers[0]) if len(numbers) else None
 
 
-def sampled_nonzero(points: StaticDomain, expr: Expr) -> Point | None:
+def sampled_witnesses(domain: Domain, exprs: Sequence[Expr]) -> Iterator[Witness]:
+    """Points at which one of `exprs` is seen not to be 0, at one choice of sizes after another."""
+    for sizes, points, bound in domain.instances(exprs, MAX_SAMPLED_SIZES):
+        for expr in bound:
+            if (point := _sampled_nonzero(points.restricted_to([expr]), expr)) is not None:
+                yield Witness(point, sizes)
+
+
+def _sampled_nonzero(points: StaticDomain, expr: Expr) -> Point | None:
     """One near the first or the last corner, or among a few scattered ones."""
-    points = points.restricted_to([expr])
-    try:
+    with where_defined():
         for far in (False, True):
             if (point := first_nonzero(points.corner(MAX_NEARBY_POINTS, far), expr)) is not None:
                 return point
         scattered = points.sample(MAX_SAMPLED_POINTS)
         return next((point for point in scattered if evaluate([expr], point)[0]), None)
-    except OutOfBudgetError:
-        raise
-    except IndexAlgError:
-        return None  # it has no value at one of them
+    return None
 
 
 def check_is_defined(
     domain: Domain, exprs: Sequence[Expr], is_doubtful: Callable[[Atom], bool], names: Sequence[str]
 ) -> None:
     """Refuse unless each doubtful operator is shown to get only operands that it takes."""
-    try:
-        witness = find_witness(domain, undefined_where(exprs, is_doubtful))
-    except OutOfBudgetError:
-        raise
-    except UndecidedError:
-        raise UndecidedError(
-            "it could not be shown that each position lies in its table, that no root is taken of "
-            f"a negative number and that no divisor is 0; bound them with %, min or max{z3_hint()}"
-        ) from None
+    doubt = (
+        "it could not be shown that each position lies in its table, that no root is taken of "
+        "a negative number and that no divisor is 0; bound them with %, min or max"
+    )
+    witness = find_witness(domain, undefined_where(exprs, is_doubtful), doubt)
     if witness is not None:
         try:
             evaluate(exprs, *witness)

@@ -15,7 +15,8 @@ from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import plainer
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.division import floordiv
-from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, monomial_factor
+from indexalg.algebra.simplify.knowledge import within
+from indexalg.algebra.simplify.polynomials import by_atom, cofactor, exact_quotient, monomial_factor
 from indexalg.algebra.simplify.rewriting import simplify_all, simplify_sizes
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
@@ -63,8 +64,7 @@ class Multiple(NamedTuple):
         if (count := exact_quotient(slope, self.modulus)) is not None:
             return count * product + others
         shared = monomial_factor([slope, self.modulus])
-        divisor, count = (exact_quotient(each, shared) for each in (self.modulus, slope))
-        assert divisor is not None and count is not None
+        divisor, count = cofactor(self.modulus, shared), cofactor(slope, shared)
         if isinstance(self.rest, int) and isinstance(divisor, int):
             return count * (apply(DIV, self.whole.form, divisor) - self.rest // divisor) + others
         return count * apply(DIV, product, divisor) + others
@@ -148,18 +148,14 @@ def _candidates(scope: Scope) -> Iterator[Multiple]:
 
 def _after(step: Multiple, domain: Domain) -> Domain:
     whole, modulus, _, rest = step
-    sizes, starts, stops = domain.sizes, list(domain.starts), list(domain.stops)
+    sizes, starts, stops, k = domain.sizes, list(domain.starts), list(domain.stops), whole.position
     if whole.op == INDEX:
         for ends in (starts, stops):
-            ends[whole.position] = floordiv(
-                sizes.scope, ends[whole.position] - rest + modulus - 1, modulus
-            )
+            ends[k] = floordiv(sizes.scope, ends[k] - rest + modulus - 1, modulus)
     else:
         sizes = _sizes_after(step, sizes)
-        starts, stops = (
-            list(simplify_all(sizes.scope, substitute(ends, step.replacement)))
-            for ends in (starts, stops)
-        )
+        for ends in (starts, stops):
+            ends[:] = simplify_all(sizes.scope, substitute(ends, step.replacement))
     box = Domain(starts, stops, sizes).scope()
     return Domain(starts, stops, sizes, _still_open(domain.where, step, box))
 
@@ -168,14 +164,12 @@ def _sizes_after(step: Multiple, sizes: Sizes) -> Sizes:
     whole, modulus, quotient, rest = step
     limits = {atom: ends for atom, ends in sizes.limits.items() if atom is not whole}
     if modulus:
-        product = whole.form - rest
-        least = intervals.quotient(
-            sizes.scope.interval(product + modulus - 1), sizes.scope.interval(modulus)
-        )[0]
+        product, interval = whole.form - rest, sizes.scope.interval
+        least = intervals.quotient(interval(product + modulus - 1), interval(modulus))[0]
         if not isinstance(modulus, int) and sizes.scope.proves(product - 1):
             least = max(least, 1)
         limits[quotient] = (least if isinstance(least, int) else None), None
-    own = Sizes({whole: sizes.limits[whole]}).assumptions()
+    own = within({whole: sizes.limits[whole]})
     return Sizes(limits, _still_open([*own, *sizes.condition], step, Scope(limits)))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import defined_everywhere, follows, normalized
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.prove.search import implies, is_shown
 from indexalg.algebra.simplify.rewriting import length, shortest, simplify_all
 from indexalg.expr.arithmetic import apply, branch, branch_test, substitute
 from indexalg.expr.branches import is_piecewise, sides_of, sides_with_tests, undefined_where
@@ -49,12 +49,12 @@ def plainer(scope: Scope, claim: Claim) -> Claim:
 
 def simplest(scope: Scope, claim: Claim, given: Claim = TRUE) -> Claim:
     """A claim that is equal where `given` holds, with no part that is shown to be needless."""
-    return _pruned(scope, plainer(scope, claim), given)
+    return _without_needless(scope, plainer(scope, claim), given)
 
 
-def _pruned(scope: Scope, claim: Claim, given: Claim) -> Claim:
+def _without_needless(scope: Scope, claim: Claim, given: Claim) -> Claim:
     for truth, settled in ((TRUE, claim), (FALSE, claim.negated())):
-        if is_shown(scope, disjunction([given.negated(), settled])):
+        if implies(scope, given, settled):
             return truth
     if not isinstance(claim, Junction):
         return claim
@@ -64,7 +64,7 @@ def _pruned(scope: Scope, claim: Claim, given: Claim) -> Claim:
     for k in sorted(range(len(parts)), key=lambda k: claim_length(parts[k]), reverse=True):
         others = joined(parts[:k] + parts[k + 1 :])
         undecided = others if claim.word == "and" else others.negated()
-        parts[k] = _pruned(scope, parts[k], conjunction([given, undecided]))
+        parts[k] = _without_needless(scope, parts[k], conjunction([given, undecided]))
     return joined(parts)
 
 
@@ -86,7 +86,7 @@ def pruned(scope: Scope, expr: Expr) -> Expr:
     def of_piece(atom: Atom, given: Claim) -> Expr:
         if (atom, given) not in done:
             for holding, side in sides_with_tests(atom):
-                if is_shown(scope, disjunction([given.negated(), holding])):
+                if implies(scope, given, holding):
                     done[atom, given] = of_sum(side, given)
                     break
             else:
@@ -140,6 +140,21 @@ Case = tuple[Scope, tuple[Expr, ...]]
 FindSplit = Callable[[Scope, Sequence[Expr]], Comparison | None]
 
 
+def find_split(scope: Scope, exprs: Sequence[Expr]) -> Comparison | None:
+    """A comparison that settles what is piecewise, or narrows a factor with few values."""
+    for atom in atoms_of(exprs):
+        if atom.op in (MIN, MAX):
+            return Comparison(atom.args[0] - atom.args[1])
+        if atom.op in BRANCHES:
+            return branch_test(atom)
+        ends = {factor: scope.atom_interval(factor) for factor in _factors_in_the_way(atom)}
+        widths = {f: hi - lo for f, (lo, hi) in ends.items() if 0 < hi - lo < MAX_FACTOR_VALUES}
+        if widths:
+            narrowest = min(widths, key=lambda factor: (widths[factor], -factor.depth))
+            return Comparison(ends[narrowest][0] - narrowest.form)
+    return None
+
+
 def _factors_in_the_way(atom: Atom) -> list[Atom]:
     """The atoms that make `atom` nonlinear: factors of a product, and what is in a divisor."""
     factors = [factor for factor in atom.factors if factor.uses > USES_SIZES]
@@ -148,26 +163,6 @@ def _factors_in_the_way(atom: Atom) -> list[Atom]:
     if atom.op in (DIV, MOD) and has_indices(atom.args[1]):
         return [inner for inner in atoms_of(atom.args[1:]) if inner.uses > USES_SIZES]
     return []
-
-
-def find_split(scope: Scope, exprs: Sequence[Expr]) -> Comparison | None:
-    """A comparison that settles what is piecewise, or narrows a factor with few values."""
-    for atom in atoms_of(exprs):
-        if atom.op in (MIN, MAX):
-            return Comparison(atom.args[0] - atom.args[1])
-        if atom.op in BRANCHES:
-            return branch_test(atom)
-        if (split := split_on_few_values(scope, _factors_in_the_way(atom))) is not None:
-            return split
-    return None
-
-
-def split_on_few_values(scope: Scope, atoms: Sequence[Atom]) -> Comparison | None:
-    """That the one of `atoms` with the fewest values has its least, if it has only a few."""
-    spans = {atom: scope.atom_interval(atom) for atom in atoms}
-    few = [atom for atom, (lo, hi) in spans.items() if 0 < hi - lo < MAX_FACTOR_VALUES]
-    atom = min(few, key=lambda a: (spans[a][1] - spans[a][0], -a.depth), default=None)
-    return None if atom is None else Comparison(spans[atom][0] - atom.form)
 
 
 def _under(test: Comparison, op: Operator, *args: Expr) -> Expr:
@@ -180,15 +175,13 @@ def _under(test: Comparison, op: Operator, *args: Expr) -> Expr:
     return then if own == test else otherwise if own == test.negated() else result
 
 
-def either_side(scope: Scope, split: Comparison, exprs: Sequence[Expr]) -> Iterator[Case]:
+def _either_side(scope: Scope, split: Comparison, exprs: Sequence[Expr]) -> Iterator[Case]:
     has_pieces = find_piece(scope, exprs) is not None  # only then is a search worth its cost
     for side in (split, split.negated()):
         narrower = scope.assuming([side])
         if not narrower.is_impossible and not (has_pieces and shows(scope, side.negated())):
-            yield (
-                narrower,
-                simplify_all(narrower, substitute(exprs, {}, functools.partial(_under, side))),
-            )
+            taken = substitute(exprs, {}, functools.partial(_under, side))
+            yield narrower, simplify_all(narrower, taken)
 
 
 def find_piece(scope: Scope, exprs: Sequence[Expr]) -> Comparison | None:
@@ -212,5 +205,5 @@ def split_into_cases(
         if split is None or split in case[0].assumed or split.negated() in case[0].assumed:
             cases.append(case)
         else:
-            pending[:0] = either_side(case[0], split, case[1])
+            pending[:0] = _either_side(case[0], split, case[1])
     return None

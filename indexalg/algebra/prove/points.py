@@ -57,9 +57,9 @@ class StaticDomain:
 
     @property
     def count(self) -> int:
-        return (
-            sum(len(chunk.values([0])[0]) for chunk in self.chunks()) if self.where else self.size
-        )
+        if not self.where:
+            return self.size
+        return sum(len(chunk.values([0])[0]) for chunk in self.chunks())
 
     def __contains__(self, point: Sequence[int]) -> bool:
         is_inside = all(0 <= x - a < n for x, a, n in zip(point, self.starts, self.extents))
@@ -99,8 +99,8 @@ class StaticDomain:
 
     def _on_box(self, exprs: Sequence[Expr]) -> list[Any]:
         shape = [extent for extent in self.extents if extent != 1]
-        found = evaluate_arrays(exprs, open_grid(self.starts, self.extents))
-        return [np.full(shape, value).ravel() for value in found]
+        columns = evaluate_arrays(exprs, open_grid(self.starts, self.extents))
+        return [np.full(shape, value).ravel() for value in columns]
 
     def narrowed(self, axis: int, start: int, extent: int) -> StaticDomain:
         starts, extents = list(self.starts), list(self.extents)

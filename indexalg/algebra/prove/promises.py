@@ -79,9 +79,7 @@ def _between(
     else:
         yield disjunction([is_same.negated(), Comparison(rise, "==")])
     if is_distinct:
-        limits = [
-            each for atom in (first, second) for each in comparisons_in(operands_outside(atom))
-        ]
+        limits = [c for atom in (first, second) for c in comparisons_in(operands_outside(atom))]
         outside = [each for each in limits if not known.proves(each.negated().expr)]
         yield disjunction([Comparison(rise, "!="), is_same, *outside])
 

@@ -7,6 +7,7 @@ contradiction, there is no point. The search is small, and leaves hard claims un
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,9 +15,9 @@ from typing import TypeAlias
 
 from indexalg.algebra.prove.linear_systems import projected, solve_linear, value_at
 from indexalg.algebra.prove.promises import facts_between, facts_of
-from indexalg.algebra.simplify.knowledge import Knowledge
+from indexalg.algebra.simplify.knowledge import Knowledge, within
 from indexalg.algebra.simplify.polynomials import divides, least_residues, split_multiples
-from indexalg.budget import OutOfBudgetError, spend
+from indexalg.budget import spend, where_defined
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, substitute, substituted_claim
 from indexalg.expr.branches import is_piecewise, sides_of
@@ -76,14 +77,10 @@ class CaseSearch:
 
     def rules_out(self, claim: Claim) -> bool:
         """Whether `claim` is shown to hold nowhere on the scope."""
-        try:
+        # A case may divide by zero, or multiply out too far.
+        with where_defined(), contextlib.suppress(_StopError):
             return self._rules_out(conjunction([claim, *self._context(claim)]), 0)
-        except _StopError:
-            return False
-        except OutOfBudgetError:
-            raise
-        except IndexAlgError:
-            return False  # a case divides by zero, or multiplies out too far
+        return False
 
     def _context(self, claim: Claim) -> list[Claim]:
         """What is assumed. A candidate needs it all, and a proof only what is tied to `claim`."""
@@ -154,18 +151,18 @@ class CaseSearch:
         for atom in reversed(wrong):  # the outermost first: bounds may do for those within
             if is_piecewise(atom) and (sides := _on_each_side(claim, atom)):
                 return sides
-        taken = parts_of(claim, "and")
+        taken = set(parts_of(claim, "and"))
         for part in parts:
             ways = _alternatives(part)
-            is_taken = any(set(parts_of(way, "and")) <= set(taken) for way in ways)
-            if len(ways) > 1 and not is_taken and not _holds(part, values):
+            is_open = len(ways) > 1 and not any(taken.issuperset(parts_of(w, "and")) for w in ways)
+            if is_open and not _holds(part, values):
                 return [conjunction([claim, way]) for way in ways]
         if gap is not None:
             least, most = self._scope.interval(gap.expr)
             # Along a wide sum there is always a next gap, while a remainder has few values.
             cases = _by_remainder(claim, atoms) if most - least >= MAX_SPLIT_VALUES else []
             return cases or [conjunction([claim, side]) for side in (gap, gap.negated())]
-        if wrong and (pieces := [atom for atom in _atoms_in(claim) if is_piecewise(atom)]):
+        if wrong and (pieces := list(filter(is_piecewise, atoms_of(exprs_of([claim]))))):
             return _on_each_side(claim, pieces[-1])
         return _by_sign(claim, atoms, wrong) or self._by_value(claim, wrong, values)
 
@@ -215,8 +212,9 @@ def is_shown(scope: Knowledge, claim: Claim, work: int = MAX_QUICK_SEARCH_WORK) 
     return all(CaseSearch(scope, work).rules_out(part.negated()) for part in parts_of(claim, "and"))
 
 
-def _atoms_in(claim: Claim) -> list[Atom]:
-    return atoms_of(exprs_of([claim]))
+def implies(scope: Knowledge, given: Claim, claim: Claim) -> bool:
+    """Whether the search proves `claim` wherever `given` holds."""
+    return is_shown(scope, disjunction([given.negated(), claim]))
 
 
 def _is_wrong(atom: Atom, values: Assignment) -> bool:
@@ -314,12 +312,7 @@ def meaning_of(atom: Atom, scope: Knowledge) -> Claim:
         bounds.append(scope.limits.get(atom, (None, None)))
     elif atom.op == DIV and not isinstance(atom.args[1], int) and has_indices(own):
         bounds.append(scope.bounds(own))
-    facts: list[Claim] = []
-    for least, most in bounds:
-        if isinstance(least, int | Form):
-            facts.append(Comparison(own - least))
-        if isinstance(most, int | Form):
-            facts.append(Comparison(most - own))
+    facts = [fact for ends in bounds for fact in within({atom: ends})]
     return conjunction([*facts, *_by_operator(atom, scope)])
 
 

@@ -20,6 +20,7 @@ from typing import Any, Literal
 from indexalg.algebra.prove.promises import facts_between, facts_of
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import exponent_of
+from indexalg.algebra.simplify.knowledge import within
 from indexalg.budget import affordable, spend
 from indexalg.expr.bounds import magnitude
 from indexalg.expr.branches import is_piecewise, sides_of
@@ -57,13 +58,7 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
     """A candidate for a point of `scope` at which `claim` holds."""
     if (z3 := installed_z3()) is None:
         return "unknown"
-    limits = [
-        Comparison(sign * (atom.form - end))
-        for atom, ends in scope.limits.items()
-        for sign, end in zip((1, -1), ends)
-        if end is not None
-    ]
-    whole = conjunction([claim, *scope.assumed, *limits])
+    whole = conjunction([claim, *scope.assumed, *within(scope.limits)])
     for _ in range(2):  # a search brings in two lookups
         unknown = [atom for atom in atoms_of(exprs_of([whole])) if not atom.op.is_known]
         whole = conjunction([whole, *itertools.chain(*map(facts_of, unknown))])
@@ -75,9 +70,8 @@ def ask_z3(scope: Scope, claim: Claim) -> dict[Atom, int] | Literal["nowhere", "
     reach = magnitude(scope, exprs)
     width = reach.largest.bit_length() + 2
     has_bits = any(atom.op in _BITWISE for atom in atoms)
-    terms = _Terms(
-        z3, scope, width if has_bits and reach.is_bounded and width <= MAX_BITS else None
-    )
+    as_vectors = has_bits and reach.is_bounded and width <= MAX_BITS
+    terms = _Terms(z3, scope, width if as_vectors else None)
     for atom in atoms:
         terms.define(atom)
     solver = z3.Solver(ctx=terms.context)
@@ -127,8 +121,8 @@ class _Terms:
         self._terms: dict[Atom, Any] = {}
 
     def value(self, model: Any, atom: Atom) -> int:
-        found = model.eval(self._terms[atom], model_completion=True)
-        return int(found.as_signed_long() if self._width else found.as_long())
+        number = model.eval(self._terms[atom], model_completion=True)
+        return int(number.as_signed_long() if self._width else number.as_long())
 
     def claim(self, claim: Claim) -> Any:
         if isinstance(claim, Comparison):

@@ -58,9 +58,8 @@ def _inner_parts(exprs: Sequence[Expr]) -> Iterator[Expr]:
     for atom in reversed(atoms_of(exprs)):
         if atom.args:
             yield atom.form
-            yield from (
-                (branch_test(atom).expr, *atom.args[2:]) if atom.op in BRANCHES else atom.args
-            )
+            is_branch = atom.op in BRANCHES
+            yield from (branch_test(atom).expr, *atom.args[2:]) if is_branch else atom.args
 
 
 def _primitive(expr: Expr) -> Expr:
@@ -90,9 +89,8 @@ def _abstracted(
             exprs, parts = replaced, [*parts, part]
     used = positions(uses_of_all(exprs))
     renumbered = substitute(exprs, {index_atom(k): index(new) for new, k in enumerate(used)})
-    return Abstraction(
-        renumbered, tuple([index(k) if k < first else parts[k - first] for k in used])
-    )
+    meanings = [index(k) if k < first else parts[k - first] for k in used]
+    return Abstraction(renumbered, tuple(meanings))
 
 
 def by_outermost_parts(exprs: Sequence[Expr], given: Sequence[Expr] = ()) -> Abstraction:
@@ -107,11 +105,8 @@ def by_parts(exprs: Sequence[Expr], parts: Sequence[Expr]) -> Abstraction:
 
 def outermost(exprs: Sequence[Expr], is_wanted: Callable[[Atom], bool]) -> list[Expr]:
     """The atoms with an index that are wanted, each before those that it holds."""
-    return [
-        a.form
-        for a in reversed(atoms_of(exprs))
-        if has_indices(a.form) and not a.factors and is_wanted(a)
-    ]
+    atoms = reversed(atoms_of(exprs))
+    return [a.form for a in atoms if has_indices(a.form) and not a.factors and is_wanted(a)]
 
 
 def is_irregular(expr: Expr) -> bool:

@@ -42,9 +42,8 @@ def _possible_bits(known: Knowledge, x: Form) -> int:
 
 def _spanned_bits(lo: int, hi: int, lowest: int) -> int:
     from_lowest = -(lowest & -lowest)
-    return (
-        from_lowest & (1 << hi.bit_length()) - 1 if lo >= 0 and isinstance(hi, int) else from_lowest
-    )
+    is_bounded = lo >= 0 and isinstance(hi, int)
+    return from_lowest & (1 << hi.bit_length()) - 1 if is_bounded else from_lowest
 
 
 def are_disjoint(known: Knowledge, x: Expr, y: Expr) -> bool:
@@ -73,9 +72,8 @@ def bit_xor(known: Knowledge, x: Expr, y: Expr) -> Expr:
         operands.append(constant)
     total: Expr = 0
     for operand in operands:
-        total = (
-            total + operand if are_disjoint(known, total, operand) else node(XOR, total, operand)
-        )
+        is_sum = are_disjoint(known, total, operand)
+        total = total + operand if is_sum else node(XOR, total, operand)
     return -1 - total if constant == -1 else total
 
 
@@ -134,8 +132,9 @@ ONE = 1
 
 def exponent_of(number: Expr) -> int | None:
     """`k`, if `number` is `2**k`."""
-    is_power = isinstance(number, int) and number > 0 and not number & (number - 1)
-    return number.bit_length() - 1 if isinstance(number, int) and is_power else None
+    if isinstance(number, int) and number > 0 and number.bit_count() == 1:
+        return number.bit_length() - 1
+    return None
 
 
 class BitVectors:

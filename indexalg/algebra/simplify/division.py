@@ -168,13 +168,18 @@ def _factors_of_divisor(known: Knowledge, x: Form, d: Expr) -> Iterable[Expr]:
 
 
 def _over_common_factor(known: Knowledge, x: Form, d: Expr) -> tuple[Expr, Expr, Expr] | None:
-    """`g`, `u` and `r` with `x = g*u + r`, where `g` divides `d` and `0 <= r < g`."""
+    """`g`, `u` and `r` with `x = g*u + r`, where `g` divides `d` and `0 <= r < g`.
+
+    With `r = 0`, `g >= 0` is enough, as a factor of a divisor is not 0.
+    """
     for factor in _factors_of_divisor(known, x, d):
         high, low = split_multiples(x, factor)
         carry = period_of(known, low, factor) if high else None
         if carry is not None:
             return factor, high + carry, low - carry * factor
-    return None
+    if isinstance(d, int) or (factor := common_factor([x, d])) == 1 or not known.proves(factor):
+        return None
+    return factor, cofactor(x, factor), 0
 
 
 def quotient_by_common_factor(known: Knowledge, x: Form, d: Expr) -> Expr | None:
@@ -233,7 +238,8 @@ def nested_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     return None
 
 
-def _quotient_by_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
+def quotient_of_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
+    """`(a*u + y) // d = k*u + ((a - k*d)*u + y) // d`, when that leaves one period."""
     if not isinstance(d, int) or len(x.terms) > MAX_RESIDUE_TERMS:
         return None
     choices = []
@@ -249,14 +255,9 @@ def _quotient_by_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     return None
 
 
-def quotient_of_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
-    """`(a*u + y) // d = k*u + ((a - k*d)*u + y) // d`, when that leaves one period."""
-    return _quotient_by_residues(known, x, d)
-
-
 def remainder_of_residues(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     """`(a*u + y) % d = ((a - k*d)*u + y) % d`, when that leaves one period."""
-    quotient = _quotient_by_residues(known, x, d)
+    quotient = quotient_of_residues(known, x, d)
     return None if quotient is None else x - d * quotient
 
 
@@ -283,24 +284,6 @@ def quotient_rounded_up(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     if isinstance(d, int) or x.const >= 0 or has_indices(x) or has_indices(d):
         return None
     return node(DIV, x + d, d) - 1
-
-
-def _over_shared_sum(known: Knowledge, x: Form, d: Expr) -> tuple[Expr, Expr, Expr] | None:
-    if isinstance(d, int) or (factor := common_factor([x, d])) == 1 or not known.proves(factor):
-        return None
-    return factor, cofactor(x, factor), cofactor(d, factor)
-
-
-def quotient_in_lowest_terms(known: Knowledge, x: Form, d: Expr) -> Expr | None:
-    """`(g*u) // (g*c) = u // c`, also when `g` is a sum."""
-    parts = _over_shared_sum(known, x, d)
-    return None if parts is None else floordiv(known, parts[1], parts[2])
-
-
-def remainder_in_lowest_terms(known: Knowledge, x: Form, d: Expr) -> Expr | None:
-    """`(g*u) % (g*c) = g*(u % c)`, also when `g` is a sum."""
-    parts = _over_shared_sum(known, x, d)
-    return None if parts is None else parts[0] * floormod(known, parts[1], parts[2])
 
 
 def _xor_operands(x: Form, d: Expr) -> list[tuple[Expr, Expr]]:
@@ -330,7 +313,6 @@ QUOTIENT_RULES: tuple[Rule, ...] = (
     quotient_of_assumed_multiple,
     quotient_of_multiples,
     quotient_by_common_factor,
-    quotient_in_lowest_terms,
     quotient_of_negative,
     nested_division,
     digit_of_remainder,
@@ -343,7 +325,6 @@ REMAINDER_RULES: tuple[Rule, ...] = (
     remainder_of_assumed_multiple,
     nested_remainder,
     remainder_by_common_factor,
-    remainder_in_lowest_terms,
     remainder_of_residues,
     remainder_of_flip,
     remainder_of_xor,

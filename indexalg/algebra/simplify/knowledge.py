@@ -25,6 +25,16 @@ from indexalg.limits import MAX_WINDOWS
 Bounds: TypeAlias = "tuple[Expr | None, Expr | None]"  # both included; `None` for no bound
 
 
+def within(limits: Mapping[Atom, Bounds]) -> list[Comparison]:
+    """That each atom lies within its limits. An infinite one says nothing."""
+    return [
+        Comparison(atom.form - end if is_lower else end - atom.form)
+        for atom, ends in limits.items()
+        for is_lower, end in zip((True, False), ends)
+        if isinstance(end, int | Form)
+    ]
+
+
 class Knowledge(Intervals):
     """The `limits` of the indices and sizes, and comparisons that are assumed to hold.
 

@@ -104,15 +104,11 @@ def modular_inverse(unit: Expr, modulus: Expr) -> Expr | None:
     for sign in (1, -1):
         if divides(modulus, unit - sign):
             return sign
-        multiple = (
-            modular_inverse(modulus.const, abs(unit))
-            if isinstance(unit, int) and isinstance(modulus, Form)
-            else 1
-        )
-        if (
-            multiple is not None
-            and (x := exact_quotient(multiple * modulus - sign, unit)) is not None
-        ):
+        multiple: Expr | None = 1
+        if isinstance(unit, int) and isinstance(modulus, Form):
+            multiple = modular_inverse(modulus.const, abs(unit))
+        x = None if multiple is None else exact_quotient(multiple * modulus - sign, unit)
+        if x is not None:
             return x * -sign
     return None
 
@@ -175,7 +171,7 @@ def common_factor(exprs: Iterable[Expr]) -> Expr:
     factor = monomial_factor(items)
     for item in items:
         if not isinstance(item, int) and (item.const or len(item.terms) > 1):
-            core = exact_quotient(item, monomial_factor([item]))
+            core = cofactor(item, monomial_factor([item]))
             assert isinstance(core, Form)
             if all(divides(core, other) for other in items):
                 return factor * (core if core.terms[_lead(core)] > 0 else -core)
