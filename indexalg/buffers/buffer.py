@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,8 @@ from indexalg.maps.analysis import Analysis
 from indexalg.maps.formula import Formula, Refusals
 from indexalg.maps.layout_formats import FORMAT, with_positive_sizes
 from indexalg.nests.nest import row_major
+
+_HOW_TO_ASSUME = "to give assume=, pass Layout(map, buffer.shape, assume=...) as the map"
 
 
 class Buffer(Description[BufferSpec]):
@@ -205,9 +206,13 @@ class Buffer(Description[BufferSpec]):
                 adopt_all(symbols, analysis.symbols)
             if self._is_of_old_format and (positive := with_positive_sizes(analysis)):
                 analysis, layout = positive, layout_of(positive, words)
-            with _advising_a_layout(layout is None and bool(analysis.size_names)):
+            try:
                 analysis.check_cells_are_distinct()
                 shape = cells = analysis.transformed_shape
+            except IndexAlgError as error:
+                if layout is None and analysis.size_names:  # only a `Layout` takes the way out
+                    error.add_line(_HOW_TO_ASSUME)
+                raise
             if words is not None:
                 shape = words.storage_shape(cells, analysis.domain.sizes.scope)
             geometry = Geometry(shape, None, old.offset, step.separators, symbols)
@@ -361,17 +366,6 @@ class Buffer(Description[BufferSpec]):
         return _unpickle, (shape, self.dtype, self._keywords(), sizes, FORMAT)
 
 
-@contextlib.contextmanager
-def _advising_a_layout(is_apt: bool) -> Iterator[None]:
-    """The way out of a refusal at some sizes is `assume=`, which only a `Layout` takes."""
-    try:
-        yield
-    except IndexAlgError as error:
-        if is_apt:
-            error.add_line("to give assume=, pass Layout(map, buffer.shape, assume=...) as the map")
-        raise
-
-
 def _buffer_of(spec: BufferSpec, **origin: object) -> Buffer:
     buffer = object.__new__(Buffer)
     buffer.__dict__.update(origin, _spec=spec)
@@ -395,9 +389,7 @@ def _integer(value: Any, what: str) -> int:
 
 def _read_offset_factor(value: Any, offset: Expr) -> int:
     factor = integer_at_least(1, value, "offset_factor")
-    const = constant_of(offset)
-    scales = terms_of(offset).values()
-    if const % math.gcd(factor, *scales):
+    if constant_of(offset) % math.gcd(factor, *terms_of(offset).values()):
         raise IndexAlgError(
             f"the elem_offset {expr_text(offset)} is no multiple of the offset_factor {factor}"
         )

@@ -423,9 +423,8 @@ class CheckProgram:
             message = Message("", "", [start, *words, *bindings], claim_text(claim), sizes=sizes)
             self._add(Require(tests, message, self._if_known(sizes)), stage, sizes)
 
-        for side in dict.fromkeys(
-            [side for each in comparisons_in(claim) for side in each.sides()[::2]]
-        ):
+        sides = [side for each in comparisons_in(claim) for side in each.sides()[::2]]
+        for side in dict.fromkeys(sides):
             require([Fact("fits", value=side)], f"{expr_text(side)} has no 64-bit value, with ")
         require(_alternatives(claim))
 

@@ -20,13 +20,11 @@ from indexalg.buffers.check_python import CheckedCall, in_call_order, usual_chec
 from indexalg.buffers.geometry import BufferSpec, Description, spec_of
 from indexalg.buffers.scalar import Scalar
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.conditions import Condition
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.latex import LatexPrinter, name_latex, text_latex
 from indexalg.expr.printing import claim_text, in_full
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import (
-    Symbols,
     adopt_all,
     describe_symbol,
     is_name,
@@ -43,9 +41,19 @@ _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class SignatureSpec:
-    def __init__(self, plan: CallPlan) -> None:
-        self.plan = plan
-        self.usual_check = usual_check(plan)
+    @depth_limited
+    def __init__(self, inputs: Any, outputs: Any, assume: Any, reader: Reader) -> None:
+        self.inputs = _read_parameters(inputs, "inputs")
+        self.outputs = _read_parameters(outputs, "outputs")
+        _check_outputs(self.inputs, self.outputs)
+        parameters: Mapping[str, Description[Any]] = self.inputs | self.outputs
+        specs = {name: spec_of(each) for name, each in parameters.items()}
+        for spec in specs.values():
+            if isinstance(spec, BufferSpec):
+                adopt_all(reader.symbols, spec.geometry.symbols)
+        self.condition, self.symbols = reader.conditions(assume), reader.symbols
+        self.plan = CallPlan(specs, tuple(self.outputs), self.condition, self.symbols)
+        self.usual_check = usual_check(self.plan)
 
     @lazy
     def whole_check(self) -> Callable[[Sequence[Any]], CheckedCall]:
@@ -81,15 +89,10 @@ class Signature(Description[SignatureSpec]):
     indexalg.errors.ArgumentError: y.shape[0] is 4, but n = 3 from x.shape[0]
     """
 
-    _inputs: Parameters
-    _outputs: Parameters
-    _condition: Condition
-    _symbols: Symbols
-
     def __init__(
         self, inputs: Parameters, outputs: Parameters = MappingProxyType({}), *, assume: Any = ()
     ) -> None:
-        _initialize(self, inputs, outputs, assume, Reader())
+        self.__dict__["_spec"] = SignatureSpec(inputs, outputs, assume, Reader())
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -107,12 +110,12 @@ class Signature(Description[SignatureSpec]):
         >>> Signature({"x": Buffer(("n",)), "a": Scalar("float32")}).inputs
         {'x': Buffer(('n',), 'float32'), 'a': Scalar('float32')}
         """
-        return dict(self._inputs)
+        return dict(self._spec.inputs)
 
     @property
     def outputs(self) -> Parameters:
         """The `Buffer` of each output, by name and in call order."""
-        return dict(self._outputs)
+        return dict(self._spec.outputs)
 
     def validate(self, /, *args: Any, **kwargs: Any) -> dict[str, int]:
         """Check the arguments of a call, and solve its sizes.
@@ -136,55 +139,38 @@ class Signature(Description[SignatureSpec]):
         return self._spec.checked(args, kwargs)[1]
 
     def _key(self) -> tuple[object, ...]:
-        symbols = [symbol_for(name, self._symbols) for name in sorted(self._spec.plan.sizes)]
-        parameters = tuple(self._inputs.items()), tuple(self._outputs.items())
-        return parameters, frozenset(self._condition), *symbols
+        spec = self._spec
+        symbols = [symbol_for(name, spec.symbols) for name in sorted(spec.plan.sizes)]
+        parameters = tuple(spec.inputs.items()), tuple(spec.outputs.items())
+        return parameters, frozenset(spec.condition), *symbols
 
     def __repr__(self) -> str:
-        outputs = f", {self._outputs!r}" if self._outputs else ""
-        assume = f", assume={list(map(claim_text, self._condition))}" if self._condition else ""
-        return f"Signature({self._inputs!r}{outputs}{assume})"
+        outputs, claims = self.outputs, list(map(claim_text, self._spec.condition))
+        optional = f", {outputs!r}" * bool(outputs) + f", assume={claims}" * bool(claims)
+        return f"Signature({self.inputs!r}{optional})"
 
     def _repr_latex_(self) -> str:
-        printer, rows = LatexPrinter(), []
-        for name, each in self._spec.plan.parameters.items():
-            role = "out" if name in self._outputs else "in" if name in self._inputs else "size"
+        spec, printer, rows = self._spec, LatexPrinter(), []
+        for name, each in spec.plan.parameters.items():
+            role = "out" if name in spec.outputs else "in" if name in spec.inputs else "size"
             kind = each.latex(printer) if isinstance(each, BufferSpec) else text_latex(each.dtype)
             rows.append(rf"\text{{{role} }} {name_latex(name)} : {kind}")
-        for claim in self._condition:
+        for claim in spec.condition:
             rows.append(r"\text{assuming } " + printer.claim(claim))
         rows = rows or [text_latex("no parameters")]
         return rf"$\displaystyle {printer.where(*rows)}$"
 
     def __reduce__(self) -> tuple[object, ...]:
-        sizes = [describe_symbol(symbol) for symbol in self._symbols.values()]
-        assume = [claim_text(claim, (), in_full) for claim in self._condition]
-        return _unpickle, (self._inputs, self._outputs, assume, sizes)
-
-
-@depth_limited
-def _initialize(made: Signature, inputs: Any, outputs: Any, assume: Any, reader: Reader) -> None:
-    inputs, outputs = _read_parameters(inputs, "inputs"), _read_parameters(outputs, "outputs")
-    _check_outputs(inputs, outputs)
-    specs = {name: spec_of(each) for name, each in (inputs | outputs).items()}
-    for spec in specs.values():
-        if isinstance(spec, BufferSpec):
-            adopt_all(reader.symbols, spec.geometry.symbols)
-    condition = reader.conditions(assume)
-    plan = CallPlan(specs, tuple(outputs), condition, reader.symbols)
-    made.__dict__.update(
-        _inputs=inputs,
-        _outputs=outputs,
-        _condition=condition,
-        _symbols=reader.symbols,
-        _spec=SignatureSpec(plan),
-    )
+        sizes = [describe_symbol(symbol) for symbol in self._spec.symbols.values()]
+        assume = [claim_text(claim, (), in_full) for claim in self._spec.condition]
+        return _unpickle, (self.inputs, self.outputs, assume, sizes)
 
 
 def _unpickle(inputs: Parameters, outputs: Parameters, assume: list[str], sizes: Any) -> Signature:
     """Stored pickles name this function and hold these arguments, so both stay as they are."""
     signature = object.__new__(Signature)
-    _initialize(signature, inputs, outputs, assume, Reader(restore_symbols(sizes)))
+    reader = Reader(restore_symbols(sizes))
+    signature.__dict__["_spec"] = SignatureSpec(inputs, outputs, assume, reader)
     return signature
 
 

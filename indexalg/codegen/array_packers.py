@@ -22,17 +22,17 @@ from indexalg.algebra.simplify.bitwise import maximum
 from indexalg.arrays.library import ArrayCall
 from indexalg.codegen.copies import Copy, Packers, Side, schedule_of, steps_of_copy
 from indexalg.codegen.overflow import width_of
-from indexalg.codegen.printing import CodePrinter
+from indexalg.codegen.printing import CodePrinter, sides_of
 from indexalg.codegen.python_source import (
     TRITON_IMPORTS,
     PythonModule,
     TritonModule,
-    python_comment,
+    python_file,
     python_function,
 )
 from indexalg.codegen.routines import free_names
 from indexalg.expr.arithmetic import ceiling_division, for_indices, substitute
-from indexalg.expr.conditions import Comparison, compare, comparisons_in, conjunction, exprs_of
+from indexalg.expr.conditions import Comparison, compare, conjunction, exprs_of
 from indexalg.expr.form import (
     Expr,
     has_indices,
@@ -168,10 +168,7 @@ class _Kernels(TritonModule):
     def __init__(self, prefix: str, exprs: Iterable[Expr], declared: Container[str]) -> None:
         super().__init__(f"{prefix}_jit", exprs)
         self._declared = declared
-        self._kernels: list[str] = []
-
-    def functions(self) -> list[str]:
-        return [f"@triton.jit\n{each}" for each in (*self.helpers.values(), *self._kernels)]
+        self.functions: list[str] = []
 
     def add(self, copy: Copy) -> tuple[str, Expr]:
         """The name of a new kernel, and how many programs it takes."""
@@ -182,10 +179,7 @@ class _Kernels(TritonModule):
             for offset, side in zip(offsets, (copy.source, copy.target)):
                 if declared_in([offset]):
                     where += Comparison(offset), compare(offset, "<", math.prod(side.shape))
-        exprs = (
-            *offsets,
-            *[side for c in where for each in comparisons_in(c) for side in each.sides()[::2]],
-        )
+        exprs = *offsets, *sides_of(where)
         domain = Domain((0,) * len(loops), nest.extents, copy.sizes)
         width = width_of(domain, box, (*exprs, count + _BLOCK), f"{copy.suffix} function")
 
@@ -222,7 +216,7 @@ class _Kernels(TritonModule):
             f"tl.store({target} + {written}, tl.load({source} + {read}, {inside}), {inside})"
         )
         name = f"_{self.prefix}_{copy.suffix}"
-        self._kernels.append(python_function(name, [source, target, *free], lines))
+        self.functions.append(python_function(name, [source, target, *free], lines))
         return name, ceiling_division(count, _BLOCK)
 
 
@@ -521,8 +515,6 @@ def array_packers(packers: Packers, language: str, name: str) -> str:
     hidden = [each for each in _BUILTINS if module.own[each] != each]
     imports += [f"from builtins import {each} as {module.own[each]}" for each in hidden]
     imports += [TRITON_IMPORTS] if module.kernels else []
-    comment = python_comment(packers.description(module.namespace))
-    kernels = module.kernels.functions() if module.kernels else []
-    opening = f"{comment}\n\n" + "\n".join(imports)
-    parts = [opening, *module.constant_tables(), *module.helpers.values(), *kernels, *functions]
-    return "\n\n\n".join(parts) + "\n"
+    kernels = module.kernels.jitted(module.kernels.functions) if module.kernels else []
+    definitions = [*module.constant_tables(), *module.helpers.values(), *kernels, *functions]
+    return python_file(packers.description(module.namespace), imports, definitions)

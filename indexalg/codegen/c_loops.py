@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from string import ascii_lowercase
 
 from indexalg.algebra.prove.scope import Scope
@@ -15,15 +15,15 @@ from indexalg.codegen.c_source import (
     Header,
     c_array,
     c_name,
+    indented,
     pointer_to,
     steps_of_helper,
     stop_at_overflow,
     unused_in,
 )
 from indexalg.codegen.overflow import ceiling_of
-from indexalg.codegen.printing import CodePrinter, Module, Namespace
+from indexalg.codegen.printing import CodePrinter, Module, Namespace, sides_of
 from indexalg.codegen.routines import free_names
-from indexalg.expr.conditions import comparisons_in
 from indexalg.expr.form import Atom, Expr, index, index_atom, size_atom
 from indexalg.expr.operators import Operator
 from indexalg.expr.spelling import BRANCH, CLOSED, SUM, Helper, Printed, Spelling
@@ -35,15 +35,11 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _SIMPLE = re.compile(r"(\(int64_t\))?\w+")
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}".rstrip() for line in lines]
-
-
 class Statements(abc.ABC):
-    """Prints loops and guards. A part in which nothing is done is left out."""
+    """Prints loops and guards."""
 
     def __init__(
-        self, module: Module, names: Namespace, variables: Mapping[Atom, str], scope: Scope
+        self, module: Module, names: Namespace, variables: dict[Atom, str], scope: Scope
     ) -> None:
         self.module, self.names, self.variables, self.scope = module, names, variables, scope
 
@@ -65,12 +61,8 @@ class Statements(abc.ABC):
         return lines
 
     def _loop(self, loop: Loop) -> list[str]:
-        if not (body := self.block(loop.body)):
-            return []
-        printer, x = (
-            self.printer([loop.start, loop.stop]),
-            self.variables[index_atom(loop.position)],
-        )
+        body, x = self.block(loop.body), self.variables[index_atom(loop.position)]
+        printer = self.printer([loop.start, loop.stop])
         start, stop = printer.text(loop.start), printer.at_least(loop.stop, SUM)
         step = f"++{x}" if loop.step == 1 else f"{x} += {loop.step}"
         head = f"for (int64_t {x} = {start}; {x} < {stop}; {step}) {{"
@@ -78,10 +70,7 @@ class Statements(abc.ABC):
 
     def _guard(self, guard: Guard) -> list[str]:
         body, otherwise = self.block(guard.body), self.block(guard.otherwise)
-        if not body and not otherwise:
-            return []
-        sides = [side for each in comparisons_in(guard.claim) for side in each.sides()[::2]]
-        printer = self.printer(sides)
+        printer = self.printer(sides_of([guard.claim]))
         head = f"if ({printer.claim(guard.claim)}) {{"
         ending = ["} else {", *indented(otherwise)] if otherwise else []
         return [*printer.statements, head, *indented(body), *ending, "}"]
@@ -130,51 +119,55 @@ def own_c_name(wish: str) -> str:
 
 class _AroundTheCallers(Statements):
     def __init__(self, contents: Contents, body: str, pad: str) -> None:
-        analysis, program, _, order = contents
+        analysis, program = contents[:2]
         module = Header("", exprs_in(program.block), analysis.tables)
-        names, spelling = Namespace(own_c_name, ()), Namespace(own_c_name, ())
-        self._texts = body, pad
+        box = analysis.domain.with_box([0] * len(program.extents), program.extents)
+        super().__init__(module, Namespace(own_c_name, ()), {}, box.scope())
+        self._contents, self._texts = contents, (body, pad)
         # First come the names that the caller knows, and last those that only this code needs.
-        free = {name: names.fresh(name) for name in free_names(analysis)}
-        self._cell = [names.fresh(name) for name in analysis.cell_names]
-        self._index = [spelling.fresh(name) for name in analysis.formula.names]
-        names.reserve([*self._index, *_WORD.findall(f"{body} {pad}")])
-        variables = {
-            size_atom(n): x if n in analysis.tables else f"(int64_t){x}" for n, x in free.items()
-        }
+        free = {name: self.names.fresh(name) for name in free_names(analysis)}
+        self._cell = list(map(self.names.fresh, analysis.cell_names))
+        self._index = list(map(Namespace(own_c_name, ()).fresh, analysis.formula.names))
+        self.names.reserve([*self._index, *_WORD.findall(f"{body} {pad}")])
         self.opening: list[str] = []
-        for name, x in free.items():
-            if x in self._index:  # in the body, the index hides it
-                kind = (
-                    pointer_to(analysis.tables[name])
-                    if name in analysis.tables
-                    else "const int64_t "
-                )
-                variables[size_atom(name)] = names.fresh(x)
-                self.opening.append(f"{kind}{variables[size_atom(name)]} = {x};")
+        for name, given in free.items():
+            self._take(name, given)
         for table, number in module.tables.items():
-            variables[size_atom(table.digest)] = names.fresh(f"table{number}")
-            self.opening += c_array(table, variables[size_atom(table.digest)])
-        own, box = contents.own_names(self._cell, self._index), analysis.cells
-        if order is None:
-            same = dict(zip(self._index, analysis.inverse.formula.outputs))
-        else:
-            same, box = {}, box.with_box([0] * len(order), [analysis.shape[k] for k in order])
-        for k, name in enumerate(program.names(own)):
-            is_own = k < len(own) and same.get(name, index(k)) == index(k)
-            variables[index_atom(k)] = name if is_own else names.fresh(name)
-        super().__init__(module, names, variables, box.scope())
+            self.variables[size_atom(table.digest)] = array = self.names.fresh(f"table{number}")
+            self.opening += c_array(table, array)
+        self._name_loops()
         starts, stops = [run.first for run in program.runs], [run.last + 1 for run in program.runs]
         box = box.with_box([*box.starts, *starts], [*box.stops, *stops])
         ceiling = ceiling_of(analysis, box, list(exprs_in(program.block)), "loops")
-        self.opening += stop_at_overflow(ceiling, variables)
+        self.opening += stop_at_overflow(ceiling, self.variables)
+
+    def _take(self, name: str, given: str) -> None:
+        """A size or a table, which the caller declares as `given`."""
+        table = self._contents.analysis.tables.get(name)
+        variable = f"(int64_t){given}" if table is None else given
+        if given in self._index:  # in the body, the index hides it
+            variable = self.names.fresh(given)
+            kind = "const int64_t " if table is None else pointer_to(table)
+            self.opening.append(f"{kind}{variable} = {given};")
+        self.variables[size_atom(name)] = variable
+
+    def _name_loops(self) -> None:
+        """A loop is the caller's variable, unless a logical index of that name differs from it."""
+        analysis, program, _, order = self._contents
+        known = self._contents.own_names(self._cell, self._index)
+        inverse = analysis.inverse.formula.outputs if order is None else ()
+        logical = dict(zip(self._index, inverse))
+        for k, name in enumerate(program.names(known)):
+            is_known = k < len(known) and logical.get(name, index(k)) == index(k)
+            self.variables[index_atom(k)] = name if is_known else self.names.fresh(name)
 
     def printer(self, exprs: Sequence[Expr]) -> CodePrinter:
         return _InliningPrinter(self.module, self.names, self.variables, exprs, self.scope)
 
     def visit(self, visit: Visit) -> list[str]:
-        text = self._texts[visit.values is None]
-        values = dict(zip(self._cell, visit.point)) | dict(zip(self._index, visit.values or ()))
+        cell, logical = self._contents.cell_and_index(visit)
+        text = self._texts[logical is None]
+        values = dict(zip(self._cell, cell)) | dict(zip(self._index, logical or ()))
         printer = self.printer(list(values.values()))
         texts = {name: printer.text(value) for name, value in values.items()}
         texts = {name: each for name, each in texts.items() if each != name}

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from indexalg.algebra.prove.scope import Scope
 from indexalg.arrays.dtypes import element_type
 from indexalg.budget import attempt
 from indexalg.codegen.c_loops import Statements
@@ -17,7 +16,7 @@ from indexalg.codegen.overflow import ceiling_of
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.conditions import exprs_of
-from indexalg.expr.form import Expr, index
+from indexalg.expr.form import Expr
 from indexalg.layout.loops import nest_of_cells
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.words import Words
@@ -97,29 +96,26 @@ class _Pass(NamedTuple):
     kind: Literal["words", "padding", "blanks", "elements"]
     program: Program
     names: Sequence[str]
-    scope: Scope
 
 
 def _passes(copy: Copy) -> Iterator[_Pass]:
     target, known = copy.target, copy.sizes.scope
 
-    def over(kind: Any, nest: Nest, names: Sequence[str], split: bool = False) -> _Pass:
-        return _Pass(kind, program_of(nest, known, split=split), names, copy.box(nest.extents))
-
     if target.words:  # no bit is left as it was, though no element has it
-        yield over("words", Nest((math.prod(target.storage_shape),), (index(0),)), ["word"])
+        words = Nest((math.prod(target.storage_shape),), all_loops(1))
+        yield _Pass("words", program_of(words, known), ["word"])
     if target.layout and target.is_padded:
-        offset, names = target.offset(all_loops(len(target.shape))), target.layout.cell_names
-        everything = over("padding", Nest(target.shape, (offset,)), names)
-        yield everything._replace(
-            program=_only_padding(target.layout, offset) or everything.program
-        )
+        offset = target.offset(all_loops(len(target.shape)))
+        program = _only_padding(target.layout, offset)
+        program = program or program_of(Nest(target.shape, (offset,)), known)
+        yield _Pass("padding", program, target.layout.cell_names)
     if copy.has_blanks:
         shape, offset = copy.logical.shape, target.offset(target.outputs)
         where = always_defined(target.where, copy.box(shape))
-        yield over("blanks", Nest(shape, (offset,), where), copy.names)
+        yield _Pass("blanks", program_of(Nest(shape, (offset,), where), known), copy.names)
     if 0 not in copy.logical.shape:
-        yield over("elements", *schedule_of(copy), split=True)
+        nest, names = schedule_of(copy)
+        yield _Pass("elements", program_of(nest, known, split=True), names)
 
 
 def _only_padding(layout: Analysis, offset: Expr) -> Program | None:
@@ -179,7 +175,8 @@ class _Function(Statements):
         )
 
     def _statements(self, one: _Pass) -> list[str]:
-        self.names, self.scope, self._kind = self._names.inner(), one.scope, one.kind
+        self.names, self._kind = self._names.inner(), one.kind
+        self.scope = self._copy.box(one.program.extents)
         self.variables = self.names.parameters(one.program.names(one.names), ()) | self._parameters
         return self.block(one.program.block)
 

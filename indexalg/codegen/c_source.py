@@ -117,8 +117,20 @@ def c_name(wish: str) -> str:
     return name if _PLAIN.fullmatch(name) and name not in _RESERVED else f"{name}_"
 
 
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}".rstrip() for line in lines]
+
+
+def statement_lines(text: str, indent: int = 0) -> list[str]:
+    """Within a function. A long one is broken at spaces, so it must hold no string."""
+    first, later = " " * indent, " " * (indent + 8)
+    wrapper = textwrap.TextWrapper(WIDTH - 4, first, later, break_long_words=False)
+    wrapper.break_on_hyphens = False
+    return wrapper.wrap(text)
+
+
 def function_text(head: str, statements: Sequence[str]) -> str:
-    return "\n".join([head, "{", *[f"    {each}".rstrip() for each in statements], "}"])
+    return "\n".join([head, "{", *indented(statements), "}"])
 
 
 def block_comment(lines: Sequence[str]) -> str:
@@ -188,11 +200,8 @@ class _Ceiling(Walk):
 
 def stop_at_overflow(ceiling: Expr, variables: Mapping[Atom, str]) -> list[str]:
     """Statements that end the program if the ceiling is too high."""
-    if not ceiling:
-        return []
     head = f"if ({_Ceiling(variables).text(ceiling)} > {MOST_CEILING:.1e}) {{"
-    lines = textwrap.wrap(head, WIDTH - 4, subsequent_indent=" " * 8, break_long_words=False)
-    return [*lines, *[f"    {line}" for line in _STOP.splitlines()], "}"]
+    return [*statement_lines(head), *indented(_STOP.splitlines()), "}"] if ceiling else []
 
 
 class Header(Module):

@@ -24,6 +24,7 @@ from indexalg.codegen.c_source import (
     function_text,
     guard_lines,
     helper_statements,
+    statement_lines,
 )
 from indexalg.codegen.check_runtime import INCLUDES, NAMES, OPTIONAL, RUNTIME, dlpack_dtype
 from indexalg.codegen.printing import WIDTH, Namespace
@@ -262,16 +263,7 @@ class _Check(Walk):
     # Statements.
 
     def _line(self, text: str, indent: int = 0) -> None:
-        """A long line is broken at spaces, so it must hold no string."""
-        first, later = " " * indent, " " * (indent + 8)
-        self.lines += textwrap.wrap(
-            text,
-            WIDTH - 4,
-            initial_indent=first,
-            subsequent_indent=later,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        self.lines += statement_lines(text, indent)
 
     def _refuse_if(self, conditions: Sequence[str], field: str, text: str, *values: str) -> None:
         self._line(f"if ({_joined('&&', conditions) or 'true'})")

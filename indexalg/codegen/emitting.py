@@ -92,27 +92,21 @@ def emit(
     if not isinstance(layout, Loops) and (body is not None or pad is not None):
         raise IndexAlgError("body= and pad= are for loops; pass layout.loops() in place of this")
     if not isinstance(layout, Signature | Loops):
-        return _layout_source(
-            layout, language, name, _read_functions(functions, language, to), dtype, to
-        )
-    if isinstance(layout, Loops):
-        _check_is_alone(
-            language, functions, to, "loops are", "take their str", "loops are statements"
-        )
-        return _loops_source(layout, body, pad)
-    gives = f"a Signature gives one function, {name}_check"
-    _check_is_alone(language, functions, to, "a Signature is", "call its validate", gives)
-    return check_source(layout, name)
-
-
-def _check_is_alone(
-    language: str, functions: Any, to: Any, what: str, way: str, gives: str
-) -> None:
-    """For what is written only in C, and has no functions to choose from."""
+        chosen = _read_functions(functions, language, to)
+        return _layout_source(layout, language, name, chosen, dtype, to)
+    what, in_python, gives = "loops are", "take their str", "loops are statements"
+    if isinstance(layout, Signature):
+        what, in_python = "a Signature is", "call its validate"
+        gives = f"a Signature gives one function, {name}_check"
     if language != "c":
-        raise IndexAlgError(f"{what} emitted only in 'c', not {quoted(language)}; in Python, {way}")
+        raise IndexAlgError(
+            f"{what} emitted only in 'c', not {quoted(language)}; in Python, {in_python}"
+        )
     if functions is not None or to is not None:
         raise IndexAlgError(f"{gives}; leave {'functions' if to is None else 'to'}= out")
+    if isinstance(layout, Signature):
+        return check_source(layout, name)
+    return _loops_source(layout, body, pad)
 
 
 def _loops_source(loops: Loops, body: Any, pad: Any) -> str:

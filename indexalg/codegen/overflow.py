@@ -49,51 +49,39 @@ _C_STEPS = (
     "const int64_t guess = (int64_t)((double)a * (double)b / (double)c);",
     "const int64_t rest = (int64_t)((uint64_t)a * (uint64_t)b - (uint64_t)guess * (uint64_t)c);",
 )
+_TRITON_CASTS = "a, b, c = tl.cast(a, tl.int64), tl.cast(b, tl.int64), tl.cast(c, tl.int64)"
 _TRITON_STEPS = (
-    "b, c = tl.cast(b, tl.int64), tl.cast(c, tl.int64)",
     "product = tl.cast(a, tl.float64) * tl.cast(b, tl.float64)",
     "guess = tl.cast(product / tl.cast(c, tl.float64), tl.int64)",
     "rest = a*b - guess*c  # both products may wrap around",
 )
 
 
-def _of_a_product(op: Operator, c: Helper, triton: Helper) -> Operator:
+def _of_a_product(op: Operator, name: str, c: Sequence[str], triton: Sequence[str]) -> Operator:
     """`op` of `a*b` and `c`, where `a` and `b` are at most 2**56, and `c` is from 1 to 2**57."""
     return dataclasses.replace(
         op,
-        symbol=c.name,
+        symbol=name,
         on_integers=lambda a, b, c: op.on_integers(a * b, c),
         interval=lambda a, b, c: op.interval(intervals.product(a, b), c),
         accepts=(EVERYTHING,) * 3,
-        text=call(c.name, 3),
-        c=c,
-        triton=triton,
+        text=call(name, 3),
+        c=Helper(name, tuple(c)),
+        triton=Helper(name, (_TRITON_CASTS, *triton)),
     )
 
 
 MULDIV = _of_a_product(
     DIV,
-    Helper("muldiv", (*_C_STEPS, "return guess + rest / c - (rest % c < 0);")),
-    Helper(
-        "muldiv",
-        (
-            "a = tl.cast(a, tl.int64)",
-            *_TRITON_STEPS,
-            "return guess + rest // c - tl.where(rest % c < 0, 1, 0)",
-        ),
-    ),
+    "muldiv",
+    c=(*_C_STEPS, "return guess + rest / c - (rest % c < 0);"),
+    triton=(*_TRITON_STEPS, "return guess + rest // c - tl.where(rest % c < 0, 1, 0)"),
 )
 MULMOD = _of_a_product(  # here `a` may be any integer
     MOD,
-    Helper("mulmod", ("a %= c;", *_C_STEPS, "return rest % c + (rest % c < 0 ? c : 0);")),
-    Helper(
-        "mulmod",
-        (
-            "a = tl.cast(a, tl.int64) % tl.cast(c, tl.int64)",
-            *_TRITON_STEPS,
-            "return rest % c + tl.where(rest % c < 0, c, 0)",
-        ),
-    ),
+    "mulmod",
+    c=("a %= c;", *_C_STEPS, "return rest % c + (rest % c < 0 ? c : 0);"),
+    triton=("a = a % c", *_TRITON_STEPS, "return rest % c + tl.where(rest % c < 0, c, 0)"),
 )
 WIDE_OPERATORS = {MULDIV: DIV, MULMOD: MOD}
 
@@ -116,14 +104,18 @@ def _surely_fit(scope: Scope, values: Sequence[Expr]) -> bool:
     return reach.is_bounded and reach.fits(64)
 
 
-def _counts(analysis: Analysis) -> list[Expr]:
-    """The extents and the counts of both arrays, and of a tile that is a product of sizes."""
+def _counts(analysis: Analysis, has_array: bool = True) -> list[Expr]:
+    """The extents and the counts of both shapes, and of a tile that is a product of sizes.
+
+    The outputs of a map that has no array, such as two hashes, are not multiplied together.
+    """
     divisors = [atom.args[1] for atom in atoms_of(analysis.outputs) if atom.op in (DIV, MOD)]
     tiles = [d for d in divisors if d == math.prod(map(size, size_names([d])))]
-    shapes = [analysis.shape]
+    counts = [*tiles, *analysis.shape, math.prod(analysis.shape)]
     with contextlib.suppress(IndexAlgError), attempt(0.5):  # `forward` alone needs no shape
-        shapes.append(analysis.transformed_shape)
-    return [*tiles, *[each for shape in shapes for each in (*shape, math.prod(shape))]]
+        counts += analysis.transformed_shape
+        counts += [math.prod(analysis.transformed_shape)] if has_array else []
+    return counts
 
 
 def ceiling_of(analysis: Analysis, domain: Domain, values: Sequence[Expr], what: str) -> Expr:
@@ -152,8 +144,9 @@ def on_machine_integers(routine: Routine, analysis: Analysis) -> Routine:
     ceiling: Expr = 0
     if not _surely_fit(scope, values):
         with attempt(1, is_extra=True):
-            cell = values if routine.suffix == "forward" else ()
-            headroom = Headroom(domain, values, [*_counts(analysis), *cell])
+            is_forward = routine.suffix == "forward"
+            counts = [*_counts(analysis, False), *values] if is_forward else _counts(analysis)
+            headroom = Headroom(domain, values, counts)
             if headroom.excess(sums_in(values)):
                 values = _widened(headroom, values)
                 ceiling = headroom.excess(_as_products(sums_in(values)))

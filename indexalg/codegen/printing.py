@@ -17,6 +17,7 @@ from typing import NamedTuple
 from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import spend
 from indexalg.expr.arithmetic import row_major_offset
+from indexalg.expr.conditions import Claim, comparisons_in
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -214,6 +215,12 @@ def _exponent_of_two(expr: Expr) -> Expr | None:
         return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
     atom = lone_atom(expr)
     return atom.args[0] if atom is not None and atom.op == POW2 else None
+
+
+def sides_of(claims: Iterable[Claim]) -> list[Expr]:
+    """The expressions that are printed for them."""
+    comparisons = [each for claim in claims for each in comparisons_in(claim)]
+    return [side for each in comparisons for side in each.sides()[::2]]
 
 
 def read_by(exprs: Sequence[Expr]) -> set[Atom]:

@@ -5,7 +5,7 @@ Both take numbers and arrays alike, so they compute both sides of a branch and j
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from string import Template, ascii_lowercase
 
 from indexalg.codegen.overflow import largest_value, on_machine_integers
@@ -121,8 +121,9 @@ def _in_lines(parts: Sequence[str]) -> str:
     return "\n        ".join(["(", *parts]) + "\n    )"
 
 
-def python_comment(lines: Sequence[str]) -> str:
-    return "\n".join(f"# {line}".rstrip() for line in lines)
+def python_file(comment: Sequence[str], imports: Sequence[str], definitions: Iterable[str]) -> str:
+    opening = [*[f"# {line}".rstrip() for line in comment], *[""] * bool(imports), *imports]
+    return "\n\n\n".join(["\n".join(opening), *definitions]) + "\n"
 
 
 def python_function(name: str, parameters: Sequence[str], statements: Sequence[str]) -> str:
@@ -187,9 +188,9 @@ class PythonModule(Module):
 def python_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
     module = PythonModule(prefix, [value for each in wanted for value in each.values])
     functions = [module.function(each, analysis) for each in wanted]
-    comment = python_comment(description(analysis, module.namespace()))
-    helpers = [_EXACT_ARRAYS.format(prefix=prefix), *module.helpers.values()]
-    return "\n\n\n".join([comment, *module.constant_tables(), *helpers, *functions]) + "\n"
+    helpers = [*module.constant_tables(), _EXACT_ARRAYS.format(prefix=prefix)]
+    definitions = [*helpers, *module.helpers.values(), *functions]
+    return python_file(description(analysis, module.namespace()), [], definitions)
 
 
 class TritonModule(Module):
@@ -214,6 +215,10 @@ class TritonModule(Module):
                 )
             self.helpers[name] = python_function(name, ascii_lowercase[: op.arity], statements)
         return call(name, op.arity)
+
+    def jitted(self, functions: Sequence[str]) -> list[str]:
+        """After the helpers that they call."""
+        return [f"@triton.jit\n{each}" for each in (*self.helpers.values(), *functions)]
 
     def function(self, routine: Routine, analysis: Analysis) -> str:
         if ceiling := routine.ceiling:
@@ -251,10 +256,8 @@ def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) ->
     exprs = [value for each in wanted for value in each.values]
     module = TritonModule(prefix, exprs, max(each.width for each in wanted))
     functions = [module.function(each, analysis) for each in wanted]
-    comment = python_comment(description(analysis, module.namespace()))
-    opening = f"{comment}\n\n{TRITON_IMPORTS}"
-    jitted = [f"@triton.jit\n{each}" for each in (*module.helpers.values(), *functions)]
-    return "\n\n\n".join([opening, *jitted]) + "\n"
+    comment = description(analysis, module.namespace())
+    return python_file(comment, [TRITON_IMPORTS], module.jitted(functions))
 
 
 def _table_statements(op: TableOperator, integer: str) -> list[str]:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,8 @@ from indexalg.limits import MAX_CORNER_ORDERS
 from indexalg.maps.analysis import Analysis
 from indexalg.maps.binding import keeping_sizes
 from indexalg.maps.table_binding import with_rubbish
-from indexalg.nests.nest import Nest, all_loops, always_defined, reordered
-from indexalg.nests.statements import Block, Guard, Loop, Program, program_of, with_points
+from indexalg.nests.nest import Nest, always_defined, reordered
+from indexalg.nests.statements import Block, Guard, Loop, Program, Visit, program_of
 
 # What the text calls, and where each comes from if a size has taken its name.
 _MODULES = {
@@ -59,15 +60,21 @@ _MODULES = {
 
 
 class Contents(NamedTuple):
-    """Each visit of `program` has its cell as its point, and its logical index as its values."""
+    """The loops of `program` run over the cells, or else over the logical axes in `order`."""
 
     analysis: Analysis
     program: Program
     has_padding: bool
-    order: tuple[int, ...] | None = None  # the logical axes, if the loops run over those
+    order: tuple[int, ...] | None = None
 
     def own_names(self, cells: Sequence[str], indices: Sequence[str]) -> list[str]:
         return list(cells) if self.order is None else [indices[axis] for axis in self.order]
+
+    def cell_and_index(self, visit: Visit) -> tuple[Sequence[Expr], Sequence[Expr] | None]:
+        """Padding has no index."""
+        if self.order is None or visit.values is None:
+            return visit
+        return visit.values, [visit.point[self.order.index(k)] for k in range(len(self.order))]
 
 
 class Loops:
@@ -130,22 +137,17 @@ class LayoutLoops(LayoutFacts):
 
 def _in_whole_tiles(analysis: Analysis) -> Analysis:
     """In the shape that it would have without `where`. The exact one may be long, or unknown."""
-    formula = analysis.formula
     if not analysis.where or analysis.allocated is not None:
         return analysis
-    atoms = [
-        atom for expr in formula.outputs for atom in atoms_of([expr]) if has_indices(atom.form)
-    ]
-    for atom in atoms:
+    for atom in atoms_of(analysis.formula.outputs):
         is_strided = sum(has_indices(factor.form) for factor in atom.factors) == 1
-        if atom.op not in (INDEX, DIV, MOD) and not is_strided:
+        if has_indices(atom.form) and atom.op not in (INDEX, DIV, MOD) and not is_strided:
             return analysis  # a packed triangle, say, which fills only its exact shape
-    given = analysis.ranges, analysis.domain.sizes.assumptions(), analysis.symbols
+    unrestricted = replace(analysis, condition=analysis.domain.sizes.assumptions(), where=())
     try:
-        shape = Analysis(formula, *given).needed_shape
+        whole = replace(unrestricted, allocated=unrestricted.needed_shape, where=analysis.where)
     except IndexAlgError:
         return analysis
-    whole = Analysis(formula, *given, shape, analysis.axis_names, analysis.where)
     return keeping_sizes(whole, [analysis])
 
 
@@ -171,10 +173,9 @@ def _over_indices(analysis: Analysis) -> Contents | None:
         for order in filter(functools.partial(rises_in_order, access), orders):
             box = domain.with_box(domain.starts, domain.stops).scope()
             where = always_defined(analysis.where, box)
-            nest = Nest(domain.extents, (*analysis.outputs, *all_loops(rank)), where)
+            nest = Nest(domain.extents, analysis.outputs, where)
             program = program_of(reordered(nest, order), domain.sizes.scope)
-            block = with_points(program.block, len(analysis.outputs))
-            return Contents(analysis, program._replace(block=block), False, order)
+            return Contents(analysis, program, False, order)
     return None
 
 
@@ -222,7 +223,7 @@ class _PythonText:
 
     def __init__(self, contents: Contents) -> None:
         analysis, program = contents[:2]
-        self._block, free = program.block, [*analysis.size_names, *analysis.tables]
+        self._contents, free = contents, [*analysis.size_names, *analysis.tables]
         called = [*_MODULES, "body", "pad"]
         self._calls = dict(zip(called, unique_names(called, free)))
         taken = [*free, *self._calls.values()]  # the printer's own names avoid these too
@@ -233,36 +234,34 @@ class _PythonText:
         for name, module in _MODULES.items():
             if self._calls[name] != name:
                 yield f"from {module} import {name} as {self._calls[name]}"
-        yield from self._lines(self._block, "")
+        yield from self._lines(self._contents.program.block, "")
 
     def _lines(self, block: Block, indent: str) -> Iterator[str]:
         if not block:
             yield f"{indent}pass"
         for each in block:
-            if isinstance(each, Guard):
-                exprs = exprs_of([each.claim])
-            elif isinstance(each, Loop):
-                exprs = [each.start, each.stop, each.step]
-                exprs = exprs if each.step > 1 else exprs[:2] if each.start else exprs[1:2]
-            else:
-                exprs = list(each.point if each.values is None else each.values)
-            printer = _LoopPrinter(self._names, exprs, self._calls)
-            yield from (indent + definition for definition in printer.definitions())
-            if isinstance(each, Guard):
-                yield f"{indent}if {printer.claim(each.claim)}:"
+            yield from (indent + line for line in self._head(each))
+            if not isinstance(each, Visit):
                 yield from self._lines(each.body, f"{indent}    ")
-                if each.otherwise:
-                    yield f"{indent}else:"
-                    yield from self._lines(each.otherwise, f"{indent}    ")
-                continue
-            arguments = ", ".join(map(printer.text, exprs))
-            if isinstance(each, Loop):
-                index = self._names[each.position]
-                yield f"{indent}for {index} in {self._calls['range']}({arguments}):"
-                yield from self._lines(each.body, f"{indent}    ")
-            else:
-                function = self._calls["pad" if each.values is None else "body"]
-                yield f"{indent}{function}({arguments})"
+            if isinstance(each, Guard) and each.otherwise:
+                yield f"{indent}else:"
+                yield from self._lines(each.otherwise, f"{indent}    ")
+
+    def _head(self, statement: Loop | Guard | Visit) -> list[str]:
+        """Its own line, after any definitions."""
+        if isinstance(statement, Guard):
+            printer = _LoopPrinter(self._names, exprs_of([statement.claim]), self._calls)
+            return [*printer.definitions(), f"if {printer.claim(statement.claim)}:"]
+        if isinstance(statement, Loop):
+            position, start, stop, step, _ = statement
+            arguments = [start, stop, step] if step > 1 else [start, stop] if start else [stop]
+            line = f"for {self._names[position]} in {self._calls['range']}({{}}):"
+        else:
+            cell, index = self._contents.cell_and_index(statement)
+            arguments = list(cell if index is None else index)
+            line = f"{self._calls['pad' if index is None else 'body']}({{}})"
+        printer = _LoopPrinter(self._names, arguments, self._calls)
+        return [*printer.definitions(), line.format(", ".join(map(printer.text, arguments)))]
 
 
 class _LoopPrinter(Printer):

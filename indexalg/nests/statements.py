@@ -70,6 +70,7 @@ class Program(NamedTuple):
     """Its first indices are the nest's loops. Any more count the runs of one of those."""
 
     block: Block
+    extents: tuple[Expr, ...]  # of the nest
     runs: tuple[Run, ...]
 
     def names(self, own: Sequence[str]) -> list[str]:
@@ -84,7 +85,7 @@ def program_of(nest: Nest, sizes: Scope, *, padding: bool = False, split: bool =
         names = size_names([slope])
         if len(names) == 1 and isinstance(divisor, int) and divisor <= MAX_LOOP_CASES:
             return _by_remainder(nest, sizes, size_atom(names[0]), divisor, padding, split)
-    return Program(_Writer(scan).block({}, {}), tuple(scan.runs))
+    return Program(_Writer(scan).block({}, {}), nest.extents, tuple(scan.runs))
 
 
 def _by_remainder(
@@ -94,7 +95,7 @@ def _by_remainder(
     least = sizes.atom_interval(tile)[0]
     quotient, remainder = (node(op, tile.form, divisor) for op in (DIV, MOD))
     block: Block = ()
-    runs: list[Run] = []
+    runs: dict[int, Run] = {}  # each spans those of its number in all the cases
     for value in reversed(range(divisor)):
         # Within a case, the size stands for its own quotient.
         case = {tile: divisor * tile.form + value}
@@ -113,10 +114,9 @@ def _by_remainder(
         block = loops if is_last else (Guard(Comparison(remainder - value, "=="), loops, block),)
         for k, run in enumerate(scan.runs):
             first, last = substitute([run.first, run.last], {tile: quotient})
-            if k < len(runs):
-                first, last = apply(MIN, first, runs[k].first), apply(MAX, last, runs[k].last)
-            runs[k : k + 1] = [Run(runs[k].loop if k < len(runs) else run.loop, first, last)]
-    return Program(block, tuple(runs))
+            old = runs.get(k, Run(run.loop, first, last))
+            runs[k] = Run(old.loop, apply(MIN, first, old.first), apply(MAX, last, old.last))
+    return Program(block, nest.extents, tuple(runs.values()))
 
 
 def exprs_in(block: Block) -> Iterator[Expr]:
@@ -128,21 +128,6 @@ def exprs_in(block: Block) -> Iterator[Expr]:
             yield from exprs_in(statement.body + statement.otherwise)
         else:
             yield from (*statement.point, *(statement.values or ()))
-
-
-def with_points(block: Block, count: int) -> Block:
-    """With the first `count` values of each visit as its point."""
-    moved: list[Loop | Guard | Visit] = []
-    for each in block:
-        if isinstance(each, Visit):
-            assert each.values is not None
-            moved.append(Visit(each.values[:count], each.values[count:]))
-        elif isinstance(each, Guard):
-            sides = with_points(each.body, count), with_points(each.otherwise, count)
-            moved.append(Guard(each.claim, *sides))
-        else:
-            moved.append(each._replace(body=with_points(each.body, count)))
-    return tuple(moved)
 
 
 def last_values(block: Block) -> tuple[Expr, ...] | None:
