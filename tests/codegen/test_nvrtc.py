@@ -43,4 +43,8 @@ def test_headers_compile_without_a_warning(nvrtc):
     ]
     layouts += [case.layout for case in odd_names()]
     headers = [ia.emit(layout, "c", f"case{k}") for k, layout in enumerate(layouts)]
+    for k, text in enumerate(["i * 2654435761 % n, i * p // n", "isqrt(i*i + i)"]):
+        layout = ia.Layout(f"i -> {text}", ["n"])
+        headers.append(ia.emit(layout, "c", f"wide{k}", functions=["forward"]))
+        calls.append(f"wide{k}_forward(threadIdx.x, {'out[0], ' * len(layout.sizes)}out);")
     assert compiled(nvrtc, "".join(headers) + _KERNEL % " ".join(calls)) == (0, "")

@@ -89,4 +89,7 @@ def test_it_compiles_for_a_gpu_without_one(tmp_path, monkeypatch):
     (wide,) = compile_triton(Case(layout, {"k": 2}, functions=FORWARD), tmp_path)
     layout = ia.Layout("i -> i // t, i % t", ["n"], assume="n + t < 2**31")
     (narrow,) = compile_triton(Case(layout, {"n": 9, "t": 2}, functions=FORWARD), tmp_path)
+    layout = ia.Layout("i -> i * 2654435761 % n, i * p // n", ["n"])
+    (products,) = compile_triton(Case(layout, {"n": 9, "p": 2}, functions=FORWARD), tmp_path)
+    assert "div.rn.f64" in products
     assert "sqrt.rn.f64" in wide and "div.s32" in narrow and "div.s64" not in narrow

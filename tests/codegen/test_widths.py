@@ -1,6 +1,7 @@
 """Code at the largest sizes that it allows, where the sanitizer would see an overflow."""
 
 import itertools
+import math
 import random
 import subprocess
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import indexalg as ia
-from indexalg.algebra.domain.widths import is_proved_to_fit
+from indexalg.algebra.domain.widths import Ceilings, is_proved_to_fit
+from indexalg.expr.printing import expr_text
 from indexalg.layout import analysis_of
 from tests.codegen.compiled import Case, check_c, python_functions, run_c
 from tests.codegen.in_triton import check_triton
@@ -199,6 +201,25 @@ def test_python_never_wraps_around_where_a_library_has_only_32_bits():
     assert forward(jnp.asarray(np.int8([100])), 101)[0].tolist() == [100_000]
     with pytest.raises(OverflowError, match="int32"):
         forward(jnp.asarray([2**22]), 2**22 + 1)
+
+
+def test_no_value_is_over_its_ceiling():
+    rng = random.Random(0)
+    forms = ["{} - {}", "{} * {}", "{} ^ {}", "min({}, {})", "{} if i < 2 else {}", "1 << {} % n"]
+    forms += ["{} // (n + 1)", "{} * {} // (2*t)", "t * ({} // t)", "{} % t", "isqrt(abs({}))"]
+
+    def drawn(depth):
+        if not depth:
+            return rng.choice(["i", "i", "n", "k", "5", "-3"])
+        return f"({rng.choice(forms).format(drawn(depth - 1), drawn(depth - 1))})"
+
+    for text in [drawn(2) for _ in range(60)]:
+        analysis = analysis_of(ia.Layout(f"i -> {text}", ["n"]))
+        ceiling = expr_text(Ceilings(analysis.domain).of(*analysis.outputs))
+        for n, k, t in itertools.product((1, 2, 7), (-6, 0, 5), (1, 4)):
+            known = {"n": n, "k": k, "t": t, "isqrt": math.isqrt}
+            most = max(abs(eval(text, {"i": i, **known})) for i in range(n))
+            assert most <= eval(ceiling, known), (text, known)
 
 
 def test_what_is_proved_to_fit_does_at_every_point():

@@ -118,9 +118,8 @@ class Headroom(_Prover):
 
     def is_small(self, expr: Expr, times: int = 1) -> bool:
         """Whether it is proved to be at most so many `times` `MOST_ELEMENTS`."""
-        return _quickly(self.is_within, expr, times * MOST_ELEMENTS) or _quickly(
-            self.is_within, self._ceiling(expr), times * MOST_ELEMENTS
-        )
+        bounds = expr, self._ceiling(expr)
+        return any(_quickly(self.is_within, each, times * MOST_ELEMENTS) for each in bounds)
 
     def excess(self, sums: Sequence[Expr]) -> Expr:
         """Each of `sums` fits 64 bits if its operands do, unless this is over `MOST_CEILING`."""
@@ -142,6 +141,8 @@ class Headroom(_Prover):
 
 
 class Ceilings:
+    """Polynomials with positive coefficients, in sizes that are made at least 1."""
+
     def __init__(self, domain: Domain) -> None:
         self._domain, self._scope = domain, domain.scope()
         self._ceilings: dict[Atom, Expr] = {}
@@ -176,9 +177,6 @@ class Ceilings:
             return self._power_ceiling(atom.args[0])
         if atom.op == ISQRT:
             return _root_ceiling(operands[0])
-        if atom.op == MIN and self._scope.proves(atom.form):
-            tops = [self.of(self._scope.bound(each, 1) or each) for each in atom.args]
-            return apply(MIN, *tops)
         if atom.op in (MIN, MAX, *BRANCHES):
             return larger_terms(*operands[-2:])
         return operands[1] if atom.op == MOD else sum(operands)
