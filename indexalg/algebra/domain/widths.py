@@ -23,7 +23,7 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.polynomials import exact_quotient, monomial_factor
 from indexalg.budget import affordable, attempt, spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, combine
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
     Atom,
@@ -145,20 +145,29 @@ class Ceilings:
 
     def __init__(self, domain: Domain) -> None:
         self._domain, self._scope = domain, domain.scope()
-        self._ceilings: dict[Atom, Expr] = {}
+        self._atoms: dict[Atom, Expr] = {}
+        self._sums: dict[Expr, Expr] = {}
 
     def of(self, expr: Expr) -> Expr:
         """At least 1, and at least the magnitude of each partial sum and product of `expr`."""
-        for atom in atoms_of([expr]):
-            if atom not in self._ceilings:
-                self._ceilings[atom] = self._atom_ceiling(atom)
-        positive = {atom: abs(k) for atom, k in terms_of(expr).items()}
-        return combine(from_terms(positive, abs(constant_of(expr))), self._ceilings) or 1
+        if expr not in self._sums:
+            for atom in atoms_of([expr]):  # from the inside out, so that this is never deep
+                if atom not in self._atoms and not atom.factors:
+                    self._atoms[atom] = self._atom_ceiling(atom)
+            self._sums[expr] = sum([self._term_ceiling(*term) for term in _terms(expr)]) or 1
+        return self._sums[expr]
+
+    def _term_ceiling(self, number: int, factors: tuple[Atom, ...]) -> Expr:
+        """`d*(x // d)` is at most `x + d`."""
+        for quotient in (factor for factor in factors if factor.op == DIV):
+            dividend, divisor = quotient.args
+            others = exact_quotient(monomial(factors, number), quotient.form * divisor)
+            if others is not None:
+                return self.of(others) * (self.of(dividend) + self.of(divisor))
+        return math.prod([self._atoms[factor] for factor in factors], start=abs(number))
 
     def _atom_ceiling(self, atom: Atom) -> Expr:
         least, most = ends = self._scope.atom_interval(atom)
-        if atom.factors:
-            return self._product_ceiling(atom)
         if atom.op == SIZE and least >= 1:
             return atom.form
         if atom.op == SIZE:
@@ -188,15 +197,6 @@ class Ceilings:
             if k > 0 and self._scope.proves(term - 1) and self._scope.proves(divisor - term):
                 return term
         return monomial_factor([divisor])
-
-    def _product_ceiling(self, product: Atom) -> Expr:
-        """`d*(x // d)` is at most `x + d`."""
-        for quotient in (factor for factor in product.factors if factor.op == DIV):
-            dividend, divisor = quotient.args
-            others = exact_quotient(product.form, quotient.form * divisor)
-            if others is not None:
-                return self.of(others) * (self.of(dividend) + self.of(divisor))
-        return math.prod([self._ceilings[factor] for factor in product.factors])
 
     def _power_ceiling(self, shift: Expr) -> Expr:
         """It stops at 2**63, which is too much already."""
