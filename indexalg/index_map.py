@@ -550,9 +550,9 @@ def _unpickle(
 
 
 def index_map_of(formula: Formula, kind: type[IndexMap] = IndexMap) -> IndexMap:
-    made = object.__new__(kind)
-    made.__dict__["_formula"] = formula
-    return made
+    index_map = object.__new__(kind)
+    index_map.__dict__["_formula"] = formula
+    return index_map
 
 
 def formula_of(value: Any, rank: int | None = None) -> Formula:

@@ -98,6 +98,13 @@ def test_the_pages_that_the_source_names_exist():
     assert [link for link in links if not _leads_somewhere(link, ROOT / "README.md")] == []
 
 
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(r"`([\w/]+\.(?:py|js))`", (ROOT / "docs/architecture.md").read_text())
+    files = ["/" + path.relative_to(ROOT).as_posix() for path in ROOT.glob("[it]*/**/*.[pj][ys]")]
+    assert len(names) > 50
+    assert [name for name in names if not any(each.endswith(f"/{name}") for each in files)] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []

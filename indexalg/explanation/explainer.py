@@ -118,7 +118,7 @@ class _Explainer:
 
     def unsolved(self) -> Explanation:
         derivation = self._analysis.derivation
-        self._begin([*derivation.found, *derivation.stuck])
+        self._begin([*derivation.known, *derivation.stuck])
         names = joined([name(self._logical.names[k]) for k in derivation.unknown], COMMA)
         stuck = self._citing(derivation.stuck)
         if derivation.collision is None:

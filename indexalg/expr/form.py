@@ -428,25 +428,25 @@ def from_linear(strides: Mapping[Atom, Expr], base: Expr = 0) -> Expr:
 
 def atoms_of(exprs: Iterable[Expr]) -> list[Atom]:
     """Every atom in `exprs` once, each after the atoms that it holds."""
-    found: dict[Atom, None] = {}
+    atoms_seen: dict[Atom, None] = {}
     for expr in exprs:
         if not isinstance(expr, int):
-            _collect(expr.terms, found)
-    spend(2 * len(found))
-    return list(found)
+            _collect(expr.terms, atoms_seen)
+    spend(2 * len(atoms_seen))
+    return list(atoms_seen)
 
 
-def _collect(atoms: Iterable[Atom], found: dict[Atom, None]) -> None:
+def _collect(atoms: Iterable[Atom], atoms_seen: dict[Atom, None]) -> None:
     for atom in atoms:
-        if atom not in found:
+        if atom not in atoms_seen:
             for arg in atom.args:
                 if not isinstance(arg, int):
                     if len(arg.terms) > 4:  # a long operand takes time even if its atoms are shared
                         spend(len(arg.terms))
-                    _collect(arg.terms, found)
+                    _collect(arg.terms, atoms_seen)
             if atom.factors:
-                _collect(atom.factors, found)
-            found[atom] = None
+                _collect(atom.factors, atoms_seen)
+            atoms_seen[atom] = None
 
 
 def needs_check(exprs: Iterable[Expr]) -> bool:

@@ -396,9 +396,9 @@ class Entries(sympy.AtomicExpr):  # type: ignore[misc]
     is_commutative = True
 
     def __new__(cls, table: Table) -> Any:
-        made = super().__new__(cls)
-        made.table = table
-        return made
+        node = super().__new__(cls)
+        node.table = table
+        return node
 
     def __getnewargs__(self) -> tuple[Table]:
         return (self.table,)

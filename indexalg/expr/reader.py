@@ -327,7 +327,7 @@ class Range:
 
 
 def make_range(start: Expr, stop: Expr, symbols: Symbols) -> Range:
-    made = object.__new__(Range)
+    span = object.__new__(Range)
     own = {name: symbols[name] for name in size_names([start, stop]) if name in symbols}
-    made.__dict__.update(_start=start, _stop=stop, _symbols=own)
-    return made
+    span.__dict__.update(_start=start, _stop=stop, _symbols=own)
+    return span

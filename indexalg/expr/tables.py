@@ -220,8 +220,8 @@ class Table:
                         f"the position {end} is outside the table {self.abbreviated}, "
                         f"which takes 0 to {extent - 1}"
                     )
-        found = self.entries[tuple([axis.astype(np.intp, copy=False) for axis in axes])]
-        return found.astype(object) if any(axis.dtype == object for axis in axes) else found
+        entries = self.entries[tuple([axis.astype(np.intp, copy=False) for axis in axes])]
+        return entries.astype(object) if any(axis.dtype == object for axis in axes) else entries
 
     def _interval(self, *position: Interval) -> Interval:
         if self.declaration is not None:

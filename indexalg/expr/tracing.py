@@ -189,11 +189,11 @@ def _with_our_extremes(function: Callable[..., Any]) -> Callable[..., Any]:
     if "min" not in names and "max" not in names:
         return function
     namespace = _EXTREMES | function.__globals__
-    made = types.FunctionType(
+    copy = types.FunctionType(
         function.__code__, namespace, None, function.__defaults__, function.__closure__
     )
-    made.__kwdefaults__ = function.__kwdefaults__
-    return made
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _in_place_of(builtin: Callable[..., Any], op: Operator) -> Callable[..., Any]:

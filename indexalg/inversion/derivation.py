@@ -57,7 +57,7 @@ class Derivation:
     solution: Solution | None = None  # with only the requirements that the predicate needs
     collision: Collision | None = None
     # The rest is for a derivation that has no solution.
-    found: Sequence[Fact] = ()  # the indices that are known
+    known: Sequence[Fact] = ()  # the indices that are known
     stuck: Sequence[Fact] = ()  # the facts that no rule could use
     unknown: Sequence[int] = ()  # the indices that are not known
     is_injective: bool = False  # whether the map is proved injective all the same
@@ -72,7 +72,7 @@ class Derivation:
             )
 
         unknown = tuple(names[position] for position in self.unknown)
-        lines = [f"\n  known: {text}" for text in texts(self.found)[:_MAX_SHOWN]]
+        lines = [f"\n  known: {text}" for text in texts(self.known)[:_MAX_SHOWN]]
         lines += [f"\n  no rule solves: {text}" for text in texts(self.stuck)[:_MAX_SHOWN]]
         verdict = (
             "though the map is injective"
@@ -86,7 +86,7 @@ class Derivation:
             f"pack and unpack work without one, and {way_out}"
             + ("" if self.is_injective else z3_hint())
             + "".join(line[:_MAX_FACT_LENGTH] for line in lines),
-            texts([*self.found, *self.stuck]),
+            texts([*self.known, *self.stuck]),
             unknown,
         )
 
@@ -248,7 +248,7 @@ class _Routes:
             return self.finished(solver.solution())
         state, domain = solver.state, self._domain
         known = [fact for atom, fact in state.known.items() if atom.op == INDEX]
-        failure = Derivation(found=known, stuck=list(state.stuck), unknown=solver.unknown())
+        failure = Derivation(known=known, stuck=list(state.stuck), unknown=solver.unknown())
         if collision := find_collision(self._outputs, domain, thorough=False):
             return replace(failure, collision=collision)
         if any(_is_distinct_lookup(fact.expr) for fact in state.stuck):

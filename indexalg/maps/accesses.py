@@ -305,7 +305,7 @@ def find_race(layout: Analysis, parallel: Sequence[int]) -> Collision | None:
     """Two indices of one cell that differ on one of the axes `parallel`."""
     with contextlib.suppress(IndexAlgError), attempt(1 / 3):
         derivation = layout.derive(layout.spanned_cells(False), gives_up_early=True)
-        known = [fact.expr for fact in derivation.found]  # the cell gives these indices
+        known = [fact.expr for fact in derivation.known]  # the cell gives these indices
         if derivation.solution or all(index(axis) in known for axis in parallel):
             return None
     access = Access(layout.outputs, layout.domain)

@@ -53,14 +53,14 @@ def bound(analysis: Analysis, sizes: Mapping[str, Expr], symbols: Symbols) -> An
         allocated = tuple(max(n, 0) if isinstance(n, int) else n for n in allocated)
     formula = analysis.formula.with_sizes(sizes, symbols)
     where = tidied(substituted(analysis.where, values))
-    made = Analysis(
+    instance = Analysis(
         formula, from_zero(shape), condition, symbols, allocated, analysis.axis_names, where
     )
-    check_axis_names(made)
+    check_axis_names(instance)
     # A stored allocation may date from a release that took each size to be at least 1.
     if allocated is not None and analysis.allocated is not None and 0 in sizes.values():
-        check_allocation(made, allocated)
-    return keeping_sizes(made, [analysis], may_narrow=True) if made.size_names else made
+        check_allocation(instance, allocated)
+    return keeping_sizes(instance, [analysis], may_narrow=True) if instance.size_names else instance
 
 
 def _dividing_sizes(exprs: Sequence[Expr], values: Mapping[Atom, Expr]) -> set[str]:

@@ -120,9 +120,9 @@ class Formula(NamedTuple):
         self, outputs: Sequence[Expr], separators: Sequence[int], symbols: Symbols
     ) -> Formula:
         """Another map of the same indices, in the caller's own symbols unless one was renamed."""
-        made = Formula.of(self.names, outputs, separators, symbols)
-        made = made._replace(size_order=self.size_order)
-        return made._replace(index_symbols=self.index_symbols) if made.names == self.names else made
+        other = Formula.of(self.names, outputs, separators, symbols)
+        own = self.index_symbols if other.names == self.names else None
+        return other._replace(size_order=self.size_order, index_symbols=own)
 
     def with_declarations(self, reader: Reader, assume: Any = ()) -> Formula:
         """With the tables that its text only names, once `reader` knows those of `assume`."""
@@ -156,8 +156,8 @@ class Formula(NamedTuple):
     def with_sizes(self, sizes: Mapping[str, Expr], symbols: Symbols) -> Formula:
         outputs = substitute(self.outputs, for_sizes(sizes))
         supplied = self.supplied and self.supplied.with_sizes(sizes, symbols)
-        made = self.with_outputs(outputs, self.separators, symbols)
-        return made._replace(supplied=supplied, size_order=self._size_order_with(sizes))
+        bound = self.with_outputs(outputs, self.separators, symbols)
+        return bound._replace(supplied=supplied, size_order=self._size_order_with(sizes))
 
     def _size_order_with(self, sizes: Mapping[str, Expr]) -> tuple[str, ...]:
         """A size that is bound gives its position to the new sizes in its value."""
