@@ -102,3 +102,13 @@ def test_no_triton_lane_reads_outside_a_table(tmp_path, monkeypatch):
         assert np.array_equal(results[:, : len(points[0])], wanted), name
         read = np.concatenate(addresses[len(points) :], axis=None).astype(int) - table.data_ptr()
         assert 0 <= read.min() <= read.max() < table.nbytes
+
+
+def test_python_does_not_wrap_on_a_table_of_32_bits():
+    import jax.numpy as jnp
+
+    slots, code = ia.table("slots", shape=["n"], below="N"), {}
+    layout = ia.Layout(lambda i: [slots[i] * 100_000], ["n"])
+    exec(ia.emit(layout, "python", functions=["forward"]), code)
+    (cells,) = code["layout_forward"](np.arange(2), 10**6, 2, jnp.array([70_000, 99_999]))
+    assert cells.tolist() == [7_000_000_000, 9_999_900_000]
