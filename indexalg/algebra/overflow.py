@@ -75,7 +75,7 @@ def find_overflow(
             for name in question.domain.sizes.tables:
                 error.add_line(f"a position in {name} may overflow; bound its shape in assume=")
             raise
-    return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
+    return None if witness is None else witness.by_name(question.names)
 
 
 def _witness(domain: Domain, in_inputs: Claim, in_results: Claim) -> Witness | None:
@@ -87,10 +87,8 @@ def _witness(domain: Domain, in_inputs: Claim, in_results: Claim) -> Witness | N
         # A search tries small sizes, and a product of many overflows only near their caps.
         caps = [(atom, sizes.scope.atom_interval(atom)[1]) for atom in sizes.limits]
         capped = [Comparison(atom.form - cap, "==") for atom, cap in caps if isinstance(cap, int)]
-        largest = sizes.extended(claims=capped)
-        witness = find_witness(domain, in_inputs) or find_witness(
-            Domain(domain.starts, domain.stops, largest, where), in_results
-        )
+        largest = Domain(domain.starts, domain.stops, sizes.extended(claims=capped), where)
+        witness = find_witness(domain, in_inputs) or find_witness(largest, in_results)
         if witness is None:
             raise
     return witness or find_witness(domain, in_inputs)
@@ -101,9 +99,8 @@ class _Overflow(Question):
 
     def __init__(self, expr: ExprLike, ranges: Mapping[Any, Any], assume: Any) -> None:
         is_condition = Reader().is_claim(expr)
-        super().__init__(
-            [] if is_condition else [expr], ranges, assume, expr if is_condition else sympy.true
-        )
+        exprs, claim = ([], expr) if is_condition else ([expr], sympy.true)
+        super().__init__(exprs, ranges, assume, claim)
         if not isinstance(expr, str):
             expr = claim_text(self.claim, self.names) if is_condition else self.text(self.exprs[0])
         self.text_reader = TextReader(expr, self.reader.indices, tables=self.reader.tables)
@@ -137,10 +134,8 @@ def _values(reader: TextReader) -> Iterator[_Value]:
         node, guard, has_operands = pending.pop()
         if not has_operands:
             pending.append((node, guard, True))
-            operands = [
-                (part, conjunction([guard, test]), False) for part, test in _operands(reader, node)
-            ]
-            pending += reversed(operands)
+            operands = reversed(_operands(reader, node))
+            pending += [(part, conjunction([guard, test]), False) for part, test in operands]
         elif not is_claim(node):
             yield _Value(reader.expr(node), guard)
 

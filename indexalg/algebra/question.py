@@ -182,7 +182,7 @@ def find_counterexample(
     with question:
         question.check_claim_is_defined()
         witness = find_witness(question.domain, question.claim.negated())
-    return None if witness is None else dict(zip(question.names, witness.point)) | witness.sizes
+    return None if witness is None else witness.by_name(question.names)
 
 
 def prove(claim: Any, ranges: Mapping[Any, Any] = NO_RANGES, *, assume: Any = ()) -> bool:

@@ -51,6 +51,9 @@ class Witness(NamedTuple):
     point: Point
     sizes: dict[str, int]
 
+    def by_name(self, indices: Sequence[str]) -> dict[str, int]:
+        return dict(zip(indices, self.point)) | self.sizes
+
 
 def find_witness(
     domain: Domain, claim: Claim, if_undecided: str = "it was neither proved nor refuted"
@@ -202,8 +205,7 @@ def check_is_defined(
         try:
             evaluate(exprs, *witness)
         except IndexAlgError as error:
-            at = sizes_text(dict(zip(names, witness.point)) | witness.sizes)
-            raise IndexAlgError(f"at {at}: {error}") from None
+            raise IndexAlgError(f"at {sizes_text(witness.by_name(names))}: {error}") from None
 
 
 def check_is_consistent(domain: Domain, assumed: Sequence[Claim], names: Sequence[str]) -> None:
