@@ -22,7 +22,7 @@ from indexalg.algebra.prove.guards import (
     simplest,
     split_into_cases,
 )
-from indexalg.algebra.prove.predicates import follows, normalized
+from indexalg.algebra.prove.predicates import defined_everywhere, follows, normalized
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.abstraction import (
     Abstraction,
@@ -33,7 +33,16 @@ from indexalg.algebra.simplify.abstraction import (
 from indexalg.algebra.simplify.rewriting import readable, simplify_one
 from indexalg.expr.arithmetic import branch, for_indices, substitute, substituted
 from indexalg.expr.branches import as_comparison, merged
-from indexalg.expr.conditions import TRUE, Claim, Comparison, comparisons_of, conjunction, parts_of
+from indexalg.expr.conditions import (
+    TRUE,
+    Claim,
+    Comparison,
+    comparisons_of,
+    conjunction,
+    exprs_of,
+    holds,
+    parts_of,
+)
 from indexalg.expr.form import Expr, atoms_of, has_indices, index
 from indexalg.expr.tables import is_lookup
 from indexalg.inversion import radices, tabulating
@@ -42,7 +51,7 @@ from indexalg.inversion.solver import Solution, Solver, given
 from indexalg.inversion.state import Fact, Requirement, State, is_given, output_number, rebuilt
 from indexalg.iterators.digits import digit_choices
 from indexalg.iterators.extremes import Bounder, maximize, sheared
-from indexalg.limits import MAX_SOLVED_CASES
+from indexalg.limits import MAX_ENUMERATED, MAX_SOLVED_CASES
 
 _RULES = (
     tabulating.invert_lookup,
@@ -180,13 +189,20 @@ def _solved_case(solver: Solver, first: int, cells: Domain) -> Solution:
     return Solution(indices, tuple(essential(requirements, box, cells)))
 
 
-def _separating(mine: list[Comparison], theirs: list[Comparison], box: Scope) -> Comparison | None:
-    """A comparison that holds wherever `mine` do, and nowhere that `theirs` do."""
+def _separating(
+    mine: list[Comparison], theirs: list[Comparison], box: Scope, cells: Domain
+) -> Claim | None:
+    """What holds wherever `mine` do, and nowhere that `theirs` do."""
     for assumed, others, negate in ((theirs, mine, False), (mine, theirs, True)):
         scope = box.assuming(assumed)
         for comparison in others:
             if follows(scope, normalized(scope, comparison.negated())):
                 return comparison.negated() if negate else comparison
+    both = mine + theirs
+    exprs = exprs_of(both)
+    part = cells.listable(exprs, MAX_ENUMERATED) if exprs else None
+    if part is not None and not holds(both, part.values(defined_everywhere(exprs, box))).any():
+        return conjunction(mine)
     return None
 
 
@@ -270,10 +286,10 @@ def solve_piecewise(
     images = [[r.comparison for r in solution.requirements] for solution in solved]
     selectors = []
     for mine in range(len(cases)):
-        selector: list[Comparison] = []
+        selector: list[Claim] = []
         for theirs in range(mine + 1, len(cases)):
-            apart = _threshold(cases[mine], cases[theirs], values)
-            apart = apart or _separating(images[mine], images[theirs], box)
+            apart: Claim | None = _threshold(cases[mine], cases[theirs], values)
+            apart = apart or _separating(images[mine], images[theirs], box, cells)
             apart = apart or _threshold_by_maximum(cases[mine], cases[theirs], values, domain)
             if apart is None:
                 return None

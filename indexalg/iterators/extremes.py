@@ -25,9 +25,9 @@ from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.multiples import multiples_of
 from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import find_piece, pruned, shows, simplest, split_into_cases
-from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
+from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.simplify.abstraction import by_outermost_parts, is_irregular
+from indexalg.algebra.simplify.abstraction import by_outermost_parts, by_parts, is_irregular
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.knowledge import Bounds
@@ -43,7 +43,6 @@ from indexalg.expr.arithmetic import (
     substituted,
     substituted_claim,
 )
-from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import (
     TRUE,
     Claim,
@@ -61,26 +60,25 @@ from indexalg.expr.form import (
     Expr,
     atoms_of,
     constant_of,
-    divisions,
     has_indices,
     independent_groups,
     index,
     index_atom,
     is_index,
     linear,
+    lone_atom,
     positions,
     size,
     terms_of,
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD
-from indexalg.iterators.digit_map import DigitMap
-from indexalg.iterators.static_extremes import where_greatest
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD
+from indexalg.iterators.digits import digit_choices
+from indexalg.iterators.extreme_points import candidates, where_greatest
 from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_CORNER_ORDERS,
-    MAX_CORNERS,
     MAX_GUESSED_BOUNDS,
     MAX_LISTED_PART,
     MAX_QUICKLY_SAMPLED_SIZES,
@@ -93,7 +91,6 @@ from indexalg.nests.statements import last_values, program_of
 
 _Samples: TypeAlias = list[tuple[dict[str, int], int]]  # sizes, and the greatest value at them
 _Reached: TypeAlias = dict[Expr, Claim]  # values, and the sizes at which an index has each
-_Point: TypeAlias = dict[Atom, Expr]  # a formula in the sizes for each index
 
 
 class Maximum(NamedTuple):
@@ -215,8 +212,8 @@ def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence
 class _Peak:
     """The search for the greatest value of one expression. Its steps share samples and guesses."""
 
-    def __init__(self, domain: Domain, expr: Expr) -> None:
-        self.domain, self.expr, self.scope = domain, expr, domain.scope()
+    def __init__(self, domain: Domain, expr: Expr, scope: Scope | None = None) -> None:
+        self.domain, self.expr, self.scope = domain, expr, scope or domain.scope()
 
     @lazy
     def samples(self) -> _Samples:
@@ -271,7 +268,7 @@ class _Peak:
         if self.domain.where:
             yield self._at_last_iteration()
         if (multiples := multiples_of(self.domain)) is not None:
-            top = _Peak(multiples.domain, *multiples.into([self.expr])).at_points()
+            top = _Peak(multiples.domain, multiples.into([self.expr])[0]).at_points()
             yield None if top is None else multiples.back([top])[0]
         yield _in_two_periods(self.domain, self.expr)
 
@@ -298,7 +295,12 @@ class _Peak:
             sizes = domain.sizes.scope
             yield from fitting(branch(simplest(sizes, reached[a]), a, b) for a, b in pairs)
 
-        for top in itertools.islice(tops(), MAX_GUESSED_BOUNDS):
+        def clamped() -> Iterator[Expr]:
+            """A constant, apart from a few small sizes."""
+            most, guesses = max([value for _, value in samples]), _fitted(self.guesses, samples)
+            yield from fitting(apply(MIN, guess, most) for guess in guesses if uses(guess))[:1]
+
+        for top in itertools.chain(itertools.islice(tops(), MAX_GUESSED_BOUNDS), clamped()):
             ways = [conjunction([reached[v], Comparison(v - top)]) for v in values]
             is_reached = map(disjunction, _few_then_all(ways, samples))
             if self._is_bound(top) and any(is_proved(domain, each) for each in is_reached):
@@ -306,14 +308,24 @@ class _Peak:
         return None
 
     def _is_bound(self, top: Expr) -> bool:
-        return is_proved(self.domain, Comparison(top - self.expr))
+        domain, expr = self.domain, self.expr
+        if is_proved(domain, Comparison(top - expr)):
+            return True
+        if (atom := lone_atom(top)) is None or atom.op != MIN:
+            return False
+        first, second = sorted(atom.args, key=length)  # the second matters only where it is less
+        larger, quotient = expr, lone_atom(expr)
+        if quotient and quotient.op == DIV and self.scope.proves(quotient.args[0]):
+            larger = quotient.args[0]  # which spares a product
+        where_less = disjunction([Comparison(second - first), Comparison(second - larger)])
+        return is_proved(domain, Comparison(first - expr)) and is_proved(domain, where_less)
 
     def _values_at_points(self) -> dict[Expr, Claim]:
         """The values at a few points, each with the sizes at which its point is in the domain."""
         domain = self.domain
         inside = domain.membership() if domain.where else TRUE
         scope = domain.sizes.scope if domain.where else self.scope  # a point may lie outside
-        points = {tuple(each.values()): each for each in _points(domain, scope, self.expr)}
+        points = {tuple(each.values()): each for each in candidates(domain, scope, self.expr)}
         claims: dict[Expr, list[Claim]] = {}
         for point in points.values():
             with where_defined():  # it may lie outside a table
@@ -361,8 +373,8 @@ class _Peak:
                     return top
         return None
 
-    def bound(self) -> Expr | None:
-        """One that may not be reached: the closest guess that is proved, or else the scope's."""
+    def closest_bound(self) -> Expr | None:
+        """Of the guesses that are proved, whether or not they are reached."""
         if (self.domain.where or not self.domain.sizes) and self.exact is not None:
             return self.exact
         slacks = _fitted(self.guesses, self.samples) if self.samples else {}
@@ -370,7 +382,7 @@ class _Peak:
         for guess in closest[:MAX_GUESSED_BOUNDS]:
             if shows(self.uncapped.scope, Comparison(guess - self.expr)):
                 return guess
-        return self.scope.bound(self.expr, 1)
+        return None
 
 
 def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
@@ -399,97 +411,6 @@ def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
     return None if first is None or final is None else shortest(sizes, maximum(sizes, first, final))
 
 
-# The points at which an expression may be greatest
-
-
-def _points(domain: Domain, scope: Scope, expr: Expr) -> Iterator[_Point]:
-    """The corners, and then the points that also have indices at turns."""
-    used = positions(uses_of_all([expr, *exprs_of(domain.where)]))
-    choices = {k: _bounds_on(domain, k) for k in used}
-    yield from _combined(domain, choices)  # on their own, so that the limit drops none for a turn
-    turns = list(_turns(domain, expr))
-    for k, turn in turns:
-        first, last = domain.starts[k], domain.stops[k] - 1
-        (value,) = defined_everywhere([turn], scope)
-        choices[k].append(value := minimum(scope, maximum(scope, value, first), last))
-        bounds = [bound_on(scope, each, index(k)) for each in comparisons_of(domain.where)]
-        choices[k] += [
-            apply(MIN, value, each.value) for each in bounds if each and not each.is_lower
-        ]
-    if turns:
-        yield from _combined(domain, choices)
-
-
-def _combined(domain: Domain, choices: Mapping[int, Sequence[Expr]]) -> Iterator[_Point]:
-    """Each index at one of its `choices`, which may depend on the indices chosen before it."""
-    is_tied = any(map(has_indices, itertools.chain(*choices.values())))
-    orders = itertools.permutations(choices)
-    for order in itertools.islice(orders, MAX_CORNER_ORDERS if is_tied else 1):
-        points = [{index_atom(k): start for k, start in enumerate(domain.starts)}]
-        for done, k in enumerate(order):
-            ready = [v for v in choices[k] if set(order[:done]).issuperset(positions(uses(v)))]
-            points = [
-                point | {index_atom(k): substitute([value], point)[0]}
-                for value in dict.fromkeys(ready)
-                for point in points
-            ][:MAX_CORNERS]
-        yield from points
-
-
-def _bounds_on(domain: Domain, k: int) -> list[Expr]:
-    """The ends of index `k`, and those that each condition gives it."""
-    first, last = domain.starts[k], domain.stops[k] - 1
-    comparisons = comparisons_of(domain.where)
-    has_gaps = len(comparisons) < len(domain.where) or any(map(divisions, exprs_of(domain.where)))
-    comparisons += [
-        Comparison(sign * e) for e, relation in comparisons if relation == "==" for sign in (1, -1)
-    ]
-    bounds = [bound_on(domain.sizes.scope, each, index(k)) for each in comparisons]
-    ends = [last, first, *[bound.value for bound in bounds if bound]]
-    return [*ends, first + 1, last - 1] if has_gaps else ends
-
-
-def _turns(domain: Domain, expr: Expr) -> Iterator[tuple[int, Expr]]:
-    """An index, and a value for it that may depend on the others.
-
-    That is its second value, either side of where a piece ends, or just before the last or the
-    first wrap of a digit.
-    """
-    scope = domain.scope()
-    atoms = atoms_of([expr, *exprs_of(domain.where)])
-    for atom in filter(is_piecewise, atoms):
-        strides, base = linear(atom.args[0] - atom.args[1])
-        if len(strides) == 1:
-            ((term, stride),) = strides.items()
-            turn = floordiv(scope, -base, stride)
-            for step in (0, 1, -1) if atom.op in BRANCHES else (0, 1):
-                yield from _solved(term.form, turn + step)
-    for atom in atoms:
-        if atom.op in (DIV, MOD) and has_indices(atom.args[1]):
-            with where_defined():  # the first corner may not be stored
-                (first,) = substitute(atom.args[1:], for_indices(domain.starts))
-                yield from _solved(atom.args[0], simplify_one(scope, first - 1))
-    for source, places in DigitMap.within([expr], scope).cuts().items():
-        least, most = scope.bounds(source)
-        if least is None or most is None:
-            continue
-        for place in places:
-            for wrap in (floordiv(scope, most + 1, place), floordiv(scope, least, place) + 1):
-                yield from _solved(source, wrap * place - 1)
-    if not domain.where:  # a condition has its own
-        yield from ((k, domain.starts[k] + 1) for k in positions(uses(expr)))
-
-
-def _solved(expr: Expr, wanted: Expr) -> Iterator[tuple[int, Expr]]:
-    """An index, and a value for it at which `expr` may be `wanted`."""
-    for atom, stride in linear(expr)[0].items():
-        own = wanted - (expr - atom.form)
-        if stride == 1 and atom.op == INDEX:
-            yield atom.position, own
-        elif stride == 1 and atom.op in (DIV, MOD):
-            yield from _solved(atom.args[0], own * atom.args[1] if atom.op == DIV else own)
-
-
 # Bounds that need not be reached
 
 
@@ -500,7 +421,7 @@ class Bounder:
         self.domain = domain
         self.scope = domain.scope()
         self._ends: dict[Expr, Bounds] = {}
-        self.peak_of = functools.cache(functools.partial(_Peak, domain))
+        self.peak_of = functools.cache(functools.partial(_Peak, domain, scope=self.scope))
         self._conditioned = uses_of_all(exprs_of(domain.where)) & ~USES_SIZES
 
     def ends(self, expr: Expr) -> Bounds:
@@ -536,8 +457,16 @@ class Bounder:
         keeps_conditions = sum(bool(uses(part) & self._conditioned) for part in parts) <= 1
         if keeps_conditions and not all(map(is_index, parts)) and (box := self.box_of(parts)):
             return Bounder(box).ends(inner)
-        negated = self.peak_of(-expr).bound()
-        return None if negated is None else -negated, self.peak_of(expr).bound()
+        negated = self._most(-expr)
+        return None if negated is None else -negated, self._most(expr)
+
+    def _most(self, expr: Expr) -> Expr | None:
+        if (guess := self.peak_of(expr).closest_bound()) is not None:
+            return guess
+        (inner,), parts = by_parts([expr], digit_choices([expr])[-1])
+        if not all(map(is_index, parts)) and (box := self.box_of(parts)):
+            return Bounder(box).ends(inner)[1]
+        return self.scope.bound(expr, 1)
 
 
 def _sum_within(parts: Iterable[Bounds], factor: Expr, base: Expr) -> Bounds:

@@ -40,9 +40,9 @@ from indexalg.expr.printing import expr_text, point_text
 from indexalg.expr.tables import TableOperator, declared_in, end_of
 from indexalg.inversion.derivation import derive
 from indexalg.iterators.digit_map import DigitMap
+from indexalg.iterators.extreme_points import where_greatest
 from indexalg.iterators.extremes import Bounder, Maximum, maximize, sampled_greatest, without_caps
 from indexalg.iterators.shape_rule import ShapeRule, interval_spans
-from indexalg.iterators.static_extremes import where_greatest
 from indexalg.limits import MAX_CORNERS, MAX_QUICKLY_SAMPLED_SIZES
 
 _EMPTY_EXTENT = "an extent of 0"  # no caller's size can have this name

@@ -469,3 +469,30 @@ def test_a_gray_code_is_seen_to_be_undone_within_a_division(monkeypatch):
 
     split = ia.IndexMap.parse("i -> i // 3, i % 3")
     assert ia.IndexMap.from_func(there_and_back).is_equivalent_to(split, [2**30])
+
+
+@pytest.mark.slow
+def test_a_ragged_step_is_bounded_by_the_digits_that_it_takes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    row, rows = "(i // 5 + 2)", "((n + 4) // 5 + 2)"
+    outputs = f"{row} // 4 * 20 + i % 5 * min(4, {rows} - {row} // 4 * 4) + {row} % 4"
+    text = oracle.map_text(1, [outputs])
+    oracle.check_layout(text, ["n"], SIZES, transformed_shape=[f"5*{rows}"])
+
+
+def test_cases_that_only_listing_tells_apart():
+    text = "lambda i: [5*i % 65536 if i < 30000 else 5*(i + 7) % 65536]"
+    inverse, forward = ia.Layout(text, [65000]).inverse, eval(text)
+    assert len(str(inverse)) < 200
+    assert all(inverse(*forward(i)) == (i,) for i in (0, 29999, 30000, 64999))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", ["5", "g"])
+def test_the_halves_of_ragged_shards_have_a_short_shape(shard):
+    text = f"lambda i: [i % {shard} // ((min({shard}, n - i // {shard} * {shard}) + 1) // 2)]"
+    (extent,) = ia.Layout(text, ["n"], transformed_shape="tight").transformed_shape
+    assert oracle.division_count(extent) == 0
+    for sizes in SIZES:
+        (most,) = max(oracle.image(text, ["n"], sizes).values())
+        assert oracle.value(extent, **sizes) == most + 1
