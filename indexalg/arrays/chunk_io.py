@@ -11,6 +11,7 @@ import functools
 import inspect
 import math
 import numbers
+import operator
 import sys
 import uuid
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.arrays.library import check_is_open
 from indexalg.arrays.overlap import mapped_files, may_overlap, scratch
 from indexalg.arrays.views import ZARR, library_of
 from indexalg.errors import IndexAlgError
@@ -29,9 +31,9 @@ FETCHED_BYTES = 1 << 26  # of the chunks that are fetched from other processes a
 
 # Where a task, a node of data or a partial function keeps what it was given.
 _HOLDERS = "value", "args", "kwargs", "func", "keywords"
-# The functions of these modules read nothing but their arguments.
-_PURE_MODULES = "_operator", "dask._task_spec", "dask.array.chunk", "dask.array.core"
-_PURE_CALLABLES = dict, list, set, tuple, np.transpose
+# These read nothing but their arguments. Unlike arithmetic, they give the dtype that Dask was told.
+_PURE_MODULES = "dask._task_spec", "dask.array.chunk", "dask.array.core"
+_PURE_CALLABLES = dict, list, set, tuple, np.transpose, operator.getitem
 _INERT = type(None), numbers.Number, str, slice, np.generic, np.dtype
 
 
@@ -92,7 +94,8 @@ def write_lazy(result: Any, source: Any, out: Any, may_fail: bool) -> None:
     """
     import dask
 
-    leaves, target = list(_leaves(list(source.dask.values()))), Handle(out)
+    leaves = {id(leaf): leaf for leaf in _leaves(list(source.dask.values()))}.values()
+    target = Handle(out)
     is_apart = all(_is_apart(leaf, target.array) for leaf in leaves)
     scheduler = dask.base.get_scheduler(collections=[result])
     in_process = dask.threaded.get, dask.local.get_sync
@@ -144,15 +147,13 @@ def _is_apart(leaf: Any, out: Any) -> bool:
     """Whether a leaf of a graph is shown not to read `out`, and to give the chunks it claims."""
     leaf = leaf.array if isinstance(leaf, Handle) else leaf
     if _is_zarr(leaf) and _is_zarr(out):
-        places = _place_of(leaf), _place_of(out)
-        return None not in places and places[0] != places[1]
+        first, second = _places_of(leaf), _places_of(out)
+        return bool(first and second) and first.isdisjoint(second)
     if _is_zarr(leaf):
         return not _holds_file(leaf, out)
     if type(leaf) in (np.ndarray, np.memmap):
         return not (_holds_file(out, leaf) if _is_zarr(out) else may_overlap(leaf, out))
-    if isinstance(leaf, np.ufunc):  # `frompyfunc` makes one of any function
-        return getattr(np, leaf.__name__, None) is leaf
-    if inspect.isfunction(leaf) or inspect.isbuiltin(leaf):
+    if inspect.isfunction(leaf):
         return leaf.__module__ in _PURE_MODULES
     return isinstance(leaf, _INERT) or any(leaf is each for each in _PURE_CALLABLES)
 
@@ -180,6 +181,7 @@ def _is_shared(array: Any) -> bool:
 def _reopened(array: Any) -> Any:
     """By an absolute path, and so that no write deletes from a store that cannot."""
     zarr, store = sys.modules["zarr"], array.store
+    check_is_open(store)
     mode = "r" if array.read_only else "r+"
     if type(store).__name__ == "LocalStore" and not store.root.is_absolute():
         return zarr.open_array(store.root.absolute(), path=array.path, mode=mode)
@@ -213,17 +215,16 @@ def _holds_file(stored: Any, array: Any) -> bool:
     return any(file.resolve().is_relative_to(folder.resolve()) for file in files)
 
 
-def _place_of(array: Any) -> object:
-    """The same for a zarr array, by whatever path it was opened. `None` where that is not known."""
+def _places_of(array: Any) -> set[object]:
+    """Where a zarr array lies, by whatever path it was opened. Empty where that is not known."""
     store = _store_of(array)
-    if (folder := _folder_of(array)) is not None:
-        # A copy that is made of links shares this file too.
-        headers = [each for each in (folder / "zarr.json", folder / ".zarray") if each.exists()]
-        return (headers[0].stat().st_dev, headers[0].stat().st_ino) if headers else None
+    if (folder := _folder_of(array)) is not None:  # a copy that is made of links shares its files
+        files = [each.stat() for each in folder.glob("*") if each.exists()]
+        return {(file.st_dev, file.st_ino) for file in files}
     kind = type(store).__name__
     if kind == "FsspecStore":  # a cache or an overlay stands for some other file system
         is_direct = not any(hasattr(store.fs, name) for name in ("sync_fs", "fs", "fss"))
-        return (store.fs.protocol, PurePosixPath(store.path, array.path)) if is_direct else None
+        return {(store.fs.protocol, PurePosixPath(store.path, array.path))} if is_direct else set()
     if kind == "ZipStore":
-        return Path(store.path).resolve(), array.path
-    return (str(store), array.path) if kind in ("MemoryStore", "ObjectStore") else None
+        return {(Path(store.path).resolve(), array.path)}
+    return {(str(store), array.path)} if kind in ("MemoryStore", "ObjectStore") else set()

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from indexalg.adopting import as_array
 from indexalg.errors import IndexAlgError
 from indexalg.extras import missing_extra
-from indexalg.masks import unmasked
 
 # ml_dtypes keeps the bare bits of such a value in a byte.
 CODED = re.compile(r"u?int([1-7])|float([46])_e\dm\dfn")
@@ -34,7 +34,7 @@ class Library:
 
     def shared(self, array: Any) -> Any:
         """The array in its plainest type, over the same memory."""
-        return np.asarray(unmasked(array))
+        return as_array(array)
 
     def shape(self, array: Any) -> tuple[int, ...]:
         return tuple(map(int, array.shape))
@@ -233,13 +233,21 @@ class ZarrLibrary(DaskLibrary):
     name = "zarr"
 
     def shared(self, array: Any) -> Any:
+        check_is_open(array.store)
         return np.asarray(array)
 
     def check_out(self, array: Any) -> None:
+        check_is_open(array.store)
         if not hasattr(array, "shards"):
             raise missing_extra("a zarr array as out", "zarr 3 or later", "dask")
         if array.read_only:
             raise IndexAlgError("out is read-only; open it with mode='r+'")
+
+
+def check_is_open(store: Any) -> None:
+    """zarr opens a closed zip file again in its first mode, which empties one that was written."""
+    if getattr(store, "_zmode", None) == "w" and not getattr(store, "_is_open", True):
+        raise IndexAlgError("the zip store is closed; open it again with mode='r' or 'a'")
 
 
 def dtype_name(array: Any) -> str:

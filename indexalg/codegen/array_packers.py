@@ -69,6 +69,7 @@ class _Library(NamedTuple):
     dense: str  # copies only an array whose order is not row-major
     nonzero: str
     integers: str  # the types of a size that is taken as it is
+    is_masked: str
     is_inexact: str  # whether the array holds anything but plain integers
     changes_pad: str  # whether the array's dtype would wrap `$pad_value`, cut it or overflow
 
@@ -89,10 +90,13 @@ _NUMPY = _Library(
     dense="$xp.ascontiguousarray($array)",
     nonzero="nonzero()",
     integers="$int",
+    is_masked="$xp.ma.is_masked($array)",
     is_inexact='$array.dtype.kind not in "biu"',
     changes_pad="$xp.asarray($pad_value).astype($array.dtype) != $pad_value"
-    ' if $array.dtype.kind in "biu" else $array.dtype.char in "ef"'
-    " and $xp.finfo($array.dtype).max < $xp.fabs($pad_value * 1.0) < $xp.inf",
+    ' if $array.dtype.kind in "biuSU" else $array.dtype.char in "ef"'
+    " and $xp.finfo($array.dtype).max < $xp.fabs($pad_value * 1.0) < $xp.inf"
+    " or $array.dtype.isbuiltin == 2"  # as of ml_dtypes, which `finfo` does not know
+    " and $xp.isfinite($pad_value) > $xp.isfinite($xp.asarray($pad_value).astype($array.dtype))",
 )
 _TORCH = _Library(
     module="torch",
@@ -110,6 +114,7 @@ _TORCH = _Library(
     dense="$array.contiguous()",
     nonzero="nonzero(as_tuple=True)",
     integers="($int, $xp.SymInt)",
+    is_masked="",
     is_inexact="$array.is_floating_point() or $array.is_complex()",
     changes_pad="$pad_value and not ($array.is_floating_point() or $array.is_complex())"
     " and $xp.as_tensor($pad_value).to($array.dtype).item() != $pad_value",
@@ -329,6 +334,9 @@ class _Function:
     def _check_arguments(self) -> set[str]:
         """Gives the sizes that may be left out."""
         copy, module = self._copy, self._module
+        if self._library.is_masked:
+            message = f'"{self._array} would lose its mask"'
+            self._refuse_if(module.filled(self._library.is_masked), message)
         self._assign(self._library.adopt)
         sizes = [module.variables[size_atom(n)] for n in copy.free if n not in module.declared]
         if sizes:  # numpy's integers wrap around, and a kernel takes neither those nor tensors

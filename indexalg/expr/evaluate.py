@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from indexalg.adopting import unmasked
 from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
 from indexalg.expr.intervals import Interval
-from indexalg.expr.operators import BRANCHES, INDEX, SIZE
-from indexalg.masks import unmasked
+from indexalg.expr.operators import BRANCHES, INDEX, SIZE, is_exact_array
 
 # How many elements numpy takes through one operation in a unit of the budget.
 _FIXED_WIDTH_PER_UNIT, _EXACT_PER_UNIT = 300, 10
@@ -92,7 +92,8 @@ def on_each_side(
     """A branch on arrays, where each side is called on only the elements that take it."""
     if np.all(test) or not np.any(test):
         return (then if np.all(test) else otherwise)(*arguments)
-    test, *arrays = np.broadcast_arrays(test, *arguments)
+    dtype = object if any(map(is_exact_array, arguments)) else None
+    test, *arrays = np.broadcast_arrays(test, *[np.asarray(each, dtype) for each in arguments])
     first = np.asarray(then(*[array[test] for array in arrays]))
     second = np.asarray(otherwise(*[array[~test] for array in arrays]))
     is_exact = all(each.dtype.kind == "i" for each in (first, second, *arrays))

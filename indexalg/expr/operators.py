@@ -88,7 +88,13 @@ class Operator(Kind):
         """Python's integers stay exact: numpy would cut them down to 64 bits."""
         if all(isinstance(operand, int) for operand in operands):
             return self.on_integers(*operands)
-        return self.on_arrays(*operands)
+        result = self.on_arrays(*operands)
+        return np.asarray(result, object) if any(map(is_exact_array, operands)) else result
+
+
+def is_exact_array(value: Any) -> bool:
+    """An array of Python's integers. So must be all that is computed from it, or that may wrap."""
+    return isinstance(value, np.ndarray) and value.dtype == object
 
 
 def _nonzero(divisor: Any) -> Any:
@@ -126,7 +132,7 @@ def _square_roots(values: Any) -> Any:
     if values.dtype == object:
         return np.vectorize(math.isqrt, otypes=[object])(values)
     # A float holds 53 bits, so the root of a large number may come out one too high.
-    roots = np.sqrt(values, dtype=np.float64).astype(values.dtype)
+    roots = np.minimum(np.sqrt(values, dtype=np.float64), 2**32 - 1).astype(values.dtype)
     return roots - (roots * roots > values)
 
 

@@ -21,7 +21,7 @@ from indexalg.expr.form import Expr, size_names
 from indexalg.expr.from_sympy import Multiply, SympyReader
 from indexalg.expr.from_text import TextReader, is_claim, limited
 from indexalg.expr.from_tvm import TvmReader, adopt_variable, is_tvm_claim, tvm_kind
-from indexalg.expr.symbols import Symbols, Sympy, adopt, adopt_all, name_of, symbol_for
+from indexalg.expr.symbols import Symbols, Sympy, adopt, adopt_all, name_of
 from indexalg.expr.tables import Table
 from indexalg.expr.to_sympy import SympyBuilder
 
@@ -300,15 +300,13 @@ class Range:
         ends = substitute([self._start, self._stop], for_sizes(reader.bindings(sizes)))
         return Range(*reader.results(ends))
 
-    def _key(self) -> tuple[object, ...]:
-        names = size_names([self._start, self._stop])
-        return self._start, self._stop, *[symbol_for(name, self._symbols) for name in names]
-
     def __eq__(self, other: object) -> bool:
-        return self._key() == other._key() if isinstance(other, Range) else NotImplemented
+        if not isinstance(other, Range):
+            return NotImplemented
+        return (self.start, self.stop) == (other.start, other.stop)
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash((self._start, self._stop))
 
     def __repr__(self) -> str:
         return f"Range({self.start}, {self.stop})"

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from indexalg.adopting import unmasked
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import substitute
 from indexalg.expr.form import Expr, atoms_of, needs_check, node, size_atom, size_names
@@ -25,7 +26,6 @@ from indexalg.expr.operators import GROUP, Kind, Operator
 from indexalg.expr.spelling import Helper, enclosing
 from indexalg.lazy import lazy
 from indexalg.limits import MAX_TABLE_AXES, MAX_TABLE_ENTRIES
-from indexalg.masks import unmasked
 
 _SHOWN_WHOLE = 16  # entries; a message shows only the first few of a longer table
 _SHOWN_FIRST = 4

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
+from indexalg.adopting import as_array, unmasked
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, branch, ceiling_division
 from indexalg.expr.branches import where_true
@@ -21,12 +22,11 @@ from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operands import Items, Traced, Tracer, read_operand
 from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
 from indexalg.expr.printing import claim_text, table_text
-from indexalg.expr.reader import ExprLike, NamedTable, Reader
+from indexalg.expr.reader import ExprLike, NamedTable, Reader, is_iterable
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
 from indexalg.expr.traced_sizes import is_tracing, may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
-from indexalg.masks import unmasked
 
 _Read: TypeAlias = Callable[[Any, Tracer], Items]
 
@@ -241,9 +241,11 @@ def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any
 
 
 def _by_numpy(function: Callable[..., Any], values: list[Any]) -> Any:
-    values = unmasked(values)
     try:
+        values = unmasked(values)
         return function(*values)
+    except IndexAlgError:
+        raise
     except (OverflowError, TypeError, ValueError) as error:
         raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
 
@@ -314,7 +316,13 @@ def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
     >>> ceildiv(50, 32), ceildiv("n", 4)
     (2, (n + 3)//4)
     """
-    return _fold(ceiling_division, lambda a, b: -(-a // b), [numerator, divisor])
+    return _fold(ceiling_division, _ceiling_of_floats, [numerator, divisor])
+
+
+def _ceiling_of_floats(numerator: Any, divisor: Any) -> Any:
+    if not np.all(divisor):
+        raise IndexAlgError("a divisor is zero")
+    return numerator // divisor + (numerator % divisor != 0)  # to negate an unsigned one would wrap
 
 
 def _applied(op: Operator, values: list[Any], symbols: Mapping[str, Sympy]) -> Any:
@@ -384,6 +392,7 @@ def _where_on_arrays(condition: Any, sides: list[Any]) -> Any:
         isinstance(each, str) or getattr(each, "free_symbols", ()) for each in (condition, *sides)
     ):
         raise IndexAlgError("beside an array, where takes numbers and arrays, and no formula")
+    sides = [_by_numpy(as_array, [side]) if is_iterable(side) else side for side in sides]
     types = [side.dtype.type if isinstance(side, np.ndarray) else type(side) for side in sides]
     if not all(each is int or issubclass(each, np.integer) for each in types):
         return _by_numpy(np.where, [condition, *sides])

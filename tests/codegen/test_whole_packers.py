@@ -383,3 +383,14 @@ def test_sizes_and_indices_may_have_the_names_that_the_code_uses(language, tmp_p
 def test_bad_arguments_are_refused(language, arguments, message):
     with pytest.raises(ia.IndexAlgError, match=message):
         ia.emit(TILES.layout(), language, **arguments)
+
+
+def test_a_packer_in_numpy_loses_no_mask_and_no_pad_value():
+    import ml_dtypes
+
+    exec(ia.emit(ia.Layout("i -> i + 1", [2]), "numpy", "f", functions=["pack"]), code := {})
+    bytes_ = np.array([1, 2], ml_dtypes.float8_e4m3fn)
+    assert code["f_pack"](bytes_, 8).tolist() == [8, 1, 2]
+    for arguments in ([np.ma.array([1, 2], mask=[1, 0])], [bytes_, 1000], [["a", "b"], "xyz"]):
+        with pytest.raises(ValueError, match=r"mask|cannot hold"):
+            code["f_pack"](*arguments)

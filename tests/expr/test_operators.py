@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 import pickle
+import random
 import subprocess
 
 import numpy as np
@@ -205,3 +206,49 @@ def test_where_keeps_the_value_of_each_side(then, otherwise, dtype):
 def test_where_takes_no_formula_beside_an_array(condition):
     with pytest.raises(ia.IndexAlgError, match="no formula"):
         ia.where(condition, np.arange(3), 0)
+
+
+def long_expression(rng, depth):
+    """Text whose parts are often constants, or beyond 64 bits."""
+    if not depth:
+        return rng.choice(["i", "j", "2", "3", str(2**31), str(2**62), str(2**64 + 1)])
+    a, b, c = (long_expression(rng, rng.randrange(depth)) for _ in range(3))
+    return rng.choice(
+        [
+            *[f"({a} {op} {b})" for op in "+-**^|&"],
+            *[f"({a} {op} ({b} ^ i) if {b} ^ i else {c})" for op in ("//", "%")],
+            f"({a} if i % 2 else {b})",
+            f"({a} if j < {c} else {b})",
+            f"min({a}, {b})",
+            f"isqrt(abs({a}))",
+            f"(5, 2**62, 7)[{a} % 3]",
+            f"bisect((0, 3, 2**62), {a})",
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arrays_give_what_python_does_past_64_bits(seed):
+    rng = random.Random(seed)
+    for _ in range(60):
+        text = f"lambda i, j: [{long_expression(rng, 4)} * {rng.choice([1, 2**62])}]"
+        function = eval(text, {"isqrt": math.isqrt, "bisect": bisect.bisect})
+        rows = np.array([0, 1, 2, 2**32 + 1])
+        for column in (2**32, np.int64(3), np.array([0, 5, 2**40, 1])):
+            (got,) = ia.IndexMap(text)(rows, column)
+            points = zip(rows.tolist(), np.broadcast_to(column, 4).tolist())
+            assert got.tolist() == [function(*point)[0] for point in points], text
+
+
+def test_a_branch_between_constants_is_not_proved_by_wrapping():
+    assert ia.prove("(2 if i % 2 else 3) * 2**62 < 2**63", {"i": 4}) is False
+
+
+def test_operators_on_arrays_keep_to_the_values():
+    assert ia.ceildiv(np.array([1, 255], "uint8"), np.array([2.0, 2.0])).tolist() == [1, 128]
+    large = np.array([2**63 + 1, 2], "uint64")
+    assert ia.where(np.array([True, False]), large, [3, -1]).tolist() == [2**63 + 1, -1]
+    root = sympy.lambdify(n := sympy.Symbol("n"), ia.isqrt(n))
+    assert root(np.array([2**64 - 1], "uint64")).tolist() == [2**32 - 1]
+    with pytest.raises(ia.IndexAlgError, match="zero"):
+        ia.ceildiv(np.array([1.0]), 0)

@@ -96,6 +96,10 @@ def in_a_container_of_sympy(n):
     return lambda i: [i + 1 if shape == (3, 2) else i, 1 if n in small else 0, int(shape != small)]
 
 
+def in_a_range(n):
+    return lambda i: [i + 1 if ia.Range(0, n) == ia.Range(0, 3) else i]
+
+
 def in_a_cached_helper(n):
     offset = functools.cache(lambda size: 1 if size == 3 else 0)
     return lambda i: [i + offset(n)]
@@ -131,6 +135,7 @@ def assert_follows(make):
         in_a_generator,
         beside_a_call_of_sympy,
         in_a_container_of_sympy,
+        in_a_range,
     ],
 )
 def test_a_test_of_a_size_is_followed(make):

@@ -246,3 +246,11 @@ def test_a_mask_is_refused_at_any_depth():
     with pytest.raises(ia.IndexAlgError, match="would lose its mask"):
         ia.Layout("i -> i", ["n"]).pack(Variable())
     assert layout.pack([row.data, (np.int8(3), np.array(4))]).tolist() == [[1, 3], [2, 4]]
+
+
+def test_a_list_is_not_rounded():
+    flip = ia.Layout("i -> 1 - i", [2])
+    assert flip.pack([2**60, 0.5]).tolist() == [0.5, 2**60]
+    for values in ([2**63 + 1, 1], [np.uint64(2**53 + 1), np.int64(1)]):
+        with pytest.raises(ia.IndexAlgError, match="round"):
+            flip.pack(values)

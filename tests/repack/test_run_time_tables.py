@@ -224,3 +224,15 @@ def test_a_table_that_may_repeat_is_written_only_where_it_does_not():
     assert layout.bind(route=[2, 2]).gather([5, 6, 7, 8]).tolist() == [7, 7]
     with pytest.raises(ia.NotInjectiveError):
         layout.bind(route=[2, 2]).pack([5, 6])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_tensor_and_a_numpy_array_may_be_the_two_sides(dtype):
+    import torch
+
+    order = ia.table("order", shape=["n"], below="n", distinct=True)
+    layout = ia.Layout(lambda i: [order[i] + 1], ["n"]).bind(order=[2, 0, 1])
+    logical, packed = np.array([49, 50, 55], dtype), np.array([7, 50, 55, 49], dtype)
+    for given, made in ((torch.tensor, np.array), (np.array, torch.tensor)):
+        assert layout.pack(given(logical), 7, out=made(0 * packed)).tolist() == packed.tolist()
+        assert layout.unpack(given(packed), out=made(0 * logical)).tolist() == logical.tolist()

@@ -74,8 +74,35 @@ def test_a_numpy_out_may_be_read_by_the_source(one_task_at_a_time):
 def test_a_source_that_is_shown_to_be_apart_is_not_staged(tmp_path, monkeypatch):
     monkeypatch.delattr(chunk_io, "scratch")
     source = stored(tmp_path / "x", X)
-    for each in (source, da.from_zarr(source).rechunk(11) + 0, da.from_array(X, 8)):
+    for each in (source, da.from_zarr(source).rechunk(11)[:, :], da.from_array(X, 8)):
         assert_same(TURNED.pack(each, out=stored({}))[...], X.T)
+
+
+def test_a_source_may_share_only_its_chunks_with_out(tmp_path, one_task_at_a_time):
+    out = stored(tmp_path / "a", X)
+    (tmp_path / "b").mkdir()
+    shutil.copy(tmp_path / "a/zarr.json", tmp_path / "b")
+    (tmp_path / "b/c").symlink_to(tmp_path / "a/c")
+    assert_same(TURNED.pack(zarr.open_array(tmp_path / "b"), out=out)[...], X.T)
+
+
+def test_a_chunk_of_another_dtype_is_refused_before_any_write(one_task_at_a_time):
+    top, bottom = (da.from_array(half, 8) for half in np.split(X, 2))
+    halves, out = [top.map_blocks(np.sqrt, dtype="i4"), bottom], np.zeros_like(X)
+    for order in (halves, halves[::-1]):
+        with pytest.raises(ia.IndexAlgError, match="dtype"):
+            TURNED.pack(da.concatenate(order), out=out)
+        assert not out.any()
+
+
+@pytest.mark.parametrize("engine", ["auto", "numpy"])
+def test_a_zip_file_that_was_closed_is_not_emptied(engine, tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        source = stored(store, X, name="x")
+    before = (tmp_path / "a.zip").read_bytes()
+    with pytest.raises(ia.IndexAlgError, match="closed"):
+        TURNED.pack(source, engine=engine)
+    assert (tmp_path / "a.zip").read_bytes() == before
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

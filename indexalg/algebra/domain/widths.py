@@ -130,7 +130,7 @@ class Headroom(_Prover):
         if _quickly(self.sum_is_within, expr, 2**63 - 1):
             return 0
         terms = [monomial(factors, k) for k, factors in _terms(expr)]
-        share = 2**62 // len(terms)
+        share = 2**62 // max(len(terms), 1)
         doubtful: Expr = 0
         for term in terms:
             is_proved = _quickly(self.is_within, self._ceiling(term), share) or (

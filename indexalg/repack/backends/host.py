@@ -159,6 +159,8 @@ class HostRows(Host):
             if pad is not None:
                 target[...] = pad
             return
+        if source.dtype != target.dtype:  # a tensor comes as raw bytes, which numpy would parse
+            source = source.view(target.dtype)
         is_read = call.reading.open_indexing is not None
         indexing = (call.reading if is_read else call.writing).indexing
         packed, logical = (source, target) if is_read else (target, source)

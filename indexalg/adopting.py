@@ -1,4 +1,4 @@
-"""Refuse a masked array, whose mask `numpy.asarray` drops without a word."""
+"""Refuse what `numpy.asarray` would lose without a word: a mask, or the digits of an integer."""
 
 from __future__ import annotations
 
@@ -8,6 +8,16 @@ from typing import Any
 import numpy as np
 
 from indexalg.errors import IndexAlgError
+
+
+def as_array(value: Any) -> Any:
+    array = np.asarray(value := unmasked(value))
+    is_rounded = array.dtype.kind in "fc" and isinstance(value, list | tuple | deque)
+    if is_rounded and (large := np.abs(array) >= 2**53).any():
+        for given, held in zip(np.asarray(value, object)[large], array[large].tolist()):
+            if isinstance(given, int | np.integer) and int(given) != held:
+                raise IndexAlgError(f"numpy would round {given} in this list; pass an array")
+    return array
 
 
 def unmasked(value: Any) -> Any:
