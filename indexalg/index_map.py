@@ -274,7 +274,7 @@ class IndexMap:
         with Refusals(self._formula, given=ranges) as refusals:
             analysis = self._read(refusals, assume)
             cells = analysis.spanned_cells(with_offsets=False)
-            result = analysis.inverse_from(analysis.derive(cells), cells)
+            result = analysis.inverse_on(cells)
             inverse, padding = as_results(result, analysis.symbols)
             if padding is sympy.false:
                 return inverse
@@ -319,8 +319,7 @@ class IndexMap:
         with Refusals(self._formula, given=ranges) as refusals:
             analysis = self._read(refusals, assume)
             cells = analysis.spanned_cells(with_offsets=True)
-            inverse = analysis.inverse_from(analysis.derive(cells), cells)
-            return as_results(inverse, analysis.symbols)
+            return as_results(analysis.inverse_on(cells), analysis.symbols)
 
     def right_inverse(self, shape: Sequence[Any], *, assume: Any = ()) -> tuple[IndexMap, Sympy]:
         """Pick one index for each cell that is reached, also if the map is not injective.

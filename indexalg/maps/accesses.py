@@ -26,7 +26,7 @@ from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.prove.search import is_shown
+from indexalg.algebra.prove.search import implies
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.polynomials import exact_quotient
 from indexalg.algebra.simplify.rewriting import readable
@@ -82,7 +82,7 @@ def _may_hold(domain: Domain, on_sizes: Claim) -> bool:
 def _either(known: Scope, test: Claim, then: Expr, otherwise: Expr) -> Expr:
     """A branch, unless one side is shown to be right on the other side too."""
     for side, elsewhere in ((then, test.negated()), (otherwise, test)):
-        if is_shown(known, disjunction([elsewhere.negated(), Comparison(then - otherwise, "==")])):
+        if implies(known, elsewhere, Comparison(then - otherwise, "==")):
             return side
     return branch(test, then, otherwise)
 

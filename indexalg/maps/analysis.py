@@ -18,6 +18,7 @@ from indexalg.algebra.prove.promises import with_lookups, with_peeks
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import minimum
 from indexalg.algebra.simplify.rewriting import fold_remainders, readable, simplify_sizes
+from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError, NotInjectiveError, UndecidedError
 from indexalg.expr.arithmetic import (
     for_indices,
@@ -238,13 +239,18 @@ class Analysis:
                 outputs = substitute(formula.outputs, values)
                 formula = formula.with_outputs(outputs, formula.separators, self.symbols)
                 return Inverse(formula, substituted_claim(padding, values))
-        return self.inverse_from(self.derivation, self.cells)
+        return self.inverse_on()
 
-    def inverse_from(self, derivation: Derivation, cells: Domain) -> Inverse:
-        formula, solution = self.formula, derivation.solution
-        if formula.supplied is not None and derivation.collision is None:
-            return self._verified(formula.supplied, solution, cells)
-        return self._derived(derivation)
+    def inverse_on(self, cells: Domain | None = None) -> Inverse:
+        """`cells` replace its own."""
+        if (supplied := self.formula.supplied) is None:
+            return self._derived(self.derive(cells) if cells else self.derivation)
+        derivation = Derivation()
+        with attempt(1 / 2):  # the rest of the work is for the inverse that the caller knows
+            derivation = self.derive(cells) if cells else self.derivation
+        if derivation.collision is not None:
+            raise not_injective(derivation.collision)
+        return self._verified(supplied, derivation.solution, cells or self.cells)
 
     def _derived(self, derivation: Derivation) -> Inverse:
         formula, solution = self.formula, derivation.solution

@@ -14,10 +14,8 @@ from indexalg.algebra.domain.domain import from_zero
 from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors, sizes_outside_shifts
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.scope import Scope
-from indexalg.algebra.prove.smt import z3_hint
 from indexalg.algebra.simplify.rewriting import simplify_one
-from indexalg.budget import OutOfBudgetError
-from indexalg.errors import IndexAlgError, UndecidedError, quoted
+from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
@@ -152,14 +150,8 @@ def _check_holds(analysis: Analysis, axis: int, extent: Expr) -> None:
     given = f"axis {axis} of transformed_shape is {expr_text(extent)}"
     way_out = "; relate the sizes with assume=" if analysis.domain.sizes else ""
     outside = disjunction([Comparison(-1 - output), Comparison(output - extent)])
-    try:
-        witness = find_witness(analysis.domain, outside)
-    except OutOfBudgetError:
-        raise
-    except UndecidedError:
-        raise UndecidedError(
-            f"{given}, which was not shown to hold the map{way_out}{z3_hint()}"
-        ) from None
+    doubt = f"{given}, which was not shown to hold the map{way_out}"
+    witness = find_witness(analysis.domain, outside, doubt)
     if witness is not None:
         (value,) = evaluate([output], *witness)
         need = (

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import indexalg as ia
+from indexalg.budget import spend
 from indexalg.layout import analysis_of
+from indexalg.limits import MAX_WORK
 from indexalg.testing import layouts
 from tests import oracle
 from tests.trees import BINDINGS
@@ -229,3 +231,10 @@ def test_an_index_and_a_size_of_one_name_are_kept_apart():
     assert oracle.check_inverse("lambda j, n: [n // 2, n % 2, j]", ["n", 5], BINDINGS)
     inverse = parse("n -> n + 1").inverse(["n"])
     assert [inverse.map_indices([y]) for y in (1, 2)] == [(0,), (1,)]
+
+
+def test_a_supplied_inverse_serves_where_deriving_uses_up_the_budget(monkeypatch):
+    monkeypatch.setattr("indexalg.maps.analysis.derive", lambda *_: spend(MAX_WORK))
+    cubes = ia.IndexMap.from_func(lambda i: [i**3 % 11], inverse_index_map=lambda y: [y**7 % 11])
+    inverse = ia.Layout(cubes, [11]).inverse
+    assert [inverse(i**3 % 11) for i in range(11)] == [(i,) for i in range(11)]

@@ -12,9 +12,9 @@ from indexalg.algebra.prove.linear_systems import value_at
 from indexalg.algebra.prove.promises import drawn, example
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.search import CaseSearch, is_shown
-from indexalg.algebra.simplify.knowledge import Bounds
+from indexalg.algebra.simplify.knowledge import Bounds, within
 from indexalg.algebra.simplify.rewriting import simplify_one
-from indexalg.budget import OutOfBudgetError
+from indexalg.budget import where_defined
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_indices, substitute
 from indexalg.expr.branches import undefined_where
@@ -148,13 +148,7 @@ class Sizes:
 
     def assumptions(self) -> Condition:
         """All that is assumed, the limits included."""
-        claims: Condition = []
-        for atom, (least, most) in self.limits.items():
-            if least is not None:
-                claims.append(Comparison(atom.form - least))
-            if most is not None:
-                claims.append(Comparison(most - atom.form))
-        return list(dict.fromkeys([*claims, *self.condition, *self.nonempty]))
+        return list(dict.fromkeys([*within(self.limits), *self.condition, *self.nonempty]))
 
     def texts(self) -> tuple[str, ...]:
         return tuple(map(claim_text, self.assumptions()))
@@ -384,13 +378,10 @@ class _Defaults:
         def vanishes(expr: Expr, size: Atom, is_extent: bool) -> bool:
             if size.name not in size_names([expr]):
                 return False
-            try:
+            with where_defined():  # a divisor within it may be 0, which has its own say
                 least, most = known.interval(simplify_one(known, substitute([expr], {size: 0})[0]))
-            except OutOfBudgetError:
-                raise
-            except IndexAlgError:
-                return False  # a divisor within it is 0, which has its own say
-            return bool(most <= 0 if is_extent else least == most == 0)
+                return bool(most <= 0 if is_extent else least == most == 0)
+            return False
 
         return [
             size
