@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from typing import Any
 
@@ -9,10 +10,13 @@ import numpy as np
 
 from indexalg.errors import IndexAlgError
 
+_NESTS = list, tuple, deque
+_MOST_AXES = 64
+
 
 def as_array(value: Any) -> Any:
     array = np.asarray(value := unmasked(value))
-    is_rounded = array.dtype.kind in "fc" and isinstance(value, list | tuple | deque)
+    is_rounded = isinstance(value, _NESTS) and array.dtype in (np.float64, np.complex128)
     if is_rounded and (large := np.abs(array) >= 2**53).any():
         for given, held in zip(np.asarray(value, object)[large], array[large].tolist()):
             if isinstance(given, int | np.integer) and int(given) != held:
@@ -26,11 +30,18 @@ def unmasked(value: Any) -> Any:
         if isinstance(array := np.asanyarray(value), np.ma.MaskedArray):
             raise IndexAlgError("a masked array would lose its mask; pass its .data or .filled()")
         return array if array.ndim else value  # which may be an element of an array of objects
-    if isinstance(value, list | tuple | deque) and any(map(_may_be_masked, set(map(type, value)))):
+    if isinstance(value, _NESTS) and _holds_arrays(value):
         return [unmasked(part) for part in value]
     return value
 
 
-def _may_be_masked(kind: type) -> bool:
-    is_array = hasattr(kind, "__array__") and not issubclass(kind, np.generic)
-    return is_array or issubclass(kind, list | tuple | deque)
+def _holds_arrays(parts: Any) -> bool:
+    """A whole level at a time, as a call for each row would take longer than the copy."""
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, parts))
+        if any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
+            return True
+        if not any(issubclass(kind, _NESTS) for kind in kinds):
+            break
+        parts = list(itertools.chain(*[part for part in parts if isinstance(part, _NESTS)]))
+    return False

@@ -306,7 +306,7 @@ def _preamble(code: str) -> str:
 
 
 def c_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    wanted = [on_machine_integers(each, analysis) for each in wanted]
+    wanted = [on_machine_integers(each, analysis, wraps=False) for each in wanted]
     exprs = [value for each in wanted for value in each.values]
     header = Header(prefix, exprs, analysis.tables, max(each.width for each in wanted))
     functions = [header.function(each, free_names(analysis)) for each in wanted]

@@ -14,10 +14,12 @@ from collections.abc import Sequence
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.widths import (
+    MOST_CEILING,
     Ceilings,
     Headroom,
     is_proved_to_fit,
     larger_terms,
+    operands_in,
     sums_in,
 )
 from indexalg.algebra.prove.scope import Scope
@@ -27,6 +29,7 @@ from indexalg.errors import IndexAlgError
 from indexalg.expr import intervals
 from indexalg.expr.arithmetic import apply, substitute
 from indexalg.expr.bounds import magnitude
+from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Expr,
     atoms_of,
@@ -125,7 +128,7 @@ def ceiling_of(analysis: Analysis, domain: Domain, values: Sequence[Expr], what:
         return 0
     width_of(domain, scope, values, what)  # refuses what the bounds of the sizes let overflow
     with attempt(1, is_extra=True):
-        return Headroom(domain, values, _counts(analysis)).excess(sums_in(values))
+        return _within_reach(Headroom(domain, values, _counts(analysis)).excess(sums_in(values)))
 
 
 def largest_value(routine: Routine) -> Expr:
@@ -139,20 +142,36 @@ def largest_value(routine: Routine) -> Expr:
     return 2**63  # too long to write down
 
 
-def on_machine_integers(routine: Routine, analysis: Analysis) -> Routine:
+def on_machine_integers(routine: Routine, analysis: Analysis, wraps: bool) -> Routine:
+    """Where a language `wraps` around, a sum that is only returned is right if its total fits."""
     domain, scope, values = routine.domain, routine.scope, routine.values
+
+    def at_risk(exprs: Sequence[Expr]) -> list[Expr]:
+        return operands_in(exprs) if wraps and routine.relations is None else sums_in(exprs)
+
     ceiling: Expr = 0
     if not _surely_fit(scope, values):
         with attempt(1, is_extra=True):
             is_forward = routine.suffix == "forward"
             counts = [*_counts(analysis, False), *values] if is_forward else _counts(analysis)
             headroom = Headroom(domain, values, counts)
-            if headroom.excess(sums_in(values)):
+            if headroom.excess(at_risk(values)):
                 values = _widened(headroom, values)
-                ceiling = headroom.excess(_as_products(sums_in(values)))
+                ceiling = _within_reach(headroom.excess(_as_products(at_risk(values))))
     width = width_of(domain, scope, values, f"{routine.suffix} function")
     is_wide = values != routine.values
     return routine._replace(values=values, width=64 if is_wide else width, ceiling=ceiling)
+
+
+def _within_reach(ceiling: Expr) -> Expr:
+    """A check that fails even at the least sizes would make code that never runs."""
+    (least,) = evaluate([ceiling], (), dict.fromkeys(size_names([ceiling]), 1))
+    if least > MOST_CEILING:
+        raise IndexAlgError(
+            "a value may pass 64 bits at any sizes; if it comes from a table of 64-bit entries, "
+            "give that a bound with below=, or a narrower dtype"
+        )
+    return ceiling
 
 
 def _as_products(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -173,9 +192,10 @@ def _widened(headroom: Headroom, values: Sequence[Expr]) -> tuple[Expr, ...]:
         return all(map(headroom.is_small, _as_products(exprs)))
 
     def remainder(number: int, factors: Sequence[Expr], modulus: Expr) -> Expr:
-        first, *others = factors if number == 1 else (number, *factors)
-        if not others:  # such as a seed, which may have all 64 bits
-            return first if has_indices(first) else apply(MOD, first, modulus)
+        factors = factors if number == 1 else (number, *factors)
+        first, *others = sorted(factors, key=is_small)  # only the first may have all 64 bits
+        if not others:
+            return first if has_indices(first) and is_small(first) else apply(MOD, first, modulus)
         if is_small(whole := math.prod(others, start=first)) or not is_small(*others):
             return whole
         for factor in others:

@@ -252,7 +252,7 @@ class TritonModule(Module):
 
 
 def triton_source(analysis: Analysis, prefix: str, wanted: Sequence[Routine]) -> str:
-    wanted = [on_machine_integers(each, analysis) for each in wanted]
+    wanted = [on_machine_integers(each, analysis, wraps=True) for each in wanted]
     exprs = [value for each in wanted for value in each.values]
     module = TritonModule(prefix, exprs, max(each.width for each in wanted))
     functions = [module.function(each, analysis) for each in wanted]

@@ -47,22 +47,16 @@ _DEFERRED = {"EqualOp": "EQ", "NotEqualOp": "NE"}  # what `==` and `!=` give in 
 _TRUNCATING = {"Div": "truncdiv; use floordiv", "Mod": "truncmod; use floormod"}
 
 
-class Symbol(sympy.Symbol):  # type: ignore[misc]
+class Widened(sympy.Symbol):  # type: ignore[misc]
     """A `Var` that the caller cast up to `int64`, as a result holds no casts.
 
-    It passes for the plain symbol. sympy hashes and orders a node by the name of its class.
+    It is not equal to the plain symbol, or sympy's cache would hand out the one for the other.
     """
 
     __slots__ = ()
-    __hash__ = sympy.Symbol.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Symbol):
-            other = plain_symbol(other.name)
-        return bool(plain_symbol(self.name) == other)
 
     def _eval_subs(self, old: Any, new: Any) -> Any:
-        return new if self == old else None
+        return new if old in (self, plain_symbol(self.name)) else None
 
 
 def tvm_kind(value: Any) -> str | None:
@@ -150,7 +144,7 @@ class TvmReader:
         """If what was read has both types, have the results say so."""
         if len(set(map(type_of, self.values)).intersection(_INDEX_TYPES)) > 1:
             for name in self._variables:
-                symbols.setdefault(name, Symbol(name))
+                symbols.setdefault(name, Widened(name))
 
     def _branch(self, test: Any, then: Any, otherwise: Any) -> Expr:
         return branch(self.claim(test), self.expr(then), self.expr(otherwise))

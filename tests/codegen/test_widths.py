@@ -238,3 +238,34 @@ def test_what_is_proved_to_fit_does_at_every_point():
             for i, j in itertools.product(range(n * (n * m <= 64)), range(m)):
                 assert abs(eval(code, {"i": i, "j": j, "n": n, "m": m})) < 128, total
     assert outcomes == {False, True}
+
+
+def test_triton_takes_strides_of_any_sign(tmp_path):
+    layout = ia.Layout("i, j -> i // 2 * s0 + j * s1 + base", ["n", "m"])
+    sizes = {"n": 5, "m": 3, "s0": -(2**40), "s1": 7, "base": 2**42}
+    check_triton(Case(layout, sizes, functions=("forward",)), tmp_path)
+
+
+def test_an_entry_of_a_table_may_have_all_of_its_bits(tmp_path):
+    entry, tokens = 0x7123456789ABCDEF, ia.table("tok", shape=["n"], dtype="int64")
+    for text in ("tok[i] * 31 % T", "(tok[i] + i) % T"):
+        layout = ia.Layout(f"i -> {text}", ["n"], assume=[tokens])
+        header = ia.emit(layout, "c", functions=["forward"])
+        statements = [
+            f"int64_t tok[] = {{0, {entry}}}, x; layout_forward(1, 1000003, 2, tok, &x);",
+            'printf("%d", (int)x);',
+        ]
+        expected = eval(text, {"tok": [0, entry], "i": 1, "T": 1000003})
+        assert run_c(header, statements, tmp_path) == str(expected)
+
+
+@pytest.mark.parametrize("language", ["c", "numpy"])
+def test_a_packer_that_could_never_run_is_refused(language):
+    def source(where, **promises):
+        lengths = ia.table("ln", shape=["B"], dtype="int64", **promises)
+        layout = ia.Layout("b, t -> b, t", ["B", "L"], where=where, assume=[lengths])
+        return ia.emit(layout, language, functions=["pack"])
+
+    with pytest.raises(ia.IndexAlgError, match="below="):
+        source("t < ln[b] * 128")
+    assert "4.5" not in source("t < ln[b] * 128", below=2**20) + source("t < ln[b]")

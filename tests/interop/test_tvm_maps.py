@@ -217,15 +217,13 @@ def test_a_result_does_not_wrap_where_its_source_did_not(function, point):
             assert value(result, point) == value(expr, point)
 
 
-def test_the_result_of_a_widened_expression_is_in_plain_symbols():
+def test_a_result_stays_as_wide_as_its_source():
     i, j, n = variables("i j n")
-    result = ia.simplify((i.astype("int64") * n * 4 + j) // 4, {i: n, j: 4})
-    plain = sympy.Symbol("i") * sympy.Symbol("n")
-    assert (result, hash(result), str(result)) == (plain, hash(plain), "i*n")
-    assert result.subs({"i": 3, "n": 5}) == sympy.lambdify(sympy.symbols("i n"), result)(3, 5) == 15
-    assert result - plain == 0
-    assert str(to_tvm(result, [i, n]).ty) == "int64"
-    assert str(to_tvm(ia.simplify((i * n * 4 + j) // 4, {i: n, j: 4}), [i, n]).ty) == "int32"
+    narrow, wide = (ia.simplify((x * n * 4 + j) // 4, {i: n, j: 4}) for x in (i, i.astype("int64")))
+    assert str(wide) == "i*n"
+    assert wide.subs({"i": 3, "n": 5}) == sympy.lambdify(sympy.symbols("i n"), wide)(3, 5) == 15
+    types = [str(to_tvm(each + 1, [i, n]).ty) for each in (narrow, wide, narrow)]
+    assert types == ["int32", "int64", "int32"]
 
 
 def test_a_map_is_widened_like_an_expression():

@@ -98,7 +98,7 @@ def is_proved_to_fit(domain: Domain, scope: Scope, exprs: Sequence[Expr], bits: 
 class Headroom(_Prover):
     """How near to 64 bits `exprs` come on `domain`, where `counts` are at most `MOST_ELEMENTS`.
 
-    So is each size, and each entry of a table.
+    So is each size. An entry of a table may be anything that its dtype holds.
     """
 
     def __init__(self, domain: Domain, exprs: Sequence[Expr], counts: Sequence[Expr]) -> None:
@@ -108,7 +108,7 @@ class Headroom(_Prover):
             if atom.op == SIZE:
                 limits[atom.form] = MOST_ELEMENTS
             elif not atom.op.is_known and end_of(atom.op) is None:
-                limits[atom.form] = min(_largest_entry(atom), MOST_ELEMENTS)
+                limits[atom.form] = _largest_entry(atom)
         slacks = [most - sign * each for each, most in limits.items() for sign in (1, -1)]
         # A bound that the layout itself gives takes the place of ours, even if it is larger.
         given = [Comparison(each) for each in slacks if plain.interval(each)[0] == -INFINITY]
@@ -215,7 +215,7 @@ def _quickly(proof: Callable[[Expr, int], bool], expr: Expr, most: int) -> bool:
 
 def _largest_entry(atom: Atom) -> int:
     assert isinstance(atom.op, TableOperator) and atom.op.table.declaration is not None
-    return int(np.iinfo(atom.op.table.declaration.dtype).max) + 1
+    return min(int(np.iinfo(atom.op.table.declaration.dtype).max), 2**63 - 1)
 
 
 def _terms(polynomial: Expr) -> list[tuple[int, tuple[Atom, ...]]]:
@@ -250,10 +250,13 @@ def _root_ceiling(ceiling: Expr) -> Expr:
     return root
 
 
+def operands_in(exprs: Sequence[Expr]) -> list[Expr]:
+    return list(dict.fromkeys([operand for atom in atoms_of(exprs) for operand in atom.args]))
+
+
 def sums_in(exprs: Sequence[Expr]) -> list[Expr]:
     """Those that code computes on the way, and the results."""
-    operands = [operand for atom in atoms_of(exprs) for operand in atom.args]
-    return list(dict.fromkeys([*operands, *exprs]))
+    return list(dict.fromkeys([*operands_in(exprs), *exprs]))
 
 
 def _fits_if_operands_do(value: Expr) -> bool:
