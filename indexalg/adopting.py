@@ -1,4 +1,4 @@
-"""Refuse what `numpy.asarray` would lose without a word: a mask, or the digits of an integer."""
+"""Refuse what `numpy.asarray` would lose without a word: a mask, or a value in a list."""
 
 from __future__ import annotations
 
@@ -14,14 +14,25 @@ _NESTS = list, tuple, deque
 _MOST_AXES = 64
 
 
-def as_array(value: Any) -> Any:
+def exact_array(value: Any) -> Any:
+    """The common type of a list may round its integers, or wrap its times."""
     array = np.asarray(value := unmasked(value))
-    is_rounded = isinstance(value, _NESTS) and array.dtype in (np.float64, np.complex128)
-    if is_rounded and (large := np.abs(array) >= 2**53).any():
-        for given, held in zip(np.asarray(value, object)[large], array[large].tolist()):
-            if isinstance(given, int | np.integer) and int(given) != held:
-                raise IndexAlgError(f"numpy would round {given} in this list; pass an array")
+    if not isinstance(value, _NESTS):
+        return array
+    is_wide = array.dtype in (np.float64, np.complex128)
+    doubtful = np.abs(array) >= 2**53 if is_wide else array.dtype.kind in "Mm"
+    if np.any(doubtful):
+        for given, held in zip(np.asarray(value, object)[doubtful].flat, array[doubtful].flat):
+            if _is_changed(given, held):
+                raise IndexAlgError(f"numpy would round or wrap {given} in a list; pass an array")
     return array
+
+
+def _is_changed(given: Any, held: Any) -> bool:
+    if isinstance(given, np.datetime64 | np.timedelta64):
+        return bool(held.astype(given.dtype) != given and not np.isnat(given))
+    is_integer = isinstance(given, int | np.integer) and isinstance(held, np.inexact)
+    return is_integer and int(given) != held.item()
 
 
 def unmasked(value: Any) -> Any:

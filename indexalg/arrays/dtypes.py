@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexalg.adopting import unmasked
 from indexalg.arrays.library import dtype_name
 from indexalg.arrays.torch_library import NARROW_INTEGER, as_integers
 from indexalg.arrays.views import as_array, library_of
@@ -173,8 +174,9 @@ def _cast(values: Any, dtype: np.dtype[Any]) -> _Array:
         return _cast_records(values, dtype)
     if dtype.kind == "O":
         return values.astype(dtype) if isinstance(values, np.ndarray) else _boxed(values)
-    given: _Array = as_array(values)
-    if isinstance(values, list | tuple) and dtype.kind in "iuMm" and given.dtype.kind in "fMm":
+    is_list = isinstance(values, list | tuple)
+    given: _Array = np.asarray(unmasked(values)) if is_list else as_array(values)
+    if is_list and dtype.kind in "iuMm" and given.dtype.kind in "fMm":
         given = np.array(values, object)  # numpy's common type for a list may round or wrap
     if given.dtype == dtype:
         return given.copy().view(dtype)  # the caller's array may be a view of `out`

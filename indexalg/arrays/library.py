@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from indexalg.adopting import as_array
+from indexalg.adopting import exact_array
 from indexalg.errors import IndexAlgError
 from indexalg.extras import missing_extra
 
@@ -34,7 +34,7 @@ class Library:
 
     def shared(self, array: Any) -> Any:
         """The array in its plainest type, over the same memory."""
-        return as_array(array)
+        return exact_array(array)
 
     def shape(self, array: Any) -> tuple[int, ...]:
         return tuple(map(int, array.shape))

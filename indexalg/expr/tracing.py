@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from indexalg.adopting import as_array, unmasked
+from indexalg.adopting import exact_array, unmasked
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import apply, branch, ceiling_division
 from indexalg.expr.branches import where_true
@@ -392,7 +392,7 @@ def _where_on_arrays(condition: Any, sides: list[Any]) -> Any:
         isinstance(each, str) or getattr(each, "free_symbols", ()) for each in (condition, *sides)
     ):
         raise IndexAlgError("beside an array, where takes numbers and arrays, and no formula")
-    sides = [_by_numpy(as_array, [side]) if is_iterable(side) else side for side in sides]
+    sides = [_by_numpy(exact_array, [side]) if is_iterable(side) else side for side in sides]
     types = [side.dtype.type if isinstance(side, np.ndarray) else type(side) for side in sides]
     if not all(each is int or issubclass(each, np.integer) for each in types):
         return _by_numpy(np.where, [condition, *sides])

@@ -251,6 +251,10 @@ def test_a_mask_is_refused_at_any_depth():
 def test_a_list_is_not_rounded():
     flip = ia.Layout("i -> 1 - i", [2])
     assert flip.pack([2**60, 0.5]).tolist() == [0.5, 2**60]
-    for values in ([2**63 + 1, 1], [np.uint64(2**53 + 1), np.int64(1)]):
+    times = [np.datetime64("2000-01-01"), np.datetime64("NaT"), np.datetime64(1, "ns")]
+    assert flip.pack(times[::2]).tolist() == np.array(times)[::-2].tolist()
+    assert np.isnat(flip.pack(times[1:])[1])
+    late = [np.datetime64("3000-01-01"), times[2]]
+    for values in ([2**63 + 1, 1], [np.uint64(2**53 + 1), np.int64(1)], late):
         with pytest.raises(ia.IndexAlgError, match="round"):
             flip.pack(values)
