@@ -119,7 +119,7 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     """The values of `exprs`, which hold no sizes, on integer arrays that broadcast together.
 
     The work is done in int64 where nothing can overflow, and in Python integers elsewhere. A
-    result has only the axes of the indices that it uses, and is an `int` if it uses none.
+    result has only the axes of the indices that it uses, and may be an `int` if it uses none.
     """
     arrays = [np.asarray(axis) for axis in point]
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
@@ -132,7 +132,9 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     spend(100 + passes * (10 + points // (_FIXED_WIDTH_PER_UNIT if fits else _EXACT_PER_UNIT)))
     if fits:
         return _run(exprs, [a.astype(np.int64, copy=False) for a in arrays], {})
-    return _run(exprs, [a.astype(object) if a.ndim else int(a) for a in arrays], {})
+    values = _run(exprs, [a.astype(object) if a.ndim else int(a) for a in arrays], {})
+    # Numpy would take a long `int` for uint64, and that beside int64 for a float.
+    return [np.asarray(v, object) if type(v) is int and v.bit_length() > 63 else v for v in values]
 
 
 def open_grid(starts: Sequence[int], extents: Sequence[int]) -> list[Any]:

@@ -25,6 +25,7 @@ from indexalg.algebra.domain.deciding import check_is_consistent, find_witness, 
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
+from indexalg.algebra.prove.predicates import defined_everywhere
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.prove.search import implies
 from indexalg.algebra.simplify.bitwise import maximum, minimum
@@ -82,7 +83,8 @@ def _may_hold(domain: Domain, on_sizes: Claim) -> bool:
 def _either(known: Scope, test: Claim, then: Expr, otherwise: Expr) -> Expr:
     """A branch, unless one side is shown to be right on the other side too."""
     for side, elsewhere in ((then, test.negated()), (otherwise, test)):
-        if implies(known, elsewhere, Comparison(then - otherwise, "==")):
+        is_defined = defined_everywhere([side], known)[0] == side
+        if is_defined and implies(known, elsewhere, Comparison(then - otherwise, "==")):
             return side
     return branch(test, then, otherwise)
 

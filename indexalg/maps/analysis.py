@@ -307,7 +307,9 @@ class Analysis:
                 raise
             with self.refusals():
                 points, box = self.domain.at({}), (cells or self.cells).at({})
-            if min(box.size, 8 * points.size) > most_cells:
+            # Without a condition, more indices than cells soon give a collision.
+            listed = points.size if self.where else 0
+            if max(listed, min(box.size, 8 * points.size)) > most_cells:
                 raise
         outputs = [output - start for output, start in zip(self.outputs, box.starts)]
         if collision := list_all_for_collision(outputs, points, box.extents):

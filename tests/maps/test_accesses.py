@@ -174,3 +174,28 @@ def test_pages_that_come_at_run_time():
         assert (overlap is None) == (cache.find_race("b") is None) == distinct
     bound = cache.bind(**overlap.sizes)
     assert bound(0, *overlap.first) == bound(1, *overlap.second)
+
+
+def test_a_constant_just_past_63_bits_is_not_rounded():
+    text = "i, j -> (2**62 + 500, 2**62 + 102950)[i] + j"
+    rows = ia.Layout(text, [2, 102500], where="j < 2**63 + 5")
+    assert rows(0, 102450) == rows(1, 0)
+    assert (rows.is_injective, rows.footprint) == (False, 204950)
+    assert ia.Layout("i -> 2**63", [1]).find_overlap(ia.Layout("i -> 2**63 - 1", [1])) is None
+    assert ia.Layout("i -> i + 2**62", [4]).find_overlap(ia.Layout("i -> 2**63 + 5", [4])) is None
+    halves = ia.Layout("i, j -> (i + j) // 700 * 2**62 + 2**62 + 1, j", [600, 600])
+    regions = halves.image((slice(0, 600),) * 2)
+    assert {first.start for first, _ in regions} == {2**62 + 1, 2**63 + 1}
+
+
+def test_a_footprint_has_a_value_where_a_divisor_is_zero():
+    footprint = ia.Layout("i, j -> i, j", ["m", "n"], where="n*i < 40", assume="n >= 0").footprint
+    for n in (0, 1, 15, 50):
+        assert footprint.subs({"n": n, "m": 3}) == n * sum(n * i < 40 for i in range(3))
+
+
+@pytest.mark.slow
+def test_a_vast_box_with_a_rare_condition_is_not_listed():
+    sparse = ia.Layout("i -> (i*i*i ^ i >> 3) % 1000003", [2**40], where="i*i % 1000000007 == 2")
+    with pytest.raises(ia.UndecidedError):
+        _ = sparse.is_injective
