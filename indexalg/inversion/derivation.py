@@ -109,8 +109,9 @@ def inverse_of(solution: Solution) -> tuple[Expr, ...]:
 
 
 def padding_of(requirements: Sequence[Requirement]) -> Claim:
-    failures = [requirement.comparison.negated() for requirement in requirements]
-    return disjunction(failures) if failures else FALSE
+    if not requirements:
+        return FALSE
+    return disjunction([requirement.comparison.negated() for requirement in requirements])
 
 
 def derive(
