@@ -157,10 +157,10 @@ def on_machine_integers(routine: Routine, analysis: Analysis, wraps: bool) -> Ro
             headroom = Headroom(domain, values, counts)
             if headroom.excess(at_risk(values)):
                 values = _widened(headroom, values)
-                ceiling = _within_reach(headroom.excess(_as_products(at_risk(values))))
+                ceiling = headroom.excess(_as_products(at_risk(values)))
     width = width_of(domain, scope, values, f"{routine.suffix} function")
-    is_wide = values != routine.values
-    return routine._replace(values=values, width=64 if is_wide else width, ceiling=ceiling)
+    width = 64 if values != routine.values else width
+    return routine._replace(values=values, width=width, ceiling=_within_reach(ceiling))
 
 
 def _within_reach(ceiling: Expr) -> Expr:
