@@ -53,10 +53,11 @@ from indexalg.errors import (
     PaddingError,
     UndecidedError,
 )
+from indexalg.expr.functions import ceildiv, isqrt, maximum, minimum, where
 from indexalg.expr.nodes import BitAnd, BitOr, BitXor, FloorDiv, FloorMod, Maximum, Minimum
 from indexalg.expr.reader import Range
 from indexalg.expr.table_lookup import table
-from indexalg.expr.tracing import AXIS_SEPARATOR, ceildiv, isqrt, maximum, minimum, where
+from indexalg.expr.tracing import AXIS_SEPARATOR
 from indexalg.gpu.banks import bank_conflicts
 from indexalg.index_map import IndexMap
 from indexalg.inference import infer

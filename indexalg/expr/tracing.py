@@ -11,21 +11,20 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from indexalg.adopting import exact_array, unmasked
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import apply, branch, ceiling_division
+from indexalg.expr.arithmetic import apply
 from indexalg.expr.branches import where_true
 from indexalg.expr.conditions import Claim, Comparison, conjunction
 from indexalg.expr.evaluate import at_arrays, evaluate
-from indexalg.expr.form import Expr, has_sizes, index, size
+from indexalg.expr.form import Expr, index, size
 from indexalg.expr.from_text import Binary, check_index_names
 from indexalg.expr.operands import Items, Traced, Tracer, read_operand
-from indexalg.expr.operators import ISQRT, MAX, MIN, Operator
+from indexalg.expr.operators import MAX, MIN, Operator
 from indexalg.expr.printing import claim_text, table_text
-from indexalg.expr.reader import ExprLike, NamedTable, Reader, is_iterable
+from indexalg.expr.reader import NamedTable, Reader
 from indexalg.expr.symbols import SEPARATOR_NAME, Symbols, Sympy, adopt_all
 from indexalg.expr.tables import Table
-from indexalg.expr.traced_sizes import is_tracing, may_test, with_sizes_traced
+from indexalg.expr.traced_sizes import may_test, with_sizes_traced
 from indexalg.limits import MAX_RANK
 
 _Read: TypeAlias = Callable[[Any, Tracer], Items]
@@ -107,7 +106,7 @@ def trace_condition(function: Callable[..., Any], names: Sequence[str], symbols:
     """Where a function of the named indices is true. Its sympy symbols are added to `symbols`."""
 
     def read_truth(result: Any, tracer: Tracer) -> Items:
-        return [int(tracer.decide(_read_claim(result, tracer)))]
+        return [int(tracer.decide(read_claim(result, tracer)))]
 
     *_, sizes = _parameters(function)
     (truth,), used = _traced(function, names, sizes, symbols, read_truth)
@@ -204,7 +203,7 @@ def _in_place_of(builtin: Callable[..., Any], op: Operator) -> Callable[..., Any
             or not any(isinstance(v, Traced | sympy.Expr) for v in values)
         ):
             return builtin(*values, **options)
-        return _fold(functools.partial(apply, op), builtin, list(values))
+        return folded(functools.partial(apply, op), list(values))
 
     return min_or_max
 
@@ -213,7 +212,7 @@ _EXTREMES = {"min": _in_place_of(min, MIN), "max": _in_place_of(max, MAX)}
 _SIGNS_OF_TRACING = TypeError, AttributeError, LookupError, ZeroDivisionError, sympy.SympifyError
 
 
-def _read_claim(value: Any, reader: Reader) -> Claim:
+def read_claim(value: Any, reader: Reader) -> Claim:
     if isinstance(value, Traced):
         read_operand(value, reader)  # refuses an index of another map
         return value.claim
@@ -230,102 +229,11 @@ def call_on_traced(
     return reader.results(exprs) if traced is None else tuple(Traced(e, reader) for e in exprs)
 
 
-def _fold(binary: Binary, on_floats: Callable[[Any, Any], Any], values: list[Any]) -> Any:
-    if not any(isinstance(value, np.ndarray) for value in values):
-        return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
-    values = [int(value) if isinstance(value, sympy.Integer) else value for value in values]
-    if any(isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in values):
-        return _by_numpy(lambda *operands: functools.reduce(on_floats, operands), values)
-    operands: list[Expr] = [index(position) for position in range(len(values))]
-    return _in_type_of(values, *at_arrays([functools.reduce(binary, operands)], values))
+def folded(binary: Binary, values: list[Any]) -> Any:
+    return call_on_traced(values, lambda exprs, _: (functools.reduce(binary, exprs),))[0]
 
 
-def _by_numpy(function: Callable[..., Any], values: list[Any]) -> Any:
-    try:
-        values = unmasked(values)
-        return function(*values)
-    except IndexAlgError:
-        raise
-    except (OverflowError, TypeError, ValueError) as error:
-        raise IndexAlgError(f"the operands are not numbers that broadcast: {error}") from None
-
-
-def _in_type_of(values: list[Any], exact: Any) -> Any:
-    """A result keeps the type of the arrays among `values`, wherever that holds it."""
-    own = np.result_type(bool, *[value.dtype for value in values if isinstance(value, np.ndarray)])
-    if own.kind not in "iu":
-        return exact
-    ends = np.iinfo(own)
-    fits = not np.size(exact) or ends.min <= int(np.min(exact)) <= int(np.max(exact)) <= ends.max
-    return np.asarray(exact).astype(own)[()] if fits else exact
-
-
-def minimum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
-    """`min` for the indices inside a lambda, for expressions, and for numpy arrays.
-
-    Args:
-        first: An index, an expression or a numpy array.
-        second: Another. Arrays broadcast together.
-        *more: Any others.
-
-    Returns:
-        The least of them: an array if one is an array, and else an expression.
-
-    Raises:
-        IndexAlgError: An operand is none of these, or the arrays do not broadcast.
-
-    >>> minimum(3, 5), minimum("n", 8)
-    (3, min(n, 8))
-    """
-    return _fold(functools.partial(apply, MIN), MIN.on_arrays, [first, second, *more])
-
-
-def maximum(first: ExprLike, second: ExprLike, *more: ExprLike) -> Any:
-    """`max` for the indices inside a lambda, for expressions, and for numpy arrays.
-
-    Args:
-        first: An index, an expression or a numpy array.
-        second: Another. Arrays broadcast together.
-        *more: Any others.
-
-    Returns:
-        The greatest of them: an array if one is an array, and else an expression.
-
-    Raises:
-        IndexAlgError: An operand is none of these, or the arrays do not broadcast.
-
-    >>> maximum(3, 5), maximum("n - 2", 0)
-    (5, max(n - 2, 0))
-    """
-    return _fold(functools.partial(apply, MAX), MAX.on_arrays, [first, second, *more])
-
-
-def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Any:
-    """Divide and round up, as for the number of tiles that cover an extent.
-
-    Args:
-        numerator: An index inside a lambda, an expression or a numpy array.
-        divisor: Another.
-
-    Returns:
-        The quotient: an array if an operand is an array, and else an expression.
-
-    Raises:
-        IndexAlgError: An operand is none of these, or the divisor is zero.
-
-    >>> ceildiv(50, 32), ceildiv("n", 4)
-    (2, (n + 3)//4)
-    """
-    return _fold(ceiling_division, _ceiling_of_floats, [numerator, divisor])
-
-
-def _ceiling_of_floats(numerator: Any, divisor: Any) -> Any:
-    if not np.all(divisor):
-        raise IndexAlgError("a divisor is zero")
-    return numerator // divisor + (numerator % divisor != 0)  # to negate an unsigned one would wrap
-
-
-def _applied(op: Operator, values: list[Any], symbols: Mapping[str, Sympy]) -> Any:
+def applied(op: Operator, values: list[Any], symbols: Mapping[str, Sympy]) -> Any:
     if any(isinstance(value, np.ndarray | list | range) for value in values):
         return at_arrays([apply(op, *map(index, range(len(values))))], values)[0]
 
@@ -334,72 +242,6 @@ def _applied(op: Operator, values: list[Any], symbols: Mapping[str, Sympy]) -> A
         return (apply(op, *exprs),)
 
     return call_on_traced(values, on_exprs)[0]
-
-
-def isqrt(value: ExprLike) -> Any:
-    """Take the square root and round down, as `math.isqrt` does.
-
-    Args:
-        value: An index inside a lambda, an expression or a numpy array of integers.
-
-    Returns:
-        The root: an array for an array, and else an expression.
-
-    Raises:
-        IndexAlgError: The value is none of these, or is a negative number.
-
-    >>> isqrt(50), isqrt("8*y + 1")
-    (7, isqrt(8*y + 1))
-    """
-    return _applied(ISQRT, [value], {})
-
-
-def where(condition: Any, then: ExprLike, otherwise: ExprLike) -> Any:
-    """Choose between two values. In a lambda it needs one trace, where an `if` needs two.
-
-    Args:
-        condition: A comparison of the indices inside a lambda, joined by `&`, `|` and `~`; or text,
-            a sympy Boolean or a numpy array.
-        then: The value where it holds: an index, an expression or a numpy array.
-        otherwise: The value elsewhere.
-
-    Returns:
-        `then if condition else otherwise`: an array if one is an array, and else an expression.
-
-    Raises:
-        IndexAlgError: The condition is no comparison, or the arrays do not broadcast. Outside a
-            lambda, Python's `bool` chooses only between integers, as sympy's `==` gives one.
-
-    >>> where("n < 8", "n", 8)
-    n if n < 8 else 8
-    """
-    values = [condition, then, otherwise]
-    if any(isinstance(value, np.ndarray) for value in values):
-        return _where_on_arrays(condition, [then, otherwise])
-    traced = [value for value in values if isinstance(value, Traced)]
-
-    def chosen(exprs: list[Expr], reader: Reader) -> tuple[Expr, ...]:
-        # Beside a size, a `bool` is most likely from sympy's `==`, which only a trace follows.
-        is_doubtful = has_sizes(exprs) and not (traced or is_tracing())
-        test = reader.claim(condition) if is_doubtful else _read_claim(condition, reader)
-        return (branch(test, *exprs[:2]),)
-
-    return call_on_traced([then, otherwise, *traced], chosen)[0]
-
-
-def _where_on_arrays(condition: Any, sides: list[Any]) -> Any:
-    if any(
-        isinstance(each, str) or getattr(each, "free_symbols", ()) for each in (condition, *sides)
-    ):
-        raise IndexAlgError("beside an array, where takes numbers and arrays, and no formula")
-    sides = [_by_numpy(exact_array, [side]) if is_iterable(side) else side for side in sides]
-    types = [side.dtype.type if isinstance(side, np.ndarray) else type(side) for side in sides]
-    if not all(each is int or issubclass(each, np.integer) for each in types):
-        return _by_numpy(np.where, [condition, *sides])
-    # Numpy would wrap a side that the other's type does not hold.
-    either = branch(Comparison(index(0), "!="), index(1), index(2))
-    flags = _by_numpy(np.where, [condition, 1, 0])
-    return _in_type_of(sides, *at_arrays([either], [flags, *sides]))
 
 
 class TableLookup(NamedTable):
@@ -424,7 +266,7 @@ class TableLookup(NamedTable):
             raise IndexAlgError(f"the table has rank {rank}, and the position {len(position)}")
         if len(position) < rank:
             return TableLookup(self.table, dict(self.symbols), position)
-        return _applied(self.table.lookup, list(position), self.symbols)
+        return applied(self.table.lookup, list(position), self.symbols)
 
     def __len__(self) -> int:
         if not isinstance(extent := self.table.shape[len(self._position)], int):
