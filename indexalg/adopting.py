@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from indexalg.errors import IndexAlgError
+from indexalg.errors import IndexAlgError, quoted
 
 _NESTS = list, tuple, deque
 _MOST_AXES = 64
@@ -17,22 +17,27 @@ _MOST_AXES = 64
 def exact_array(value: Any) -> Any:
     """The common type of a list may round its integers, or wrap its times."""
     array = np.asarray(value := unmasked(value))
-    if not isinstance(value, _NESTS):
-        return array
-    is_wide = array.dtype in (np.float64, np.complex128)
-    doubtful = np.abs(array) >= 2**53 if is_wide else array.dtype.kind in "Mm"
-    if np.any(doubtful):
-        for given, held in zip(np.asarray(value, object)[doubtful].flat, array[doubtful].flat):
-            if _is_changed(given, held):
-                raise IndexAlgError(f"numpy would round or wrap {given} in a list; pass an array")
+    if isinstance(value, (*_NESTS, range)):
+        is_wide = array.dtype in (np.float64, np.complex128)
+        if (np.abs(array) >= 2**53).any() if is_wide else array.dtype.kind in "Mm":
+            _check_is_kept(value, array)
     return array
 
 
-def _is_changed(given: Any, held: Any) -> bool:
-    if isinstance(given, np.datetime64 | np.timedelta64):
-        return bool(held.astype(given.dtype) != given and not np.isnat(given))
-    is_integer = isinstance(given, int | np.integer) and isinstance(held, np.inexact)
-    return is_integer and int(given) != held.item()
+def _check_is_kept(given: Any, held: Any) -> None:
+    if isinstance(given, (*_NESTS, range)):
+        for part, held_part in zip(given, held):
+            if type(part) is not float:
+                _check_is_kept(part, held_part)
+        return
+    own = np.asarray(given)
+    if own.dtype.kind in "Mm":
+        is_kept = np.array_equal(held.astype(own.dtype), own, equal_nan=True)
+    else:  # Python compares an integer with a float exactly
+        may_round = own.dtype.kind in "iu" and held.dtype.kind in "fc"
+        is_kept = not may_round or own.tolist() == held.tolist()
+    if not is_kept:
+        raise IndexAlgError(f"numpy would round or wrap {quoted(given)} in a list; pass an array")
 
 
 def unmasked(value: Any) -> Any:

@@ -30,7 +30,7 @@ from indexalg.expr.from_text import check_index_names
 from indexalg.expr.operators import DIV, MOD, POW2
 from indexalg.expr.printing import claim_text, expr_text
 from indexalg.expr.reader import ExprLike, Reader
-from indexalg.expr.symbols import Sympy, symbol_for
+from indexalg.expr.symbols import Sympy, Widened, symbol_for
 from indexalg.expr.to_sympy import SympyBuilder
 
 NO_RANGES: Mapping[Any, Any] = MappingProxyType({})
@@ -68,6 +68,8 @@ class Question(PublicCall):
         self.domain = self.domain_under(self.condition)
         check_is_consistent(self.domain, self.condition, self.names)
         check_lookups(self.domain, self.exprs, self.names)
+        for name in reader.variables if reader.has_widened else ():
+            reader.symbols.setdefault(name, Widened(name))
         symbols = [symbol_for(name, reader.symbols) for name in self.names]
         self.builder = SympyBuilder(reader.symbols, symbols)
 

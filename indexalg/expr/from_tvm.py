@@ -7,8 +7,6 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-import sympy
-
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, branch, shift_left, shift_right, within_limits
 from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
@@ -16,7 +14,7 @@ from indexalg.expr.form import Expr, size
 from indexalg.expr.from_sympy import Multiply
 from indexalg.expr.from_text import Binary
 from indexalg.expr.operators import AND, DIV, MAX, MIN, MOD, OR, XOR
-from indexalg.expr.symbols import Symbols, name_of, plain_symbol, unique_names
+from indexalg.expr.symbols import name_of, unique_names
 
 NODES = {
     DIV: "FloorDiv",
@@ -45,18 +43,6 @@ _JUNCTIONS = {
 }
 _DEFERRED = {"EqualOp": "EQ", "NotEqualOp": "NE"}  # what `==` and `!=` give in Python
 _TRUNCATING = {"Div": "truncdiv; use floordiv", "Mod": "truncmod; use floormod"}
-
-
-class Widened(sympy.Symbol):  # type: ignore[misc]
-    """A `Var` that the caller cast up to `int64`, as a result holds no casts.
-
-    It is not equal to the plain symbol, or sympy's cache would hand out the one for the other.
-    """
-
-    __slots__ = ()
-
-    def _eval_subs(self, old: Any, new: Any) -> Any:
-        return new if old in (self, plain_symbol(self.name)) else None
 
 
 def tvm_kind(value: Any) -> str | None:
@@ -140,11 +126,9 @@ class TvmReader:
             f"indexalg cannot read TVM's {_TRUNCATING.get(kind, kind)}: {node!s:.200}"
         )
 
-    def note_widening(self, symbols: Symbols) -> None:
-        """If what was read has both types, have the results say so."""
-        if len(set(map(type_of, self.values)).intersection(_INDEX_TYPES)) > 1:
-            for name in self._variables:
-                symbols.setdefault(name, Widened(name))
+    @property
+    def has_both_types(self) -> bool:
+        return len(set(map(type_of, self.values)).intersection(_INDEX_TYPES)) > 1
 
     def _branch(self, test: Any, then: Any, otherwise: Any) -> Expr:
         return branch(self.claim(test), self.expr(then), self.expr(otherwise))

@@ -79,6 +79,7 @@ class Reader:
         self.tables: dict[str, Table] = {}  # those that its texts may name
         self.sizes_read: set[str] = set()  # in text, those that cancel too
         self.variables: dict[str, Any] = {}  # TVM's, by name
+        self.has_widened = False  # whether some of those were cast up
         self._multiply = multiply
 
     def name(self, key: Any) -> str | None:
@@ -111,7 +112,7 @@ class Reader:
         if tvm_kind(value):
             tvm = TvmReader(self.variables, self.indices, self._multiply)
             expr = tvm.expr(value)
-            tvm.note_widening(self.symbols)
+            self.has_widened |= tvm.has_both_types
             return expr
         if isinstance(value, np.ndarray) and value.ndim == 0:
             return self.expr(value.item())
@@ -162,7 +163,7 @@ class Reader:
         if tvm_kind(value):
             tvm = TvmReader(self.variables, self.indices)
             claim = tvm.claim(value)
-            tvm.note_widening(self.symbols)
+            self.has_widened |= tvm.has_both_types
             return claim
         raise IndexAlgError(f"{quoted(value)} is no condition; write it as text or with sympy")
 

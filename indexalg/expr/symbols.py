@@ -25,6 +25,18 @@ def plain_symbol(name: str) -> Sympy:
     return sympy.Symbol(name)
 
 
+class Widened(sympy.Symbol):  # type: ignore[misc]
+    """A TVM `Var` that the caller cast up to `int64`, as a result holds no casts.
+
+    It is not equal to the plain symbol, or sympy's cache would hand out the one for the other.
+    """
+
+    __slots__ = ()
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        return new if old in (self, plain_symbol(self.name)) else None
+
+
 def symbol_for(name: str, symbols: Symbols) -> Sympy:
     return symbols[name] if name in symbols else plain_symbol(name)
 
@@ -42,7 +54,10 @@ def is_name(name: str) -> bool:
 def adopt(symbols: Symbols, symbol: Sympy) -> str:
     """Record one of the caller's symbols, and return its name."""
     name = name_of(symbol)
-    if symbols.setdefault(name, symbol) != symbol:
+    earlier = symbols.setdefault(name, symbol)
+    if earlier != symbol and {earlier, symbol} == {plain_symbol(name), Widened(name)}:
+        symbols[name] = Widened(name)
+    elif earlier != symbol:
         raise IndexAlgError(
             f"two different sympy symbols are named {name!r}; use the same symbol throughout"
         )

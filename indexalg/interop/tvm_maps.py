@@ -16,20 +16,12 @@ from indexalg.expr.bounds import Intervals
 from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, constant_of, index, lone_atom, size_atom, terms_of
 from indexalg.expr.from_text import clean, limited
-from indexalg.expr.from_tvm import (
-    NODES,
-    RELATIONS,
-    TvmReader,
-    Widened,
-    is_tvm_claim,
-    tvm_kind,
-    type_of,
-)
+from indexalg.expr.from_tvm import NODES, RELATIONS, TvmReader, is_tvm_claim, tvm_kind, type_of
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, IF_LESS, INDEX, POW2, SIZE
 from indexalg.expr.printing import ordered_terms
 from indexalg.expr.reader import Reader, sequence
-from indexalg.expr.symbols import name_of
+from indexalg.expr.symbols import Widened, name_of
 from indexalg.extras import require
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.maps.formula import Formula, Refusals
@@ -141,7 +133,7 @@ class _Writer:
         self._given_types.add(type_of(given))
         is_claim = self._reader.is_claim(given)
         value: Any = self._reader.claim(given) if is_claim else self._reader.expr(given)
-        if any(isinstance(each, Widened) for each in self._reader.symbols.values()):
+        if self._reader.has_widened or Widened in map(type, self._reader.symbols.values()):
             self._given_types.add("int64")
         if not self._ranges:  # as in TVM, a `Var`'s type says how wide arithmetic on it must be
             self._reach = 0, 1

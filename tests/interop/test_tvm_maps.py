@@ -224,6 +224,9 @@ def test_a_result_stays_as_wide_as_its_source():
     assert wide.subs({"i": 3, "n": 5}) == sympy.lambdify(sympy.symbols("i n"), wide)(3, 5) == 15
     types = [str(to_tvm(each + 1, [i, n]).ty) for each in (narrow, wide, narrow)]
     assert types == ["int32", "int64", "int32"]
+    assert ia.prove(narrow <= wide, {i: n})
+    layout = ia.Layout("a -> a", [n.astype("int64")])
+    assert layout.shape == (sympy.Symbol("n"),)
 
 
 def test_a_map_is_widened_like_an_expression():

@@ -255,6 +255,7 @@ def test_a_list_is_not_rounded():
     assert flip.pack(times[::2]).tolist() == np.array(times)[::-2].tolist()
     assert np.isnat(flip.pack(times[1:])[1])
     late = [np.datetime64("3000-01-01"), times[2]]
-    for values in ([2**63 + 1, 1], [np.uint64(2**53 + 1), np.int64(1)], late):
+    rounded = [2**63 + 1, 1], [np.uint64(2**53 + 1), np.int64(1)], [np.array(2**53 + 1), 0.5]
+    for values in (*rounded, range(2**63 - 1, 2**63 + 1), late, list(map(np.array, late))):
         with pytest.raises(ia.IndexAlgError, match="round"):
             flip.pack(values)
