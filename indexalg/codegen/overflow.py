@@ -92,7 +92,7 @@ WIDE_OPERATORS = {MULDIV: DIV, MULMOD: MOD}
 def width_of(domain: Domain, scope: Scope, values: Sequence[Expr], what: str) -> int:
     """32 where every value on the way is proved to fit, and else 64."""
     reach = magnitude(scope, values)
-    if (reach.is_bounded and reach.fits(32)) or is_proved_to_fit(domain, scope, values, 32):
+    if reach.surely_fits(32) or is_proved_to_fit(domain, scope, values, 32):
         return 32
     if reach.fits(64) or is_proved_to_fit(domain, scope, values, 64):
         return 64
@@ -100,11 +100,6 @@ def width_of(domain: Domain, scope: Scope, values: Sequence[Expr], what: str) ->
         f"the layout does not fit 64 bits: a value in its {what} can reach "
         f"{reach.largest}; the 'python' code has no such limit"
     )
-
-
-def _surely_fit(scope: Scope, values: Sequence[Expr]) -> bool:
-    reach = magnitude(scope, values)
-    return reach.is_bounded and reach.fits(64)
 
 
 def _counts(analysis: Analysis, has_array: bool = True) -> list[Expr]:
@@ -124,7 +119,7 @@ def _counts(analysis: Analysis, has_array: bool = True) -> list[Expr]:
 def ceiling_of(analysis: Analysis, domain: Domain, values: Sequence[Expr], what: str) -> Expr:
     """What must be at most `MOST_CEILING`, for a layout's code to compute `values` in 64 bits."""
     scope = domain.scope()
-    if _surely_fit(scope, values):
+    if magnitude(scope, values).surely_fits(64):
         return 0
     width_of(domain, scope, values, what)  # refuses what the bounds of the sizes let overflow
     with attempt(1, is_extra=True):
@@ -150,7 +145,7 @@ def on_machine_integers(routine: Routine, analysis: Analysis, wraps: bool) -> Ro
         return operands_in(exprs) if wraps and routine.relations is None else sums_in(exprs)
 
     ceiling: Expr = 0
-    if not _surely_fit(scope, values):
+    if not magnitude(scope, values).surely_fits(64):
         with attempt(1, is_extra=True):
             is_forward = routine.suffix == "forward"
             counts = [*_counts(analysis, False), *values] if is_forward else _counts(analysis)

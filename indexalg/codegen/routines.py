@@ -96,7 +96,7 @@ def _lifted(scope: Scope, operand: Expr, modulus: Expr) -> Expr:
         return operand
     lifted = operand - least // modulus * modulus
     reach = magnitude(scope, [lifted])
-    return lifted if reach.is_bounded and reach.fits(32) else operand
+    return lifted if reach.surely_fits(32) else operand
 
 
 def cheapest(scope: Scope, outputs: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -73,6 +73,9 @@ class Magnitude(NamedTuple):
         """The most negative integer is left out, so that negating never overflows."""
         return self.largest < 1 << bits - 1
 
+    def surely_fits(self, bits: int) -> bool:
+        return self.is_bounded and self.fits(bits)
+
 
 def magnitude(known: Intervals, exprs: Sequence[Expr]) -> Magnitude:
     """How large a value can get while `exprs` are computed, by numpy or by generated code.

@@ -111,8 +111,7 @@ def evaluate(
 
 def fits_int64(exprs: Sequence[Expr], ranges: Sequence[Interval]) -> bool:
     """Whether nothing overflows in computing `exprs`, given the interval of each index."""
-    reach = magnitude(Intervals.of_indices(ranges), exprs)
-    return reach.is_bounded and reach.fits(64)
+    return magnitude(Intervals.of_indices(ranges), exprs).surely_fits(64)
 
 
 def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
@@ -124,7 +123,7 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     arrays = [np.asarray(axis) for axis in point]
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
     reach = magnitude(Intervals.of_indices(ranges), exprs)
-    fits = reach.is_bounded and reach.fits(64) and all(max(-a, b) < 2**63 for a, b in ranges)
+    fits = reach.surely_fits(64) and all(max(-a, b) < 2**63 for a, b in ranges)
     sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
     passes = sum([1 + len(terms_of(each)) for each in sums])
     points = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))

@@ -220,8 +220,7 @@ class Table:
                         f"the position {end} is outside the table {self.abbreviated}, "
                         f"which takes 0 to {extent - 1}"
                     )
-        entries = self.entries[tuple([axis.astype(np.intp, copy=False) for axis in axes])]
-        return entries.astype(object) if any(axis.dtype == object for axis in axes) else entries
+        return self.entries[tuple([axis.astype(np.intp, copy=False) for axis in axes])]
 
     def _interval(self, *position: Interval) -> Interval:
         if self.declaration is not None:

@@ -96,6 +96,7 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
         formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
+            # Most layouts have no table and no condition, and looking for them takes time.
             written, assumes = formula, type(assume) is not tuple or bool(assume)
             if assumes or formula.supplied or needs_check(formula.outputs):
                 formula = formula.with_declarations(reader, assume)

@@ -52,7 +52,7 @@ from indexalg.expr.form import (
     uses_of_all,
 )
 from indexalg.expr.operators import DIV, INDEX
-from indexalg.expr.symbols import adopt_all
+from indexalg.expr.symbols import joined_symbols
 from indexalg.expr.tables import declared_in
 from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
 from indexalg.iterators.digits import find_cut
@@ -273,8 +273,7 @@ def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
         raise IndexAlgError(
             f"the cells of one layout have rank {ranks[0]}, and the other's {ranks[1]}"
         )
-    symbols = dict(first.symbols)
-    adopt_all(symbols, second.symbols)
+    symbols = joined_symbols(first.symbols, second.symbols)
     condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
     every = list(map(size, {*first.size_names, *second.size_names}))
     sizes = Domain.of((), every, symbols, condition)

@@ -180,7 +180,7 @@ class Reach:
                 most = sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
                 ends[atom] = -most if is_peek(atom.op) else 0, most
         reach = magnitude(known, self._program.exprs)
-        return reach.is_bounded and reach.fits(bits)
+        return reach.surely_fits(bits)
 
 
 def _runs_on_arrays(atom: Atom) -> bool:
