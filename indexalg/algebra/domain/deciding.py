@@ -63,7 +63,7 @@ def find_witness(
         return None
     finder = _Finder(domain, claim)
     cheap = finder.by_rules, finder.by_few_points, finder.by_search
-    is_nowhere = finder.rules_out((*cheap, finder.by_many_points, finder.by_z3))
+    is_nowhere = finder.rules_out((*cheap, finder.by_many_points, finder.as_written, finder.by_z3))
     if not is_nowhere and finder.witness is None:
         raise UndecidedError(if_undecided + z3_hint())
     return finder.witness
@@ -74,7 +74,8 @@ def is_proved(domain: Domain, claim: Claim) -> bool:
     if domain.is_empty or claim == TRUE:
         return True
     finder = _Finder(domain, claim.negated())
-    return finder.rules_out((finder.by_rules, finder.by_few_points, finder.by_quick_search))
+    means = finder.by_rules, finder.by_few_points, finder.by_quick_search, finder.as_written
+    return finder.rules_out(means)
 
 
 class _Finder:
@@ -128,10 +129,14 @@ class _Finder:
         return self._search.rules_out(conjunction([self._simplified[part], self._given]))
 
     def by_quick_search(self, part: Claim) -> bool:
-        return any(
-            is_shown(self._scope, conjunction([form, self._given]).negated())
-            for form in dict.fromkeys([self._simplified[part], part])
-        )
+        return self._is_quickly_ruled_out(self._simplified[part])
+
+    def as_written(self, part: Claim) -> bool:
+        """Simplifying can raise the degree, as `i + i // t` becomes `(i*t + i) // t`."""
+        return self._simplified[part] != part and self._is_quickly_ruled_out(part)
+
+    def _is_quickly_ruled_out(self, part: Claim) -> bool:
+        return is_shown(self._scope, conjunction([part, self._given]).negated())
 
     def by_many_points(self, part: Claim) -> bool:
         if self._by_listing(part, MAX_ENUMERATED):
