@@ -100,11 +100,11 @@ def _where_filled(domain: Domain, claim: Claim, position: int) -> Span:
     """At sizes that leave another range empty, the claim holds for want of points."""
     sizes = domain.sizes
     others = [n for k, n in enumerate(domain.extents) if k != position]
-    filled = [Comparison(n - 1) for n in others if not sizes.scope.proves(n - 1)]
+    filled = [Comparison(n - 1) for n in others if not sizes.scope.is_positive(n)]
     if not filled:
         return _from_corners(domain, claim, position)
     fewer = sizes.extended(claims=filled)
-    span = _from_corners(Domain(domain.starts, domain.stops, fewer, domain.where), claim, position)
+    span = _from_corners(domain.with_sizes(fewer), claim, position)
     own = domain.starts[position], domain.stops[position]
     start, stop = (branch(conjunction(filled), *ends) for ends in zip(span, own))
     return start, stop
@@ -114,7 +114,7 @@ def _from_corners(domain: Domain, claim: Claim, position: int) -> Span:
     """A range outside which the claim fails at some corner."""
     sizes, loop = domain.sizes.scope, index_at(position)
     own = domain.starts[position], domain.stops[position]
-    box = domain.with_box(domain.starts, domain.stops).scope()
+    box = domain.box.scope()
     (start, stop), on_sizes = own, []
     for corner in _corners(domain, position):
         for part in parts_of(_unfolded(box, substituted_claim(claim, corner)), "and"):
@@ -131,7 +131,7 @@ def _from_corners(domain: Domain, claim: Claim, position: int) -> Span:
 
 def _corners(domain: Domain, position: int) -> list[dict[Atom, Expr]]:
     """Values of the other indices that are in the domain at each value of that one."""
-    box = domain.with_box(domain.starts, domain.stops)
+    box = domain.box
     scope = box.scope()
     corners: list[dict[Atom, Expr]] = [{}]
     for k, (start, stop) in enumerate(zip(domain.starts, domain.stops)):
@@ -157,10 +157,8 @@ def _unfolded(scope: Scope, claim: Claim) -> Claim:
 
     def of_comparison(comparison: Comparison) -> Claim:
         expr, relation = comparison
-        if relation == "==":
-            return _unfolded(scope, conjunction([Comparison(expr), Comparison(-expr)]))
-        if relation == "!=":
-            return _unfolded(scope, disjunction([Comparison(expr - 1), Comparison(-1 - expr)]))
+        if relation != ">=":
+            return _unfolded(scope, comparison.as_inequalities())
         for atom, k in terms_of(expr).items():
             if atom.op in (MIN, MAX) and has_indices(atom.form):
                 joined = conjunction if (atom.op == MIN) == (k > 0) else disjunction

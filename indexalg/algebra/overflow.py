@@ -80,14 +80,17 @@ def find_overflow(
 
 def _witness(domain: Domain, in_inputs: Claim, in_results: Claim) -> Witness | None:
     """The more telling one has inputs that fit."""
-    where, sizes = [*domain.where, *tidied([in_inputs.negated()])], domain.sizes
+    fitting, sizes = (
+        domain.with_where([*domain.where, *tidied([in_inputs.negated()])]),
+        domain.sizes,
+    )
     try:
-        witness = find_witness(Domain(domain.starts, domain.stops, sizes, where), in_results)
+        witness = find_witness(fitting, in_results)
     except UndecidedError:
         # A search tries small sizes, and a product of many overflows only near their caps.
         caps = [(atom, sizes.scope.atom_interval(atom)[1]) for atom in sizes.limits]
         capped = [Comparison(atom.form - cap, "==") for atom, cap in caps if isinstance(cap, int)]
-        largest = Domain(domain.starts, domain.stops, sizes.extended(claims=capped), where)
+        largest = fitting.with_sizes(sizes.extended(claims=capped))
         witness = find_witness(domain, in_inputs) or find_witness(largest, in_results)
         if witness is None:
             raise

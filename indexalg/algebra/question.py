@@ -22,7 +22,7 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_all
 from indexalg.budget import PublicCall, budgeted
 from indexalg.errors import IndexAlgError, quoted
-from indexalg.expr.arithmetic import apply, branch, for_sizes, substitute
+from indexalg.expr.arithmetic import apply, for_sizes, indicator, substitute
 from indexalg.expr.branches import operands_outside
 from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, comparisons_of, exprs_of
 from indexalg.expr.form import Atom, Expr, atoms_of, has_indices, index, size, size_names
@@ -84,7 +84,7 @@ class Question(PublicCall):
     def domain_under(self, condition: Sequence[Claim]) -> Domain:
         compared = exprs_of([self.claim])
         if sized_divisors(compared):  # as a branch, the claim shows which of them it guards
-            compared = [branch(self.claim, 1, 0)]
+            compared = [indicator(self.claim)]
         exprs = [*self.exprs, *compared]
         if self._has_claim:  # a counterexample gives each name a value, even one that cancels
             written = {*self.reader.sizes_read, *self.reader.symbols, *self.reader.variables}
@@ -96,11 +96,6 @@ class Question(PublicCall):
             ]
         return Domain.of(self.spans, exprs, self.reader.symbols, condition)
 
-    @property
-    def unrestricted(self) -> Scope:
-        """What holds on the whole box."""
-        return self.domain.with_box(self.domain.starts, self.domain.stops).scope()
-
     def check_claim_is_defined(self) -> None:
         """A divisor of sizes alone is guarded or assumed not to be 0; a shift is in range."""
 
@@ -109,7 +104,7 @@ class Question(PublicCall):
 
         atoms = atoms_of(exprs_of([self.claim]))
         if any(a.args and is_doubtful(a) and operands_outside(a) != FALSE for a in atoms):
-            check_is_defined(self.domain, [branch(self.claim, 1, 0)], is_doubtful, self.names)
+            check_is_defined(self.domain, [indicator(self.claim)], is_doubtful, self.names)
 
     def name(self, key: Any) -> str:
         if (name := self.reader.name(key)) is None:
@@ -151,7 +146,7 @@ class Question(PublicCall):
 
 def scope_of(domain: Domain) -> Scope:
     """All that holds. A condition is known as written and as simplified, to match either."""
-    box = domain.with_box(domain.starts, domain.stops).scope()
+    box = domain.box.scope()
     if not (written := comparisons_of(domain.where)):
         return box
     plain = simplify_all(box, [each.expr for each in written])

@@ -19,8 +19,6 @@ from indexalg.algebra.domain.widths import (
     Headroom,
     is_proved_to_fit,
     larger_terms,
-    operands_in,
-    sums_in,
 )
 from indexalg.algebra.prove.scope import Scope
 from indexalg.budget import attempt
@@ -38,8 +36,10 @@ from indexalg.expr.form import (
     has_indices,
     lone_atom,
     node,
+    operands_in,
     size,
     size_names,
+    sums_in,
     terms_of,
 )
 from indexalg.expr.intervals import EVERYTHING
@@ -201,7 +201,7 @@ def _widened(headroom: Headroom, values: Sequence[Expr]) -> tuple[Expr, ...]:
         if op not in (DIV, MOD) or not headroom.excess(plain := _as_products(args)):
             return apply(op, *args)
         dividend, divisor = args
-        if headroom.is_small(plain[1], 2) and headroom.scope.proves(plain[1] - 1):
+        if headroom.is_small(plain[1], 2) and headroom.scope.is_positive(plain[1]):
             return by_terms(op, dividend, divisor)
         power, loses_no_sign = lone_atom(divisor), op == DIV or headroom.scope.proves(plain[0])
         if power is not None and power.op == POW2 and loses_no_sign and is_small(dividend):

@@ -15,6 +15,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from indexalg.algebra.prove.scope import Scope
+from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.budget import spend
 from indexalg.expr.arithmetic import row_major_offset
 from indexalg.expr.conditions import Claim, comparisons_in
@@ -211,10 +212,8 @@ class CodePrinter(Walk):
 
 def _exponent_of_two(expr: Expr) -> Expr | None:
     """`k`, if `expr` is `1 << k`."""
-    if isinstance(expr, int):
-        return expr.bit_length() - 1 if expr > 0 and expr.bit_count() == 1 else None
     atom = lone_atom(expr)
-    return atom.args[0] if atom is not None and atom.op == POW2 else None
+    return atom.args[0] if atom is not None and atom.op == POW2 else exponent_of(expr)
 
 
 def sides_of(claims: Iterable[Claim]) -> list[Expr]:

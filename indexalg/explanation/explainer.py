@@ -200,7 +200,7 @@ class _Explainer:
             clauses = [say("term by term, it is at most {}", show.tidy(most))]
             if not analysis.scope.proves(most + 1 - extent):
                 clauses.append(self._whole_stride(output, extent))
-        if analysis.scope.proves(least - 1):
+        if analysis.scope.is_positive(least):
             clauses.append(say("it starts at {}, but a shape starts at 0", show.tidy(least)))
         return joined(clauses, say("; "))
 

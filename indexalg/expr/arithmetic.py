@@ -8,7 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
-from indexalg.expr.conditions import Claim, Comparison, Condition, compare, exprs_of, mapped
+from indexalg.expr.conditions import (
+    Claim,
+    Comparison,
+    Condition,
+    compare,
+    conjunction,
+    exprs_of,
+    mapped,
+)
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -75,6 +83,11 @@ def branch(test: Claim, then: Expr, otherwise: Expr) -> Expr:
     return node(IF_LESS if relation in ("<", ">=") else IF_EQUAL, left, right, then, otherwise)
 
 
+def indicator(*claims: Claim) -> Expr:
+    """1 where all of them hold, and else 0. One needs a value only where those before it hold."""
+    return branch(conjunction(claims), 1, 0)
+
+
 def branch_test(atom: Atom) -> Comparison:
     """Where a branch is its third operand."""
     return compare(atom.args[0], BRANCHES[atom.op], atom.args[1])
@@ -92,10 +105,7 @@ def digit(source: Expr, place: Expr, extent: Expr | None = None) -> Expr:
 
 
 def masked(expr: Expr, mask: int) -> Expr:
-    total: Expr = 0
-    for place, count in bit_runs(mask):
-        total += digit(expr, place, count) * place
-    return total
+    return sum([digit(expr, place, count) * place for place, count in bit_runs(mask)])
 
 
 def shift_left(expr: Expr, shift: Expr) -> Expr:
@@ -125,10 +135,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
         return int(base**exponent)
     if exponent > MAX_EXPONENT:
         raise IndexAlgError(f"the exponent is above the limit of {MAX_EXPONENT}")
-    result: Expr = 1
-    for _ in range(exponent):
-        result *= base
-    return result
+    return math.prod([base] * exponent)
 
 
 def within_limits(expr: Expr) -> Expr:
@@ -179,10 +186,7 @@ def substitute(
             if atom in values:
                 continue
             if atom.factors:
-                value: Expr = 1
-                for factor in atom.factors:
-                    value *= values[factor]
-                values[atom] = value
+                values[atom] = math.prod([values[factor] for factor in atom.factors])
             elif atom.args:
                 op = atom.operator if atom.op.is_known else atom.operator.given(replacements)
                 values[atom] = build(op, *[combine(arg, values) for arg in atom.args])
@@ -239,15 +243,11 @@ def _built(op: Operator, operands: list[Expr], build: Callable[..., Expr]) -> Ex
     try:
         return build(op, *operands)
     except IndexAlgError as error:
-        is_outside = (
-            op.needs_check
-            and op.is_known
-            and any(
-                isinstance(operand, int) and not least <= operand <= most
-                for operand, (least, most) in zip(operands, op.accepts)
-            )
+        outside = (
+            isinstance(operand, int) and not least <= operand <= most
+            for operand, (least, most) in zip(operands, op.accepts)
         )
-        if is_outside or (op.divides and operands[1] == 0):
+        if (op.needs_check and op.is_known and any(outside)) or (op.divides and operands[1] == 0):
             raise _NoValueError(str(error)) from None
         raise
 

@@ -45,9 +45,7 @@ def raised(base: Expr, exponent: Expr) -> Expr:
 TORCH_CALLS: Mapping[str, KnownFunction] = {
     "FloorDiv": _plain(DIV),
     "CleanDiv": _plain(DIV),  # its promise that nothing is left over is not relied on
-    "CeilDiv": KnownFunction(
-        lambda a, b: apply(DIV, a + b - 1, b), 2
-    ),  # rounds up if b is positive
+    "CeilDiv": KnownFunction(lambda a, b: apply(DIV, a + b - 1, b), 2),  # rounds up if b > 0
     "ModularIndexing": KnownFunction(_modular_indexing, 3),
     "Mod": _plain(MOD),
     "PythonMod": _plain(MOD),

@@ -31,6 +31,19 @@ class Comparison(NamedTuple):
         """Whether it holds where `expr` is `value`, an integer or an array."""
         return _TESTS[self.relation](value, 0)
 
+    @property
+    def slacks(self) -> tuple[Expr, ...]:
+        """What is at least 0 where it holds: both signs for an equation, and nothing for `!=`."""
+        if self.relation == ">=":
+            return (self.expr,)
+        return (self.expr, -self.expr) if self.relation == "==" else ()
+
+    def as_inequalities(self) -> Claim:
+        """The same, with no relation but `>=`."""
+        if self.relation == "!=":
+            return disjunction([Comparison(self.expr - 1), Comparison(-1 - self.expr)])
+        return conjunction(map(Comparison, self.slacks))
+
     def sides(self) -> tuple[Expr, str, Expr]:
         """As a person writes it: the indices on the left, their largest stride positive."""
         if isinstance(self.expr, int):
@@ -113,6 +126,13 @@ def mapped(claim: Claim, function: Callable[[Comparison], Claim]) -> Claim:
     if isinstance(claim, Comparison):
         return _joined("and", [function(claim)])
     return _joined(claim.word, (mapped(part, function) for part in claim.parts))
+
+
+def is_true(claim: Claim, test: Callable[[Comparison], object]) -> bool:
+    """By the `test` of each comparison, from the left and only as far as is needed."""
+    if isinstance(claim, Comparison):
+        return bool(test(claim))
+    return (all if claim.word == "and" else any)(is_true(part, test) for part in claim.parts)
 
 
 def parts_of(claim: Claim, word: str) -> tuple[Claim, ...]:

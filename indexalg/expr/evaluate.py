@@ -13,9 +13,9 @@ from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.bounds import Intervals, magnitude
-from indexalg.expr.form import Atom, Expr, atoms_of, terms_of
+from indexalg.expr.form import Atom, Expr, atoms_of, sums_in, terms_of
 from indexalg.expr.intervals import Interval
-from indexalg.expr.operators import BRANCHES, INDEX, SIZE, is_exact_array
+from indexalg.expr.operators import BRANCHES, INDEX, SIZE, Operator, is_exact_array
 
 # How many elements numpy takes through one operation in a unit of the budget.
 _FIXED_WIDTH_PER_UNIT, _EXACT_PER_UNIT = 300, 10
@@ -31,26 +31,39 @@ def sum_at(expr: Expr, values: Mapping[Atom, Any]) -> Any:
     return total + expr.const if expr.const else total
 
 
-def _run(exprs: Sequence[Expr], point: Sequence[Any], sizes: Mapping[str, Any]) -> list[Any]:
+def computed(
+    exprs: Sequence[Expr],
+    atoms: Sequence[Atom],
+    point: Sequence[Any],
+    sizes: Mapping[str, Any],
+    operate: Callable[..., Any],
+) -> list[Any]:
+    """`exprs`, from their `atoms`. `operate` takes each operator and the values of its operands."""
     values: dict[Atom, Any] = {}
+    for atom in atoms:
+        if atom.op is INDEX:
+            values[atom] = point[atom.position]
+        elif atom.op is SIZE:
+            values[atom] = sizes[atom.name]
+        elif atom.factors:
+            values[atom] = math.prod([values[factor] for factor in atom.factors])
+        else:
+            values[atom] = operate(atom.operator, *[sum_at(arg, values) for arg in atom.args])
+    return [sum_at(expr, values) for expr in exprs]
+
+
+def _run(exprs: Sequence[Expr], point: Sequence[Any], sizes: Mapping[str, Any]) -> list[Any]:
+    def operate(op: Operator, *operands: Any) -> Any:
+        return (op if op.is_known else op.given(sizes)).evaluate(*operands)
+
     atoms = atoms_of(exprs)
     try:
-        for atom in atoms:
-            if atom.op == INDEX:
-                values[atom] = point[atom.position]
-            elif atom.op == SIZE:
-                values[atom] = sizes[atom.name]
-            elif atom.factors:
-                values[atom] = math.prod([values[factor] for factor in atom.factors])
-            else:
-                op = atom.operator if atom.op.is_known else atom.operator.given(sizes)
-                values[atom] = op.evaluate(*[sum_at(arg, values) for arg in atom.args])
+        return computed(exprs, atoms, point, sizes, operate)
     except (ZeroDivisionError, IndexAlgError) as error:
         if any(atom.op in BRANCHES for atom in atoms):
             # What failed may lie on the side of a branch that is not taken.
             return _on_taken_sides(exprs, sizes, *point)
         raise _refusal(error) from None
-    return [sum_at(expr, values) for expr in exprs]
 
 
 def _refusal(error: Exception) -> Exception:
@@ -124,8 +137,7 @@ def evaluate_arrays(exprs: Sequence[Expr], point: Sequence[Any]) -> list[Any]:
     ranges = [(int(a.min()), int(a.max())) if a.size else (0, 0) for a in arrays]
     reach = magnitude(Intervals.of_indices(ranges), exprs)
     fits = reach.surely_fits(64) and all(max(-a, b) < 2**63 for a, b in ranges)
-    sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
-    passes = sum([1 + len(terms_of(each)) for each in sums])
+    passes = sum([1 + len(terms_of(each)) for each in sums_in(exprs)])
     points = math.prod(np.broadcast_shapes(*[array.shape for array in arrays]))
     points *= (1 + reach.largest.bit_length() // 512) ** 2  # for dividing long numbers
     spend(100 + passes * (10 + points // (_FIXED_WIDTH_PER_UNIT if fits else _EXACT_PER_UNIT)))

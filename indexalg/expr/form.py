@@ -15,7 +15,7 @@ import operator
 import threading
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, TypeAlias
 
 from indexalg.budget import spend
@@ -447,6 +447,21 @@ def _collect(atoms: Iterable[Atom], atoms_seen: dict[Atom, None]) -> None:
             if atom.factors:
                 _collect(atom.factors, atoms_seen)
             atoms_seen[atom] = None
+
+
+def operands_in(exprs: Iterable[Expr]) -> list[Expr]:
+    """Those of every operator in `exprs`, each once."""
+    return list(dict.fromkeys([operand for atom in atoms_of(exprs) for operand in atom.args]))
+
+
+def sums_in(exprs: Sequence[Expr]) -> list[Expr]:
+    """Every sum that is computed, each once: the operands on the way, and then `exprs`."""
+    return list(dict.fromkeys([*operands_in(exprs), *exprs]))
+
+
+def numbers_in(exprs: Sequence[Expr]) -> set[int]:
+    """The magnitude of each constant and each coefficient."""
+    return {abs(k) for e in sums_in(exprs) for k in (constant_of(e), *terms_of(e).values())}
 
 
 def needs_check(exprs: Iterable[Expr]) -> bool:

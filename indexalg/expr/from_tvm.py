@@ -8,7 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, branch, shift_left, shift_right, within_limits
+from indexalg.expr.arithmetic import (
+    apply,
+    branch,
+    indicator,
+    shift_left,
+    shift_right,
+    within_limits,
+)
 from indexalg.expr.conditions import FALSE, TRUE, Claim, compare, conjunction, disjunction
 from indexalg.expr.form import Expr, size
 from indexalg.expr.from_sympy import Multiply
@@ -119,7 +126,7 @@ class TvmReader:
             self.may_skip = True
             return self._branch(*node.args)
         if kind == "Cast" and is_tvm_claim(node.value):
-            return branch(self.claim(node.value), 1, 0)
+            return indicator(self.claim(node.value))
         if kind == "Cast":
             return self.expr(node.value)
         raise IndexAlgError(

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, branch, power, shift_left, shift_right, within_limits
+from indexalg.expr.arithmetic import apply, indicator, power, shift_left, shift_right, within_limits
 from indexalg.expr.bounds import Intervals
 from indexalg.expr.branches import merged
-from indexalg.expr.conditions import Claim, Comparison, compare, conjunction, disjunction
+from indexalg.expr.conditions import Claim, Comparison, compare, conjunction, disjunction, is_true
 from indexalg.expr.form import Expr, Form, node
 from indexalg.expr.from_text import Binary
 from indexalg.expr.intervals import EVERYTHING
@@ -190,7 +190,7 @@ class TracedTest(Traced):
     __slots__ = ("_claim",)
 
     def __init__(self, claim: Claim, reader: Tracer) -> None:
-        super().__init__(branch(claim, 1, 0), reader)
+        super().__init__(indicator(claim), reader)
         self._claim = claim
 
     @property
@@ -271,7 +271,7 @@ class Tracer(Reader):
 
     def decide(self, claim: Claim) -> bool:
         if not isinstance(claim, Comparison):
-            return (all if claim.word == "and" else any)(map(self.decide, claim.parts))
+            return is_true(claim, self.decide)
         if isinstance(claim.expr, int):
             return bool(claim.test(claim.expr))
         # Each run passes again through the tests of the runs before it.

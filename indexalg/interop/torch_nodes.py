@@ -274,7 +274,7 @@ def _exact_factors(equations: Sequence[Comparison], bounded: Sizes) -> Iterator[
         for atom in terms_of(zero):
             if atom.op == DIV and node(MOD, *atom.args) in zeros:
                 factor = atom.form - zero
-                if not divisions(factor) and bounded.is_nonzero(factor):
+                if not divisions(factor) and bounded.scope.is_nonzero(factor):
                     yield Comparison(apply(MOD, atom.args[0], factor), "==")
 
 

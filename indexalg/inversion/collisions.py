@@ -53,6 +53,7 @@ from indexalg.expr.form import (
     index_atom,
     linear,
     node,
+    sums_in,
     terms_of,
     uses_of_all,
 )
@@ -151,6 +152,19 @@ class Collision(NamedTuple):
     cell: Point
 
 
+def _sorted_rows(columns: Sequence[Any]) -> tuple[Any, Any]:
+    """A stable order of the rows, and whether each but the first repeats the one before it."""
+    keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
+    order = np.lexsort(keys)
+    return order, np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
+
+
+def distinct_rows(columns: Sequence[Any]) -> Any:
+    """The position of the first of each kind of row, in rising order."""
+    order, repeats = _sorted_rows(columns)
+    return np.sort(np.concatenate([order[:1], order[1:][~repeats]]))
+
+
 def repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
     """The earliest row that repeats an earlier one, and that one."""
     if count < 2:
@@ -158,9 +172,7 @@ def repeated_row(columns: Sequence[Any], count: int) -> tuple[int, int] | None:
     if not columns:
         return 0, 1
     spend(sum([2 * count if c.dtype == object else count // 8 for c in columns]))  # for sorting
-    keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
-    order = np.lexsort(keys)
-    repeats = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
+    order, repeats = _sorted_rows(columns)
     if not repeats.any():
         return None
     earliest = order[1:][repeats].argmin()
@@ -184,7 +196,7 @@ def _at_random(outputs: Sequence[Expr], points: StaticDomain, count: int) -> Pai
 def _steps(outputs: Sequence[Expr]) -> list[int]:
     """How far one digit may have to move for others to make up for it."""
     steps = {1, 2, 3}
-    for expr in [*outputs, *(arg for atom in atoms_of(outputs) for arg in atom.args)]:
+    for expr in sums_in(outputs):
         strides = list(terms_of(expr).values())[:MAX_COLLISION_STRIDES] or [constant_of(expr)]
         steps.update(map(abs, strides))
         steps.update(abs(a) // math.gcd(a, b) for a, b in itertools.permutations(strides, 2))
@@ -325,7 +337,7 @@ def rises_in_order(access: Access, order: Sequence[int]) -> bool:
         second: dict[Atom, Expr] = {index_atom(rank + k): index(k) for k in order[:depth]}
         second[index_atom(rank + axis)] = later
         where = [Comparison(pairs.stops[axis] - 1 - later), *substituted(pairs.where, second)]
-        steps = Domain(pairs.starts, pairs.stops, pairs.sizes, where)
+        steps = pairs.with_where(where)
         if not is_proved(steps, substituted_claim(is_earlier, second)):
             return False
     return True

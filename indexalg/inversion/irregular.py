@@ -253,7 +253,7 @@ def _threshold_by_maximum(
 
     def part_for(scope: Scope) -> Domain:
         where = [each for each in scope.assumed if has_indices(each.expr)]
-        return Domain(domain.starts, domain.stops, domain.sizes, where)
+        return domain.with_where(where)
 
     for k, value in enumerate(values):
         if not is_irregular(mine[1][k]) and not is_irregular(theirs[1][k]):

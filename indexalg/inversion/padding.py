@@ -105,9 +105,8 @@ def _has_exact_bounds(comparison: Comparison) -> bool:
     terms = terms_of(comparison.expr)
     if len(terms) == 1:
         return is_index(digit_of(next(iter(terms))).source)
-    return not any(atom.depth for atom in terms if has_indices(atom.form)) and not divisions(
-        comparison.expr
-    )
+    is_plain = not any(atom.depth for atom in terms if has_indices(atom.form))
+    return is_plain and not divisions(comparison.expr)
 
 
 def _related(requirements: list[Requirement]) -> list[list[Requirement]]:
@@ -211,7 +210,7 @@ def padding_requirements(
     kept = essential(defined, box, cells)
     # At an extent of 0 every cell is padding. The requirement on that range says so, unless it
     # divides by the extent, and then `extent >= 1` is required as well.
-    unsure = [Comparison(extent - 1) for extent in domain.extents if not box.proves(extent - 1)]
+    unsure = [Comparison(extent - 1) for extent in domain.extents if not box.is_positive(extent)]
     if unsure and divisor_sizes([each.comparison.expr for each in requirements]):
         met = box.assuming([each.comparison for each in kept])
         kept += [Requirement(filled, "empty") for filled in unsure if not follows(met, filled)]

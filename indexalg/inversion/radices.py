@@ -30,9 +30,9 @@ from indexalg.algebra.simplify.polynomials import (
     exact_quotient,
 )
 from indexalg.algebra.simplify.rewriting import flatten
-from indexalg.expr.arithmetic import apply, substitute
+from indexalg.expr.arithmetic import apply, digit, substitute
 from indexalg.expr.bounds import magnitude
-from indexalg.expr.conditions import Comparison, exprs_of, parts_of
+from indexalg.expr.conditions import Comparison, comparisons_of, conjunction, exprs_of, parts_of
 from indexalg.expr.form import (
     Atom,
     Expr,
@@ -48,13 +48,17 @@ from indexalg.expr.form import (
 )
 from indexalg.expr.intervals import INFINITY
 from indexalg.expr.operators import DIV, ISQRT, MOD
-from indexalg.expr.printing import stride_rank
 from indexalg.expr.tables import TableOperator, declared_in, is_lookup, table_of
 from indexalg.inversion.rules import remainder_parts
 from indexalg.inversion.state import Fact, State
+from indexalg.iterators.digits import candidate_radices
 from indexalg.limits import MAX_LISTED_PER_SIZE, MAX_RANK, MAX_TABLE_ENTRIES
 
 _ROW = index_atom(MAX_RANK)  # stands for the row; no index has this position
+
+
+def _is_digit(state: State, expr: Expr, radix: Expr) -> bool:
+    return shows(state.logical, Comparison(expr), Comparison(radix - 1 - expr))
 
 
 def join_by_known_divisor(state: State, fact: Fact) -> bool:
@@ -87,9 +91,7 @@ def decode_by_known_radix(state: State, fact: Fact) -> bool:
         high, low = by_atom(fact.expr - base, factor)
         scale = common_factor(linear(high)[0].values()) if has_indices(high) else 1
         radix, value = scale * factor.form, fact.value - base
-        if not linear(high)[1] and shows(
-            state.logical, Comparison(low), Comparison(radix - 1 - low)
-        ):
+        if not linear(high)[1] and _is_digit(state, low, radix):
             state.learn(cofactor(high, scale), apply(DIV, value, scale * known), "decode", used)
             state.learn(low, apply(MOD, value, scale * known), "decode", used)
             return True
@@ -101,7 +103,7 @@ def decode_by_proof(state: State, fact: Fact) -> bool:
     base = linear(fact.expr)[1]
     for radix, high, low in _ways_to_cut(state.logical, fact.expr - base):
         for least in dict.fromkeys([0, -base, *_least_values(state.logical, low)]):
-            if shows(state.logical, Comparison(low - least), Comparison(least + radix - 1 - low)):
+            if _is_digit(state, low - least, radix):
                 value = fact.value - base - least
                 state.learn(high, floordiv(state.box, value, radix), "decode", [fact])
                 state.learn(low, floormod(state.box, value, radix) + least, "decode", [fact])
@@ -119,11 +121,9 @@ def _least_values(scope: Scope, expr: Expr) -> list[Expr]:
 def _ways_to_cut(scope: Scope, expr: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
     """`radix`, `high` and `low`: by the strides, and around each sum that a condition bounds."""
     strides = linear(expr)[0]
-    ordered = sorted(strides.values(), key=stride_rank)
-    radices = [*(common_factor(ordered[k:]) for k in range(1, len(ordered))), *ordered]
     splits = [
         (from_linear({a: k for a, k in strides.items() if divides(radix, k)}), radix)
-        for radix in dict.fromkeys(radices)
+        for radix in candidate_radices(strides.values())
     ]
     for window, _ in scope.windows:
         for atom, k in linear(window)[0].items():
@@ -147,11 +147,7 @@ def lift_from_known_bound(state: State, fact: Fact) -> bool:
             used = [fact]
             if (known := state.value_of(least, used)) is None:
                 continue
-            if shows(
-                state.logical,
-                Comparison(operand - least),
-                Comparison(least + modulus - 1 - operand),
-            ):
+            if _is_digit(state, operand - least, modulus):
                 value = known + floormod(state.box, fact.value - known, modulus)
                 state.learn(operand, value, "lift", used)
                 return True
@@ -190,17 +186,11 @@ def _by_rows(
             continue
         state.learn(row, value, "root", [fact])
         start, part = a * value * value + b * value + c, exact_quotient(within, scale)
-        if part is not None and is_always_multiple(
-            a * _ROW.form * _ROW.form + b * _ROW.form + c, scale
-        ):
-            state.learn(
-                part,
-                fact.value - (apply(DIV, start, scale) if scale > 1 else start),
-                "subtract",
-                [fact, state.fresh[-1]],
-            )
+        used, any_start = [fact, state.fresh[-1]], a * _ROW.form * _ROW.form + b * _ROW.form + c
+        if part is not None and is_always_multiple(any_start, scale):
+            state.learn(part, fact.value - digit(start, scale), "subtract", used)
         else:
-            state.learn(within, scale * fact.value - start, "subtract", [fact, state.fresh[-1]])
+            state.learn(within, scale * fact.value - start, "subtract", used)
         return True
     return False
 
@@ -252,12 +242,9 @@ def _completed_square(expr: Expr) -> tuple[int, Expr, Atom] | None:
 
 def _bounds_on(scope: Scope, atom: Atom, replacements: Mapping[Atom, Expr]) -> list[Bound]:
     limits = [meaning_of(each, scope) for each in (atom, *replacements)]
-    facts = [
-        each for claim in limits for each in parts_of(claim, "and") if isinstance(each, Comparison)
-    ]
-    exprs = substitute(
-        [*scope.facts, *(e for e, relation in facts if relation == ">=")], replacements
-    )
+    facts = comparisons_of(parts_of(conjunction(limits), "and"))
+    slacks = [*scope.facts, *(expr for expr, relation in facts if relation == ">=")]
+    exprs = substitute(slacks, replacements)
     return [bound for expr in exprs if (bound := bound_on(scope, Comparison(expr), atom.form))]
 
 
@@ -266,10 +253,8 @@ def _least_within_a_row(scope: Scope, within: Expr, in_rows: Mapping[Atom, Expr]
     if len(strides) != 1:
         return [least for least in [scope.bound(within, -1)] if least is not None]
     ((atom, stride),) = strides.items()
-    bounds = _bounds_on(scope, atom, in_rows)
-    return list(
-        dict.fromkeys(stride * b.value for b in bounds if b.is_lower == (scope.sign(stride) > 0))
-    )
+    bounds, rises = _bounds_on(scope, atom, in_rows), scope.sign(stride) > 0
+    return list(dict.fromkeys(stride * each.value for each in bounds if each.is_lower == rises))
 
 
 def by_row_start(state: State, fact: Fact) -> bool:
@@ -340,9 +325,8 @@ def by_search(state: State, fact: Fact) -> bool:
         if uses(marked) & ~_ROW.uses:
             return None
         rows = StaticDomain([first], [last - first + 1])
-        return rows.values(
-            defined_everywhere(substitute([marked], {_ROW: index(0)}), rows.scope())
-        )[0]
+        of_row = substitute([marked], {_ROW: index(0)})
+        return rows.values(defined_everywhere(of_row, rows.scope()))[0]
 
     least = most = per_row(base)
     for atom, stride in strides.items():

@@ -11,7 +11,7 @@ Deductions run only where the rules are stuck, so an easy map never pays for the
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from indexalg.algebra.simplify.bitwise import are_disjoint, bit_xor
 from indexalg.algebra.simplify.division import floordiv, floormod, period_of, recombine
@@ -75,7 +75,7 @@ def scale(state: State, fact: Fact) -> bool:
     if logical.proves(factor) and all(logical.proves(-stride) for stride in strides.values()):
         factor = -factor
     sign = logical.sign(factor)
-    if not sign or not logical.proves(factor * sign - 1) or (factor == 1 and len(strides) > 1):
+    if not sign or not logical.is_positive(factor * sign) or (factor == 1 and len(strides) > 1):
         return False
     part = cofactor(fact.expr - base, factor)
     value, factor = (fact.value - base) * sign, factor * sign
@@ -194,7 +194,7 @@ def chinese_remainder(
     shared = common_factor([a, b])
     steps = cofactor(b, shared)
     inverse = modular_inverse(cofactor(a, shared), steps)
-    if inverse is None or divides(a, b) or divides(b, a) or not state.logical.proves(shared - 1):
+    if inverse is None or divides(a, b) or divides(b, a) or not state.logical.is_positive(shared):
         return None
     value = v + a * floormod(box, floordiv(box, w - v, shared) * inverse, steps)
     return value, a * steps, floormod(box, w - v, shared)
@@ -231,7 +231,7 @@ def unit(state: State, fact: Fact) -> bool:
     part = from_linear(unknown)
     factor = common_factor(unknown.values())
     shared = common_factor([factor, modulus])
-    if not state.logical.proves(shared - 1):
+    if not state.logical.is_positive(shared):
         return False
     rest = cofactor(modulus, shared)
     inverse = modular_inverse(cofactor(factor, shared), rest)
@@ -268,15 +268,11 @@ def flattened(state: State, fact: Fact) -> Iterator[Fact]:
 def _moduli(state: State, expr: Expr, within: Expr | None) -> list[Expr]:
     """Moduli at which some terms of `expr` vanish; each divides `within`."""
     strides = list(linear(expr)[0].values())
-    groups = [[stride] for stride in strides] + [
-        list(p) for p in itertools.combinations(strides, 2)
-    ]
-    groups += [[a - b] for a, b in itertools.combinations(strides, 2) if a != b]
-    groups += [[a + b] for a, b in itertools.combinations(strides, 2) if a != -b]
+    pairs = list(itertools.combinations(strides, 2))
+    groups: list[Sequence[Expr]] = [*zip(strides), *pairs]
+    groups += [[a - b] for a, b in pairs if a != b] + [[a + b] for a, b in pairs if a != -b]
     moduli = dict.fromkeys(common_factor(g if within is None else [*g, within]) for g in groups)
-    return [m for m in moduli if m != within and state.logical.proves(m - 1) and m != 1][
-        :MAX_MODULI
-    ]
+    return [m for m in moduli if m not in (1, within) and state.logical.is_positive(m)][:MAX_MODULI]
 
 
 def reduced(state: State, fact: Fact) -> Iterator[Fact]:
@@ -353,7 +349,7 @@ def combined(state: State, fact: Fact) -> Iterator[Fact]:
                 within = common_factor([multiple * period, modulus or 0])
             if within is None:
                 yield Fact(rest, value, "linear", [fact, other])
-            elif within != 1 and has_indices(rest) and state.logical.proves(within - 1):
+            elif within != 1 and has_indices(rest) and state.logical.is_positive(within):
                 value = floormod(state.box, value, within)
                 yield Fact(
                     node(MOD, least_residues(rest, within), within), value, "linear", [fact, other]
@@ -429,7 +425,7 @@ def rounded(state: State, fact: Fact) -> Iterator[Fact]:
         return
     used = [fact]
     unknown, known = unknown_part(state, fact.atom.args[0], used)
-    if not unknown or not state.logical.proves(c - 1):
+    if not unknown or not state.logical.is_positive(c):
         return
     a = common_factor(unknown.values())
     part = exact_quotient(from_linear(unknown), a)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -89,8 +90,8 @@ class State:
             self.requirements.append(Requirement(comparison, reason, fact))
 
     def require_zero(self, expr: Expr, reason: str, fact: Fact) -> None:
-        if expr and self.with_requirements:
-            self.requirements.append(Requirement(Comparison(expr, "=="), reason, fact))
+        if expr:
+            self.require(Comparison(expr, "=="), reason, fact)
 
     def require_range(self, fact: Fact, start: Expr, stop: Expr) -> None:
         """The value of `fact` lies from `start` to before `stop`."""
@@ -192,10 +193,7 @@ class State:
                 return None
             operands.append(value)
         if atom.factors:
-            product: Expr = 1
-            for operand in operands:
-                product *= operand
-            return product
+            return math.prod(operands)
         if atom.op in (DIV, MOD) and not isinstance(operands[1], int):
             lo, hi = self.box.interval(operands[1])
             if lo <= 0 <= hi and operands[1].uses > USES_SIZES:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -95,15 +95,12 @@ class Cut(NamedTuple):
     least: Expr
 
 
-def _radices(scope: Scope, strides: Sequence[Expr]) -> Iterator[Expr]:
+def candidate_radices(strides: Iterable[Expr]) -> list[Expr]:
     """What the larger strides have in common, for each place where the sum might be cut."""
     # Symbolic strides have no sure order. The smallest first keeps each proof small.
     ordered = sorted(strides, key=stride_rank)
     shared = [common_factor(ordered[count:]) for count in range(1, len(ordered))]
-    for candidate in dict.fromkeys([*shared, *ordered]):
-        sign = scope.sign(candidate)
-        if sign and candidate * sign != 1 and scope.proves(candidate * sign - 1):
-            yield candidate * sign
+    return list(dict.fromkeys([*shared, *ordered]))
 
 
 def cut_at(scope: Scope, strides: Mapping[Atom, Expr], radix: Expr) -> Cut | None:
@@ -138,9 +135,9 @@ def cuts_of(scope: Scope, strides: Mapping[Atom, Expr]) -> Iterator[Cut]:
     """The places where the smaller terms of a sum never carry into the larger."""
     if Form not in map(type, strides.values()):
         return _cuts_by_numbers(scope, strides)  # type: ignore[arg-type]
-    return filter(
-        None, (cut_at(scope, strides, r) for r in _radices(scope, list(strides.values())))
-    )
+    signed = (each * scope.sign(each) for each in candidate_radices(strides.values()))
+    radices = (radix for radix in signed if radix != 1 and scope.is_positive(radix))
+    return filter(None, (cut_at(scope, strides, radix) for radix in radices))
 
 
 def find_cut(scope: Scope, strides: Mapping[Atom, Expr]) -> Cut | None:

@@ -137,10 +137,8 @@ def _bounds_on(domain: Domain, k: int) -> list[Expr]:
     first, last = domain.starts[k], domain.stops[k] - 1
     comparisons = comparisons_of(domain.where)
     has_gaps = len(comparisons) < len(domain.where) or any(map(divisions, exprs_of(domain.where)))
-    comparisons += [
-        Comparison(sign * e) for e, relation in comparisons if relation == "==" for sign in (1, -1)
-    ]
-    bounds = [bound_on(domain.sizes.scope, each, index(k)) for each in comparisons]
+    slacks = [Comparison(slack) for each in comparisons for slack in each.slacks]
+    bounds = [bound_on(domain.sizes.scope, slack, index(k)) for slack in slacks]
     ends = [last, first, *[bound.value for bound in bounds if bound]]
     return [*ends, first + 1, last - 1] if has_gaps else ends
 

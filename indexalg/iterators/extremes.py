@@ -39,6 +39,7 @@ from indexalg.expr.arithmetic import (
     apply,
     branch,
     for_indices,
+    indicator,
     substitute,
     substituted,
     substituted_claim,
@@ -67,6 +68,8 @@ from indexalg.expr.form import (
     is_index,
     linear,
     lone_atom,
+    numbers_in,
+    operands_in,
     positions,
     size,
     terms_of,
@@ -127,7 +130,7 @@ def without_caps(domain: Domain, above: int = 0) -> Domain:
     rest = [claim for claim in sizes.condition if not all(map(is_cap, comparisons_in(claim)))]
     if len(rest) == len(sizes.condition):
         return domain
-    return Domain(domain.starts, domain.stops, Sizes(sizes.limits, rest), domain.where)
+    return domain.with_sizes(Sizes(sizes.limits, rest))
 
 
 def sheared(domain: Domain, expr: Expr) -> tuple[Domain, Expr]:
@@ -143,7 +146,7 @@ def sheared(domain: Domain, expr: Expr) -> tuple[Domain, Expr]:
         if pivot is None or len(strides) < 2 or len(own) < len(strides):
             continue
         k, total = pivot.position, strides[pivot] * (each.expr - base)
-        least, most = domain.with_box(domain.starts, domain.stops).scope().bounds(total)
+        least, most = domain.box.scope().bounds(total)
         if least is not None and most is not None:
             old = {pivot: 2 * pivot.form - total}
             starts, stops = list(domain.starts), list(domain.stops)
@@ -200,7 +203,7 @@ def _few_then_all(ways: Sequence[Claim], samples: _Samples) -> Iterator[Sequence
     few: list[Claim] = []
     left = [sizes for sizes, _ in samples]
     while left and len(few) < MAX_GUESSED_BOUNDS < len(ways):
-        truths = {way: branch(way, 1, 0) for way in ways}
+        truths = {way: indicator(way) for way in ways}
         missed = {way: [s for s in left if not _value_at(truths[way], s)] for way in ways}
         few.append(min(missed, key=lambda way: len(missed[way])))
         left = missed[few[-1]]
@@ -222,9 +225,7 @@ class _Peak:
     @lazy
     def uncapped(self) -> _Peak:
         """A cap may matter if it leaves few values, or if the question has a number as large."""
-        exprs = [self.expr, *self.domain.stops, *exprs_of(self.domain.where)]
-        sums = [*exprs, *[operand for atom in atoms_of(exprs) for operand in atom.args]]
-        numbers = [abs(k) for each in sums for k in (constant_of(each), *terms_of(each).values())]
+        numbers = numbers_in([self.expr, *self.domain.stops, *exprs_of(self.domain.where)])
         wider = without_caps(self.domain, max(MAX_SPLIT_VALUES, *numbers))
         return self if wider is self.domain else _Peak(wider, self.expr)
 
@@ -234,8 +235,7 @@ class _Peak:
         domain, expr, scope = self.domain, self.expr, self.scope
         atoms, count = atoms_of([expr]), math.prod(domain.extents[k] for k in positions(uses(expr)))
         guesses = [0, *domain.stops, *map(size, domain.sizes.names), count, count + linear(expr)[1]]
-        operands = [operand for atom in atoms for operand in atom.args]
-        guesses += filter(None, [scope.bound(each, 1) for each in (expr, *operands)])
+        guesses += filter(None, [scope.bound(each, 1) for each in (expr, *operands_in([expr]))])
         for x, d in [atom.args for atom in atoms if atom.op == DIV and atom.uses == USES_SIZES]:
             guesses.append(apply(DIV, x, d) + apply(MIN, apply(MOD, x, d), 1))  # rounded up
         if domain.where:
@@ -335,7 +335,7 @@ class _Peak:
 
     def _greatest_at_samples(self, reached: _Reached) -> tuple[_Reached, _Samples]:
         """Those of `reached` that are the greatest at some sample; no samples if they miss one."""
-        is_inside = {formula: branch(claim, 1, 0) for formula, claim in reached.items()}
+        is_inside = {formula: indicator(claim) for formula, claim in reached.items()}
         best: _Reached = {}
         samples = []
         for sizes in self.domain.sample_sizes([self.expr], MAX_SAMPLED_SIZES):
@@ -393,7 +393,7 @@ def _in_two_periods(domain: Domain, expr: Expr) -> Expr | None:
     if len(periods) != 1 or domain.where or has_indices(periods[0].args[1]):
         return None
     (source, whole), (axis,) = periods[0].args, positions(periods[0].uses)
-    if domain.starts[axis] or not sizes.proves(whole - 1):
+    if domain.starts[axis] or not sizes.is_positive(whole):
         return None
     stop, last = domain.stops[axis], floordiv(sizes, domain.stops[axis] - 1, whole)
 

@@ -265,10 +265,9 @@ def _check_bijective(detection: Detection, question: Question) -> None:
     tests = [each for each in comparisons_of(question.domain.where) if each.relation != "!="]
     if len(tests) < len(question.domain.where):
         raise IndexAlgError("a condition with `or` or `!=` may leave padding")
-    box = question.unrestricted
+    box = question.domain.box.scope()
     binding = [each for each in tests if each.relation == "==" or not box.proves(each.expr)]
-    sides = [(expr, -expr) if relation == "==" else (expr,) for expr, relation in binding]
-    detection.check_no_padding([side for pair in sides for side in pair])
+    detection.check_no_padding([slack for each in binding for slack in each.slacks])
 
 
 @budgeted
@@ -357,7 +356,7 @@ class Detection:
         varying = self._varying_terms(linear(expr)[0])
         steps = [stride * self._atom_step(atom) for atom, stride in varying.items()]
         step = common_factor(steps) if steps else 1
-        return step if self.scope.proves(step - 1) else 1
+        return step if self.scope.is_positive(step) else 1
 
     def _atom_step(self, atom: Atom) -> Expr:
         return common_factor([self.step(atom.args[0]), atom.args[1]]) if atom.op == MOD else 1
@@ -422,7 +421,7 @@ class Detection:
             for part in (cut.high, cut.low):
                 self._check_no_overlap(linear(part)[0], whole)
         for atom, stride in varying.items():
-            if not self.scope.proves(stride - 1) and not self.scope.proves(-1 - stride):
+            if not self.scope.is_nonzero(stride):
                 raise IndexAlgError(f"the digit {self._text(atom.form)} is lost if its stride is 0")
 
     def check_no_padding(self, conditions: Sequence[Expr]) -> None:

@@ -45,7 +45,7 @@ class _Divider:
     def __init__(self, question: Question, inner_mask: int) -> None:
         self._question = question
         self._scope = question.scope()
-        self._box = question.unrestricted
+        self._box = question.domain.box.scope()
         self._inner = inner_mask
 
     def _is_mixed(self, mask: int) -> bool:

@@ -10,7 +10,6 @@ import sympy
 
 from indexalg.algebra.domain.domain import Domain
 from indexalg.errors import IndexAlgError
-from indexalg.expr.printing import tuple_text
 from indexalg.expr.symbols import Sympy, name_of
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.inversion.collisions import Collision
@@ -18,7 +17,7 @@ from indexalg.layout.facts import LayoutFacts, analysis_of
 from indexalg.maps.accesses import find_race, footprint
 from indexalg.maps.views import read_axis
 from indexalg.regions.copies import Copy, copies
-from indexalg.repack.repacker import check_index_order
+from indexalg.repack.repacker import check_index_order, check_same_shape
 
 
 class LayoutAccesses(LayoutFacts):
@@ -84,9 +83,7 @@ class LayoutAccesses(LayoutFacts):
                 each.check_is_static("copies")
                 with each.refusals():
                     _ = each.transformed_shape  # refuses a map whose outputs go negative
-            if source.shape != target.shape:
-                shapes = f"{tuple_text(source.shape)} and {tuple_text(target.shape)}"
-                raise IndexAlgError(f"the layouts have different logical shapes, {shapes}")
+            check_same_shape(source.shape, target.shape)
             if self.bits or to.bits:
                 raise IndexAlgError("slices cannot part the elements of a word; use convert")
             check_index_order(source.formula.names, target.formula.names)

@@ -171,7 +171,7 @@ def _over_indices(analysis: Analysis) -> Contents | None:
     orders = itertools.islice(itertools.permutations(range(rank)), MAX_CORNER_ORDERS)
     with contextlib.suppress(IndexAlgError), attempt(1 / 2, is_extra=True):
         for order in filter(functools.partial(rises_in_order, access), orders):
-            box = domain.with_box(domain.starts, domain.stops).scope()
+            box = domain.box.scope()
             where = always_defined(analysis.where, box)
             nest = Nest(domain.extents, analysis.outputs, where)
             program = program_of(reordered(nest, order), domain.sizes.scope)

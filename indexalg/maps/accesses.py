@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexalg.algebra.domain.deciding import check_is_consistent, find_witness, is_proved
+from indexalg.algebra.domain.deciding import find_witness, is_proved
 from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
@@ -46,20 +46,26 @@ from indexalg.expr.form import (
     index_atom,
     is_index,
     linear,
+    operands_in,
     positions,
     size,
     uses,
     uses_of_all,
 )
 from indexalg.expr.operators import DIV, INDEX
-from indexalg.expr.symbols import joined_symbols
 from indexalg.expr.tables import declared_in
-from indexalg.inversion.collisions import Access, Collision, decide_collision, repeated_row
+from indexalg.inversion.collisions import (
+    Access,
+    Collision,
+    decide_collision,
+    distinct_rows,
+    repeated_row,
+)
 from indexalg.iterators.digits import find_cut
 from indexalg.iterators.extremes import maximize
 from indexalg.limits import MAX_ENUMERATED, MAX_LISTED_FOR_REGION, MAX_TABULATED
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import keeping_sizes
+from indexalg.maps.binding import keeping_sizes, on_common_sizes
 from indexalg.regions.mapping import image
 from indexalg.regions.slices import length_of
 
@@ -67,7 +73,7 @@ from indexalg.regions.slices import length_of
 def footprint(layout: Analysis) -> Expr:
     domain = layout.domain
     known = domain.sizes.scope
-    filled = [Comparison(n - 1) for n in domain.extents if not known.proves(n - 1)]
+    filled = [Comparison(n - 1) for n in domain.extents if not known.is_positive(n)]
     if filled and not _may_hold(domain, conjunction(filled)):
         return 0
     count = _reached(_variant(layout, layout.outputs, domain.extents, domain.where, filled))
@@ -137,7 +143,7 @@ def _reached(layout: Analysis) -> Expr:
     if not where and len(outputs) == 1 and (count := _of_two_strides(outputs[0], domain)):
         return count
     strides = [stride for output in outputs for stride in linear(output)[0].values()]
-    may_be_zero = [k for k in strides if known.proves(k) and not known.proves(k - 1)]
+    may_be_zero = [k for k in strides if known.proves(k) and not known.is_positive(k)]
     tests = [shift.is_gapless(domain) for shift in shifts]
     for test in [*tests, *[Comparison(stride - 1) for stride in may_be_zero]]:
         if {test, test.negated()}.isdisjoint(layout.condition) and uses(test.expr):
@@ -171,7 +177,7 @@ def _by_blocks(layout: Analysis) -> Analysis | None:
         if atom.op == DIV and is_index(atom.args[0]) and not has_indices(block := atom.args[1]):
             (k,), others = positions(atom.uses), substitute(exprs, {atom: size("block")})
             is_alone = k not in positions(uses_of_all(others))
-            if is_alone and layout.domain.sizes.scope.proves(block - 1):
+            if is_alone and layout.domain.sizes.scope.is_positive(block):
                 extents[k], blocks = ceiling_division(extents[k], block), {atom: index(k)}
                 where = tidied(substituted(layout.where, blocks))
                 return _variant(layout, substitute(layout.outputs, blocks), extents, where)
@@ -212,7 +218,7 @@ class _Shift(NamedTuple):
 
 def _shifts(layout: Analysis) -> Iterator[_Shift]:
     exprs, known = (*layout.outputs, *exprs_of(layout.where)), layout.domain.sizes.scope
-    sums = [linear(e)[0] for e in (*exprs, *[arg for a in atoms_of(exprs) for arg in a.args])]
+    sums = [linear(each)[0] for each in (*exprs, *operands_in(exprs))]
     for inner, outer in itertools.permutations(map(index_atom, positions(uses_of_all(exprs))), 2):
         strides = next((each for each in sums if inner in each and outer in each), None)
         steps = strides and exact_quotient(strides[outer], strides[inner])
@@ -231,9 +237,9 @@ def _by_cells(layout: Analysis) -> Expr:
     with contextlib.suppress(IndexAlgError), attempt(1 / 2):
         cells = layout.spanned_cells(False)
         is_reached = layout.right_inverse(cells).padding.negated()
-        return Domain(cells.starts, cells.stops, cells.sizes, tidied([is_reached])).count
+        return cells.with_where(tidied([is_reached])).count
     if (points := domain.listable(layout.outputs, MAX_LISTED_FOR_REGION)) is not None:
-        return len(_distinct_rows(points.values(layout.outputs)))
+        return len(distinct_rows(points.values(layout.outputs)))
     with contextlib.suppress(IndexAlgError), attempt(1 / 2):
         if (length := _unbroken_length(layout)) is not None:
             return length
@@ -251,15 +257,11 @@ def _unbroken_length(layout: Analysis) -> Expr | None:
     for k in positions(uses(output)):
         step = substitute([output], {index_atom(k): index(k) + 1})[0] - output
         is_short = conjunction([Comparison(1 - step), Comparison(1 + step)])
-        if not is_proved(
-            domain, disjunction([Comparison(index(k) + 1 - domain.stops[k]), is_short])
-        ):
+        is_last = Comparison(index(k) + 1 - domain.stops[k])
+        if not is_proved(domain, disjunction([is_last, is_short])):
             return None
-    ends = [
-        end
-        for end, is_exact in (maximize(domain, output), maximize(domain, -output))
-        if is_exact and end is not None
-    ]
+    maxima = maximize(domain, output), maximize(domain, -output)
+    ends = [end for end, is_exact in maxima if is_exact and end is not None]
     return sum(ends) + 1 if len(ends) == 2 else None
 
 
@@ -273,21 +275,10 @@ def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
         raise IndexAlgError(
             f"the cells of one layout have rank {ranks[0]}, and the other's {ranks[1]}"
         )
-    symbols = joined_symbols(first.symbols, second.symbols)
-    condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
-    every = list(map(size, {*first.size_names, *second.size_names}))
-    sizes = Domain.of((), every, symbols, condition)
-    check_is_consistent(sizes, condition, ())
-    shared = copy.copy(sizes.sizes)
-    shared.tables = declared_in(
-        [*first.outputs, *second.outputs, *exprs_of([*first.where, *second.where, *condition])]
-    )
-    one, other = [
-        Access(
-            each.outputs, Domain(each.domain.starts, each.domain.stops, shared, each.domain.where)
-        )
-        for each in (first, second)
-    ]
+    sizes = copy.copy(on_common_sizes(first, second).sizes)
+    claims = [*first.where, *second.where, *sizes.condition]
+    sizes.tables = declared_in([*first.outputs, *second.outputs, *exprs_of(claims)])
+    one, other = [Access(each.outputs, each.domain.with_sizes(sizes)) for each in (first, second)]
     return _collision(one, other)
 
 
@@ -331,7 +322,7 @@ def _collision(
     cells = []
     for access, points in zip(accesses, listed):
         columns = points.values([0, *access.outputs, *read])
-        owners.append((points, kept := _distinct_rows(columns)))
+        owners.append((points, kept := distinct_rows(columns)))
         cells.append([column[kept] for column in columns[: 1 + len(access.outputs)]])
     columns = [np.concatenate(parts) for parts in zip(*cells)]
     if (rows := repeated_row(columns, len(columns[0]))) is None:
@@ -339,12 +330,3 @@ def _collision(
     (mine, kept), (theirs, others) = owners[0], owners[-1]
     first, second = mine.point(kept[rows[0]]), theirs.point(others[rows[1] - len(columns[0])])
     return Collision(first, second, {}, evaluate(one.outputs, first))
-
-
-def _distinct_rows(columns: Sequence[Any]) -> Any:
-    """The position of the first of each kind of row, in rising order."""
-    keys = [np.unique(c, return_inverse=True)[1] if c.dtype == object else c for c in columns]
-    order = np.lexsort(keys)
-    is_new = np.ones(len(order), bool)
-    is_new[1:] = np.logical_or.reduce([key[order[1:]] != key[order[:-1]] for key in keys])
-    return np.sort(order[is_new])

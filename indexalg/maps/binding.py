@@ -9,8 +9,8 @@ from typing import Any
 
 import sympy
 
-from indexalg.algebra.domain.deciding import find_witness
-from indexalg.algebra.domain.domain import from_zero
+from indexalg.algebra.domain.deciding import check_is_consistent, find_witness
+from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors, sizes_outside_shifts
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.scope import Scope
@@ -19,12 +19,12 @@ from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Atom, Expr, has_sizes, index, size_names, uses
+from indexalg.expr.form import Atom, Expr, has_sizes, index, size, size_names, uses
 from indexalg.expr.from_text import check_index_names
 from indexalg.expr.from_tvm import tvm_kind
 from indexalg.expr.printing import claim_text, expr_text, point_text, sizes_text, tuple_text
 from indexalg.expr.reader import Reader, sequence
-from indexalg.expr.symbols import Symbols, is_name, name_of
+from indexalg.expr.symbols import Symbols, is_name, joined_symbols, name_of
 from indexalg.expr.tables import Table
 from indexalg.expr.tracing import trace_condition
 from indexalg.iterators.extremes import Bounder
@@ -78,19 +78,29 @@ def keeping_sizes(
     Defaults follow from the shape, but the caller did not write a derived shape.
     """
     condition: Condition = []
-    for size, (default, _) in analysis.domain.sizes.limits.items():
-        owners = [part.domain.sizes for part in parts if size in part.domain.sizes.limits]
-        bounds = [sizes.limits[size][0] for sizes in owners]
+    for atom, (default, _) in analysis.domain.sizes.limits.items():
+        owners = [part.domain.sizes for part in parts if atom in part.domain.sizes.limits]
+        bounds = [sizes.limits[atom][0] for sizes in owners]
         least = max([bound for bound in bounds if isinstance(bound, int)], default=None)
         is_narrower = isinstance(default, int) and (least is None or least < default)
         if not owners or least == default or (may_narrow and is_narrower):
             continue
         if least is not None:
-            condition.append(Comparison(size.form - least))
-        elif default is not None and not any(s.scope.proves(size.form - default) for s in owners):
-            any_sign = disjunction([Comparison(-1 - size.form), Comparison(size.form)])
+            condition.append(Comparison(atom.form - least))
+        elif default is not None and not any(s.scope.proves(atom.form - default) for s in owners):
+            any_sign = disjunction([Comparison(-1 - atom.form), Comparison(atom.form)])
             condition.append(any_sign)
     return analysis.assuming(condition) if condition else analysis
+
+
+def on_common_sizes(first: Analysis, second: Analysis, ranges: Sequence[Span] = ()) -> Domain:
+    """`ranges`, at the sizes that both layouts allow. Those are matched by name."""
+    symbols = joined_symbols(first.symbols, second.symbols)
+    condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
+    sizes = list(map(size, {*first.size_names, *second.size_names}))
+    domain = Domain.of(ranges, sizes, symbols, condition)
+    check_is_consistent(domain, condition, ())
+    return domain
 
 
 def _condition_at(
@@ -133,9 +143,8 @@ def check_allocation(analysis: Analysis, allocated: Sequence[Expr]) -> None:
     bounder, sizes = Bounder(domain), domain.sizes_with_points()
     for axis, (output, given) in enumerate(zip(outputs, allocated)):
         least, most = analysis.shape_rule.ends(output) or (None, None)
-        if not _lies_within(sizes, least, most, given) and not _lies_within(
-            sizes, *bounder.ends(output), given
-        ):
+        is_within = _lies_within(sizes, least, most, given)
+        if not (is_within or _lies_within(sizes, *bounder.ends(output), given)):
             _check_holds(analysis, axis, given)
 
 

@@ -11,8 +11,7 @@ from indexalg.algebra.domain.domain import Domain, from_zero
 from indexalg.algebra.domain.sizes import Span
 from indexalg.algebra.simplify.rewriting import readable
 from indexalg.errors import IndexAlgError, Point
-from indexalg.expr.arithmetic import branch
-from indexalg.expr.conditions import conjunction
+from indexalg.expr.arithmetic import indicator
 from indexalg.expr.form import index, size, size_names
 from indexalg.expr.reader import Reader
 from indexalg.expr.symbols import Symbols, joined_symbols
@@ -21,7 +20,7 @@ from indexalg.inversion.derivation import inverse_of
 from indexalg.iterators.digits import as_digits
 from indexalg.iterators.equivalence import find_difference
 from indexalg.maps.analysis import Analysis
-from indexalg.maps.binding import check_axis_names, keeping_sizes, read_ranges
+from indexalg.maps.binding import check_axis_names, keeping_sizes, on_common_sizes, read_ranges
 from indexalg.maps.formula import Formula, Refusals
 
 
@@ -93,15 +92,11 @@ def are_equivalent(first: Analysis, second: Analysis) -> bool:
     shapes = [(*each.shape, *each.transformed_shape) for each in (first, second)]
     if (len(first.shape), len(shapes[0])) != (len(second.shape), len(shapes[1])):
         return False
-    symbols = joined_symbols(first.symbols, second.symbols)
-    condition = [*first.domain.sizes.assumptions(), *second.domain.sizes.assumptions()]
-    sizes = list(map(size, {*first.size_names, *second.size_names}))
-    box = Domain.of(first.ranges, sizes, symbols, condition)
-    check_is_consistent(box, condition, ())
+    box = on_common_sizes(first, second, first.ranges)
     if find_difference(shapes[0], shapes[1], box.with_box((), ())):
         return False
-    stored = [[branch(conjunction(each.where), 1, 0)] for each in (first, second)]
-    domain = Domain(box.starts, box.stops, box.sizes, first.where)
+    stored = [[indicator(*each.where)] for each in (first, second)]
+    domain = box.with_where(first.where)
     outputs = first.formula.outputs, second.formula.outputs
     return not find_difference(stored[0], stored[1], box) and not find_difference(*outputs, domain)
 

@@ -8,7 +8,6 @@ outside a table as the nearest one inside. Such values are never used.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,10 +22,10 @@ from indexalg.arrays.views import NUMPY
 from indexalg.expr import operators
 from indexalg.expr.bounds import Intervals, magnitude
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.evaluate import sum_at
+from indexalg.expr.evaluate import computed
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom, size, size_atom
 from indexalg.expr.intervals import Interval
-from indexalg.expr.operators import BRANCHES, DIV, INDEX, MAX, MIN, MOD, SIZE, Kind, Operator
+from indexalg.expr.operators import BRANCHES, DIV, MAX, MIN, MOD, Kind, Operator
 from indexalg.expr.tables import TableOperator, end_of, is_lookup, is_peek
 
 Values = Mapping[str, Any]  # of sizes and declared tables, by name
@@ -88,21 +87,7 @@ class Program:
                 others = [xp.where(library.indices(others[0], like) == 0, 1, others[0])]
             return ON_ARRAYS[op](xp, library.indices(first, like), *others)
 
-        return self.run(values, grid, apply)
-
-    def run(self, inputs: Values, grid: Sequence[Any], apply: Callable[..., Any]) -> list[Any]:
-        """`apply` takes each operator, and the values of its operands."""
-        values: dict[Atom, Any] = {}
-        for atom in self.atoms:
-            if atom.op is INDEX:
-                values[atom] = grid[atom.position]
-            elif atom.op is SIZE:
-                values[atom] = inputs[atom.name]
-            elif atom.factors:
-                values[atom] = math.prod([values[factor] for factor in atom.factors])
-            else:
-                values[atom] = apply(atom.operator, *[sum_at(arg, values) for arg in atom.args])
-        return [sum_at(expr, values) for expr in self.exprs]
+        return computed(self.exprs, self.atoms, grid, values, apply)
 
 
 def on_sizes(
@@ -117,7 +102,7 @@ def on_sizes(
             return library.extreme(operands[0], operands[1], is_max=op == MAX)
         return op.on_integers(*map(library.pinned_size, operands))
 
-    return tuple(Program(exprs).run(sizes, point, apply))
+    return tuple(computed(exprs, atoms_of(exprs), point, sizes, apply))
 
 
 def largest_open_entry(bits: int) -> int:

@@ -95,7 +95,7 @@ def _spans_for_any_entries(outputs: Sequence[Expr], domain: Domain) -> list[Span
 def _not_below_zero(spans: list[Span], domain: Domain) -> list[Span]:
     """Where a symbolic extent may be 0, the formula of a stop may fall under its start."""
     sizes = domain.sizes.scope
-    if not domain.where and all(sizes.proves(extent - 1) for extent in domain.extents):
+    if not domain.where and all(sizes.is_positive(extent) for extent in domain.extents):
         return spans
     sizes = sizes.assuming([Comparison(extent) for extent in domain.extents])
     stops = [maximum(sizes, stop, minimum(sizes, start, 0)) for start, stop in spans]
@@ -168,7 +168,7 @@ def _by_count(domain: Domain, output: Expr) -> Expr | None:
         return None
     for where in _counted_conditions(domain, output):
         with contextlib.suppress(IndexAlgError), attempt(3 / 4):
-            part = Domain(domain.starts, domain.stops, domain.sizes, where).along_axes_of([output])
+            part = domain.with_where(where).along_axes_of([output])
             top, samples = part.count - 1, sampled_greatest(domain, output)
             if any(evaluate([top], (), sizes) != (most,) for sizes, most in samples):
                 continue

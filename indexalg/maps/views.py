@@ -230,7 +230,7 @@ class Viewer:
             for extent in shape
             if sizes
             and set(size_names([extent])) <= set(sizes.names)
-            and not sizes.scope.proves(extent - 1)
+            and not sizes.scope.is_positive(extent)
         ]
         # A lookup may stay in its table only by the default for an axis that is now gone.
         gone = set(sizes.names).difference(size_names(shape)) if base.tables else set()

@@ -46,6 +46,7 @@ from indexalg.expr.form import (
     index,
     index_atom,
     positions,
+    sums_in,
     terms_of,
     uses,
     uses_of_all,
@@ -265,9 +266,8 @@ def fused(nest: _N) -> _N:
 
 def fusable_pair(exprs: Sequence[Expr], extents: Sequence[int]) -> tuple[int, int] | None:
     """Two loops, neither of one iteration, that occur only as `outer * inner_extent + inner`."""
-    atoms = atoms_of(exprs)
-    sums = [steps_of(total) for total in (*exprs, *[arg for atom in atoms for arg in atom.args])]
-    factors = {factor.position for atom in atoms for factor in atom.factors}
+    sums = list(map(steps_of, sums_in(exprs)))
+    factors = {factor.position for atom in atoms_of(exprs) for factor in atom.factors}
     strides = {
         loop: tuple([steps.get(loop, 0) for steps in sums])
         for loop, extent in enumerate(extents)
@@ -299,13 +299,12 @@ def runs_along(nest: Nest, loop: int) -> Runs:
     stop: Expr = nest.extents[loop]
     rest = []
     for claim in nest.where:
-        expr, relation = claim if isinstance(claim, Comparison) else (0, "")
-        if relation == "!=" or loop not in steps_of(expr) or not is_linear_in(expr, loop):
+        slacks = claim.slacks if isinstance(claim, Comparison) else ()
+        if not (slacks and stride_of(slacks[0], loop) and is_linear_in(slacks[0], loop)):
             rest.append(claim)
             continue
-        for side in (expr, -expr) if relation == "==" else (expr,):
-            step = steps_of(side)[loop]
-            others = side - step * index(loop)
+        for slack in slacks:
+            step, others = stride_of(slack, loop), without_loop(slack, loop)
             if step > 0:
                 first = apply(MAX, first, ceiling_division(-others, step))
             else:

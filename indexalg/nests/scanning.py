@@ -114,7 +114,7 @@ class Scan:
         slope, rest = by_atom(claim.expr, index_atom(loop))
         if not has_indices(slope) and not uses(rest) >> loop & 2:
             for sign in (1, -1):
-                if self.sizes.proves(sign * slope - 1):
+                if self.sizes.is_positive(sign * slope):
                     return sign, sign * slope, rest
         return 0, 0, 0
 
@@ -153,8 +153,7 @@ class Scan:
             if not isinstance(claim, Comparison):
                 rows.append(claim)
             elif claim.relation != "!=":
-                for sign in (1, -1) if claim.relation == "==" else (1,):
-                    rows += self._unfolded(sign * claim.expr)
+                rows += [row for slack in claim.slacks for row in self._unfolded(slack)]
             elif 0 in (ends := self.box.interval(claim.expr)):
                 rows += self._unfolded((-claim.expr if ends[0] else claim.expr) - 1)
             else:
@@ -183,7 +182,7 @@ class Scan:
         return [Comparison(expr)]
 
     def _is_radix(self, division: Atom) -> bool:
-        return not has_indices(division.args[1]) and self.sizes.proves(division.args[1] - 1)
+        return not has_indices(division.args[1]) and self.sizes.is_positive(division.args[1])
 
     def _add(self, claims: Iterable[Claim], is_needed: bool) -> None:
         for row in self._rows(claims):
@@ -253,7 +252,7 @@ class Scan:
             spend(50)
             (_, a, low), (_, b, high) = slopes[lower], slopes[upper]
             shared = common_factor([a, b])
-            shared = shared if self.sizes.proves(shared - 1) else 1
+            shared = shared if self.sizes.is_positive(shared) else 1
             self._add([Comparison(cofactor(b, shared) * low + cofactor(a, shared) * high)], False)
             if a == b != 1:
                 self._step_over_holes(high, low + high, a)

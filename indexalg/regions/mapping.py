@@ -29,7 +29,7 @@ from indexalg.algebra.prove.predicates import normalized
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.errors import UndecidedError
-from indexalg.expr.arithmetic import apply, branch, substitute, substituted
+from indexalg.expr.arithmetic import apply, branch, indicator, substitute, substituted
 from indexalg.expr.branches import is_piecewise, sides_of
 from indexalg.expr.conditions import Claim, Comparison, conjunction, exprs_of, mapped
 from indexalg.expr.evaluate import evaluate
@@ -114,10 +114,6 @@ def restricted(nest: Nest, region: Region) -> Nest:
     return nest.reindexed(extents, loops)
 
 
-def _is_met(where: Sequence[Claim]) -> Expr:
-    return branch(conjunction(where), 1, 0)
-
-
 @functools.lru_cache(maxsize=1024)  # the chunks of an array share their ranges
 def _within(output: Expr, values: range, extents: tuple[int, ...]) -> tuple[Comparison, ...]:
     """That `output` is one of `values`. Low digits that cannot matter are dropped."""
@@ -133,7 +129,7 @@ def _within(output: Expr, values: range, extents: tuple[int, ...]) -> tuple[Comp
 def _values(whole: Nest, are_distinct: bool) -> list[Region]:
     """The values on the iterations that meet the condition."""
     scope, rank = whole.scope(), len(whole.values)
-    tests = {test: each for each in whole.where if scope.interval(test := _is_met([each]))[0] < 1}
+    tests = {test: each for each in whole.where if scope.interval(test := indicator(each))[0] < 1}
     exprs = [*whole.values, *tests]
     axes: list[int] = []
     factors = []
@@ -193,7 +189,9 @@ def _by_cuts(nest: Nest, most_cuts: int) -> list[Region]:
 def linear_parts(nest: Nest, most_cuts: int) -> Iterator[Nest]:
     """Boxes with linear values, which together do each iteration that meets the condition once."""
     cuts = iter(range(most_cuts))
-    for tested in _linear_nests(Nest(nest.extents, (_is_met(nest.where), *nest.values)), 1, cuts):
+    for tested in _linear_nests(
+        Nest(nest.extents, (indicator(*nest.where), *nest.values)), 1, cuts
+    ):
         for part in _where_true(tested):
             yield from _linear_nests(part, len(part.values), cuts)
 
@@ -338,10 +336,8 @@ def _linear_regions(nest: Nest) -> Iterator[Region]:
     own = [{loop: k for loop, k in row.items() if loop not in shared} for row in rows]
     axes = [_runs(row, nest.extents) for row in own]
     listed = [range(nest.extents[loop]) for loop in shared]
-    if (
-        math.prod(map(length_of, itertools.chain(listed, *[runs[1:] for runs in axes])))
-        > MAX_REGIONS
-    ):
+    choices_of_start = itertools.chain(listed, *[runs[1:] for runs in axes])
+    if math.prod(map(length_of, choices_of_start)) > MAX_REGIONS:
         raise TooManyCutsError
     at_first = substitute(nest.values, {index_atom(loop): 0 for loop in shared})
     lowest = [nest.ends(goal)[0] for goal in at_first]
@@ -396,7 +392,7 @@ def _rows_of(nest: Nest) -> _Rows:
     for loop in sorted(range(len(nest.extents)), key=lambda k: (-nest.extents[k], -k)):
         if nest.extents[loop] > len(cases) and (rows := _along(cases, loop)):
             return rows
-    return _Rows(nest.extents, len(nest.values) - 1, [[_is_met(nest.where), *nest.values]])
+    return _Rows(nest.extents, len(nest.values) - 1, [[indicator(*nest.where), *nest.values]])
 
 
 def _along(cases: Sequence[Nest], loop: int) -> _Rows | None:

@@ -22,7 +22,18 @@ from indexalg.algebra.simplify.rewriting import flatten
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.conditions import FALSE, Comparison, comparisons_in, mapped, tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import Expr, Form, atoms_of, constant_of, from_terms, index, positions, uses
+from indexalg.expr.form import (
+    Expr,
+    Form,
+    atoms_of,
+    constant_of,
+    from_terms,
+    index,
+    positions,
+    sums_in,
+    terms_of,
+    uses,
+)
 from indexalg.expr.operators import BRANCHES, MAX, MIN
 from indexalg.iterators.digit_map import DigitMap
 from indexalg.limits import BASE_PLAN_EFFORT, ITEMS_PER_PLAN_EFFORT, MAX_PIECES, MAX_PLAN_EFFORT
@@ -152,17 +163,11 @@ def _refined(whole: Piece) -> tuple[Piece, ...]:
         pending.sort(key=lambda piece: piece.size)
         piece = pending.pop()
         if parts := next(_ways_to_cut(piece), None):
-            effort -= len(parts) * _term_count(piece)
+            effort -= len(parts) * sum([len(terms_of(each)) for each in sums_in(piece.exprs)])
             pending += [part for part in map(_settled, parts) if FALSE not in part.where]
         else:
             done.append(piece)
     return (*done, *pending)
-
-
-def _term_count(piece: Piece) -> int:
-    operands = [arg for atom in atoms_of(piece.exprs) for arg in atom.args]
-    sums = [*piece.exprs, *operands]
-    return sum([len(total.terms) for total in sums if isinstance(total, Form)])
 
 
 def _settled(piece: Piece) -> Piece:

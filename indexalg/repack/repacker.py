@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from indexalg.arrays.views import JAX, NUMPY, extents_of, library_tracing
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import tidied
 from indexalg.expr.evaluate import evaluate
-from indexalg.expr.form import size_names
+from indexalg.expr.form import Expr, size_names
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.tables import declared_in
 from indexalg.lazy import lazy
@@ -111,10 +111,7 @@ class Repacker:
             return to.move("pack", elements, pad_value, out, engine)
         reading = self._pinned(shapes, "convert")._stored
         writing = to._pinned(Shapes(reading.shape, None), "convert")._stored
-        if reading.shape != writing.shape:
-            raise IndexAlgError(
-                f"the layouts have different logical shapes: {reading.shape} and {writing.shape}"
-            )
+        check_same_shape(reading.shape, writing.shape)
         return transfer(reading, writing).run(array, pad_value, out, engine)
 
     def padding_mask(self) -> Array:
@@ -192,6 +189,12 @@ class Repacker:
 
 def _pinned_size(size: Any) -> int:
     return (library_tracing(size) or NUMPY).pinned_size(size)
+
+
+def check_same_shape(shape: Sequence[Expr], other: Sequence[Expr]) -> None:
+    if shape != other:
+        shapes = f"{tuple_text(shape)} and {tuple_text(other)}"
+        raise IndexAlgError(f"the layouts have different logical shapes: {shapes}")
 
 
 def check_index_order(names: tuple[str, ...], others: tuple[str, ...]) -> None:

@@ -16,7 +16,7 @@ from indexalg.algebra.domain.size_solving import solve_sizes
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
 from indexalg.errors import IndexAlgError, UndecidedError
-from indexalg.expr.conditions import Claim, Comparison, disjunction, exprs_of, holds, mapped
+from indexalg.expr.conditions import Claim, Comparison, exprs_of, holds, mapped
 from indexalg.expr.form import Expr, size
 from indexalg.expr.printing import claim_text, tuple_text
 from indexalg.expr.tables import declared_in
@@ -249,6 +249,4 @@ def _is_product_within(bound: int, factors: Sequence[Any]) -> Any:
 
 def _as_bounds(comparison: Comparison) -> Claim:
     """To JAX, `!=` is true wherever `==` is not shown."""
-    if comparison.relation != "!=":
-        return comparison
-    return disjunction([Comparison(comparison.expr - 1), Comparison(-1 - comparison.expr)])
+    return comparison.as_inequalities() if comparison.relation == "!=" else comparison

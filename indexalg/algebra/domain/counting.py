@@ -34,7 +34,7 @@ from indexalg.algebra.simplify.polynomials import in_lowest_terms
 from indexalg.algebra.simplify.rewriting import readable, rewrite, shortest, simplify_all
 from indexalg.budget import attempt
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import apply, branch, substitute, substituted_claim
+from indexalg.expr.arithmetic import apply, branch, indicator, substitute, substituted_claim
 from indexalg.expr.branches import is_piecewise, merged, sides_of
 from indexalg.expr.conditions import (
     TRUE,
@@ -46,6 +46,7 @@ from indexalg.expr.conditions import (
     conjunction,
     disjunction,
     exprs_of,
+    parts_of,
 )
 from indexalg.expr.form import (
     USES_SIZES,
@@ -142,10 +143,7 @@ def _fused(box: _Box, where: Claim) -> tuple[_Box, Claim]:
 def _disjoint_cases(claim: Claim) -> list[list[Comparison]]:
     """Sets of inequalities, of which exactly one holds where `claim` does."""
     if isinstance(claim, Comparison):
-        expr, relation = claim
-        if relation == "!=":
-            return [[Comparison(expr - 1)], [Comparison(-1 - expr)]]
-        return [[claim] if relation == ">=" else [Comparison(expr), Comparison(-expr)]]
+        return [comparisons_in(side) for side in parts_of(claim.as_inequalities(), "or")]
     first, rest = claim.parts[0], Junction(claim.word, claim.parts[1:])
     if not rest.parts:
         return _disjoint_cases(first)
@@ -397,7 +395,7 @@ def _by_top_digit(case: list[Comparison], box: _Box, scope: Scope, sizes: Scope)
         d, top = sign * strides[atom], -sign * atom.form
         low, rest = base - d * top - each.expr, [other for other in case if other != each]
         least = scope.bound(low, -1)
-        if atom in given or d == 1 or least is None or not scope.proves(d - 1):
+        if atom in given or d == 1 or least is None or not scope.is_positive(d):
             continue
         # Sizes that are added to `low`, such as the start of one block, are best left with it.
         offset = from_terms({each: -k for each, k in terms_of(base).items() if k < 0})
@@ -427,7 +425,7 @@ def _by_stretches(sizes: Scope, parts: Mapping[Claim, Expr]) -> Expr | None:
         return substitute([expr], {size: value})[0]
 
     def formula_at(value: int) -> Expr:
-        return sum([part for claim, part in parts.items() if at(branch(claim, 1, 0), value)])
+        return sum([part for claim, part in parts.items() if at(indicator(claim), value)])
 
     roots = [-terms_of(test)[size] * at(test, 0) for test in tests]
     turns = {root + step for root in roots if isinstance(root, int) for step in (0, 1)}

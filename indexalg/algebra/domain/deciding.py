@@ -22,7 +22,7 @@ from indexalg.algebra.prove.search import CaseSearch, is_shown
 from indexalg.algebra.prove.smt import ask_z3, z3_hint
 from indexalg.budget import attempt, where_defined
 from indexalg.errors import IndexAlgError, Point, UndecidedError
-from indexalg.expr.arithmetic import branch
+from indexalg.expr.arithmetic import indicator
 from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import (
     FALSE,
@@ -32,6 +32,7 @@ from indexalg.expr.conditions import (
     alternatives_of,
     conjunction,
     exprs_of,
+    is_true,
     parts_of,
 )
 from indexalg.expr.evaluate import evaluate
@@ -103,9 +104,12 @@ class _Finder:
         return not open_parts
 
     def _confirm(self, point: Sequence[int], sizes: dict[str, int]) -> bool:
+        def holds_here(comparison: Comparison) -> bool:
+            return bool(comparison.test(*evaluate([comparison.expr], point, sizes)))
+
         with where_defined():
             is_member = self._domain.sizes.allows(sizes) and point in self._domain.at(sizes)
-            if is_member and _holds_at(self._claim, point, sizes):
+            if is_member and is_true(self._claim, holds_here):
                 self.witness = Witness(tuple(point), sizes)
         return self.witness is not None
 
@@ -157,20 +161,13 @@ class _Finder:
 
     def _truth(self, part: Claim) -> Expr:
         """Not 0 where the part holds. It may lack a value where an earlier part holds."""
-        return defined_everywhere([branch(part, 1, 0)], self._scope)[0]
+        return defined_everywhere([indicator(part)], self._scope)[0]
 
     def by_z3(self, part: Claim) -> bool:
         answer = ask_z3(self._scope, conjunction([part, self._given]))
         if isinstance(answer, dict):
             self._accept(answer)
         return answer == "nowhere"
-
-
-def _holds_at(claim: Claim, point: Sequence[int], sizes: Mapping[str, int]) -> bool:
-    if isinstance(claim, Comparison):
-        return bool(claim.test(evaluate([claim.expr], point, sizes)[0]))
-    joined = all if claim.word == "and" else any
-    return joined(_holds_at(part, point, sizes) for part in claim.parts)
 
 
 def first_nonzero(points: StaticDomain, expr: Expr) -> Point | None:
@@ -223,7 +220,7 @@ def check_is_consistent(domain: Domain, assumed: Sequence[Claim], names: Sequenc
     if on_indices and _is_shown_empty(domain):
         # Ranges that are empty by themselves are no fault of the conditions.
         own = [claim for claim in domain.where if claim not in on_indices]
-        if not _is_shown_empty(Domain(domain.starts, domain.stops, domain.sizes, own)):
+        if not _is_shown_empty(domain.with_where(own)):
             texts = listed(assumed, names)
             raise IndexAlgError(f"no indices in the ranges meet the assumptions {texts}")
 
@@ -239,7 +236,7 @@ def _is_shown_empty(domain: Domain) -> bool:
 def check_lookups(domain: Domain, exprs: Sequence[Expr], names: Sequence[str]) -> None:
     """Refuse a position that can fall outside its table, and a root of what can be negative."""
     if domain.where:
-        box = domain.with_box(domain.starts, domain.stops)
-        check_lookups(box, [branch(conjunction(domain.where), 1, 0)], names)
+        box = domain.box
+        check_lookups(box, [indicator(*domain.where)], names)
     if needs_check(exprs):
         check_is_defined(domain, exprs, lambda atom: atom.op.needs_check, names)

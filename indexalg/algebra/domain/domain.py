@@ -124,6 +124,17 @@ class Domain:
         return Domain(starts, stops, self.sizes)
 
     @property
+    def box(self) -> Domain:
+        """Without the conditions on its indices."""
+        return Domain(self.starts, self.stops, self.sizes)
+
+    def with_where(self, where: Sequence[Claim]) -> Domain:
+        return Domain(self.starts, self.stops, self.sizes, where)
+
+    def with_sizes(self, sizes: Sizes) -> Domain:
+        return Domain(self.starts, self.stops, sizes, self.where)
+
+    @property
     def count(self) -> Expr:
         if not self.where or self.is_empty:
             return math.prod(self.extents)

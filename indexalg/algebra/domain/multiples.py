@@ -141,7 +141,7 @@ def _candidates(scope: Scope) -> Iterator[Multiple]:
                 rest = -coefficient * rest
             else:
                 continue
-            if period != 1 and not has_indices(period) and scope.proves(period - 1):
+            if period != 1 and not has_indices(period) and scope.is_positive(period):
                 quotient = atom if atom.op == INDEX else size_atom(f"quotient of {atom.name}")
                 yield Multiple(atom, period, quotient, rest)
 
@@ -166,7 +166,7 @@ def _sizes_after(step: Multiple, sizes: Sizes) -> Sizes:
     if modulus:
         product, interval = whole.form - rest, sizes.scope.interval
         least = intervals.quotient(interval(product + modulus - 1), interval(modulus))[0]
-        if not isinstance(modulus, int) and sizes.scope.proves(product - 1):
+        if not isinstance(modulus, int) and sizes.scope.is_positive(product):
             least = max(least, 1)
         limits[quotient] = (least if isinstance(least, int) else None), None
     own = within({whole: sizes.limits[whole]})

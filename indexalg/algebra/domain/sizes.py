@@ -37,12 +37,12 @@ from indexalg.expr.form import (
     Expr,
     Form,
     atoms_of,
-    constant_of,
     divisions,
     factors_of,
     has_indices,
     index_atom,
     node,
+    numbers_in,
     size_atom,
     size_names,
     terms_of,
@@ -72,8 +72,9 @@ class Sizes:
         limits: Mapping[Atom, Bounds],
         condition: Sequence[Claim] = (),
         nonempty: Sequence[Comparison] = (),
+        tables: Mapping[str, Table] = {},
     ) -> None:
-        self.tables: Mapping[str, Table] = {}  # declared ones, whose entries are as unknown
+        self.tables = tables  # declared ones, whose entries are as unknown
         self.limits = limits
         self.condition = condition
         self.nonempty = nonempty
@@ -128,15 +129,11 @@ class Sizes:
 
     def extended(self, limits: Mapping[Atom, Bounds] = {}, claims: Sequence[Claim] = ()) -> Sizes:
         """With more sizes, or more conditions."""
-        made = Sizes({**self.limits, **limits}, tidied([*self.condition, *claims]), self.nonempty)
-        made.tables = self.tables
-        return made
+        condition = tidied([*self.condition, *claims])
+        return Sizes({**self.limits, **limits}, condition, self.nonempty, self.tables)
 
     def contradiction(self) -> IndexAlgError:
         return IndexAlgError(f"no sizes meet the assumptions {listed(self.assumptions())}")
-
-    def is_nonzero(self, expr: Expr) -> bool:
-        return self.scope.is_positive(expr) or self.scope.proves(-1 - expr)
 
     def is_negative(self, expr: Expr) -> bool:
         """Whether it is shown to be, at all of these sizes."""
@@ -250,8 +247,8 @@ def sized_divisors(exprs: Sequence[Expr]) -> list[Form]:
     sized = [e for e in exprs if isinstance(e, Form) and e.uses & USES_SIZES and divisions(e)]
     if not sized:
         return []
-    found = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
-    return [d for d in dict.fromkeys(found) if isinstance(d, Form) and d.uses & USES_SIZES]
+    divisors = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
+    return [d for d in dict.fromkeys(divisors) if isinstance(d, Form) and d.uses & USES_SIZES]
 
 
 def _guarded(divisors: Sequence[Form], exprs: Sequence[Expr]) -> list[Form]:
@@ -414,7 +411,7 @@ class _Defaults:
 
     def _with_conditions(self, sizes: Sizes, overridden: set[str]) -> Sizes:
         """With what the limits leave unsaid of the divisors and of the extents."""
-        unsure = [d for d in self._divisors if not has_indices(d) and not sizes.is_nonzero(d)]
+        unsure = [d for d in self._divisors if not (has_indices(d) or sizes.scope.is_nonzero(d))]
         if unsure:
             sizes = Sizes(sizes.limits, [*sizes.condition, *[Comparison(d, "!=") for d in unsure]])
         for extent in dict.fromkeys(self._extents):
@@ -460,10 +457,7 @@ def _declared_conditions(atom: Atom, symbol: Sympy) -> list[Claim]:
 
 
 def _telling_values(exprs: Sequence[Expr]) -> list[int]:
-    sums = [*exprs, *(arg for atom in atoms_of(exprs) for arg in atom.args)]
-    constants = {abs(constant_of(expr)) for expr in sums}
-    constants.update(abs(k) for e in sums if not isinstance(e, int) for k in e.terms.values())
-    large = sorted(constants - {0, 1})[-12:]
+    large = sorted(numbers_in(exprs) - {0, 1})[-12:]
     near = {value for c in large for value in (c, c + 1, 2 * c, 2 * c + 1)}
     return sorted(near | {4, 5, 7, 12, math.prod(large) + 1, math.lcm(*large)})
 

@@ -34,6 +34,7 @@ from indexalg.expr.form import (
     from_terms,
     lone_atom,
     monomial,
+    sums_in,
     terms_of,
 )
 from indexalg.expr.intervals import INFINITY, is_finite
@@ -112,7 +113,7 @@ class Headroom(_Prover):
         slacks = [most - sign * each for each, most in limits.items() for sign in (1, -1)]
         # A bound that the layout itself gives takes the place of ours, even if it is larger.
         given = [Comparison(each) for each in slacks if plain.interval(each)[0] == -INFINITY]
-        limited = Domain(domain.starts, domain.stops, domain.sizes, [*domain.where, *given])
+        limited = domain.with_where([*domain.where, *given])
         scope = limited.scope()
         super().__init__(*((domain, plain) if scope.is_impossible else (limited, scope)))
 
@@ -194,7 +195,7 @@ class Ceilings:
         """One of its terms; or else a product that divides it, as a divisor is not 0."""
         for k, factors in _terms(divisor):
             term = monomial(factors, k)
-            if k > 0 and self._scope.proves(term - 1) and self._scope.proves(divisor - term):
+            if k > 0 and self._scope.is_positive(term) and self._scope.proves(divisor - term):
                 return term
         return monomial_factor([divisor])
 
@@ -250,15 +251,6 @@ def _root_ceiling(ceiling: Expr) -> Expr:
     return root
 
 
-def operands_in(exprs: Sequence[Expr]) -> list[Expr]:
-    return list(dict.fromkeys([operand for atom in atoms_of(exprs) for operand in atom.args]))
-
-
-def sums_in(exprs: Sequence[Expr]) -> list[Expr]:
-    """Those that code computes on the way, and the results."""
-    return list(dict.fromkeys([*operands_in(exprs), *exprs]))
-
-
 def _fits_if_operands_do(value: Expr) -> bool:
     atom = lone_atom(value) or lone_atom(-value)
     return atom is not None and atom.op in (DIV, MOD, MIN, MAX, ISQRT, *BRANCHES)
@@ -275,7 +267,7 @@ def _extreme_values(scope: Scope, expr: Expr) -> Iterator[Expr]:
             if lone_atom(stride) is None:
                 yield from _extreme_values(scope, stride)
         # A factor of 0 would hide a large product of the others.
-        positive = [factor for factor in factors if scope.proves(factor - 1)]
+        positive = [factor for factor in factors if scope.is_positive(factor)]
         for some in _subsets([factor for factor in factors if factor not in positive]):
             yield math.prod([*positive, *some], start=number)
         term = math.prod(factors, start=number)

@@ -57,9 +57,9 @@ def projected(
     """Inequalities on the atoms `kept` alone that follow from `comparisons`."""
     system = _System(spend)
     try:
-        for number, (expr, relation) in enumerate(comparisons):
-            for sign in (1, -1) if relation == "==" else (1,):
-                system.add(sign * expr, 1 << number)
+        for number, comparison in enumerate(comparisons):
+            for slack in comparison.slacks:
+                system.add(slack, 1 << number)
         while (atom := system.cheapest(kept)) is not None:
             system.project(atom)
     except _ContradictionError:

@@ -13,8 +13,8 @@ import numpy as np
 
 from indexalg.algebra.prove.scope import Scope
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import branch
-from indexalg.expr.conditions import Claim, comparisons_of, conjunction, exprs_of
+from indexalg.expr.arithmetic import indicator
+from indexalg.expr.conditions import Claim, comparisons_of, exprs_of
 from indexalg.expr.evaluate import evaluate, evaluate_arrays, open_grid
 from indexalg.expr.form import (
     Expr,
@@ -63,11 +63,7 @@ class StaticDomain:
 
     def __contains__(self, point: Sequence[int]) -> bool:
         is_inside = all(0 <= x - a < n for x, a, n in zip(point, self.starts, self.extents))
-        return is_inside and bool(evaluate([self._membership()], point)[0])
-
-    def _membership(self) -> Expr:
-        """1 or 0. As in Python, a condition needs a value only where those before it hold."""
-        return branch(conjunction(self.where), 1, 0)
+        return is_inside and bool(evaluate([indicator(*self.where)], point)[0])
 
     def scope(self) -> Scope:
         ends = [(start, start + extent - 1) for start, extent in zip(self.starts, self.extents)]
@@ -95,7 +91,7 @@ class StaticDomain:
         return [index(position) for position in range(len(self.starts))]
 
     def _members(self) -> Any:
-        return self._on_box([self._membership()])[0] != 0
+        return self._on_box([indicator(*self.where)])[0] != 0
 
     def _on_box(self, exprs: Sequence[Expr]) -> list[Any]:
         shape = [extent for extent in self.extents if extent != 1]
@@ -161,7 +157,9 @@ class StaticDomain:
         if max(map(abs, self.starts)) >= largest:
             points = points.astype(object)
         points += np.array(self.starts, points.dtype)[:, None]
-        points = points[:, _columns([self._membership()], list(points), points.shape[1])[0] != 0]
+        points = points[
+            :, _columns([indicator(*self.where)], list(points), points.shape[1])[0] != 0
+        ]
         return points, _columns(exprs, list(points), points.shape[1])
 
 

@@ -45,7 +45,7 @@ def without_quotient(scope: Scope, expr: Form) -> Expr | None:
     for atom, sign in strides.items():
         if atom.op == DIV and sign in (1, -1):
             x, c = atom.args
-            if not has_indices(c) and scope.proves(c - 1):
+            if not has_indices(c) and scope.is_positive(c):
                 rest = c * (expr - sign * atom.form)
                 return rest + x if sign == 1 else rest + c - 1 - x
     return None
@@ -57,7 +57,7 @@ def without_low_digits(scope: Scope, expr: Form) -> Expr | None:
     # All the strides may share a size; a shared number has been divided out already.
     for count in range(1, len(strides) + 1 if expr.uses & USES_SIZES else len(strides)):
         radix = common_factor(strides[:count])
-        if radix != 1 and scope.proves(radix - 1):
+        if radix != 1 and scope.is_positive(radix):
             high, low = split_multiples(expr, radix)
             if high and (carry := period_of(scope, low, radix)) is not None:
                 return high + carry
@@ -69,7 +69,7 @@ def without_positive_factor(scope: Scope, expr: Expr) -> Expr | None:
     for size in dict.fromkeys(each for term in terms_of(expr) for each in term.factors):
         slope, rest = by_atom(expr, size)
         shared = common_factor([slope, rest]) if rest else size.form
-        if isinstance(shared, Form) and not has_indices(shared) and scope.proves(shared - 1):
+        if isinstance(shared, Form) and not has_indices(shared) and scope.is_positive(shared):
             return cofactor(expr, shared)
     return None
 
@@ -164,7 +164,7 @@ def bound_on(scope: Scope, comparison: Comparison, term: Form) -> Bound | None:
     slope, rest = by_atom(expr, term.atom)
     if not slope or has_indices(slope) or term.atom in atoms_of([rest]):
         return None
-    if scope.proves(slope - 1):
+    if scope.is_positive(slope):
         return Bound(True, floordiv(scope, slope - 1 - rest, slope))
     return Bound(False, floordiv(scope, rest, -slope)) if scope.proves(-1 - slope) else None
 

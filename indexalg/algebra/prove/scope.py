@@ -72,12 +72,6 @@ class Scope(Knowledge):
             return False  # its interval is exact
         return self.proves_with_effort(expr)
 
-    def is_positive(self, expr: Expr) -> bool:
-        """Whether `expr >= 1` is shown."""
-        if isinstance(expr, int):
-            return expr >= 1
-        return self.interval(expr)[0] >= 1 or self.proves(expr - 1)
-
     def proves_with_effort(self, expr: Expr) -> bool:
         """`proves`, with the search also on a static expression whose terms are related."""
         if isinstance(expr, int):
@@ -122,7 +116,7 @@ class Scope(Knowledge):
         if (quotient := next((atom for atom in subtracted if atom.op == DIV), None)) is None:
             return False
         (x, d), (slope, rest) = quotient.args, by_atom(goal, quotient)
-        return self.proves(d - 1) and self.proves(-slope) and self.proves(slope * x + rest * d)
+        return self.is_positive(d) and self.proves(-slope) and self.proves(slope * x + rest * d)
 
     @lazy
     def _samples(self) -> Samples:

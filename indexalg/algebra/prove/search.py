@@ -25,11 +25,11 @@ from indexalg.expr.conditions import (
     TRUE,
     Claim,
     Comparison,
-    Junction,
     comparisons_in,
     conjunction,
     disjunction,
     exprs_of,
+    is_true,
     parts_of,
 )
 from indexalg.expr.form import (
@@ -155,7 +155,7 @@ class CaseSearch:
         for part in parts:
             ways = _alternatives(part)
             is_open = len(ways) > 1 and not any(taken.issuperset(parts_of(w, "and")) for w in ways)
-            if is_open and not _holds(part, values):
+            if is_open and not is_true(part, lambda each: each.test(value_at(each.expr, values))):
                 return [conjunction([claim, way]) for way in ways]
         if gap is not None:
             least, most = self._scope.interval(gap.expr)
@@ -233,18 +233,10 @@ def _nonlinear_operands(atom: Atom) -> Iterable[Atom]:
     return atom.factors or [term for operand in atom.args for term in terms_of(operand)]
 
 
-def _holds(claim: Claim, values: Assignment) -> bool:
-    if isinstance(claim, Comparison):
-        return bool(claim.test(value_at(claim.expr, values)))
-    return (all if claim.word == "and" else any)(_holds(part, values) for part in claim.parts)
-
-
 def _alternatives(claim: Claim) -> Sequence[Claim]:
-    if isinstance(claim, Junction):
-        return claim.parts
-    if claim.relation == "!=":
-        return Comparison(claim.expr - 1), Comparison(-1 - claim.expr)
-    return (claim,)
+    if isinstance(claim, Comparison) and claim.relation == "!=":
+        claim = claim.as_inequalities()
+    return parts_of(claim, "or")
 
 
 def _at_each_value(claim: Claim, expr: Expr, count: int) -> list[Claim]:
@@ -330,7 +322,7 @@ def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
             yield Comparison(rest, "==")
         positive = conjunction([Comparison(d - 1), Comparison(rest), Comparison(d - 1 - rest)])
         negative = conjunction([Comparison(-1 - d), Comparison(-rest), Comparison(rest - d - 1)])
-        is_positive = scope.proves(d - 1)
+        is_positive = scope.is_positive(d)
         yield positive if is_positive else disjunction([positive, negative, Comparison(d, "==")])
     elif atom.op in (MIN, MAX):
         for operand in atom.args:

@@ -122,7 +122,7 @@ def settled(known: Knowledge, test: Comparison) -> Comparison:
         return TRUE if known.proves(expr) else FALSE if known.proves(-1 - expr) else test
     if Comparison(expr, "!=") in known.assumed or Comparison(-expr, "!=") in known.assumed:
         return Comparison(1, relation)
-    if known.proves(expr - 1) or known.proves(-1 - expr):
+    if known.is_nonzero(expr):
         return Comparison(1, relation)
     return Comparison(0, relation) if known.proves(expr) and known.proves(-expr) else test
 

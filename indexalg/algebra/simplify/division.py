@@ -164,7 +164,7 @@ def _factors_of_divisor(known: Knowledge, x: Form, d: Expr) -> Iterable[Expr]:
     strides = [monomial(factors_of(atom), k) for atom, k in x.terms.items()]
     strides += linear(x)[0].values()
     factors = dict.fromkeys(common_factor([stride, d]) for stride in strides)
-    return (factor for factor in factors if factor not in (1, d) and known.proves(factor - 1))
+    return (factor for factor in factors if factor not in (1, d) and known.is_positive(factor))
 
 
 def _over_common_factor(known: Knowledge, x: Form, d: Expr) -> tuple[Expr, Expr, Expr] | None:
@@ -213,7 +213,7 @@ def nested_division(known: Knowledge, x: Form, d: Expr) -> Expr | None:
         a.divisions and a.uses & atom.uses & ~USES_SIZES for a in x.terms if a is not atom
     ):
         return None  # along a chain of maps, the constants would grow without end
-    if by_atom(x, atom)[0] != 1 or not known.proves(c - 1):
+    if by_atom(x, atom)[0] != 1 or not known.is_positive(c):
         return None
     return floordiv(known, u + c * (x - atom.form), c * d)
 
@@ -224,7 +224,7 @@ def digit_of_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     if atom is None or atom.op != MOD:
         return None
     count = exact_quotient(atom.args[1], d)
-    if count is None or not known.proves(count - 1):
+    if count is None or not known.is_positive(count):
         return None
     return floormod(known, floordiv(known, atom.args[0], d), count)
 
@@ -370,7 +370,7 @@ def wider_digit(known: Knowledge, expr: Form, low: Atom, high: Atom) -> Expr | N
     """`c*((x // c + y) % d) + x % c = (x + c*y) % (c*d)`, when `d > 0`."""
     stride = (linear(expr)[0] or expr.terms)[low]
     (x, c), (z, d) = low.args, high.args
-    if high is low or not known.proves(d - 1):
+    if high is low or not known.is_positive(d):
         return None
     spend(40 + 3 * len(expr.terms))
     wide = floormod(known, x + c * (z - floordiv(known, x, c)), c * d)

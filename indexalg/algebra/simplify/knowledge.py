@@ -57,6 +57,16 @@ class Knowledge(Intervals):
         """Whether `expr >= 0` is shown. `False` does not refute it."""
         return bool(self.interval(expr)[0] >= 0)
 
+    def is_positive(self, expr: Expr) -> bool:
+        """Whether `expr >= 1` is shown."""
+        if isinstance(expr, int):
+            return expr >= 1
+        return self.interval(expr)[0] >= 1 or self.proves(expr - 1)
+
+    def is_nonzero(self, expr: Expr) -> bool:
+        """Whether one sign is shown."""
+        return self.is_positive(expr) or self.proves(-1 - expr)
+
     def bounds(self, expr: Expr) -> Bounds:
         """The least and the most that `expr` can be."""
         lo, hi = self.interval(expr)

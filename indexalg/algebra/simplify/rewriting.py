@@ -135,7 +135,7 @@ def _ways_to_read(known: Knowledge, atom: Atom, others: Iterable[Atom]) -> Itera
     for other in others:
         spend(4)
         rest = exact_quotient(atom.args[1], other.args[1])
-        if other is not atom and rest is not None and known.proves(rest - 1):
+        if other is not atom and rest is not None and known.is_positive(rest):
             yield other.form, rest
 
 

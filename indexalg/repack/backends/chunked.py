@@ -25,7 +25,7 @@ from indexalg.arrays.overlap import scratch
 from indexalg.arrays.views import TORCH, as_array, library_of
 from indexalg.errors import IndexAlgError, UndecidedError
 from indexalg.expr.bounds import Intervals
-from indexalg.expr.conditions import Claim, Comparison, tidied
+from indexalg.expr.conditions import Comparison, conjunction, is_true, tidied
 from indexalg.limits import MAX_BOXES_PER_CHUNK, MAX_LISTED_FOR_CHUNKS
 from indexalg.maps.words import Words
 from indexalg.nests.listing import Array, Shape, blocks_of, grown_block, points_of, values_at
@@ -427,13 +427,11 @@ def _chunks_near(
     """Each chunk that may hold an index of `box`, with a part of `box` that has all of those."""
     interval = Intervals.of_indices([(axis[0], axis[-1]) for axis in box]).interval
 
-    def may_hold(claim: Claim) -> bool:
-        if not isinstance(claim, Comparison):
-            return (all if claim.word == "and" else any)(map(may_hold, claim.parts))
-        least, most = interval(claim.expr)
-        return any(map(claim.test, (least, most, min(max(least, 0), most))))
+    def may_hold(comparison: Comparison) -> bool:
+        least, most = interval(comparison.expr)
+        return any(map(comparison.test, (least, most, min(max(least, 0), most))))
 
-    if not all(map(may_hold, placement.where)):
+    if not is_true(conjunction(placement.where), may_hold):
         return
     cells = []
     for axis in grid.cut_axes:

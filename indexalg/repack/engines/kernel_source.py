@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from indexalg.algebra.simplify.bitwise import exponent_of
 from indexalg.expr.conditions import Claim, Comparison
 from indexalg.expr.form import Atom, Expr, atoms_of, index_atom
 from indexalg.expr.operators import (
@@ -197,8 +198,7 @@ class Function:
 
     def _divmod(self, numerator: Value, divisor: Value) -> tuple[str, str]:
         """As in Python: LLVM's own division rounds towards zero."""
-        if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
-            shift = divisor.bit_length() - 1
+        if isinstance(divisor, int) and (shift := exponent_of(divisor)) is not None:
             return self.op("ashr", numerator, shift), self.op("and", numerator, divisor - 1)
         truncated, rest = self.op("sdiv", numerator, divisor), self.op("srem", numerator, divisor)
         signs_differ = self.op("ashr", self.op("xor", rest, divisor), 63)
