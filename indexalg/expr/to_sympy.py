@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import sympy
 
@@ -56,23 +55,11 @@ def _tree_size(expr: Sympy) -> int:
 
 
 def _ordered(relations: list[Sympy]) -> list[Sympy]:
-    """As `sympy.ordered`, which takes longer to rank two sums than a whole derivation takes."""
-    for rank in (_tree_size, _rank_by_names):
-        by_rank = {rank(relation): relation for relation in relations}
-        if len(by_rank) == len(relations) and None not in by_rank:
-            return [by_rank[key] for key in sorted(by_rank)]
-    return list(sympy.ordered(relations))
-
-
-def _rank_by_names(relation: Sympy) -> Any:
-    """The start of sympy's own key, if the left side only adds up multiples of symbols."""
-    terms = [term.args if term.is_Mul else (1, term) for term in sympy.Add.make_args(relation.lhs)]
-    if any(len(each) > 2 or type(each[1]) is not sympy.Symbol for each in terms):
-        return None
-    if not all(isinstance(number, int | sympy.Integer) for number, _ in terms):
-        return None
-    named = sorted([(symbol.name, int(number)) for number, symbol in terms])
-    return _tree_size(relation), type(relation).__name__, len(terms), *named
+    """As `sympy.ordered`, which goes by size first, but takes long even to count that."""
+    by_size = {_tree_size(relation): relation for relation in relations}
+    if len(by_size) < len(relations):
+        return list(sympy.ordered(relations))
+    return [by_size[size] for size in sorted(by_size)]
 
 
 def _broadcasting(junction: Sympy, operator: str) -> Sympy:
