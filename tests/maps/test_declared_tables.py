@@ -162,6 +162,15 @@ def test_a_ragged_batch_is_inverted_by_bisect():
         ]
 
 
+def test_a_row_is_searched_for_where_only_the_condition_holds_its_start():
+    where = "starts[b] <= t < starts[b + 1]"
+    inverse = str(ia.Layout("b, t -> t", ("B", "T"), where=where, assume=STARTS).inverse)
+    for starts in every_table("rising", 4, 6):
+        back = eval(inverse, {"starts": starts, "bisect": bisect.bisect})
+        for b, t in itertools.product(range(3), range(5)):
+            assert not eval(where) or back(t) == [b, t]
+
+
 def test_a_batch_that_is_padded_on_the_left_is_inverted_too():
     where = "t >= L - (starts[b + 1] - starts[b])"
     options = {"where": where, "transformed_shape": ["T"], "assume": STARTS}
