@@ -119,6 +119,8 @@ class _Drawing:
     def _small_cells(self, pen: _Pen) -> None:
         """One image, as a patch for each would take seconds. The hatching shows through it."""
         marks, rows, columns = self.panel.marks, span(self.panel.rows), span(self.panel.columns)
+        if not marks:  # the window stores no index, so it reaches no cell
+            return
         colours = {colour: to_rgba(colour) for colour in {mark.colour for mark in marks.values()}}
         pixels = np.ones((rows, columns, 4))
         for place, mark in marks.items():

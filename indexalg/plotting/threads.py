@@ -234,7 +234,7 @@ def _shown_lines(count: int, columns: int, marked: _Marked | None) -> Sequence[i
     """The first few; or those that the access spans, or only those that it touches."""
     touched = sorted({number // columns for number in marked.cells}) if marked else []
     most = min(MAX_SHOWN_LINES, MAX_SHOWN_CELLS // columns)
-    first_few = range(count if count <= min(2 * _USUAL_LINES, most) else _USUAL_LINES)
+    first_few = range(count if count <= min(2 * _USUAL_LINES, most) else min(_USUAL_LINES, most))
     if not touched or touched[-1] in first_few:
         return first_few
     return range(touched[0], touched[-1] + 1) if touched[-1] - touched[0] < most else touched

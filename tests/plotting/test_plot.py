@@ -214,3 +214,12 @@ def test_small_cells_that_collide_have_a_corner():
 def test_a_stored_picture_finds_its_class():
     as_released = b"cindexalg.plotting.figure\nLayoutFigure\n."
     assert type(ia.plot(ia.Layout("i -> i // 4, i % 4", [6]))) is pickle.loads(as_released)
+
+
+def test_a_large_window_that_stores_nothing_is_grey():
+    upper = ia.Layout("i, j -> i, j", (200, 200), where="j >= i")
+    figure = ia.plot(upper, window=[range(100, 200), range(100)])
+    colours, _ = small_cells(figure.axes[0])
+    assert colours.shape[:2] == (100, 100)
+    assert {to_hex(colour) for colour in np.unique(colours.reshape(-1, 4), axis=0)} == {"#e6e6e6"}
+    figure.savefig(io.BytesIO())

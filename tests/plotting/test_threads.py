@@ -161,3 +161,10 @@ def test_bad_input_is_named_and_opens_no_figure(draw, cause):
     with pytest.raises(ia.IndexAlgError, match=cause):
         draw()
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.slow
+def test_lines_of_narrow_elements_keep_to_the_memory_and_the_page():
+    figure = plot_banks(ia.Layout("i -> i", [3 * 1024]), 1 / 8)
+    assert [len(row) for row in grid(figure)] == [1024, 1024]
+    assert "showing 2 of the 3 lines" in words(figure)
