@@ -20,7 +20,7 @@ from indexalg.expr.reader import ExprLike, Reader, sequence
 from indexalg.expr.symbols import is_name, name_of, unique_names
 from indexalg.gpu.accesses import ItemSize, read_itemsize
 from indexalg.index_map import index_map_of
-from indexalg.interop.scanner import Scanner, split, unwrapped
+from indexalg.interop.scanner import Scanner, index_names, split, unwrapped
 from indexalg.layout import Layout, analysis_of, layout_of
 from indexalg.limits import MAX_RANK, MAX_SHIFT
 from indexalg.maps.analysis import Analysis
@@ -397,7 +397,7 @@ def _read_text(text: str, swizzle: Sequence[int] | None, itemsize: ItemSize | No
             raise reader.refusal("a swizzle acts on an offset, and these are coordinates", 0)
         outputs = [scramble(outputs[0])]
     shape = [math.prod([leaf.extent for leaf in leaves]) for leaves in modes]
-    formula = Formula.of_items(names, outputs, {})
+    formula = Formula.of_items(index_names(names, shape), outputs, {})
     return Layout(index_map_of(formula), Reader().results(shape), assume=reader.assumed)
 
 
@@ -491,7 +491,9 @@ def from_cute(
     """
     if not type(text).__module__.startswith("tensor_layouts."):
         layout = _read_text(text, swizzle, itemsize)
-    elif swizzle is None and itemsize is None:
+    elif swizzle is None:
+        if itemsize is not None:
+            read_itemsize(itemsize)  # it is only checked, as an object's swizzles act on elements
         layout = _read_object(text)
     else:
         layout = _read_text(str(text), swizzle, itemsize)

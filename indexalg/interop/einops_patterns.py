@@ -16,7 +16,7 @@ from indexalg.expr.printing import expr_text, tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.to_sympy import SympyBuilder
 from indexalg.index_map import index_map_of
-from indexalg.interop.scanner import Scanner, split
+from indexalg.interop.scanner import Scanner, index_names, split
 from indexalg.layout import Layout
 from indexalg.limits import MAX_RANK
 from indexalg.maps.formula import Formula
@@ -188,6 +188,7 @@ def from_einops(pattern: str, shape: Sequence[ExprLike], **axis_sizes: ExprLike)
         within_limits(row_major_offset([digits[a] for a in axes], [extents[a] for a in axes]))
         for axes, _, _ in right
     ]
-    formula = Formula.of([_index_name(group) for group in left], outputs, (), reader.symbols)
+    names = index_names([_index_name(group) for group in left], totals)
+    formula = Formula.of(names, outputs, (), reader.symbols)
     shape, assume = builder.results(totals), list(map(builder.claim, assumed))
     return Layout(index_map_of(formula), shape, transformed_shape=allocated, assume=assume)

@@ -28,6 +28,7 @@ from indexalg.expr.spelling import CLOSED, QUOTIENT, Dialect, Printed, Spelling
 from indexalg.expr.symbols import is_name, unique_names
 from indexalg.index_map import IndexMap, formula_of, index_map_of
 from indexalg.interop.scanner import MlirScanner, split
+from indexalg.layout import Layout, analysis_of
 from indexalg.limits import MAX_RANK, MAX_TEXT_LENGTH
 from indexalg.maps.formula import Formula, Refusals
 
@@ -244,13 +245,19 @@ def _check_is_affine(formula: Formula) -> None:
             raise _cannot_express("a product of indices")
 
 
-def _with_positive_divisors(formula: Formula) -> tuple[Expr, ...]:
+def _with_positive_divisors(formula: Formula, given: Any) -> tuple[Expr, ...]:
     """MLIR needs positive divisors: `x // -d` is `-x // d`, and `x % -d` is `-(-x % d)`."""
-    sizes = Domain.of([], formula.outputs, formula.symbols).sizes.scope
+    if isinstance(given, Layout):
+        domain = analysis_of(given).domain
+    else:
+        domain = Domain.of([], formula.outputs, formula.symbols)
 
     def build(op: Operator, operand: Expr, divisor: Expr) -> Expr:
-        if not (sign := sizes.sign(divisor)):
-            raise _cannot_express(f"the divisor {expr_text(divisor)}, which may have either sign")
+        if not (sign := domain.sizes.scope.sign(divisor)):
+            raise _cannot_express(
+                f"the divisor {expr_text(divisor)}, which may have either sign; pass a Layout "
+                "whose assume= settles it"
+            )
         result = apply(op, operand * sign, divisor * sign)
         return result * sign if op == MOD else result
 
@@ -307,7 +314,8 @@ def to_mlir(index_map: Any) -> str:
     by name, with `s2` before `s10`.
 
     Args:
-        index_map: An `IndexMap`, a lambda or text.
+        index_map: An `IndexMap`, a lambda or text; or a `Layout`, whose assumptions then give the
+            signs of the divisors.
 
     Returns:
         The text, whose symbols are the sizes. Those that `from_mlir` read come first, in their
@@ -330,7 +338,7 @@ def to_mlir(index_map: Any) -> str:
     writer = _Writer(dict(zip(atoms, [*dimensions, *symbols])))
     with Refusals(formula):
         _check_is_affine(formula)
-        results = ", ".join([writer.text(output) for output in _with_positive_divisors(formula)])
+        results = ", ".join(map(writer.text, _with_positive_divisors(formula, index_map)))
     declared = f"({', '.join(dimensions)})"
     if symbols:
         declared += f"[{', '.join(symbols)}]"

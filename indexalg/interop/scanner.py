@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import apply, within_limits
-from indexalg.expr.form import Expr, size
+from indexalg.expr.form import Expr, size, size_names
 from indexalg.expr.from_text import clean, excerpt, limited
 from indexalg.expr.operators import DIV, MOD
+from indexalg.expr.symbols import unique_names
 from indexalg.limits import MAX_INTEGER_BITS
 
 _T = TypeVar("_T")
@@ -29,7 +30,7 @@ _FENCED = re.compile(r"```(?:[\w+]*[\r\n])?(.*)```", re.S)
 _COMMENT = re.compile(r"#(?:[ \t][^\r\n]*)?(?=[\r\n]|\Z)")  # `#name` is an alias
 _ALIAS = r"#([\w$.-]+)(?![\w$.-]| ?<)"
 _NO_LAYOUT = re.compile(r"^[ \t]*#[\w$-]+ *= *(?:loc\(.*|#\w+\.shared_memory\b)", re.M)
-_BARE_MAP = r"\(.*?(?=#|%\w+ ?[=:]|memref|$)"  # without `affine_map<...>`
+_BARE_MAP = r"\(.*?(?=#|%\w+ ?[=:]|memref ?<|$)"  # without `affine_map<...>`
 _NEXT_BRACKET = r".*?(<|(?<!-)>)(?!=)"  # and not an arrow or a comparison
 _TYPE = re.compile(r"(?:\b|!\w+\.)(tensor|memref|memdesc) ?< ?((?:(?:[0-9]+|\?)x)*)")
 
@@ -211,3 +212,9 @@ def split(number: Expr, radices: Sequence[Expr]) -> list[Expr]:
         place = within_limits(place * radix)
         quotient = number if place == 1 else apply(DIV, number, place)
     return [quotient, *reversed(digits)]
+
+
+def index_names(wishes: Sequence[str], shape: Sequence[Expr]) -> Sequence[str]:
+    """A reader names the indices, so none may be mistaken for a size that a later extent brings."""
+    later = [name for k, name in enumerate(wishes) if name not in size_names(shape[: k + 1])]
+    return unique_names(wishes, [name for name in size_names(shape) if name in later])

@@ -360,6 +360,7 @@ def test_objects_have_their_own_values(plain, swizzle, offset):
     chain = cute.ComposedLayout(cute.Layout((3, 1 << 12), (1 << 13, 2)), swizzled, offset=1)
     for theirs in plain, swizzled, chain, cute.Tensor(plain, 7), cute.Tensor(swizzled, 7):
         check(from_cute(theirs), plain, theirs)
+        assert from_cute(theirs, itemsize=2) == from_cute(theirs)
 
 
 @pytest.mark.parametrize(
@@ -415,3 +416,7 @@ def test_a_tile_as_cute_prints_it(tile):
 def test_a_swizzle_of_bytes_over_four_bit_elements():
     layout = from_cute("S<3,4,3> o 0 o (8,256):(256,1)", itemsize=0.5)
     assert [layout(row, 0) for row in range(8)] == [(2 * (128 + 16) * row,) for row in range(8)]
+
+
+def test_a_size_may_have_the_name_of_an_index():
+    assert from_cute("(4,i0):(i0,1)").bind(i0=5)(2, 3) == (13,)

@@ -159,3 +159,10 @@ def test_a_gather_does_what_repeat_does(pattern, sizes):
     assert np.array_equal(
         from_einops(pattern, ("H", "D"), **sizes).bind(H=4, D=6).gather(array), expected
     )
+
+
+@pytest.mark.parametrize("shape", [("m", "n"), ("d", "n"), ("n", "d"), ("m", "n + 1")])
+def test_a_size_may_have_the_name_of_another_axis(shape):
+    layout, values = from_einops("n d -> d n", shape), {"m": 2, "n": 3, "d": 5}
+    bound = layout.bind(**{name: values[name] for name in layout.sizes})
+    check(bound, "n d -> d n", [eval(extent, {}, values) for extent in shape], {})

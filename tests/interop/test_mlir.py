@@ -80,6 +80,16 @@ def test_negative_divisors_are_turned_round():
     assert all(tuple(theirs.eval((i, j), [])) == (i // -3, (i + j) % -4) for i, j in POINTS)
 
 
+@pytest.mark.parametrize(("assume", "n"), [("n > 4", 7), ("n < 4", 1)])
+def test_a_layout_settles_the_sign_of_a_divisor(assume, n):
+    layout = ia.Layout("i, j -> i // (n - 4), j % (n - 4)", (9, 9), assume=assume)
+    text = to_mlir(layout)
+    assert text.count("(n - 4)" if n > 4 else "(4 - n)") == 2
+    python = text.partition("->")[2][:-1].replace("floordiv", "//").replace("mod", "%")
+    for i, j in POINTS:
+        assert eval(python, {"d0": i, "d1": j, "n": n}) == (i // (n - 4), j % (n - 4))
+
+
 @given(st.permutations(["N", "M", "s10", "s2", "unused", "a.b", "lambda"]))
 def test_symbols_keep_their_positions(names):
     results = ", ".join(f"d0 + {name}" for name in sorted(names) if name != "unused")
@@ -120,6 +130,7 @@ def test_names_that_one_side_lacks():
         "#map1 = affine_map<(d0, d1) -> (d1, d0 - 1)>",
         "// a transpose\n#map = affine_map<(d0,d1)->(d1,d0-1)> // (shifted)\n",
         "(d0, d1)[] \u2192 (d1,  // the column\n\td0 \u2212 1)",
+        "#map = (memref_i, j) -> (j, memref_i - 1)",
         "#a = (d0) -> (d0)\n#b = (d0, d1) -> (d1, d0 - 1)\n#c = #b\n#c",
         "#set = affine_set<(d0) : (d0 >= 0)>\n#map = affine_map<(d0, d1) -> (d1, d0 - 1)>\n"
         "%0 = memref.alloc(%n) : memref<?x4xf32, #map, #gpu.address_space<workgroup>> loc(#loc)",
