@@ -61,6 +61,13 @@ def test_a_target_of_another_shape_is_refused(capsys):
     assert "--convert-to: the text has the shape (6, 4)" in capsys.readouterr().err
 
 
+def test_a_target_of_threads_is_refused_though_its_shape_agrees(capsys):
+    columns = "sizePerThread = [4, 1], threadsPerWarp = [8, 4], warpsPerCTA = [1, 1]"
+    target = f"#ttg.blocked<{{{columns}, order = [0, 1]}}>"
+    assert main(["(32,4):(4,1)", "--emit", "numpy", "--convert-to", target]) == 1
+    assert "needs a layout of memory" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -243,6 +243,12 @@ def read_target(options: Namespace, source: Layout) -> Layout:
     else:
         target.map, target.infer = text, None
     try:
-        return read_source(target).layout
+        given = read_source(target)
     except IndexAlgError as refusal:
         raise IndexAlgError(f"--convert-to: {refusal}") from None
+    if given.is_of_threads:  # the shapes may agree by chance, though one is that of the tile
+        raise IndexAlgError(
+            "--convert-to needs a layout of memory, and this encoding is one of threads; "
+            "gpu.conversion says how to pass a tile between two of those"
+        )
+    return given.layout
