@@ -56,6 +56,7 @@ _POWERS_OF_TWO = [1 << k for k in (*range(2, 11), 12, 16)]
 _ROUND_EXTENTS = [*_POWERS_OF_TWO, 12, 60, 96, 112, 144, 160, 384, 840, 3600, 27720]
 _ROUND_EXTENTS += [11 * 13 * 16, 17 * 19 * 4]
 _SHORT_EXTENTS = (4, 16)
+_PAST_A_SWIZZLE = 64  # rows, which have every phase of a usual one
 _LARGEST_TILE = 512  # that is looked for by its padding
 
 _FITTED_ELEMENTS = 1 << 11  # of the smallest shape that is fitted at first
@@ -71,6 +72,10 @@ _MOST_DIVISIBLE = (960, 6720, 20160, 40320)  # multiples of nearly every tile
 _LARGE = (1 << 20) + 1  # elements, in the last check
 
 
+class _UnexplainedError(IndexAlgError):
+    """A packer fails at some sizes, and no condition was found that rules them out."""
+
+
 class _Runs:
     """Calls a packer at sizes of our choice, and finds the conditions under which it runs.
 
@@ -81,10 +86,13 @@ class _Runs:
     2. Or else the steps themselves, as a `reshape` with -1 may also run at other shapes by chance.
     3. A bound on an extent.
 
-    `box` is the identity on the logical shape, with the conditions that are known so far.
+    `box` is the identity on the logical shape, with the conditions that are known so far. No
+    symbolic extent of the first run is under `shortest`.
     """
 
-    def __init__(self, function: ArrayFunction, box: Analysis, elements: Elements) -> None:
+    def __init__(
+        self, function: ArrayFunction, box: Analysis, elements: Elements, shortest: int = 1
+    ) -> None:
         self._function, self._elements = function, elements
         self.axes = [k for k, extent in enumerate(box.shape) if not isinstance(extent, int)]
         self._ran: dict[Point, Trial] = {}  # by logical shape
@@ -93,7 +101,7 @@ class _Runs:
         self._given, self._bounds = box, list[Claim]()
         self._assume([])
         self._room = max(MAX_STARTING_ELEMENTS, 16 * math.prod(self.least))
-        self._start = self._find_start()
+        self._start = self._find_start(shortest)
         self.first = probe(function, self._start, elements)  # with the whole range of values
         self._steps = {axis: self._least_step(self._start, axis) for axis in self.axes}
         self._trade_factors()
@@ -129,7 +137,7 @@ class _Runs:
             self._assume(self._divisibility())
         if self.allows(sizes):
             _, error = self._failed[self.shape(sizes)]
-            raise IndexAlgError(
+            raise _UnexplainedError(
                 f"at {sizes_text(sizes)}, {error}. It works at "
                 f"{sizes_text(self._ran[self._start])}, and no multiple or bound tells such sizes "
                 "apart; give the condition in the shape or in assume="
@@ -175,16 +183,17 @@ class _Runs:
                 self._failed[shape] = sizes, error
         return shape in self._probed
 
-    def _round_shapes(self) -> Iterator[Point]:
+    def _round_shapes(self, shortest: int) -> Iterator[Point]:
         """One round extent on all axes, on one, or on two."""
         few = [*itertools.combinations(self.axes, 1), *itertools.combinations(self.axes, 2)]
         for extent, short in itertools.product(_ROUND_EXTENTS, _SHORT_EXTENTS):
             for long in (self.axes, *few):
-                yield tuple([extent if k in long else short for k in range(len(self.box.shape))])
+                shape = [extent if k in long else short for k in range(len(self.box.shape))]
+                yield tuple([max(n, shortest) for n in shape])
 
-    def _find_start(self) -> Point:
+    def _find_start(self, shortest: int) -> Point:
         """A shape at which the packer runs."""
-        fewest_first = sorted(dict.fromkeys(self._round_shapes()), key=math.prod)
+        fewest_first = sorted(dict.fromkeys(self._round_shapes(shortest)), key=math.prod)
         for sizes in map(self.near, [*fewest_first, self.least]):
             if math.prod(self.shape(sizes)) <= self._room and self._runs(sizes):
                 return self.shape(sizes)
@@ -425,6 +434,15 @@ class _Search:
 
 
 def infer_at_all_sizes(function: ArrayFunction, box: Analysis, elements: Elements) -> Layout:
-    runs = _Runs(function, box, elements)
-    words = elements.words and elements.words._replace(word=runs.first.word)
-    return layout_of(checked(_Search(runs, words).formula()), words)
+    def starting_at(shortest: int) -> Layout:
+        runs = _Runs(function, box, elements, shortest)
+        words = elements.words and elements.words._replace(word=runs.first.word)
+        return layout_of(checked(_Search(runs, words).formula()), words)
+
+    try:
+        return starting_at(1)
+    except _UnexplainedError as first:
+        # `j ^ i % 8` runs on 4 by 4, as its rows are few, which hides that 8 must divide a row.
+        with contextlib.suppress(IndexAlgError):
+            return starting_at(_PAST_A_SWIZZLE)
+        raise IndexAlgError(first.cause) from first.__cause__

@@ -207,6 +207,18 @@ def test_a_reshape_that_also_runs_at_other_shapes_by_chance(rows, columns):
     assert_packs_alike(layout, packer, [(rows, columns), (7 * rows, 3 * columns)])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("phases", "vector"), [(4, 1), (8, 1), (32, 1), (8, 8)])
+def test_a_swizzle_that_also_runs_on_a_few_short_rows(phases, vector):
+    def packer(x):
+        i, j = np.indices(x.shape)
+        return x[i, j ^ i % phases * vector]
+
+    layout, width = ia.infer(packer, NK), phases * vector
+    assert conditions(layout) == {f"K % {width} == 0"}
+    assert_packs_alike(layout, packer, [(1, width), (77, 3 * width)])
+
+
 def test_sizes_at_which_it_drops_elements_are_ruled_out():
     layout = ia.infer(lambda x: x[: len(x) // 8 * 8], ["n"])
     with pytest.raises(ia.IndexAlgError, match="n % 8 == 0"):
