@@ -121,7 +121,7 @@ class _Writer:
             return sympy.Mul(*[self.expr(factor.form) for factor in atom.factors])
         if atom.op in BRANCHES:
             test, then, otherwise = whole_branch(atom)
-            return torch.Where(self.claim(test), self.expr(then), self.expr(otherwise))
+            return self._where(self.claim(test), self.expr(then), self.expr(otherwise))
         operands = [self.expr(arg) for arg in atom.args]
         if atom.op in (DIV, MOD):
             return self._division(atom, *operands)
@@ -161,7 +161,15 @@ class _Writer:
                 return with_sign(sign, has_sign=True)
         if _is_plain(x) and not may_be_zero:
             return torch.FloorDiv(x, divisor) if atom.op == DIV else self._remainder(x, divisor)
-        return torch.Where(divisor > 0, with_sign(1, has_sign=False), with_sign(-1, has_sign=False))
+        return self._where(divisor > 0, with_sign(1, has_sign=False), with_sign(-1, has_sign=False))
+
+    def _where(self, test: Sympy, then: Sympy, otherwise: Sympy) -> Sympy:
+        """A `Where` that is not known to commute makes a sum that sympy refuses to compare."""
+        where = self.torch.Where(test, then, otherwise)
+        if isinstance(where, self.torch.Where):
+            where._assumptions = facts = where._assumptions.copy()  # noqa: SLF001 (no public way)
+            facts.deduce_all_facts({"commutative": True})
+        return where
 
     def _at_least(self, least: int, x: Sympy) -> Sympy:
         return self.torch.Max(x, sympy.Integer(least))
@@ -186,7 +194,7 @@ class _Writer:
         own, other = (torch.Min, torch.Max) if op == MIN else (torch.Max, torch.Min)
         # A `Min` takes a constant in a `Min` under a `Max` for a bound on itself.
         if any(inner.has(own) for inner in a.atoms(other) | b.atoms(other)):
-            return torch.Where(a < b, a, b) if op == MIN else torch.Where(a < b, b, a)
+            return self._where(a < b, a, b) if op == MIN else self._where(a < b, b, a)
         return own(a, b)
 
 
@@ -199,6 +207,20 @@ def _is_plain(x: Sympy) -> bool:
 
 def _sides(exprs: Iterable[Expr]) -> list[Expr]:
     return [side for atom in atoms_of(exprs) if atom.op in BRANCHES for side in atom.args[2:]]
+
+
+@contextlib.contextmanager
+def _failures_as_refusals() -> Iterator[None]:
+    """The nodes call sympy's simplifiers, which can fail on the condition within a `Where`."""
+    try:
+        yield
+    except IndexAlgError:
+        raise
+    except (AttributeError, TypeError, ValueError) as error:
+        raise IndexAlgError(
+            f"PyTorch's nodes fail on this with {error!r:.200}; it may help to write it over sympy "
+            "symbols that are declared as integers"
+        ) from error
 
 
 @depth_limited
@@ -218,7 +240,8 @@ def to_torch(expr: Any) -> Sympy:
         declared so that nothing in it is negative, and else `PythonMod`.
 
     Raises:
-        IndexAlgError: torch is not installed, or the expression has a table, `bisect` or `isqrt`.
+        IndexAlgError: torch is not installed, the expression has a table, `bisect` or `isqrt`, or
+            PyTorch fails to build a node.
 
     >>> to_torch("(k - 1) % 4")
     PythonMod(k - 1, 4)
@@ -226,11 +249,13 @@ def to_torch(expr: Any) -> Sympy:
     reader = Reader()
     if not reader.is_claim(expr):
         form = reader.expr(expr)
-        return _Writer(reader.symbols, _sides([form])).expr(form)
+        with _failures_as_refusals():
+            return _Writer(reader.symbols, _sides([form])).expr(form)
     claim = reader.claim(expr)
     compared = exprs_of([claim])
     skippable = _sides(compared) if isinstance(claim, Comparison) else compared
-    return _Writer(reader.symbols, skippable).claim(claim)
+    with _failures_as_refusals():
+        return _Writer(reader.symbols, skippable).claim(claim)
 
 
 # Inside Inductor

@@ -205,3 +205,29 @@ def test_predicates_and_constants():
 def test_what_pytorch_cannot_say(text, name):
     with pytest.raises(ia.IndexAlgError, match=f"cannot express {name}"):
         to_torch(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "((i if i < j else k) + i) % n",
+        "(i if i < j else k) * n + i < 4",
+        "min(((i if i < j else k) + i) ^ 3, 4)",
+        "(i if i < j else k ^ 1) * n + i < 4",
+        "max(2 * (i // 2 // n) + j, k) // (n + 1)",
+    ],
+)
+def test_a_sum_with_a_branch_over_undeclared_symbols_can_be_compared(text):
+    written = to_torch(text)
+    for point in _points(random.Random(0), 20):
+        values = {symbol: sympy.Integer(point[symbol.name]) for symbol in written.free_symbols}
+        assert written.xreplace(values) == eval(text, {}, point)
+
+
+def test_a_failure_within_pytorch_is_a_refusal(monkeypatch):
+    def fail(*_):
+        raise TypeError("Invalid comparison")
+
+    monkeypatch.setattr(nodes, "FloorDiv", fail)
+    with pytest.raises(ia.IndexAlgError, match="nodes fail on this with TypeError"):
+        to_torch("i // 2")
