@@ -24,6 +24,7 @@ MAX_RESIDUE_TERMS = 4  # of a numerator whose coefficients are reduced; each dou
 MAX_WINDOWS = 12  # assumed bounds on sums that are tried together; each doubles the work
 MAX_PROOF_WORK = 1500  # steps in the search behind one inequality that a rewrite rule needs
 MAX_NESTED_PROOFS = 2  # such searches, one within another
+MAX_PROOF_STEPS = 8  # operators that are taken out of it, one after another, before a search
 MAX_PROOF_SAMPLES = 4  # points at which a goal is tested before a proof is sought
 MAX_PROOF_SAMPLE_TRIES = 16  # to find such points that meet the assumptions
 MAX_MULTIPLES = 16  # indices and sizes that are written as products

@@ -271,11 +271,22 @@ class _Peak:
             top = _Peak(multiples.domain, multiples.into([self.expr])[0]).at_points()
             yield None if top is None else multiples.back([top])[0]
         yield _in_two_periods(self.domain, self.expr)
+        yield self._from_dividend()
+
+    def _from_dividend(self) -> Expr | None:
+        """A quotient by a positive size is greatest where its dividend is."""
+        sizes, base = self.domain.sizes_with_points(), linear(self.expr)[1]
+        if (atom := lone_atom(self.expr - base)) is None or atom.op != DIV:
+            return None
+        dividend, divisor = atom.args
+        if has_indices(divisor) or not sizes.is_positive(divisor):
+            return None
+        top = _Peak(self.domain, dividend).exact
+        return None if top is None else floordiv(sizes, top, divisor) + base
 
     def at_points(self) -> Expr | None:
         """A guess that is proved to be a bound, and to be reached at one of a few points."""
-        domain = self.domain
-        reached, samples = self._greatest_at_samples(self._values_at_points())
+        domain, (reached, samples) = self.domain, self._greatest_at_samples
         if not samples:
             return None
         values = sorted(reached, key=length)
@@ -301,11 +312,16 @@ class _Peak:
             yield from fitting(apply(MIN, guess, most) for guess in guesses if uses(guess))[:1]
 
         for top in itertools.chain(itertools.islice(tops(), MAX_GUESSED_BOUNDS), clamped()):
-            ways = [conjunction([reached[v], Comparison(v - top)]) for v in values]
-            is_reached = map(disjunction, _few_then_all(ways, samples))
-            if self._is_bound(top) and any(is_proved(domain, each) for each in is_reached):
+            if self._is_bound(top) and self._is_reached(top):
                 return top
         return None
+
+    def _is_reached(self, top: Expr, *other_ways: Claim) -> bool:
+        """At each choice of the sizes, by one of the few points or in one of `other_ways`."""
+        reached, samples = self._greatest_at_samples
+        ways = [conjunction([reached[v], Comparison(v - top)]) for v in sorted(reached, key=length)]
+        choices = _few_then_all([*other_ways, *ways], samples) if samples else [other_ways]
+        return any(is_proved(self.domain, disjunction(each)) for each in choices)
 
     def _is_bound(self, top: Expr) -> bool:
         domain, expr = self.domain, self.expr
@@ -333,8 +349,10 @@ class _Peak:
                 claims.setdefault(value, []).append(substituted_claim(inside, point))
         return {value: disjunction(each) for value, each in claims.items()}
 
-    def _greatest_at_samples(self, reached: _Reached) -> tuple[_Reached, _Samples]:
-        """Those of `reached` that are the greatest at some sample; no samples if they miss one."""
+    @lazy
+    def _greatest_at_samples(self) -> tuple[_Reached, _Samples]:
+        """Those of the values that are the greatest at some sample; no samples if they miss one."""
+        reached = self._values_at_points()
         is_inside = {formula: indicator(claim) for formula, claim in reached.items()}
         best: _Reached = {}
         samples = []
@@ -367,9 +385,9 @@ class _Peak:
             with contextlib.suppress(IndexAlgError), attempt(1 / 2):
                 point = for_indices(last_values(program_of(nest, sizes).block) or domain.starts)
                 top = shortest(sizes, substitute([expr], point)[0])
-                is_reached = substituted_claim(domain.membership(), point)
+                is_inside = substituted_claim(domain.membership(), point)  # the row may be empty
                 fits = all(_value_at(top, at) == most for at, most in self.samples)
-                if fits and self._is_bound(top) and is_proved(domain, is_reached):
+                if fits and self._is_bound(top) and self._is_reached(top, is_inside):
                     return top
         return None
 

@@ -1,6 +1,7 @@
 """Each rewrite rule: proved by z3 over all integers, or checked over a range with negatives."""
 
 import itertools
+import random
 
 import pytest
 from hypothesis import given
@@ -93,6 +94,11 @@ CASES = {
         ("(x - y) % 12", 4, []),
         ("x % (n*t)", "n", ["n >= 1", "t >= 1"]),
         ("x % 15", 4, []),
+    ],
+    division.quotient_less_remainder: [
+        ("x % 4 - x", 4, []),
+        ("3*(x - y) - 3*((x - y) % n) + 5", "n", ["n >= 1"]),
+        ("x % 4 + x", 4, []),
     ],
     division.nested_remainder: [
         ("x % 12 - y", 4, []),
@@ -278,6 +284,10 @@ def test_comparisons(text, facts, expected):
         ("x - x % 4", ["x >= 0"], True),
         ("x - x % 4", [], False),
         ("n - min(x, n - 1) - 1", [], True),
+        ("(n*n*y + n + t - 1)//t - 1 - (n*n*y + n - 2)//t", ["t >= 1"], True),
+        ("(n*n*y + n + t - 1)//t - 1 - (n*n*y + n)//t", ["t >= 1"], False),
+        ("n - (t + max(n*t - t + 17, n*t) - 17)//t", ["t >= 1", "t <= 17"], True),
+        ("n - (t + max(n*t - t + 17, n*t))//t", ["t >= 1", "t <= 17"], False),
     ],
 )
 def test_the_prover_agrees_with_z3(goal, facts, is_true):
@@ -286,3 +296,30 @@ def test_the_prover_agrees_with_z3(goal, facts, is_true):
     given = [lift(read(fact, values)) for fact in facts]
     claim = lift(read(goal, values) >= 0)
     assert decide(claim, given) is is_true
+
+
+STEPS = ["{} // {d}", "{} % {d}", "{} * {d}", "min({}, {})", "max({}, {})", "{} + {}", "{} - {}"]
+
+
+def goal_text(rng, depth):
+    if not depth:
+        return rng.choice(["x", "y", "n", "t", "3"])
+    divisor = rng.choice(["2", "t", "(n + 1)", "(n * t)", "(n // 2 + 1)", "(x + 1)", "(-t)"])
+    operands = goal_text(rng, depth - 1), goal_text(rng, rng.randrange(depth))
+    return f"({rng.choice(STEPS).format(*operands, d=divisor)})"
+
+
+@pytest.mark.slow
+def test_no_step_of_the_prover_shows_what_fails_by_one(monkeypatch):
+    monkeypatch.setattr(Scope, "has_sample_against", lambda *_: False)  # it would hide a bad step
+    sizes = [{"n": n, "t": t} for n, t in itertools.product(range(1, 7), range(1, 4))]
+    points = [{**at, "x": x, "y": y} for at in sizes for x in range(at["n"]) for y in (-2, 0, 3)]
+    facts, proved = ["0 <= x < n", "-2 <= y <= 3", "t >= 1"], 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        text = f"{goal_text(rng, 2)} - {goal_text(rng, 2)}"
+        code = compile(text, "", "eval")
+        slack = READER.expr(text) - min(eval(code, {}, point) for point in points)
+        assert not scope_of(facts).proves_with_effort(slack - 1), text
+        proved += scope_of(facts).proves_with_effort(slack)
+    assert proved >= 130

@@ -89,6 +89,27 @@ def test_a_ragged_map_is_shown_to_fit_its_shape_without_z3(outputs, shape, exact
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("outputs", "shape", "where"),
+    [
+        (["(i * n + j) // g + 8", "(i * n + j) % g"], [4, "n"], "(i + j) % 2 == 0"),
+        (["{0} % g * ((n * (n * m + 1) + g - 1) // g) + {0} // g"], ["n", "n * m"], None),
+        (["(m - 1 - j) * (n + 1) + i // 2 + i % 2 * (n // 2 + 1)"], ["n + 1", "m"], None),
+    ],
+)
+def test_quotients_by_sizes_are_compared_without_z3(outputs, shape, where, monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    text = oracle.map_text(2, outputs).format("((i + j) % n * (n * m + 1) + j)")
+    oracle.check_layout(text, shape, SIZES[:4], where)
+
+
+def test_patches_of_a_size_that_divides_the_image_have_the_plain_shape():
+    text, whole = "i, j -> W // p * (i // p) + j // p, i % p, j % p", ["H % p == 0", "W % p == 0"]
+    layout = ia.Layout(text, ("H", "W"), assume=whole)
+    assert str(layout.transformed_shape) == "((H//p)*(W//p), p, p)"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("shards", "parts"), [(2, 3), (3, 3), ("P", 2)])
 def test_a_shard_of_an_uneven_shard_has_its_exact_shape(shards, parts):
     whole = f"((n + {shards} - 1) // {shards})"

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from indexalg.algebra.prove.search import is_shown
 from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.knowledge import Bounds, Knowledge
-from indexalg.algebra.simplify.polynomials import by_atom, multiple_within
+from indexalg.algebra.simplify.polynomials import by_atom, exact_quotient, multiple_within
+from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
 from indexalg.expr.form import (
@@ -16,10 +17,12 @@ from indexalg.expr.form import (
     Atom,
     Expr,
     Form,
+    factors_of,
     has_indices,
     index_atom,
     linear,
     node,
+    terms_of,
     uses,
 )
 from indexalg.expr.intervals import INFINITY, Interval
@@ -30,6 +33,7 @@ from indexalg.limits import (
     MAX_NESTED_PROOFS,
     MAX_PROOF_SAMPLE_TRIES,
     MAX_PROOF_SAMPLES,
+    MAX_PROOF_STEPS,
     MAX_PROOF_WORK,
 )
 
@@ -50,7 +54,7 @@ class Scope(Knowledge):
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
         self._bounds: dict[tuple[Atom, int], Expr | None] = {}
         self._proved: dict[Form, bool] = {}
-        self._searches = 0
+        self._searches = self._steps = 0  # that are under way, one within another
         if assumed:
             self.assume(list(assumed))
 
@@ -92,8 +96,13 @@ class Scope(Knowledge):
             return True
         if self.has_sample_against(Comparison(goal), ()):
             return False
-        if self._grows_with_a_size(goal) or self._falls_with_a_quotient(goal):
+        if self._grows_with_a_size(goal):
             return True
+        if (costly := _outermost_costly(goal)) is not None:
+            if self._steps < MAX_PROOF_STEPS and self._holds_without(costly, goal):
+                return True
+            if self._steps:  # of a row of such steps, only the first goal and the last are searched
+                return False
         self._searches += 1  # a search asks this scope about its operands, which may start another
         try:
             is_nested = self._searches > MAX_NESTED_PROOFS
@@ -110,13 +119,29 @@ class Scope(Knowledge):
         slope, rest = by_atom(goal, size)
         return self.proves(slope) and self.proves(slope * least + rest)
 
-    def _falls_with_a_quotient(self, goal: Form) -> bool:
-        """`b - a*(x // d) >= 0`, when `a >= 0`, `d > 0` and it holds without the rounding."""
-        subtracted = [f for atom, k in goal.terms.items() for f in atom.factors if k < 0]
-        if (quotient := next((atom for atom in subtracted if atom.op == DIV), None)) is None:
+    def _holds_without(self, atom: Atom, goal: Form) -> bool:
+        """One step: whether `goal` follows from goals that have the operands of `atom` instead."""
+        spend(30 + 10 * len(goal.terms))
+        (x, y), (a, b) = atom.args, by_atom(goal, atom)
+        self._steps += 1
+        try:
+            if atom.op == DIV:
+                return self._holds_without_rounding(a, x, y, b)
+            if atom.op == MOD:
+                return self.proves(a * (x - y * node(DIV, x, y)) + b)
+            either_will_do = self.proves(a if atom.op == MAX else -a)
+            return (any if either_will_do else all)(self.proves(a * side + b) for side in (x, y))
+        finally:
+            self._steps -= 1
+
+    def _holds_without_rounding(self, a: Expr, x: Expr, d: Expr, b: Expr) -> bool:
+        """`a*(x // d) + b >= 0`, as `d*(x // d)` lies from `x - d + 1` to `x` if `d > 0`."""
+        if not self.is_positive(d) or not (sign := self.sign(a)):
             return False
-        (x, d), (slope, rest) = quotient.args, by_atom(goal, quotient)
-        return self.is_positive(d) and self.proves(-slope) and self.proves(slope * x + rest * d)
+        worst = x - d + 1 if sign > 0 else x
+        if (times := exact_quotient(a, d)) is not None:
+            return self.proves(times * worst + b)
+        return self.proves(a * worst + b * d + d - 1)
 
     @lazy
     def _samples(self) -> Samples:
@@ -223,6 +248,20 @@ class Scope(Knowledge):
 def _finite_end(interval: Interval, side: int) -> int | None:
     end = interval[1] if side > 0 else interval[0]
     return end if isinstance(end, int) else None
+
+
+def _outermost_costly(goal: Form) -> Atom | None:
+    """A `min` or a `max`, which costs the search a split, or a division that costs it a product."""
+
+    def is_costly(factor: Atom, term: Atom) -> bool:
+        if factor.op not in (DIV, MOD):
+            return factor.op in (MIN, MAX)
+        dividend, divisor = factor.args
+        holds_product = factor.op == DIV and any(each.factors for each in terms_of(dividend))
+        return bool(term.factors or uses(divisor) or holds_product)
+
+    costly = [each for term in goal.terms for each in factors_of(term) if is_costly(each, term)]
+    return max(costly, key=lambda each: (each.depth, each.op == MOD, each.digest), default=None)
 
 
 def _is_linear_in_sizes(expr: Form) -> bool:

@@ -229,6 +229,17 @@ def digit_of_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     return floormod(known, floordiv(known, atom.args[0], d), count)
 
 
+def quotient_less_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
+    """`(k*(u - u % d) + y) // d = k*(u // d) + y // d`, when `y` holds no index."""
+    for atom, stride in linear(x)[0].items():
+        if atom.op == MOD and atom.args[1] == d:
+            u = atom.args[0]
+            y = x + stride * (u - atom.form)
+            if not has_indices(y):
+                return floordiv(known, y, d) - stride * floordiv(known, u, d)
+    return None
+
+
 def nested_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
     """`(k*(u % m) + y) % d = (k*u + y) % d`, when `d` divides `k*m`."""
     strides = linear(x)[0] or x.terms
@@ -312,6 +323,7 @@ def remainder_of_xor(known: Knowledge, x: Form, d: Expr) -> Expr | None:
 QUOTIENT_RULES: tuple[Rule, ...] = (
     quotient_of_assumed_multiple,
     quotient_of_multiples,
+    quotient_less_remainder,
     quotient_by_common_factor,
     quotient_of_negative,
     nested_division,

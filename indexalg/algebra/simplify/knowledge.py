@@ -121,7 +121,8 @@ class Knowledge(Intervals):
         divisor = self.interval(d)
         lo, hi = atom.operator.interval(self.interval(x), divisor)
         if atom.op == DIV and lo == 0 and divisor[0] > 0 and not isinstance(d, int):
-            return int(self.interval(x - d)[0] >= 0), hi
+            least = 1 if (x, d) in self.congruences else d  # that makes the quotient positive
+            return int(self.interval(x - least)[0] >= 0), hi
         return lo, hi
 
     def assume(self, comparisons: list[Comparison]) -> None:
@@ -172,6 +173,7 @@ class Knowledge(Intervals):
     def _add_congruence(self, multiple: Expr, period: Expr) -> None:
         if not isinstance(multiple, int) and (multiple, period) not in self.congruences:
             self.congruences.append((multiple, period))
+            self._forget()
 
     def _add_fact(self, expr: Expr) -> None:
         if isinstance(expr, int):
