@@ -103,6 +103,16 @@ def test_quotients_by_sizes_are_compared_without_z3(outputs, shape, where, monke
     oracle.check_layout(text, shape, SIZES[:4], where)
 
 
+@pytest.mark.slow
+def test_a_condition_does_not_hide_that_a_map_fits_its_shape(monkeypatch):
+    monkeypatch.setitem(sys.modules, "z3", None)
+    text = "lambda i, j: [j // 4 * 64 + i * min(4, n + 1 - j // 4 * 4) + j % 4]"
+    layout = ia.Layout(text, [16, "n + 1"], where="i + j < 9", transformed_shape=["16 * n + 16"])
+    for sizes in SIZES:
+        cells = oracle.stored_indices(text, [16, "n + 1"], "i + j < 9", sizes)
+        assert set(cells) <= set(oracle.points(layout.transformed_shape, sizes))
+
+
 def test_patches_of_a_size_that_divides_the_image_have_the_plain_shape():
     text, whole = "i, j -> W // p * (i // p) + j // p, i % p, j % p", ["H % p == 0", "W % p == 0"]
     layout = ia.Layout(text, ("H", "W"), assume=whole)

@@ -64,7 +64,8 @@ def find_witness(
         return None
     finder = _Finder(domain, claim)
     cheap = finder.by_rules, finder.by_few_points, finder.by_search
-    is_nowhere = finder.rules_out((*cheap, finder.by_many_points, finder.as_written, finder.by_z3))
+    costly = finder.by_many_points, finder.as_written, finder.on_whole_box, finder.by_z3
+    is_nowhere = finder.rules_out((*cheap, *costly))
     if not is_nowhere and finder.witness is None:
         raise UndecidedError(if_undecided + z3_hint())
     return finder.witness
@@ -138,6 +139,12 @@ class _Finder:
     def as_written(self, part: Claim) -> bool:
         """Simplifying can raise the degree, as `i + i // t` becomes `(i*t + i) // t`."""
         return self._simplified[part] != part and self._is_quickly_ruled_out(part)
+
+    def on_whole_box(self, part: Claim) -> bool:
+        """A condition that the claim does not need can lead the search astray."""
+        with where_defined():
+            return bool(self._domain.where) and is_proved(self._domain.box, part.negated())
+        return False
 
     def _is_quickly_ruled_out(self, part: Claim) -> bool:
         return is_shown(self._scope, conjunction([part, self._given]).negated())
