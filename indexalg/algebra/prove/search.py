@@ -109,7 +109,9 @@ class CaseSearch:
         self._spend(100 + 10 * len(parts))
         candidate = solve_linear(facts, self._spend)
         if candidate is not None and any(atom.factors for atom in atoms):
-            candidate = solve_linear([*facts, *product_facts(facts, self._spend)], self._spend)
+            for products in product_facts(facts, self._spend):
+                if (candidate := solve_linear([*facts, *products], self._spend)) is None:
+                    break
         if candidate is None:
             return True
         values, gap = candidate
@@ -342,11 +344,14 @@ def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
         yield from map(Comparison, (x + y - own, own + y - x, own + x - y))
 
 
-def product_facts(facts: Sequence[Comparison], spend: Callable[[int], None]) -> list[Comparison]:
+def product_facts(
+    facts: Sequence[Comparison], spend: Callable[[int], None]
+) -> Iterator[list[Comparison]]:
     """Products of two facts that bound the products of atoms in `facts`.
 
     From `i < n` and `m >= 1` follows `(n - 1 - i) * (m - 1) >= 0`, which is linear in `i*m` and
-    `n*m`. Those that bring in the fewest new products come first, as they help most often.
+    `n*m`. Those that bring in no new product come first on their own, as they help most often and
+    a large system is solved less exactly.
     """
     present = dict.fromkeys(atom for fact in facts for atom in terms_of(fact.expr))
     halves = list(itertools.chain(*map(_halves, present)))
@@ -373,7 +378,10 @@ def product_facts(facts: Sequence[Comparison], spend: Callable[[int], None]) -> 
         if len(atoms) <= 2 and all(atom in single for atom in atoms)
     ]
     useful.sort(key=lambda fact: (len(new[fact]), len(terms_of(fact.expr))))
-    return useful[:MAX_PRODUCT_FACTS]
+    useful = useful[:MAX_PRODUCT_FACTS]
+    if 0 < len(closed := [fact for fact in useful if not new[fact]]) < len(useful):
+        yield closed
+    yield useful
 
 
 def _pairs(
