@@ -15,6 +15,7 @@ from indexalg.algebra.domain.sizes import Sizes, Span, sized_divisors, sizes_out
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.rewriting import simplify_one
+from indexalg.budget import attempt, where_defined
 from indexalg.errors import IndexAlgError, quoted
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
 from indexalg.expr.conditions import FALSE, Comparison, Condition, disjunction, tidied
@@ -140,11 +141,17 @@ def check_allocation(analysis: Analysis, allocated: Sequence[Expr]) -> None:
         )
     if domain.is_empty:
         return
-    bounder, sizes = Bounder(domain), domain.sizes_with_points()
+    sizes = domain.sizes_with_points()
+    # A condition can spoil bounds that do without it. The search for a counterexample comes last.
+    shares = {Bounder(domain.box): 1 / 4} if domain.where else {}
+    shares[Bounder(domain)] = 0.99
     for axis, (output, given) in enumerate(zip(outputs, allocated)):
         least, most = analysis.shape_rule.ends(output) or (None, None)
         is_within = _lies_within(sizes, least, most, given)
-        if not (is_within or _lies_within(sizes, *bounder.ends(output), given)):
+        for bounder, share in shares.items():
+            with attempt(share, is_extra=True), where_defined():
+                is_within = is_within or _lies_within(sizes, *bounder.ends(output), given)
+        if not is_within:
             _check_holds(analysis, axis, given)
 
 
