@@ -80,10 +80,8 @@ def find_overflow(
 
 def _witness(domain: Domain, in_inputs: Claim, in_results: Claim) -> Witness | None:
     """The more telling one has inputs that fit."""
-    fitting, sizes = (
-        domain.with_where([*domain.where, *tidied([in_inputs.negated()])]),
-        domain.sizes,
-    )
+    sizes = domain.sizes
+    fitting = domain.with_where([*domain.where, *tidied([in_inputs.negated()])])
     try:
         witness = find_witness(fitting, in_results)
     except UndecidedError:

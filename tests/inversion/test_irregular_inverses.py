@@ -95,22 +95,43 @@ def test_a_ragged_map_is_shown_to_fit_its_shape_without_z3(outputs, shape, exact
         (["(i * n + j) // g + 8", "(i * n + j) % g"], [4, "n"], "(i + j) % 2 == 0"),
         (["{0} % g * ((n * (n * m + 1) + g - 1) // g) + {0} // g"], ["n", "n * m"], None),
         (["(m - 1 - j) * (n + 1) + i // 2 + i % 2 * (n // 2 + 1)"], ["n + 1", "m"], None),
+        (["(i + j) * 4 * m + j"], ["4 * m", "m"], "i - 2 <= j <= i + 2"),
     ],
 )
-def test_quotients_by_sizes_are_compared_without_z3(outputs, shape, where, monkeypatch):
+def test_products_and_quotients_of_sizes_need_no_z3(outputs, shape, where, monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
     text = oracle.map_text(2, outputs).format("((i + j) % n * (n * m + 1) + j)")
     oracle.check_layout(text, shape, SIZES[:4], where)
 
 
 @pytest.mark.slow
-def test_a_condition_does_not_hide_that_a_map_fits_its_shape(monkeypatch):
+@pytest.mark.parametrize(
+    ("output", "shape", "where", "cells"),
+    [
+        (
+            "j // 4 * 64 + i * min(4, n + 1 - j // 4 * 4) + j % 4",
+            [16, "n + 1"],
+            "i + j < 9",
+            "16 * n + 16",
+        ),
+        (
+            "i * m * m + j // 3 * 3 * m + j % 3"
+            " + (k + (m + 1) // 2 if k < m // 2 else k - m // 2) * min(3, m - j // 3 * 3)",
+            [6, "m", "m"],
+            "j // 4 <= i // 4",
+            "6 * m * m",
+        ),
+    ],
+)
+def test_a_condition_does_not_hide_that_a_map_fits(output, shape, where, cells, monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
-    text = "lambda i, j: [j // 4 * 64 + i * min(4, n + 1 - j // 4 * 4) + j % 4]"
-    layout = ia.Layout(text, [16, "n + 1"], where="i + j < 9", transformed_shape=["16 * n + 16"])
+    text = oracle.map_text(len(shape), [output])
+    layout = ia.Layout(text, shape, where=where, transformed_shape=[cells])
     for sizes in SIZES:
-        cells = oracle.stored_indices(text, [16, "n + 1"], "i + j < 9", sizes)
-        assert set(cells) <= set(oracle.points(layout.transformed_shape, sizes))
+        stored = oracle.stored_indices(text, shape, where, sizes)
+        assert set(stored) <= set(oracle.points(layout.transformed_shape, sizes))
+    with pytest.raises(ia.IndexAlgError, match="transformed_shape"):
+        ia.Layout(text, shape, where=where, transformed_shape=[3])
 
 
 def test_patches_of_a_size_that_divides_the_image_have_the_plain_shape():
@@ -527,3 +548,11 @@ def test_the_halves_of_ragged_shards_have_a_short_shape(shard):
     for sizes in SIZES:
         (most,) = max(oracle.image(text, ["n"], sizes).values())
         assert oracle.value(extent, **sizes) == most + 1
+
+
+def test_a_long_chain_of_remainders_leaves_effort_for_the_rest():
+    chain = "i"
+    for step in range(7):
+        chain = f"({chain} * a + j) % b{step}"
+    layout = ia.Layout(f"i, j -> {chain}, i, j", ["n", "n"], assume="a >= 1")
+    assert layout.inverse.map_indices([0, 2, 1]) == (2, 1)

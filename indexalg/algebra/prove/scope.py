@@ -53,8 +53,9 @@ class Scope(Knowledge):
         for each in assumed:
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
         self._bounds: dict[tuple[Atom, int], Expr | None] = {}
-        self._proved: dict[Form, bool] = {}
+        self._proved: dict[tuple[Form, bool], bool] = {}
         self._searches = self._steps = 0  # that are under way, one within another
+        self._steps_left = 0  # for the outermost goal
         if assumed:
             self.assume(list(assumed))
 
@@ -80,10 +81,11 @@ class Scope(Knowledge):
         """`proves`, with the search also on a static expression whose terms are related."""
         if isinstance(expr, int):
             return expr >= 0
-        if expr not in self._proved:
-            self._proved[expr] = False  # bounding a quotient can come back to this goal
-            self._proved[expr] = self._search(expr)
-        return self._proved[expr]
+        key = expr, self._steps > 0  # a goal within a step is given less effort
+        if key not in self._proved:
+            self._proved[key] = False  # bounding a quotient can come back to this goal
+            self._proved[key] = self._search(expr)
+        return self._proved[key]
 
     def _search(self, goal: Form) -> bool:
         if has_indices(goal) and not self.is_static(goal):
@@ -99,7 +101,9 @@ class Scope(Knowledge):
         if self._grows_with_a_size(goal):
             return True
         if (costly := _outermost_costly(goal)) is not None:
-            if self._steps < MAX_PROOF_STEPS and self._holds_without(costly, goal):
+            if not self._steps:
+                self._steps_left = MAX_PROOF_STEPS
+            if self._steps_left and self._holds_without(costly, goal):
                 return True
             if self._steps:  # of a row of such steps, only the first goal and the last are searched
                 return False
@@ -123,7 +127,7 @@ class Scope(Knowledge):
         """One step: whether `goal` follows from goals that have the operands of `atom` instead."""
         spend(30 + 10 * len(goal.terms))
         (x, y), (a, b) = atom.args, by_atom(goal, atom)
-        self._steps += 1
+        self._steps, self._steps_left = self._steps + 1, self._steps_left - 1
         try:
             if atom.op == DIV:
                 return self._holds_without_rounding(a, x, y, b)

@@ -121,7 +121,7 @@ class Knowledge(Intervals):
         divisor = self.interval(d)
         lo, hi = atom.operator.interval(self.interval(x), divisor)
         if atom.op == DIV and lo == 0 and divisor[0] > 0 and not isinstance(d, int):
-            least = 1 if (x, d) in self.congruences else d  # that makes the quotient positive
+            least = 1 if (x, d) in self.congruences else d  # a positive multiple of `d` is >= `d`
             return int(self.interval(x - least)[0] >= 0), hi
         return lo, hi
 
