@@ -48,6 +48,13 @@ TRUE_CLAIMS = [
         {"i": "n + 1"},
         [],
     ),
+    (  # the condition on the indices is not needed, and leads the search astray
+        "0 <= {0} // 2 + {0} % 2 * (({1} + 1) // 2) < {1}".format(
+            "((j + (m + 1) // 2 if j < m // 2 else j - m // 2) // t)", "((m + t - 1) // t)"
+        ),
+        {"i": "n", "j": "m"},
+        ["(i + j) % 2 == 0", "m >= 1", "t >= 1"],
+    ),
     ("(i + 3) // 4 * 4 < n", {"i": "n"}, ["i % 4 == 0"]),
     ("(n * i) % t == 0", {"i": 9}, ["n % t == 0"]),
     ("i == 0 or x // i <= x", {"x": "n", "i": 4}, []),
