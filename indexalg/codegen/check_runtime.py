@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from importlib import resources
 
@@ -59,9 +60,7 @@ INCLUDES = """\
 #define INDEXALG_CHECK_LINKAGE static inline
 #endif"""
 
-RUNTIME = (resources.files(__package__) / "check_runtime.h").read_text("ascii").rstrip()
-
-# The rest is written only into a header that calls it.
+# Unlike `check_runtime.h`, each of these is written only into a header that calls it.
 OPTIONAL = {
     "ia_exceeds": """\
 /* Whether a number is finite and too large. */
@@ -88,4 +87,11 @@ static inline const DLTensor *ia_with_lane_axis(const DLTensor *t, int rank, int
 }""",
 }
 
-NAMES = frozenset(re.findall(r"\bia_\w+", RUNTIME)).union(OPTIONAL)
+
+@functools.cache
+def runtime() -> str:
+    return (resources.files(__package__) / "check_runtime.h").read_text("ascii").rstrip()
+
+
+def runtime_names() -> set[str]:
+    return {*re.findall(r"\bia_\w+", runtime()), *OPTIONAL}

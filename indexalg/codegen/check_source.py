@@ -26,7 +26,7 @@ from indexalg.codegen.c_source import (
     helper_statements,
     statement_lines,
 )
-from indexalg.codegen.check_runtime import INCLUDES, NAMES, OPTIONAL, RUNTIME, dlpack_dtype
+from indexalg.codegen.check_runtime import INCLUDES, OPTIONAL, dlpack_dtype, runtime, runtime_names
 from indexalg.codegen.printing import WIDTH, Namespace
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import for_sizes, substitute, substituted
@@ -160,7 +160,8 @@ class _Check(Walk):
         super().__init__(_CHECKED_C)
         self.plan, self._program = plan, CheckProgram(plan)
         self.helpers: dict[str, str] = {}
-        own = ["sizes", "message", "length", "report", *NAMES, *map(_operator_name, OPERATORS)]
+        helpers = [*runtime_names(), *map(_operator_name, OPERATORS)]
+        own = ["sizes", "message", "length", "report", *helpers]
         self._names = Namespace(c_name, [*own, *_MACROS])
         self.parameters = {name: self._names.fresh(name) for name in plan.parameters}
         self.sizes = {name: self._size_code(name) for name in plan.sizes}
@@ -461,6 +462,6 @@ def _once(label: str, code: str) -> str:
 def check_source(signature: Signature, prefix: str) -> str:
     out = _Check(spec_of(signature).plan)
     function = function_text(_head(out, prefix), out.lines)
-    shared = [_once(name, code) for name, code in {"runtime": RUNTIME, **out.helpers}.items()]
+    shared = [_once(name, code) for name, code in {"runtime": runtime(), **out.helpers}.items()]
     parts = [_comment(out, prefix), INCLUDES, *shared, _once(f"{prefix}_check", function)]
     return "\n\n".join(parts) + "\n"

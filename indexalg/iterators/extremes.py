@@ -281,7 +281,7 @@ class _Peak:
         dividend, divisor = atom.args
         if has_indices(divisor) or not sizes.is_positive(divisor):
             return None
-        top = _Peak(self.domain, dividend).exact
+        top = _Peak(self.domain, dividend, self.scope).exact
         return None if top is None else floordiv(sizes, top, divisor) + base
 
     def at_points(self) -> Expr | None:

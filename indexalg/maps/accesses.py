@@ -13,7 +13,6 @@ What is left is counted as the cells that a right inverse serves, or as regions.
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ import numpy as np
 
 from indexalg.algebra.domain.deciding import find_witness, is_proved
 from indexalg.algebra.domain.domain import Domain, from_zero
+from indexalg.algebra.domain.sizes import Sizes
 from indexalg.algebra.prove.guards import shows
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import defined_everywhere
@@ -275,9 +275,10 @@ def find_overlap(first: Analysis, second: Analysis) -> Collision | None:
         raise IndexAlgError(
             f"the cells of one layout have rank {ranks[0]}, and the other's {ranks[1]}"
         )
-    sizes = copy.copy(on_common_sizes(first, second).sizes)
-    claims = [*first.where, *second.where, *sizes.condition]
-    sizes.tables = declared_in([*first.outputs, *second.outputs, *exprs_of(claims)])
+    common = on_common_sizes(first, second).sizes
+    claims = [*first.where, *second.where, *common.condition]
+    tables = declared_in([*first.outputs, *second.outputs, *exprs_of(claims)])
+    sizes = Sizes(common.limits, common.condition, common.nonempty, tables)
     one, other = [Access(each.outputs, each.domain.with_sizes(sizes)) for each in (first, second)]
     return _collision(one, other)
 

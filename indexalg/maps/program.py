@@ -164,8 +164,7 @@ class Reach:
                 most = largest_open_entry(bits) if end is None else known.interval(end)[1]
                 most = sizes.get(atom.op.table.text, most) if is_lookup(atom.op) else most
                 ends[atom] = -most if is_peek(atom.op) else 0, most
-        reach = magnitude(known, self._program.exprs)
-        return reach.surely_fits(bits)
+        return magnitude(known, self._program.exprs).surely_fits(bits)
 
 
 def _runs_on_arrays(atom: Atom) -> bool:

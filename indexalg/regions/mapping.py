@@ -189,9 +189,8 @@ def _by_cuts(nest: Nest, most_cuts: int) -> list[Region]:
 def linear_parts(nest: Nest, most_cuts: int) -> Iterator[Nest]:
     """Boxes with linear values, which together do each iteration that meets the condition once."""
     cuts = iter(range(most_cuts))
-    for tested in _linear_nests(
-        Nest(nest.extents, (indicator(*nest.where), *nest.values)), 1, cuts
-    ):
+    with_test = Nest(nest.extents, (indicator(*nest.where), *nest.values))
+    for tested in _linear_nests(with_test, 1, cuts):
         for part in _where_true(tested):
             yield from _linear_nests(part, len(part.values), cuts)
 

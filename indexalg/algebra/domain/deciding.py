@@ -243,7 +243,6 @@ def _is_shown_empty(domain: Domain) -> bool:
 def check_lookups(domain: Domain, exprs: Sequence[Expr], names: Sequence[str]) -> None:
     """Refuse a position that can fall outside its table, and a root of what can be negative."""
     if domain.where:
-        box = domain.box
-        check_lookups(box, [indicator(*domain.where)], names)
+        check_lookups(domain.box, [indicator(*domain.where)], names)
     if needs_check(exprs):
         check_is_defined(domain, exprs, lambda atom: atom.op.needs_check, names)

@@ -157,9 +157,8 @@ class StaticDomain:
         if max(map(abs, self.starts)) >= largest:
             points = points.astype(object)
         points += np.array(self.starts, points.dtype)[:, None]
-        points = points[
-            :, _columns([indicator(*self.where)], list(points), points.shape[1])[0] != 0
-        ]
+        (is_member,) = _columns([indicator(*self.where)], list(points), points.shape[1])
+        points = points[:, is_member != 0]
         return points, _columns(exprs, list(points), points.shape[1])
 
 
