@@ -53,9 +53,9 @@ class Scope(Knowledge):
         for each in assumed:
             self._symbolic |= uses(each.expr) if uses(each.expr) & self._symbolic else 0
         self._bounds: dict[tuple[Atom, int], Expr | None] = {}
-        self._proved: dict[tuple[Form, bool], bool] = {}
-        self._searches = self._steps = 0  # that are under way, one within another
-        self._steps_left = 0  # for the outermost goal
+        self._proved: dict[Form, bool] = {}
+        self._searches = 0  # that are under way, one within another
+        self._steps_left: int | None = None  # while a goal is taken apart in steps
         if assumed:
             self.assume(list(assumed))
 
@@ -81,11 +81,10 @@ class Scope(Knowledge):
         """`proves`, with the search also on a static expression whose terms are related."""
         if isinstance(expr, int):
             return expr >= 0
-        key = expr, self._steps > 0  # a goal within a step is given less effort
-        if key not in self._proved:
-            self._proved[key] = False  # bounding a quotient can come back to this goal
-            self._proved[key] = self._search(expr)
-        return self._proved[key]
+        if expr not in self._proved:
+            self._proved[expr] = False  # bounding a quotient can come back to this goal
+            self._proved[expr] = self._search(expr)
+        return self._proved[expr]
 
     def _search(self, goal: Form) -> bool:
         if has_indices(goal) and not self.is_static(goal):
@@ -101,12 +100,11 @@ class Scope(Knowledge):
         if self._grows_with_a_size(goal):
             return True
         if (costly := _outermost_costly(goal)) is not None:
-            if not self._steps:
-                self._steps_left = MAX_PROOF_STEPS
-            if self._steps_left and self._holds_without(costly, goal):
+            if self._steps_left is not None:  # within a step, such a goal gets no search
+                self._steps_left -= 1
+                return self._steps_left > 0 and self._holds_without(costly, goal)
+            if self._holds_in_steps(costly, goal):
                 return True
-            if self._steps:  # of a row of such steps, only the first goal and the last are searched
-                return False
         self._searches += 1  # a search asks this scope about its operands, which may start another
         try:
             is_nested = self._searches > MAX_NESTED_PROOFS
@@ -123,20 +121,25 @@ class Scope(Knowledge):
         slope, rest = by_atom(goal, size)
         return self.proves(slope) and self.proves(slope * least + rest)
 
+    def _holds_in_steps(self, atom: Atom, goal: Form) -> bool:
+        """What these steps fail to show is forgotten, as a later goal has more effort for it."""
+        kept = self._proved, self._bounds
+        self._proved, self._bounds, self._steps_left = {}, dict(self._bounds), MAX_PROOF_STEPS
+        try:
+            return self._holds_without(atom, goal)
+        finally:
+            (self._proved, self._bounds), self._steps_left = kept, None
+
     def _holds_without(self, atom: Atom, goal: Form) -> bool:
         """One step: whether `goal` follows from goals that have the operands of `atom` instead."""
         spend(30 + 10 * len(goal.terms))
         (x, y), (a, b) = atom.args, by_atom(goal, atom)
-        self._steps, self._steps_left = self._steps + 1, self._steps_left - 1
-        try:
-            if atom.op == DIV:
-                return self._holds_without_rounding(a, x, y, b)
-            if atom.op == MOD:
-                return self.proves(a * (x - y * node(DIV, x, y)) + b)
-            either_will_do = self.proves(a if atom.op == MAX else -a)
-            return (any if either_will_do else all)(self.proves(a * side + b) for side in (x, y))
-        finally:
-            self._steps -= 1
+        if atom.op == DIV:
+            return self._holds_without_rounding(a, x, y, b)
+        if atom.op == MOD:
+            return self.proves(a * (x - y * node(DIV, x, y)) + b)
+        either_will_do = self.proves(a if atom.op == MAX else -a)
+        return (any if either_will_do else all)(self.proves(a * side + b) for side in (x, y))
 
     def _holds_without_rounding(self, a: Expr, x: Expr, d: Expr, b: Expr) -> bool:
         """`a*(x // d) + b >= 0`, as `d*(x // d)` lies from `x - d + 1` to `x` if `d > 0`."""
