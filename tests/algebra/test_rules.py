@@ -97,7 +97,7 @@ CASES = {
     ],
     division.quotient_less_remainder: [
         ("x % 4 - x", 4, []),
-        ("3*(x - y) - 3*((x - y) % n) + 5", "n", ["n >= 1"]),
+        ("3*(x - y) - 3*((x - y) % n) + 5", "n", ["n >= 6"]),
         ("x % 4 + x", 4, []),
     ],
     division.nested_remainder: [
@@ -296,6 +296,16 @@ def test_the_prover_agrees_with_z3(goal, facts, is_true):
     given = [lift(read(fact, values)) for fact in facts]
     claim = lift(read(goal, values) >= 0)
     assert decide(claim, given) is is_true
+
+
+def test_a_goal_is_proved_whatever_was_asked_before():
+    facts = ["n >= 1", "m >= 1", "t >= 1", "0 <= x < n", "-2 <= y < m"]
+    goal = READER.expr("(m + n + 1)//3 - n//t//(n*t) + 1")
+    earlier = "(max(m, x) - max(m, x) % 3 + n)//3 - (n + n//t - n//t % (n*t))//(n*t) + 2"
+    scope = scope_of(facts)
+    scope.proves(READER.expr(earlier))  # its last step reaches the goal with no effort left
+    assert scope.proves(goal)
+    assert scope_of(facts).proves(goal)
 
 
 STEPS = ["{} // {d}", "{} % {d}", "{} * {d}", "min({}, {})", "max({}, {})", "{} + {}", "{} - {}"]

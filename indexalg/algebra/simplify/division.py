@@ -230,13 +230,13 @@ def digit_of_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
 
 
 def quotient_less_remainder(known: Knowledge, x: Form, d: Expr) -> Expr | None:
-    """`(k*(u - u % d) + y) // d = k*(u // d) + y // d`, when `y` holds no index."""
+    """`(k*(u - u % d) + y) // d = k*(u // d) + y // d`, when no index or `//` is left of `y`."""
     for atom, stride in linear(x)[0].items():
         if atom.op == MOD and atom.args[1] == d:
             u = atom.args[0]
             y = x + stride * (u - atom.form)
-            if not has_indices(y):
-                return floordiv(known, y, d) - stride * floordiv(known, u, d)
+            if not has_indices(y) and not divisions(rest := floordiv(known, y, d)):
+                return rest - stride * floordiv(known, u, d)
     return None
 
 
