@@ -2,6 +2,7 @@
 
 Without sizes, branch and bound finds the point, however many there are. With sizes there are only
 candidates, whose indices are formulas: the corners, and either side of where the expression turns.
+A sum that skips no value needs no such point to show that its remainder gets to the top.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from indexalg.algebra.domain.deciding import is_proved
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.prove.points import StaticDomain
 from indexalg.algebra.prove.predicates import bound_on, defined_everywhere
@@ -18,11 +20,18 @@ from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum, minimum
 from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.rewriting import simplify_one
-from indexalg.budget import where_defined
+from indexalg.budget import attempt, where_defined
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import apply, for_indices, substitute
+from indexalg.expr.arithmetic import apply, for_indices, substitute, substituted
 from indexalg.expr.branches import is_piecewise
-from indexalg.expr.conditions import Comparison, comparisons_of, exprs_of
+from indexalg.expr.conditions import (
+    Claim,
+    Comparison,
+    comparisons_of,
+    conjunction,
+    disjunction,
+    exprs_of,
+)
 from indexalg.expr.evaluate import evaluate
 from indexalg.expr.form import (
     Atom,
@@ -182,3 +191,56 @@ def _solved(expr: Expr, wanted: Expr) -> Iterator[tuple[int, Expr]]:
             yield atom.position, own
         elif stride == 1 and atom.op in (DIV, MOD):
             yield from _solved(atom.args[0], own * atom.args[1] if atom.op == DIV else own)
+
+
+# Sums that skip no value
+
+
+class _Loop(NamedTuple):
+    variable: Atom
+    first: Expr
+    last: Expr
+    step: int
+
+
+def counts_up_to(domain: Domain, expr: Expr, limit: Expr) -> bool:
+    """Whether a sum of indices is never negative, and skips no `limit - 1 > 0` on its way up.
+
+    That is so if each point from `limit` on has an earlier one, where the sum is at most 1 less.
+    The loops may nest in any order.
+    """
+    strides = linear(expr)[0]
+    if any(atom.op != INDEX for atom in strides) or not is_proved(domain, Comparison(expr)):
+        return False
+    loops = [_rising_loop(domain, *each) for each in strides.items()]
+    is_below = Comparison(limit - 1 - expr)
+    needs_no_step = [Comparison(1 - limit), is_below, _at_start(loops, is_below)]
+    for order in itertools.islice(itertools.permutations(loops), MAX_CORNER_ORDERS):
+        with attempt(1 / 8), where_defined():
+            if is_proved(domain, disjunction([*needs_no_step, *_steps_back(domain, expr, order)])):
+                return True
+    return False
+
+
+def _rising_loop(domain: Domain, variable: Atom, stride: Expr) -> _Loop:
+    least, most = domain.starts[variable.position], domain.stops[variable.position] - 1
+    is_reversed = domain.sizes.scope.proves(-stride)
+    return _Loop(variable, most, least, -1) if is_reversed else _Loop(variable, least, most, 1)
+
+
+def _at_start(loops: Sequence[_Loop], claim: Claim) -> Claim:
+    """That `loops` are at their start and `claim` holds. The search is spared their products."""
+    firsts = {loop.variable: loop.first for loop in loops}
+    are_first = [Comparison(variable.form - first, "==") for variable, first in firsts.items()]
+    return conjunction([*are_first, *substituted([claim], firsts)])
+
+
+def _steps_back(domain: Domain, expr: Expr, loops: Sequence[_Loop]) -> Iterator[Claim]:
+    """That a loop can step back: alone, or as those inside it go from their start to their end."""
+    for depth, (variable, first, _, step) in enumerate(loops):
+        has_begun = Comparison(step * (variable.form - first) - 1)
+        for inner in ((), loops[depth + 1 :]):
+            point = {loop.variable: loop.last for loop in inner} | {variable: variable.form - step}
+            is_near = Comparison(substitute([expr], point)[0] + 1 - expr)
+            is_stored = conjunction(substituted(domain.where, point))
+            yield _at_start(inner, conjunction([has_begun, is_near, is_stored]))

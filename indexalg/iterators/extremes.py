@@ -76,9 +76,9 @@ from indexalg.expr.form import (
     uses,
     uses_of_all,
 )
-from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD
+from indexalg.expr.operators import DIV, INDEX, MAX, MIN, MOD, Operator
 from indexalg.iterators.digits import digit_choices
-from indexalg.iterators.extreme_points import candidates, where_greatest
+from indexalg.iterators.extreme_points import candidates, counts_up_to, where_greatest
 from indexalg.lazy import lazy
 from indexalg.limits import (
     MAX_CORNER_ORDERS,
@@ -262,6 +262,7 @@ class _Peak:
 
     def by_each_route(self) -> Iterator[Expr | None]:
         """At symbolic sizes, the cheapest first."""
+        yield self._from_dividend(MOD)
         yield self.at_points()
         if (skewed := sheared(self.domain, self.expr))[0] is not self.domain:
             yield _Peak(*skewed).at_points()
@@ -271,18 +272,23 @@ class _Peak:
             top = _Peak(multiples.domain, multiples.into([self.expr])[0]).at_points()
             yield None if top is None else multiples.back([top])[0]
         yield _in_two_periods(self.domain, self.expr)
-        yield self._from_dividend()
+        yield self._from_dividend(DIV)
 
-    def _from_dividend(self) -> Expr | None:
-        """A quotient by a positive size is greatest where its dividend is."""
-        sizes, base = self.domain.sizes_with_points(), linear(self.expr)[1]
-        if (atom := lone_atom(self.expr - base)) is None or atom.op != DIV:
+    def _from_dividend(self, op: Operator) -> Expr | None:
+        """A quotient by a positive size rises with its dividend, and a remainder until it wraps."""
+        base = linear(self.expr)[1]
+        if (atom := lone_atom(self.expr - base)) is None or atom.op != op:
             return None
-        dividend, divisor = atom.args
+        (dividend, divisor), sizes = atom.args, self.domain.sizes_with_points()
         if has_indices(divisor) or not sizes.is_positive(divisor):
             return None
-        top = _Peak(self.domain, dividend, self.scope).exact
-        return None if top is None else floordiv(sizes, top, divisor) + base
+        is_sum = len(linear(dividend)[0]) > 1  # one index alone has its points
+        if op == MOD and not (is_sum and counts_up_to(self.domain, dividend, divisor)):
+            return None
+        if (top := _Peak(self.domain, dividend, self.scope).exact) is None:
+            return None
+        most = floordiv(sizes, top, divisor) if op == DIV else minimum(sizes, top, divisor - 1)
+        return most + base
 
     def at_points(self) -> Expr | None:
         """A guess that is proved to be a bound, and to be reached at one of a few points."""
@@ -385,7 +391,8 @@ class _Peak:
             with contextlib.suppress(IndexAlgError), attempt(1 / 2):
                 point = for_indices(last_values(program_of(nest, sizes).block) or domain.starts)
                 top = shortest(sizes, substitute([expr], point)[0])
-                is_inside = substituted_claim(domain.membership(), point)  # the row may be empty
+                # `top` is the value there, so it is reached unless that row is empty.
+                is_inside = substituted_claim(domain.membership(), point)
                 fits = all(_value_at(top, at) == most for at, most in self.samples)
                 if fits and self._is_bound(top) and self._is_reached(top, is_inside):
                     return top

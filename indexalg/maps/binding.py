@@ -142,13 +142,13 @@ def check_allocation(analysis: Analysis, allocated: Sequence[Expr]) -> None:
     if domain.is_empty:
         return
     sizes = domain.sizes_with_points()
-    # A condition can spoil bounds that do without it. The search for a counterexample comes last.
-    shares = {Bounder(domain.box): 1 / 4} if domain.where else {}
-    shares[Bounder(domain)] = 0.99
+    # Bounds on the whole box are often enough, and are found sooner than those under a condition.
+    tries = [(Bounder(domain.box), 1 / 4)] if domain.where else []
+    tries.append((Bounder(domain), 0.99))  # not all, so that a counterexample is still sought
     for axis, (output, given) in enumerate(zip(outputs, allocated)):
         least, most = analysis.shape_rule.ends(output) or (None, None)
         is_within = _lies_within(sizes, least, most, given)
-        for bounder, share in shares.items():
+        for bounder, share in tries:
             with attempt(share, is_extra=True), where_defined():
                 is_within = is_within or _lies_within(sizes, *bounder.ends(output), given)
         if not is_within:

@@ -1,5 +1,6 @@
 """The shape rule, which stored arrays depend on."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -134,3 +135,44 @@ def test_a_mask_on_an_oblong_has_its_exact_shape(outputs, where):
         cells = eval(f"[({outputs},) for i in range(n) for j in range(m) if {where}]", sizes)
         wanted = [max(axis) + 1 for axis in zip(*cells)]
         assert [eval(str(extent), sizes) for extent in layout.transformed_shape] == wanted
+
+
+def check_is_least(text, shape, where):
+    (extent,) = ia.Layout(text, shape, where=where, transformed_shape="tight").transformed_shape
+    for n, m, t in itertools.product(range(1, 5), range(1, 4), (1, 2, 3, 5, 6, 11, 40)):
+        sizes = {"n": n, "m": m, "t": t}
+        is_stored = oracle.function(f"{text.partition(':')[0]}: {where or True}", sizes)
+        cells = [cell for at, (cell,) in oracle.image(text, shape, sizes).items() if is_stored(*at)]
+        assert oracle.value(extent, **sizes) == max(cells) + 1, sizes
+
+
+@pytest.mark.parametrize(
+    ("output", "shape", "where"),
+    [
+        ("(i + j) % t", ["n", "m"], None),
+        ("(i + j + 1) % t", ["n", "m"], None),
+        ("(i - j + m - 1) % t + 2", ["n", "m"], None),
+        ("(2 * i + j) % t", ["n", 3], None),
+        ("(i + j * n) % t", ["n", "m"], None),
+        ("((i * m + j) * n + k) % t", ["n", "m", "n"], None),
+        ("(i + j) % t", ["n", "n"], "j <= i"),
+    ],
+)
+def test_a_sum_without_gaps_has_a_tight_remainder(output, shape, where):
+    check_is_least(oracle.map_text(len(shape), [output]), shape, where)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("output", "shape", "where"),
+    [
+        ("(i + j + 2) % t", ["n", "m"], None),
+        ("(i - j) % t", ["n", "m"], None),
+        ("(3 * i + j) % t", ["n", 2], None),
+        ("(i * n + j) % t", ["n", "n"], "j <= i"),
+        ("(i + j) % t", ["n", "m"], "(i + j) % 2 == 0"),
+    ],
+)
+def test_a_sum_with_gaps_is_not_taken_to_reach_its_bound(output, shape, where):
+    with contextlib.suppress(ia.UndecidedError):
+        check_is_least(oracle.map_text(len(shape), [output]), shape, where)
