@@ -22,7 +22,7 @@ from indexalg.algebra.simplify.division import floordiv
 from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.budget import attempt, where_defined
 from indexalg.errors import Point
-from indexalg.expr.arithmetic import apply, for_indices, substitute, substituted
+from indexalg.expr.arithmetic import apply, for_indices, substitute, substituted, substituted_claim
 from indexalg.expr.branches import is_piecewise
 from indexalg.expr.conditions import (
     Claim,
@@ -232,7 +232,7 @@ def _at_start(loops: Sequence[_Loop], claim: Claim) -> Claim:
     """That `loops` are at their start and `claim` holds. The search is spared their products."""
     firsts = {loop.variable: loop.first for loop in loops}
     are_first = [Comparison(variable.form - first, "==") for variable, first in firsts.items()]
-    return conjunction([*are_first, *substituted([claim], firsts)])
+    return conjunction([*are_first, substituted_claim(claim, firsts)])
 
 
 def _steps_back(domain: Domain, expr: Expr, loops: Sequence[_Loop]) -> Iterator[Claim]:
