@@ -12,6 +12,7 @@ from indexalg.arrays.torch_library import unread
 from indexalg.arrays.views import shape_of
 from indexalg.budget import budgeted, depth_limited
 from indexalg.errors import IndexAlgError, PaddingError, Point, UndecidedError, quoted
+from indexalg.expr.conditions import FALSE
 from indexalg.expr.form import index, size_names
 from indexalg.expr.from_text import check_index_names, limited, read_map
 from indexalg.expr.latex import map_latex
@@ -572,4 +573,6 @@ def formula_of(value: Any, rank: int | None = None) -> Formula:
 def as_results(result: Inverse, symbols: Symbols) -> tuple[IndexMap, Sympy]:
     """An inverse and its padding, as a caller gets them."""
     inverse = index_map_of(result.formula)
+    if result.padding == FALSE:  # it needs no symbols
+        return inverse, sympy.false
     return inverse, SympyBuilder(symbols, inverse.initial_indices).claim(result.padding)

@@ -16,7 +16,7 @@ from indexalg.arrays.torch_library import is_dynamo_reading
 from indexalg.arrays.views import is_symbolic, library_tracing
 from indexalg.budget import depth_limited
 from indexalg.errors import IndexAlgError
-from indexalg.expr.form import has_sizes
+from indexalg.expr.form import has_sizes, needs_check
 from indexalg.expr.printing import tuple_text
 from indexalg.expr.reader import ExprLike, Reader
 from indexalg.expr.symbols import symbol_for
@@ -96,7 +96,10 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
         formula = formula_of(index_map, len(shape) if is_listed else None)
         with Refusals(formula, given=shape):
             reader = Reader(formula.symbols)
-            written, formula = formula, formula.with_declarations(reader, assume)
+            # Most layouts have no table and no condition, and looking for them takes time.
+            written, assumes = formula, type(assume) is not tuple or bool(assume)
+            if assumes or formula.supplied or needs_check(formula.outputs):
+                formula = formula.with_declarations(reader, assume)
             extents = reader.shape(shape)
             ranges = from_zero(extents)
             formula.check_rank(len(extents), "the shape")
@@ -106,7 +109,7 @@ class Layout(LayoutArrays, LayoutViews, LayoutAccesses, LayoutLoops):
             is_tight = isinstance(transformed_shape, str) and transformed_shape.strip() == "tight"
             is_given = transformed_shape is not None and not is_tight
             allocated = reader.shape(transformed_shape) if is_given else None
-            condition = reader.conditions(assume)
+            condition = reader.conditions(assume) if assumes else []
             axis_names = None if names is None else read_axis_names(names)
             self._analysis = analysis = Analysis(
                 formula, ranges, condition, reader.symbols, allocated, axis_names, stored
