@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 
@@ -122,13 +123,10 @@ class Scope(Knowledge):
         return self.proves(slope) and self.proves(slope * least + rest)
 
     def _holds_in_steps(self, atom: Atom, goal: Form) -> bool:
-        """What these steps fail to show is forgotten, as a later goal has more effort for it."""
-        kept = self._proved, self._bounds
-        self._proved, self._bounds, self._steps_left = {}, dict(self._bounds), MAX_PROOF_STEPS
-        try:
-            return self._holds_without(atom, goal)
-        finally:
-            (self._proved, self._bounds), self._steps_left = kept, None
+        """The steps get a copy of the scope, as a later goal has more effort for what they fail."""
+        steps: Scope = copy.copy(self)
+        steps._proved, steps._bounds, steps._steps_left = {}, dict(self._bounds), MAX_PROOF_STEPS
+        return steps._holds_without(atom, goal)
 
     def _holds_without(self, atom: Atom, goal: Form) -> bool:
         """One step: whether `goal` follows from goals that have the operands of `atom` instead."""
