@@ -204,7 +204,7 @@ class _Loop(NamedTuple):
 
 
 def counts_up_to(domain: Domain, expr: Expr, limit: Expr) -> bool:
-    """Whether a sum of indices is never negative, and skips no `limit - 1 > 0` on its way up.
+    """Whether a sum of indices is never negative, and cannot pass over a positive `limit - 1`.
 
     That is so if each point from `limit` on has an earlier one, where the sum is at most 1 less.
     The loops may nest in any order.

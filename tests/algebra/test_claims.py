@@ -74,6 +74,11 @@ FALSE_CLAIMS = [
     ("a + c - c < 4", {}, []),
     ("i < 5", {"i": 9}, ["i < 2 or i == 7"]),
     ("False", {}, []),
+    # Each fails only where it holds a division by 0 that it does not read.
+    ("j < 9 or i >= 1 and j % i == 0 or i >= 1", {"i": 4, "j": "m"}, []),
+    ("j < 50 or (i >= 1 and j % i < j)", {"i": 4, "j": 10**8}, []),
+    ("(m != 1 and j % (m - 1 - j % (m - 1)) <= j) or m != 1", {"j": "m"}, []),
+    ("(j // (m - 1 - j % (m - 1)) if m > 1 else -1) >= 0 or m != 1", {"j": 10**8, "i": "m"}, []),
 ]
 
 

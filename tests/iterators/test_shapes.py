@@ -171,6 +171,8 @@ def test_a_sum_without_gaps_has_a_tight_remainder(output, shape, where):
         ("(3 * i + j) % t", ["n", 2], None),
         ("(i * n + j) % t", ["n", "n"], "j <= i"),
         ("(i + j) % t", ["n", "m"], "(i + j) % 2 == 0"),
+        ("(i + j + 2) % t", [1, "m"], "m % (i + 1) == 0"),
+        ("(i + 2 * j) % 4", [1, "m"], "j % (i + 1) == 0"),
     ],
 )
 def test_a_sum_with_gaps_is_not_taken_to_reach_its_bound(output, shape, where):

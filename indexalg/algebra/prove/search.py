@@ -299,20 +299,26 @@ def _on_each_side(claim: Claim, atom: Atom) -> list[Claim]:
 
 
 def meaning_of(atom: Atom, scope: Knowledge) -> Claim:
-    """What holds of an atom on `scope`: its bounds, and how it is tied to its operands."""
-    own = atom.form
-    bounds = [scope.atom_interval(atom)]
-    if atom.op in (INDEX, SIZE):
-        bounds.append(scope.limits.get(atom, (None, None)))
-    elif atom.op == DIV and not isinstance(atom.args[1], int) and has_indices(own):
-        bounds.append(scope.bounds(own))
-    facts = [fact for ends in bounds for fact in within({atom: ends})]
-    return conjunction([*facts, *_by_operator(atom, scope)])
+    """What holds of an atom on `scope`: its bounds, and how it is tied to its operands.
+
+    A claim may divide by 0 where it does not read the result, as `i == 0 or x % i < i` does. Such
+    a point must not be ruled out, so there the atom is any number in its interval.
+    """
+    interval = within({atom: scope.atom_interval(atom)})
+    ties = conjunction(_by_operator(atom, scope))
+    if atom.op in (DIV, MOD) and not isinstance(atom.args[1], int):
+        # What the scope shows of the operands holds only where they have a value too.
+        divisors = [each.args[1] for each in atoms_of([atom.form]) if each.op in (DIV, MOD)]
+        zeros = [Comparison(divisor, "==") for divisor in divisors if not scope.is_nonzero(divisor)]
+        ties = disjunction([ties, *zeros])
+    return conjunction([*interval, ties])
 
 
 def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
     own = atom.form
-    if not atom.op.is_known:
+    if atom.op in (INDEX, SIZE):
+        yield from within({atom: scope.limits.get(atom, (None, None))})
+    elif not atom.op.is_known:
         yield from facts_of(atom)
     elif atom.op in (DIV, MOD):
         x, d = atom.args
@@ -320,12 +326,13 @@ def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
         if atom.op == MOD:
             yield Comparison(own - rest, "==")
             rest = own
+        elif not isinstance(d, int) and has_indices(own):
+            yield from within({atom: scope.bounds(own)})
         if isinstance(d, int) and any(a.factors for a in terms_of(x)) and is_always_multiple(x, d):
             yield Comparison(rest, "==")
         positive = conjunction([Comparison(d - 1), Comparison(rest), Comparison(d - 1 - rest)])
         negative = conjunction([Comparison(-1 - d), Comparison(-rest), Comparison(rest - d - 1)])
-        is_positive = scope.is_positive(d)
-        yield positive if is_positive else disjunction([positive, negative, Comparison(d, "==")])
+        yield positive if scope.is_positive(d) else disjunction([positive, negative])
     elif atom.op in (MIN, MAX):
         for operand in atom.args:
             yield Comparison(operand - own if atom.op == MIN else own - operand)
