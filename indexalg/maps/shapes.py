@@ -129,7 +129,7 @@ def _exact_spans(
         return [span or (0, 0) for span in spans]  # no index is stored
     if domain.sizes and not domain.where:
         for wider in _wider_domains(outputs, spans, domain):
-            with attempt(1 / 2, is_extra=wider is domain), contextlib.suppress(IndexAlgError):
+            with attempt(3 / 5, is_extra=wider is domain), contextlib.suppress(IndexAlgError):
                 if box := _by_inverse(outputs, spans, wider):
                     return box
     return [spans[k] or _exact_span(k, output, domain) for k, output in enumerate(outputs)]

@@ -332,7 +332,7 @@ def _by_operator(atom: Atom, scope: Knowledge) -> Iterator[Claim]:
             yield Comparison(rest, "==")
         positive = conjunction([Comparison(d - 1), Comparison(rest), Comparison(d - 1 - rest)])
         negative = conjunction([Comparison(-1 - d), Comparison(-rest), Comparison(rest - d - 1)])
-        yield positive if scope.is_positive(d) else disjunction([positive, negative])
+        yield positive if scope.proves(d) else disjunction([positive, negative])
     elif atom.op in (MIN, MAX):
         for operand in atom.args:
             yield Comparison(operand - own if atom.op == MIN else own - operand)
