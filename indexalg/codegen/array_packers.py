@@ -364,7 +364,8 @@ class _Function:
         ]
         for claim in copy.sizes.assumptions():
             if not declared_in(exprs_of([claim])) and (claim in given or claim not in filled):
-                assumed, broken = map(self._printer(()).claim, (claim, claim.negated()))
+                fails = conjunction(always_defined([claim.negated()], copy.sizes.scope))
+                assumed, broken = map(self._printer(()).claim, (claim, fails))
                 self._refuse_if(broken, repr(f"the layout assumes that {assumed}"))
         for name, shape in shapes.items():
             wanted = as_tuple(self._texts(shape))

@@ -274,5 +274,11 @@ def substituted(condition: Iterable[Claim], replacements: Mapping[Atom, Expr]) -
 
 def substituted_claim(claim: Claim, replacements: Mapping[Atom, Expr]) -> Claim:
     exprs = exprs_of([claim])
-    new = dict(zip(exprs, substitute(exprs, replacements)))
+    try:
+        new = dict(zip(exprs, substitute(exprs, replacements)))
+    except IndexAlgError:
+        if isinstance(claim, Comparison):
+            raise
+        # What failed may come after a part that settles the claim.
+        return mapped(claim, lambda each: substituted_claim(each, replacements))
     return mapped(claim, lambda each: Comparison(new[each.expr], each.relation))

@@ -11,9 +11,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from indexalg.algebra.domain.domain import from_zero
+from indexalg.algebra.domain.sizes import NO_SIZES, divisors_in_alternatives
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import index
+from indexalg.expr.form import has_indices, index
 from indexalg.expr.printing import (
     TablesApart,
     claim_text,
@@ -101,11 +102,14 @@ def unpickled(
 
 
 def _once_assumed(analysis: Analysis) -> list[Comparison]:
-    """Before format 3, each size in an extent was at least 1."""
+    """Before format 3, each size in an extent was at least 1, and no `or` guarded a divisor."""
     with contextlib.suppress(IndexAlgError), analysis.refusals():
-        limits = analysis.domain.sizes.limits if analysis.size_names else {}
-        zeros = [Comparison(size.form) for size, (least, _) in limits.items() if least == 0]
-        return [Comparison(each.expr - 1) for each in zeros if each not in analysis.condition]
+        sizes = analysis.domain.sizes if analysis.size_names else NO_SIZES
+        zeros = [Comparison(size.form) for size, (least, _) in sizes.limits.items() if least == 0]
+        positive = [Comparison(each.expr - 1) for each in zeros if each not in analysis.condition]
+        divisors = divisors_in_alternatives([*analysis.condition, *analysis.where])
+        unsure = [d for d in divisors if not (has_indices(d) or sizes.scope.is_nonzero(d))]
+        return positive + [Comparison(divisor, "!=") for divisor in unsure]
     return []
 
 

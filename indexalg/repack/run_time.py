@@ -25,6 +25,7 @@ from indexalg.maps.analysis import Analysis
 from indexalg.maps.program import largest_open_entry, largest_size, on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
+from indexalg.nests.nest import always_defined
 from indexalg.repack.backends import backend_for
 from indexalg.repack.backends.graph import JAX_GRAPH, TORCH_GRAPH
 from indexalg.repack.backends.host import HOST, HOST_ROWS
@@ -194,7 +195,8 @@ class OpenPlan:
                 claim in filled and claim not in declared.condition
             ):
                 continue
-            text, claims = f"the layout assumes {claim_text(claim)}", [mapped(claim, _as_bounds)]
+            text = f"the layout assumes {claim_text(claim)}"
+            claims = always_defined([mapped(claim, _as_bounds)], declared.domain.sizes.scope)
             values = on_sizes(exprs_of(claims), sizes, library)
             if not library.require_of_sizes(functools.partial(holds, claims), values, text):
                 raise NeedsValuesError(f"{text}, which these sizes do not meet")

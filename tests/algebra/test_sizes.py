@@ -36,6 +36,7 @@ from tests.codegen.compiled import Case, check_c, check_python
         ("i -> 9 // (i + t)", [4], [], {"t >= 1"}),
         ("i -> i", ["n - n // 2"], [], {"n >= 1"}),
         ("i -> i", ["-(-n // t)"], [], {"n >= 1", "t >= 1"}),
+        ("i -> i", [4], ["t == 0 or 8 % t == 0"], {"t == 0 or 8 % t == 0"}),
         ("i -> i", [5], [], set()),
     ],
 )
@@ -120,6 +121,21 @@ def test_a_size_may_be_0_where_its_divisor_is_not():
     result = ia.simplify("x // max(n, 1)")
     for x, n in itertools.product(range(6), range(4)):
         assert oracle.value(result, x=x, n=n) == x // max(n, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "stored"),
+    [
+        ({"assume": "t == 0 or n % t == 0"}, {0: [3, 2, 1, 0], 2: [3, 2, 1, 0]}),
+        ({"where": "t == 0 or i % t == 0"}, {0: [3, 2, 1, 0], 2: [-1, 2, -1, 0]}),
+    ],
+)
+def test_a_divisor_that_an_or_guards_may_be_0(options, stored):
+    layout, emitted = ia.Layout("i -> n - 1 - i", ["n"], **options), {}
+    exec(ia.emit(layout, "numpy", "flip"), emitted)
+    for t, expected in stored.items():
+        assert layout.bind(t=t).pack(np.arange(4), pad_value=-1).tolist() == expected
+        assert emitted["flip_pack"](np.arange(4), t=t, pad_value=-1).tolist() == expected
 
 
 def test_a_composed_layout_is_right_at_a_padding_of_0():

@@ -102,6 +102,13 @@ def test_a_stored_layout_keeps_the_shape_and_the_inverse_that_it_had():
     assert pickle.loads(pickle.dumps(ia.Layout("i -> i*P", ["n + P"]))).is_injective is False
 
 
+def test_a_stored_layout_keeps_a_shape_that_needs_its_divisor_not_to_be_0():
+    path = Path(__file__).parents[1] / "data" / "format2_guarded_divisor.pickle"
+    layout = pickle.loads(path.read_bytes())
+    assert str(layout.transformed_shape) == "(1 % (n - 1) + 1,)"
+    assert "n != 1" in layout.assumptions
+
+
 def test_inverse_needs_a_bijection_onto_its_ranges():
     assert parse("i -> i + 2").inverse([8]) == parse("y -> y - 2")
     assert parse("i -> -i").inverse(["n"]) == parse("y -> -y")

@@ -434,3 +434,10 @@ def test_a_ragged_batch_with_its_gradient():
     assert batched.tolist() == [packed.tolist(), [-1] * 6]
     with pytest.raises(RuntimeError, match="less than one before it"):
         counted(flattened)[0](tensor, torch.tensor([0, 3, 2, 5]))
+
+
+def test_an_assumption_may_guard_its_divisor():
+    rows = ia.table("rows", shape=("n",), below="n", distinct=True)
+    layout = ia.Layout(lambda i: [rows[i]], ["n"], assume="t == 0 or n % t == 0")
+    moved, _ = counted(lambda x, order: layout.bind(t=0, rows=order).pack(x))
+    assert moved(torch.arange(3), torch.tensor([2, 0, 1])).tolist() == [1, 2, 0]

@@ -16,17 +16,18 @@ from indexalg.algebra.simplify.knowledge import Bounds, within
 from indexalg.algebra.simplify.rewriting import simplify_one
 from indexalg.budget import where_defined
 from indexalg.errors import IndexAlgError
-from indexalg.expr.arithmetic import for_indices, substitute
+from indexalg.expr.arithmetic import for_indices, indicator, substitute
 from indexalg.expr.branches import undefined_where
 from indexalg.expr.conditions import (
     FALSE,
     Claim,
     Comparison,
     Condition,
+    alternatives_of,
     comparisons_of,
     conjunction,
     exprs_of,
-    holds,
+    is_true,
     parts_of,
     tidied,
 )
@@ -91,14 +92,10 @@ class Sizes:
         allocated: Sequence[Expr] = (),
     ) -> Sizes:
         """The sizes in `ranges`, `exprs` and an `allocated` shape. `where` is about the indices."""
-        everything = [
-            *itertools.chain(*ranges),
-            *allocated,
-            *exprs,
-            *exprs_of([*condition, *where]),
-        ]
-        names = size_names(everything)
-        tables = declared_in(everything)
+        claims = [*condition, *where]
+        everything = [*itertools.chain(*ranges), *allocated, *exprs]
+        named = [*everything, *exprs_of(claims)]
+        names, tables = size_names(named), declared_in(named)
         for name, table in tables.items():
             check_is_declared(name, table, names)
         allocated = [*allocated, *(expr for table in tables.values() for expr in table.exprs)]
@@ -107,7 +104,8 @@ class Sizes:
             return NO_SIZES
         if FALSE in condition:
             raise IndexAlgError("a condition in assume= is false")
-        divisors = sized_divisors(everything)
+        divisors = sized_divisors([*named, *allocated])
+        everything += map(indicator, claims) if divisors else ()  # an `or` guards as a branch does
         guarded = _guarded(divisors, everything)
 
         def with_nonzero() -> Sizes:
@@ -236,8 +234,11 @@ def listed(condition: Sequence[Claim], names: Sequence[str] = ()) -> str:
 
 
 def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:
+    def test(comparison: Comparison) -> object:
+        return comparison.test(*evaluate([comparison.expr], (), sizes))
+
     try:
-        return bool(holds(condition, evaluate(exprs_of(condition), (), sizes)))
+        return all(is_true(claim, test) for claim in condition)
     except IndexAlgError:
         return False  # the condition divides by zero
 
@@ -249,6 +250,11 @@ def sized_divisors(exprs: Sequence[Expr]) -> list[Form]:
         return []
     divisors = [atom.args[1] for atom in atoms_of(sized) if atom.op in (DIV, MOD)]
     return [d for d in dict.fromkeys(divisors) if isinstance(d, Form) and d.uses & USES_SIZES]
+
+
+def divisors_in_alternatives(condition: Sequence[Claim]) -> list[Form]:
+    """Those that hold a size, in the claims that have an `or`."""
+    return sized_divisors(exprs_of([alternatives_of(condition)])) if condition else []
 
 
 def _guarded(divisors: Sequence[Form], exprs: Sequence[Expr]) -> list[Form]:
@@ -318,7 +324,7 @@ class _Defaults:
 
     def sizes(self, names: Sequence[str], symbols: Symbols, given: Sequence[Claim]) -> Sizes:
         limits: dict[Atom, Bounds] = {size_atom(name): (None, None) for name in names}
-        condition, bounded = list(given), list(map(size_atom, self._bounded_names()))
+        condition, bounded = list(given), list(map(size_atom, self._bounded_names(given)))
         for atom in limits:
             if atom.name in symbols:
                 condition += _declared_conditions(atom, symbols[atom.name])
@@ -338,11 +344,10 @@ class _Defaults:
         overridden = {atom.name for atom in bounded if atom not in defaulted}
         return self._with_conditions(Sizes(raised, condition), overridden)
 
-    def _bounded_names(self) -> list[str]:
+    def _bounded_names(self, given: Sequence[Claim]) -> list[str]:
         from_zero = [stop for start, stop in self._ranges if not start]
-        names = sizes_outside_shifts(self._divisors).union(
-            size_names([*from_zero, *self._allocated])
-        )
+        divisors = [*self._divisors, *divisors_in_alternatives([*given, *self._where])]
+        names = sizes_outside_shifts(divisors).union(size_names([*from_zero, *self._allocated]))
         for start, stop in self._ranges:
             if start:  # the `a` of `Range(a, b)` may be any integer
                 names.update(set(size_names([stop - start])).intersection(size_names([stop])))
