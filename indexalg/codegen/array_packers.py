@@ -16,7 +16,7 @@ from typing import NamedTuple
 from indexalg.algebra.domain.domain import Domain
 from indexalg.algebra.domain.size_solving import closed_forms, equations_of
 from indexalg.algebra.domain.widths import MOST_CEILING
-from indexalg.algebra.prove.predicates import defined_everywhere
+from indexalg.algebra.prove.predicates import defined_everywhere, with_safe_divisors
 from indexalg.algebra.prove.scope import Scope
 from indexalg.algebra.simplify.bitwise import maximum
 from indexalg.arrays.library import ArrayCall
@@ -364,7 +364,7 @@ class _Function:
         ]
         for claim in copy.sizes.assumptions():
             if not declared_in(exprs_of([claim])) and (claim in given or claim not in filled):
-                fails = conjunction(always_defined([claim.negated()], copy.sizes.scope))
+                fails = with_safe_divisors(claim.negated(), copy.sizes.scope)
                 assumed, broken = map(self._printer(()).claim, (claim, fails))
                 self._refuse_if(broken, repr(f"the layout assumes that {assumed}"))
         for name, shape in shapes.items():

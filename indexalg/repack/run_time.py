@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from indexalg.algebra.domain.size_solving import solve_sizes
+from indexalg.algebra.prove.predicates import with_safe_divisors
 from indexalg.arrays.library import Library
 from indexalg.arrays.views import JAX, NUMPY, TORCH, extents_of, library_of, library_tracing
 from indexalg.errors import IndexAlgError, UndecidedError
@@ -25,7 +26,6 @@ from indexalg.maps.analysis import Analysis
 from indexalg.maps.program import largest_open_entry, largest_size, on_sizes
 from indexalg.maps.table_binding import TableBinding, TracedBinding
 from indexalg.maps.words import Words
-from indexalg.nests.nest import always_defined
 from indexalg.repack.backends import backend_for
 from indexalg.repack.backends.graph import JAX_GRAPH, TORCH_GRAPH
 from indexalg.repack.backends.host import HOST, HOST_ROWS
@@ -186,19 +186,25 @@ class OpenPlan:
         stored = Placement(indexing.outputs, shape, cells, indexing.where, self._words, indexing)
         return sizes, ends_of(what, stored)
 
-    def _require_assumptions(self, sizes: dict[str, Any], library: Library) -> None:
+    @lazy
+    def _assumptions(self) -> list[tuple[str, Claim]]:
         """Those on entries are left to `keeps_promises`. A ragged array may have no cell."""
-        declared = self._declared
+        declared, sizes = self._declared, self._declared.domain.sizes
         filled = [Comparison(n - 1) for n in declared.allocated or () if declared.where]
-        for claim in declared.domain.sizes.assumptions():
+        assumptions = []
+        for claim in sizes.assumptions():
             if declared_in(exprs_of([claim])) or (
                 claim in filled and claim not in declared.condition
             ):
                 continue
-            text = f"the layout assumes {claim_text(claim)}"
-            claims = always_defined([mapped(claim, _as_bounds)], declared.domain.sizes.scope)
-            values = on_sizes(exprs_of(claims), sizes, library)
-            if not library.require_of_sizes(functools.partial(holds, claims), values, text):
+            checked = with_safe_divisors(mapped(claim, _as_bounds), sizes.scope)
+            assumptions.append((f"the layout assumes {claim_text(claim)}", checked))
+        return assumptions
+
+    def _require_assumptions(self, sizes: dict[str, Any], library: Library) -> None:
+        for text, claim in self._assumptions:
+            values = on_sizes(exprs_of([claim]), sizes, library)
+            if not library.require_of_sizes(functools.partial(holds, [claim]), values, text):
                 raise NeedsValuesError(f"{text}, which these sizes do not meet")
 
     def _require_exactness(self, sizes: dict[str, Any], library: Library, bits: int) -> None:

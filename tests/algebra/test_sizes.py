@@ -138,6 +138,15 @@ def test_a_divisor_that_an_or_guards_may_be_0(options, stored):
         assert emitted["flip_pack"](np.arange(4), t=t, pad_value=-1).tolist() == expected
 
 
+@pytest.mark.parametrize("assume", ["(1, 2, 4)[t] <= n", "t == 0 or (1, 2, 4)[t] <= n // t"])
+def test_a_packer_fails_at_a_size_past_the_table_of_an_assumption(assume):
+    emitted = {}
+    exec(ia.emit(ia.Layout("i -> i", ["n"], assume=assume), "numpy", "copy"), emitted)
+    assert emitted["copy_pack"](np.arange(40), t=2).tolist() == list(range(40))
+    with pytest.raises(IndexError):
+        emitted["copy_pack"](np.arange(40), t=7)
+
+
 def test_a_composed_layout_is_right_at_a_padding_of_0():
     layout = ia.Layout("i -> i", ["n + 2*p"]).then("a -> a + min(p, 1)")
     assert layout.bind(n=3, p=0).pack([1, 2, 3]).tolist() == [1, 2, 3]

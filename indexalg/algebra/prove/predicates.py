@@ -19,7 +19,7 @@ from indexalg.algebra.simplify.polynomials import (
 from indexalg.algebra.simplify.rewriting import shortest
 from indexalg.expr.arithmetic import apply, branch, substitute
 from indexalg.expr.branches import operands_outside
-from indexalg.expr.conditions import FALSE, TRUE, Comparison
+from indexalg.expr.conditions import FALSE, TRUE, Claim, Comparison, mapped
 from indexalg.expr.form import (
     USES_SIZES,
     Expr,
@@ -186,6 +186,20 @@ def defined_everywhere(
 
     is_safe = all(operands_outside(atom) == FALSE for atom in atoms_of(exprs) if atom.args)
     return tuple(exprs) if is_safe else substitute(exprs, {}, build)
+
+
+def with_safe_divisors(claim: Claim, scope: Scope) -> Claim:
+    """For a check that computes every part of `claim`, also a division that an `or` guards.
+
+    Any other operand that is out of range must still fail the check, and so is left alone.
+    """
+
+    def build(op: Operator, *args: Expr) -> Expr:
+        if op.divides:
+            return apply(op, args[0], _nonzero(args[1], scope, scope))
+        return apply(op, *args)
+
+    return mapped(claim, lambda each: each._replace(expr=substitute([each.expr], {}, build)[0]))
 
 
 def _nonzero(divisor: Expr, box: Scope, logical: Scope) -> Expr:
