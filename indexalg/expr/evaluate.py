@@ -13,6 +13,7 @@ from indexalg.budget import spend
 from indexalg.errors import IndexAlgError
 from indexalg.expr.arithmetic import branch_test
 from indexalg.expr.bounds import Intervals, magnitude
+from indexalg.expr.conditions import Claim, is_true
 from indexalg.expr.form import Atom, Expr, atoms_of, sums_in, terms_of
 from indexalg.expr.intervals import Interval
 from indexalg.expr.operators import BRANCHES, INDEX, SIZE, Operator, is_exact_array
@@ -120,6 +121,11 @@ def evaluate(
 ) -> tuple[int, ...]:
     """The values of `exprs` at one point."""
     return tuple(_run(exprs, point, sizes or {}))
+
+
+def is_true_at(claim: Claim, point: Sequence[int], sizes: Mapping[str, int]) -> bool:
+    """Read from the left, so that a part needs a value only where it is reached."""
+    return is_true(claim, lambda each: each.test(*evaluate([each.expr], point, sizes)))
 
 
 def fits_int64(exprs: Sequence[Expr], ranges: Sequence[Interval]) -> bool:

@@ -14,7 +14,7 @@ from indexalg.algebra.domain.domain import from_zero
 from indexalg.algebra.domain.sizes import NO_SIZES, divisors_in_alternatives
 from indexalg.errors import IndexAlgError
 from indexalg.expr.conditions import Comparison
-from indexalg.expr.form import has_indices, index
+from indexalg.expr.form import index
 from indexalg.expr.printing import (
     TablesApart,
     claim_text,
@@ -108,8 +108,7 @@ def _once_assumed(analysis: Analysis) -> list[Comparison]:
         zeros = [Comparison(size.form) for size, (least, _) in sizes.limits.items() if least == 0]
         positive = [Comparison(each.expr - 1) for each in zeros if each not in analysis.condition]
         divisors = divisors_in_alternatives([*analysis.condition, *analysis.where])
-        unsure = [d for d in divisors if not (has_indices(d) or sizes.scope.is_nonzero(d))]
-        return positive + [Comparison(divisor, "!=") for divisor in unsure]
+        return positive + sizes.keeping_from_zero(divisors)
     return []
 
 

@@ -28,14 +28,12 @@ from indexalg.expr.conditions import (
     FALSE,
     TRUE,
     Claim,
-    Comparison,
     alternatives_of,
     conjunction,
     exprs_of,
-    is_true,
     parts_of,
 )
-from indexalg.expr.evaluate import evaluate
+from indexalg.expr.evaluate import evaluate, is_true_at
 from indexalg.expr.form import Atom, Expr, has_indices, index_atom, needs_check
 from indexalg.expr.printing import sizes_text
 from indexalg.limits import (
@@ -105,12 +103,9 @@ class _Finder:
         return not open_parts
 
     def _confirm(self, point: Sequence[int], sizes: dict[str, int]) -> bool:
-        def holds_here(comparison: Comparison) -> bool:
-            return bool(comparison.test(*evaluate([comparison.expr], point, sizes)))
-
         with where_defined():
             is_member = self._domain.sizes.allows(sizes) and point in self._domain.at(sizes)
-            if is_member and is_true(self._claim, holds_here):
+            if is_member and is_true_at(self._claim, point, sizes):
                 self.witness = Witness(tuple(point), sizes)
         return self.witness is not None
 

@@ -27,11 +27,10 @@ from indexalg.expr.conditions import (
     comparisons_of,
     conjunction,
     exprs_of,
-    is_true,
     parts_of,
     tidied,
 )
-from indexalg.expr.evaluate import evaluate
+from indexalg.expr.evaluate import is_true_at
 from indexalg.expr.form import (
     USES_SIZES,
     Atom,
@@ -141,6 +140,11 @@ class Sizes:
         is_negative = Comparison(-1 - expr)  # sizes that cannot be show its opposite too
         return is_shown(self.scope, is_negative) and not is_shown(self.scope, Comparison(expr))
 
+    def keeping_from_zero(self, divisors: Sequence[Form]) -> list[Comparison]:
+        """What else must be assumed, for no divisor without an index to be 0."""
+        unsure = [d for d in divisors if not (has_indices(d) or self.scope.is_nonzero(d))]
+        return [Comparison(divisor, "!=") for divisor in unsure]
+
     def assumptions(self) -> Condition:
         """All that is assumed, the limits included."""
         return list(dict.fromkeys([*within(self.limits), *self.condition, *self.nonempty]))
@@ -234,11 +238,8 @@ def listed(condition: Sequence[Claim], names: Sequence[str] = ()) -> str:
 
 
 def holds_at(condition: Sequence[Claim], sizes: Mapping[str, int]) -> bool:
-    def test(comparison: Comparison) -> object:
-        return comparison.test(*evaluate([comparison.expr], (), sizes))
-
     try:
-        return all(is_true(claim, test) for claim in condition)
+        return all(is_true_at(claim, (), sizes) for claim in condition)
     except IndexAlgError:
         return False  # the condition divides by zero
 
@@ -416,9 +417,8 @@ class _Defaults:
 
     def _with_conditions(self, sizes: Sizes, overridden: set[str]) -> Sizes:
         """With what the limits leave unsaid of the divisors and of the extents."""
-        unsure = [d for d in self._divisors if not (has_indices(d) or sizes.scope.is_nonzero(d))]
-        if unsure:
-            sizes = Sizes(sizes.limits, [*sizes.condition, *[Comparison(d, "!=") for d in unsure]])
+        if nonzero := sizes.keeping_from_zero(self._divisors):
+            sizes = Sizes(sizes.limits, [*sizes.condition, *nonzero])
         for extent in dict.fromkeys(self._extents):
             if uses(extent) != USES_SIZES or sizes.scope.is_positive(extent):
                 continue
